@@ -1,0 +1,1 @@
+"""The instructor's package: building, grading and publishing the course."""

@@ -1,0 +1,1 @@
+"""One module for each `loopcraft` command, named after it and holding a click `command`."""

@@ -1,0 +1,112 @@
+"""The judge's verdict on one answer, as plain data."""
+
+from dataclasses import dataclass, field
+from textwrap import indent
+from typing import Literal
+
+import numpy as np
+
+from course_utils.ir.graph import Graph
+from course_utils.ir.loops import Kernel
+
+#: `error` is a fault of the grader's own: the answer has no mark, which is not a mark of 0.
+Status = Literal["passed", "partial", "failed", "unanswered", "error"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that is wrong: its cause, its place, and what to try next."""
+
+    code: str  #: A stable name for the kind of mistake; the class report counts these.
+    message: str
+    where: str = ""
+    advice: str = ""
+    detail: str = ""  #: TVM's or Python's full text, shown folded.
+
+    def __str__(self) -> str:
+        lines = [self.message, self.where and f"Where: {self.where}", self.advice and f"Next: {self.advice}"]
+        return "\n".join(filter(None, lines))
+
+
+@dataclass(frozen=True)
+class Property:
+    """One structural requirement, found beside wanted."""
+
+    name: str
+    ok: bool
+    found: str
+    wanted: str
+    advice: str = ""
+    weight: float = 1
+
+    def __str__(self) -> str:
+        if self.ok:
+            return f"[ok] {self.name}: {self.found}"
+        return f"[--] {self.name}: found {self.found}; wanted {self.wanted}"
+
+
+@dataclass(frozen=True)
+class LoopPicture:
+    """The learner's loop nest, and the target's where the exercise has one."""
+
+    found: Kernel
+    wanted: Kernel | None = None
+
+
+@dataclass(frozen=True)
+class GraphPicture:
+    """The learner's dataflow graph; `wrong` names the node where it first goes wrong."""
+
+    graph: Graph
+    wrong: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorPicture:
+    """An array beside the right one, of the same shape; `wrong` marks the elements out of tolerance."""
+
+    title: str
+    found: np.ndarray
+    wanted: np.ndarray
+    wrong: np.ndarray
+
+
+Picture = LoopPicture | GraphPicture | ErrorPicture
+
+_HEADLINES = {
+    "passed": "passed",
+    "partial": "right numbers, structure not there yet",
+    "failed": "not right yet",
+    "unanswered": "not answered yet",
+    "error": "the checker itself failed, so there is no mark",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `assess` returns. `score` is the mark earned, out of `points`."""
+
+    exercise: str
+    status: Status
+    score: float
+    points: float
+    findings: tuple[Finding, ...] = ()
+    properties: tuple[Property, ...] = ()
+    notes: tuple[str, ...] = ()  #: What was tried, and measurements that carry no marks.
+    pictures: tuple[Picture, ...] = field(default=(), compare=False)
+    output: str = field(default="", compare=False)  #: What the answer wrote to stderr.
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "passed"
+
+    @property
+    def headline(self) -> str:
+        marks = "" if self.status == "error" else f" ({self.score:g} / {self.points:g})"
+        return f"{self.exercise}: {_HEADLINES[self.status]}{marks}"
+
+    def __str__(self) -> str:
+        parts = [*self.findings, *self.properties, *self.notes]
+        return "\n".join([self.headline, *(indent(str(part), "  ") for part in parts)])
+
+    __repr__ = __str__

@@ -1,0 +1,30 @@
+"""What an instructor may change for a term. A course folder keeps it in `loopcraft.toml`."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
+
+CONV_OUTPUT = {"images": 4, "channels": 32, "rows": 26, "columns": 26}
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    #: Points by exercise id, or by the id of a written question.
+    points: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = {}
+    #: Ids of the exercises and questions to leave out.
+    omit: tuple[str, ...] = ()
+    #: The target tile of `03-schedule`: images, channels, rows, columns.
+    tile: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (2, 4, 2, 2)
+
+    @field_validator("tile")
+    @classmethod
+    def _fits(cls, tile: tuple[int, ...]) -> tuple[int, ...]:
+        for size, (axis, extent) in zip(tile, CONV_OUTPUT.items(), strict=True):
+            if extent % size:
+                raise ValueError(f"{size} does not divide the convolution's {extent} {axis}")
+        if tile[0] * tile[1] == 1 or tile[2] * tile[3] == 1:
+            raise ValueError("the tile needs more than one element to unroll and more than one to vectorize")
+        if tile[0] * tile[1] > 32 or tile[2] * tile[3] > 64:
+            raise ValueError("the tile may unroll at most 32 elements and vectorize at most 64")
+        return tile
