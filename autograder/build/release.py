@@ -1,0 +1,112 @@
+"""Turns a solution into a starter. `loopcraft build` and `nbgrader generate_assignment` share these steps."""
+
+import contextlib
+import copy
+from pathlib import Path
+from typing import Any
+
+from nbformat import NotebookNode
+from nbgrader import preprocessors as stock
+from nbgrader.api import Gradebook
+from nbgrader.converters import GenerateAssignment
+from nbgrader.coursedir import CourseDirectory
+from nbgrader.utils import find_all_files
+from traitlets.config import Config
+
+from autograder.build import regions
+from autograder.build.stamp import State, is_stamped, read_notebook, stamp, state_of
+from autograder.course import LESSON_FILE, Course, CourseError
+
+COURSE_ID = "loopcraft"
+
+_IGNORE = [*CourseDirectory.ignore.default(), LESSON_FILE, f"{LESSON_FILE}?*", f".{LESSON_FILE}.*", "*~"]
+
+
+class StubSolutions(stock.ClearSolutions):
+    """Leaves a stub that runs and says how long the answer is. Other notebooks get nbgrader's own."""
+
+    _ours = False
+
+    def preprocess(self, nb: NotebookNode, resources: Any) -> tuple[NotebookNode, Any]:
+        self._ours = is_stamped(nb)
+        return super().preprocess(nb, resources)
+
+    def _replace_solution_region(self, cell: NotebookNode, language: str) -> bool:
+        usable = not regions.fault(cell.source) and regions.solutions(cell.source)
+        if self._ours and cell.cell_type == "code" and usable:
+            cell.source = regions.stubbed(cell.source)
+            return True
+        return super()._replace_solution_region(cell, language)
+
+
+class Restamp(stock.NbGraderPreprocessor):
+    def preprocess(self, nb: NotebookNode, resources: Any) -> tuple[NotebookNode, Any]:
+        return stamp(nb) if is_stamped(nb) else nb, resources
+
+
+_STEPS = [
+    *(StubSolutions if s is stock.ClearSolutions else s for s in GenerateAssignment.preprocessors.default()),
+    Restamp,
+]
+
+
+def configure(c: Config, root: Path) -> None:
+    """Tell nbgrader where a course's folders are and how its starters are made."""
+    course = Course(root)
+    c.CourseDirectory.root = str(course.root)
+    c.CourseDirectory.course_id = COURSE_ID
+    c.CourseDirectory.source_directory = course.solutions.name
+    c.CourseDirectory.release_directory = course.assignments.name
+    c.CourseDirectory.ignore = _IGNORE
+    c.GenerateAssignment.preprocessors = _STEPS
+    # The starters ship built, so nbgrader would skip them and never tell the gradebook about them.
+    c.GenerateAssignment.force = _nothing_to_lose(course)
+    exchange = course.root / "exchange"
+    c.Exchange.root = str(exchange)
+    with contextlib.suppress(OSError):  # nbgrader reports this itself when it needs the folder.
+        exchange.mkdir(exist_ok=True)
+
+
+def starter_notebook(solution: NotebookNode) -> NotebookNode:
+    return _apply([step for step in _STEPS if step is not stock.SaveCells], solution, {})
+
+
+def side_files(course: Course, name: str) -> list[Path]:
+    """The files beside a lesson that students get too, relative to its folder."""
+    folder = course.solutions / name
+    found = find_all_files(str(folder), [*_IGNORE, "*.ipynb"])
+    return sorted(Path(file).relative_to(folder) for file in found)
+
+
+def register(course: Course, name: str, db_url: str | None = None, course_id: str = COURSE_ID) -> None:
+    """Enter an assignment's cells and points in the gradebook as `generate_assignment` does."""
+    solution = read_notebook(course.solution(name))
+    if solution is None:
+        raise CourseError(f"{course.solution(name)} is missing or damaged. Run `loopcraft build`.")
+    db_url = db_url or f"sqlite:///{course.root / 'gradebook.db'}"
+    with Gradebook(db_url, course_id) as gradebook:
+        gradebook.update_or_create_assignment(name)
+    try:
+        _apply(_STEPS, solution, {"nbgrader": {"assignment": name, "notebook": name, "db_url": db_url}})
+    except RuntimeError as error:
+        raise CourseError(f"{name}: {error}") from None
+
+
+def _apply(steps: list[type], notebook: NotebookNode, resources: dict[str, Any]) -> NotebookNode:
+    notebook = copy.deepcopy(notebook)
+    for step in steps:
+        notebook, resources = step().preprocess(notebook, resources)
+    return notebook
+
+
+def _nothing_to_lose(course: Course) -> bool:
+    """Whether every file under assignments/ is just as the build left it."""
+    for path in course.assignments.glob("*/**/*"):
+        if path.suffix == ".ipynb":
+            if path != course.starter(path.stem) or state_of(read_notebook(path)) is not State.AS_BUILT:
+                return False
+        elif path.is_file():
+            original = course.solutions / path.relative_to(course.assignments)
+            if not original.is_file() or original.read_bytes() != path.read_bytes():
+                return False
+    return True

@@ -1,0 +1,196 @@
+"""Turns a lesson's cells into nbgrader's source notebook, the one with the solutions."""
+
+import ast
+import hashlib
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from nbformat import NotebookNode, v4
+
+from autograder.build import regions
+from autograder.build.lesson import STATEMENT, Cell, Options, read_lesson
+from autograder.build.stamp import stamp
+from autograder.course import Course, CourseError, suggest
+from course_utils.settings import Settings
+
+if TYPE_CHECKING:
+    from course_utils.exercises import Assignment, Exercise
+
+PROGRESS = "progress()"
+
+_METADATA = {
+    "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
+    "language_info": {"name": "python"},
+}
+
+
+def source_notebook(course: Course, name: str) -> NotebookNode:
+    from course_utils.exercises import assignments
+
+    settings = course.settings
+    # The lesson is held to every exercise, also those that this term leaves out.
+    known = assignments(settings.model_copy(update={"omit": ()}))
+    if name not in known:
+        raise CourseError(
+            f"{course.lesson(name)}: no module of course_utils/exercises/ describes an assignment {name!r}."
+            f"{suggest(name, known)}"
+        )
+    cells = read_lesson(course.lesson(name), settings)
+    if not cells or cells[0].is_code or not cells[0].source.startswith("# "):
+        raise CourseError(f"{course.lesson(name)}: a lesson opens with its title, as `# Title`")
+    exercises = {exercise.id: exercise for exercise in known[name].exercises}
+    _check_ids(cells, exercises)
+    _check_answers(cells, exercises)
+    cells = _with_start(_with_questions(cells, settings), known[name], settings)
+    kept = [cell for cell in cells if not _belongs_to(cell) & set(settings.omit)]
+    nodes = [node for cell in kept for node in _nodes(cell, exercises)]
+    if kept[-1].source != PROGRESS:
+        nodes.append(v4.new_code_cell(PROGRESS))
+    _name_cells(nodes)
+    return stamp(v4.new_notebook(cells=nodes, metadata=_METADATA))
+
+
+def points_text(points: float) -> str:
+    return f"{points:g} point{'' if points == 1 else 's'}"
+
+
+def _belongs_to(cell: Cell) -> set[str]:
+    return {name for name in (*cell.options.needs, cell.options.answer, cell.options.question) if name}
+
+
+def _check_ids(cells: list[Cell], exercises: "dict[str, Exercise]") -> None:
+    checks = {f"{name}_check" for name in exercises}
+    seen: set[str] = set()
+    for cell in cells:
+        answer, question = cell.options.answer, cell.options.question
+        if answer and answer not in exercises:
+            raise cell.error(f"this assignment has no exercise {answer!r}.{suggest(answer, exercises)}")
+        if graded := answer or question:
+            if graded in seen | checks or question in exercises:
+                raise cell.error(f"the id {graded!r} is used twice")
+            seen.add(graded)
+    for name in exercises:
+        if name not in seen:
+            raise cells[0].error(f"the exercise {name!r} has no cell with `:answer: {name}`")
+    for cell in cells:
+        for name in cell.options.needs:
+            if name not in seen:
+                raise cell.error(f"`needs` names {name!r}, which this lesson lacks.{suggest(name, seen)}")
+
+
+def _check_answers(cells: list[Cell], exercises: "dict[str, Exercise]") -> None:
+    for cell in cells:
+        if not cell.options.answer:
+            continue
+        function = exercises[cell.options.answer].answer
+        if function not in _names(cell, cell.source):
+            raise cell.error(f"the answer to {cell.options.answer!r} must define `{function}`")
+        if function not in _names(cell, regions.stubbed(cell.source)):
+            raise cell.error(f"the starter would lack `{function}`: put `def` above `{regions.BEGIN}`")
+
+
+def _names(cell: Cell, source: str) -> set[str]:
+    """The names that the code binds at its top level."""
+    try:
+        body = ast.parse(source).body
+    except SyntaxError as error:
+        which = "cell" if source == cell.source else "cell's starter"
+        raise cell.error(f"the {which} is not Python: {error.msg}, in its line {error.lineno}") from None
+    names = set()
+    for node in body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            names |= {alias.asname or alias.name for alias in node.names}
+        elif isinstance(node, ast.Assign):
+            names |= {target.id for target in node.targets if isinstance(target, ast.Name)}
+    return names
+
+
+def _with_questions(cells: list[Cell], settings: Settings) -> list[Cell]:
+    """Give each written question this term's points, and tie the cell that asks it to its answer."""
+    cells = list(cells)
+    for index, cell in enumerate(cells):
+        if not (question := cell.options.question):
+            continue
+        asking = cells[index - 1]
+        if index < 2 or asking.is_code or asking.options.question:
+            raise cell.error(f"the question {question!r} must be asked in a prose cell just before this")
+        points = settings.points.get(question, cell.options.points or 0)
+        needs = tuple(dict.fromkeys((*asking.options.needs, *cell.options.needs, question)))
+        source = f"{asking.source}\n\n*Written answer, {points_text(points)}.*"
+        cells[index - 1] = replace(asking, source=source, options=Options(needs=needs))
+        cells[index] = replace(cell, options=Options(question=question, points=points, needs=needs))
+    return cells
+
+
+def _with_start(cells: list[Cell], assignment: "Assignment", settings: Settings) -> list[Cell]:
+    """Hand this term's settings to the notebook's `start` call: students have no loopcraft.toml."""
+    first = next((cell for cell in cells if cell.is_code), cells[0])
+    call = re.compile(rf"^start\([\"']{re.escape(assignment.name)}[\"']\)", re.MULTILINE)
+    if "setup" not in first.options.tags or first.options.needs or not call.search(first.source):
+        raise first.error(
+            f'the first code cell must have `:tags: [setup]` and a line `start("{assignment.name}")`'
+        )
+    if missing := {"check", "hint", "progress", "start"} - _names(first, first.source):
+        raise first.error(f"import {', '.join(sorted(missing))} from course_utils in this cell")
+    ids = [exercise.id for exercise in assignment.exercises]
+    changed = {
+        "points": {name: settings.points[name] for name in ids if name in settings.points},
+        "omit": [name for name in ids if name in settings.omit],
+        "tile": list(settings.tile) if settings.tile != Settings().tile else [],
+    }
+    changed = {key: value for key, value in changed.items() if value}
+    if not changed:
+        return cells
+    # One item a line with trailing commas, which is a form that formatters leave alone.
+    arguments = json.dumps([assignment.name, changed], indent=4)[1:-1]
+    arguments = re.sub(r"(?<=[^\[{,])\n", ",\n", arguments)
+    source = call.sub(lambda _: f"start({arguments})", first.source)
+    return [replace(cell, source=source) if cell is first else cell for cell in cells]
+
+
+def _nodes(cell: Cell, exercises: "dict[str, Exercise]") -> Iterator[NotebookNode]:
+    options, source = cell.options, cell.source
+    metadata: dict[str, Any] = {key: list(v) for key in ("tags", "needs") if (v := getattr(options, key))}
+    if options.question:
+        metadata["nbgrader"] = _nbgrader(options.question, solution=True, points=options.points)
+    elif options.answer:
+        metadata["nbgrader"] = _nbgrader(options.answer, solution=True)
+    elif not cell.is_code and options.needs and options.needs[0] in exercises:
+        points = points_text(exercises[options.needs[0]].points)
+        source = STATEMENT.sub(lambda match: f"{match[0]} ({points})", source)
+    yield (v4.new_code_cell if cell.is_code else v4.new_markdown_cell)(source, metadata=metadata)
+    if options.answer:
+        exercise = exercises[options.answer]
+        yield v4.new_code_cell(
+            f'# Stuck? Run hint("{exercise.id}") in a new cell.\ncheck("{exercise.id}", {exercise.answer})',
+            metadata={"nbgrader": _nbgrader(f"{exercise.id}_check", solution=False, points=exercise.points)},
+        )
+
+
+def _nbgrader(grade_id: str, *, solution: bool, points: float | None = None) -> dict[str, Any]:
+    metadata = {
+        "grade": points is not None,
+        "grade_id": grade_id,
+        "locked": not solution,
+        "schema_version": 3,
+        "solution": solution,
+        "task": False,
+    }
+    if points is None:
+        return metadata
+    return metadata | {"points": int(points) if points == int(points) else points}
+
+
+def _name_cells(nodes: list[NotebookNode]) -> None:
+    """An id follows from the cell alone, so a new cell in a lesson changes no other in the notebook."""
+    seen: Counter[str] = Counter()
+    for node in nodes:
+        key = node.metadata.get("nbgrader", {}).get("grade_id", node.source)
+        seen[key] += 1
+        node.id = hashlib.sha256(f"{seen[key]} {key}".encode()).hexdigest()[:12]

@@ -1,0 +1,119 @@
+"""Compares the generated files with what the lessons give, and brings them up to date."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from autograder.build.leaks import Secrets
+from autograder.build.release import side_files, starter_notebook
+from autograder.build.source import source_notebook
+from autograder.build.stamp import State, read_notebook, state_of
+from autograder.course import Course, CourseError
+
+_NEWS = {
+    None: "is missing",
+    State.AS_BUILT: "is stale",
+    State.RESAVED: "has been run or saved again",
+    State.EDITED: "has been edited",
+}
+
+
+@dataclass(frozen=True)
+class _Change:
+    path: Path
+    content: bytes
+    found: State | None  #: None when the file is missing.
+
+
+def build(course: Course, names: Iterable[str] = (), *, force: bool = False) -> list[str]:
+    """Write whatever is out of date, and return a line about each file. On an error nothing is written."""
+    solutions = solution_notebooks(course, names)
+    starters = {name: starter_notebook(solution) for name, solution in solutions.items()}
+    secrets = Secrets.of(course, solutions)
+    leaks = [
+        leak
+        for name, starter in starters.items()
+        for leak in secrets.in_text("\n".join(c.source for c in starter.cells), f"The starter of {name}")
+        + secrets.in_files(course.solutions / name / file for file in side_files(course, name))
+    ]
+    if leaks:
+        raise CourseError(
+            "\n  ".join(["Students would see a solution; nothing was written.", *map(str, leaks)])
+        )
+    changes = list(_changes(course, solutions, starters))
+    edited = [_short(course, change.path) for change in changes if change.found is State.EDITED]
+    if edited and not force:
+        raise CourseError(
+            "\n  ".join(["These generated files have been edited, so nothing was written:", *edited])
+            + "\nMove the edits into lesson.md, or pass --force to replace the files and keep a copy of each."
+        )
+    return [_write(course, change) for change in changes]
+
+
+def problems(course: Course, names: Iterable[str] = ()) -> list[str]:
+    """A line for each generated file that is not what the lessons give, and for each leak. Writes nothing."""
+    names = list(names)
+    solutions = solution_notebooks(course, names)
+    starters = {name: starter_notebook(solution) for name, solution in solutions.items()}
+    lines = [f"{_short(course, c.path)} {_NEWS[c.found]}" for c in _changes(course, solutions, starters)]
+    if not names:
+        for path in sorted(course.assignments.glob("*/*.ipynb")):
+            if path.parent.name not in solutions and state_of(read_notebook(path)) is State.AS_BUILT:
+                lines.append(f"{_short(course, path)} has no lesson any more: delete it")
+    folders = [course.assignments / name for name in solutions] if names else [course.assignments]
+    return lines + [str(leak) for leak in Secrets.of(course, solutions).in_files(folders)]
+
+
+def solution_notebooks(course: Course, names: Iterable[str] = ()) -> dict[str, NotebookNode]:
+    """Each lesson's solution as lesson.md now gives it, whatever the built files hold."""
+    lessons = course.lessons(names)
+    if not lessons:
+        raise CourseError(f"There are no lessons: {course.lesson('NAME')} is where one belongs.")
+    return {name: source_notebook(course, name) for name in lessons}
+
+
+def _changes(
+    course: Course, solutions: dict[str, NotebookNode], starters: dict[str, NotebookNode]
+) -> Iterator[_Change]:
+    for name in solutions:
+        for path, wanted in (course.solution(name), solutions[name]), (course.starter(name), starters[name]):
+            # Parsed, not byte for byte: git on Windows changes line ends.
+            if (found := read_notebook(path)) != wanted:
+                content = f"{nbformat.writes(wanted)}\n".encode()
+                yield _Change(path, content, state_of(found) if path.exists() else None)
+        for file in side_files(course, name):
+            path, content = course.assignments / name / file, (course.solutions / name / file).read_bytes()
+            if not path.exists():
+                yield _Change(path, content, None)
+            elif path.read_bytes() != content:
+                # A plain file has no stamp to tell an edit from an old copy, so the old one is always kept.
+                yield _Change(path, content, State.RESAVED)
+
+
+def _write(course: Course, change: _Change) -> str:
+    path, line = change.path, f"Wrote {_short(course, change.path)}"
+    try:
+        if change.found in (State.RESAVED, State.EDITED):
+            old = path.read_bytes()
+            folder = course.state / "replaced" / hashlib.sha256(old).hexdigest()[:8]
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / path.name).write_bytes(old)
+            line += (
+                f". The old one {_NEWS[change.found]}, so it is kept as {_short(course, folder / path.name)}"
+            )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f"{path.name}~")
+        draft.write_bytes(change.content)
+        os.replace(draft, path)
+    except OSError as error:
+        raise CourseError(f"Cannot write {error.filename or path}: {error.strerror}.") from None
+    return line
+
+
+def _short(course: Course, path: Path) -> str:
+    return path.relative_to(course.root).as_posix()

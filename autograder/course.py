@@ -1,0 +1,167 @@
+"""A course folder: where its parts lie, its settings, and its secret seed."""
+
+import difflib
+import os
+import re
+import secrets
+import tempfile
+import tomllib
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+import click
+from pydantic import ValidationError
+
+from course_utils.settings import Settings
+
+SETTINGS_FILE = "loopcraft.toml"
+LESSON_FILE = "lesson.md"
+
+_GRADED_ID = re.compile(r'^:?answer:\s*["\']?([\w-]+)|^\+\+\+.*"question":\s*"([\w-]+)"', re.MULTILINE)
+
+
+class CourseError(click.ClickException):
+    """A fault in the course folder that its owner can mend; commands print it without a traceback."""
+
+
+class Course:
+    def __init__(self, root: Path | str) -> None:
+        self.root = Path(root).resolve()
+        self.solutions = self.root / "solutions"
+        self.assignments = self.root / "assignments"
+        self.state = self.root / ".loopcraft"
+
+    @classmethod
+    def find(cls, start: Path | str | None = None) -> "Course":
+        """The course that holds `start`, by default the working folder."""
+        here = Path(start or Path.cwd()).resolve()
+        for folder in (here, *here.parents):
+            if (folder / SETTINGS_FILE).is_file():
+                return cls(folder)
+        raise CourseError(
+            f"{here} is not in a course folder: there is no {SETTINGS_FILE} here or above. "
+            "Change to the course's folder, or make one with `loopcraft init DIR`."
+        )
+
+    @cached_property
+    def settings(self) -> Settings:
+        path = self.root / SETTINGS_FILE
+        if not path.exists():
+            return Settings()
+        try:
+            settings = Settings.model_validate(tomllib.loads(read_text(path)))
+        except tomllib.TOMLDecodeError as error:
+            raise CourseError(f"{path} is not valid TOML: {error}") from None
+        except ValidationError as error:
+            raise CourseError(f"{path}: {_explain(error)}") from None
+        self._check_ids(settings)
+        return settings
+
+    def lessons(self, names: Iterable[str] = ()) -> list[str]:
+        """The names of the lessons in teaching order: those in `names`, or all of them."""
+        found = sorted(path.parent.name for path in self.solutions.glob(f"*/{LESSON_FILE}"))
+        # Tab completion gives `solutions/01-emit-te/`.
+        wanted = [Path(name).name for name in names]
+        for name in wanted:
+            if name not in found:
+                raise CourseError(f"There is no lesson {name!r} in {self.solutions}.{suggest(name, found)}")
+        return [name for name in found if name in wanted or not wanted]
+
+    def lesson(self, name: str) -> Path:
+        return self.solutions / name / LESSON_FILE
+
+    def solution(self, name: str) -> Path:
+        return self.solutions / name / f"{name}.ipynb"
+
+    def starter(self, name: str) -> Path:
+        return self.assignments / name / f"{name}.ipynb"
+
+    def secret_seed(self) -> int:
+        """The seed of the inputs that only grading uses. Made on first use, and the same ever after."""
+        path = self.state / "seed"
+        try:
+            if not path.exists():
+                _create_once(path, f"{secrets.randbits(63)}\n")
+            text = read_text(path).strip()
+        except OSError as error:
+            raise CourseError(f"Cannot keep the secret seed in {path}: {error.strerror}.") from None
+        if not text.isdecimal():
+            raise CourseError(
+                f"{path} should hold the course's secret seed, a whole number. Restore it from a backup, "
+                "or delete it to grade on new inputs from now on."
+            )
+        return int(text)
+
+    def _check_ids(self, settings: Settings) -> None:
+        named = [*settings.points, *settings.omit]
+        # A folder that is only for grading has no lessons to compare with.
+        if not named or not self.lessons():
+            return
+        texts = (read_text(self.lesson(name)) for name in self.lessons())
+        known = [answer or question for text in texts for answer, question in _GRADED_ID.findall(text)]
+        for name in named:
+            if name not in known:
+                raise CourseError(
+                    f"{self.root / SETTINGS_FILE}: no exercise or question has the id {name!r}."
+                    f"{suggest(name, known)}"
+                )
+
+
+def read_text(path: Path) -> str:
+    """A text file as any editor saves it: UTF-8 or UTF-16, with or without a BOM or Windows line ends."""
+    try:
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except OSError as error:
+        raise CourseError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise CourseError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence to follow the news that `name` is unknown."""
+    choices = list(known)
+    if close := difflib.get_close_matches(name, choices, n=1):
+        return f" Did you mean {close[0]!r}?"
+    return f" Choose from: {', '.join(choices)}." if choices else ""
+
+
+def _explain(error: ValidationError) -> str:
+    problems = []
+    for problem in error.errors():
+        key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        table, _, name = key.partition(".")
+        if problem["type"] == "extra_forbidden":
+            problems.append(f"there is no setting {key!r}.{suggest(key, Settings.model_fields)}")
+        elif name in Settings.model_fields:
+            problems.append(f"`{name}` must stand above the line [{table}].")
+        elif problem["type"] in ("tuple_type", "missing", "too_long"):
+            problems.append(f"`{key}` must be a list in square brackets, like the example in the file.")
+        else:
+            problems.append(f"{key}: {problem['msg'].removeprefix('Value error, ')}.")
+    return " ".join(dict.fromkeys(problems))
+
+
+def _create_once(path: Path, text: str) -> None:
+    """Of several processes that race, one wins, and none ever sees the file half written."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    handle, draft = tempfile.mkstemp(dir=path.parent)  # Readable by its owner alone.
+    try:
+        with os.fdopen(handle, "w") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(handle)
+        os.link(draft, path)
+    except FileExistsError:
+        pass
+    except OSError:
+        # Some network and USB drives have no hard links.
+        if not os.path.getsize(draft):
+            raise
+        if not path.exists():
+            os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
