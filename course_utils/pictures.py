@@ -1,0 +1,145 @@
+"""The lessons' pictures. Each call draws at once and returns None; docs/pictures.md lists them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import s_tir, te, tirx
+
+from course_utils.ir.loops import Kernel
+from course_utils.ir.read_module import outline
+from course_utils.ir.read_trace import steps
+from course_utils.render import changes, code, dataflow, heat, nest
+from course_utils.report import ErrorPicture
+
+
+def show(obj: Any, exact: bool = False, *, function: str | None = None, mark: Sequence[str] = ()) -> None:
+    """Highlight an IRModule, a function, a Schedule, a trace, a `te.Tensor` or a string of code."""
+    marks = [mark] if isinstance(mark, str) else mark
+    code.code_view(_script(obj, function, exact), marks, fold=not exact).draw()
+
+
+def diff(before: Any, after: Any, *, function: str | None = None) -> None:
+    """What changed between two programs."""
+    if before is after and isinstance(before, s_tir.Schedule):
+        raise ValueError("A Schedule changes in place. Keep `before = sch.mod` before you apply a primitive.")
+    changes.diff_view(_script(before, function, alone=True), _script(after, function, alone=True)).draw()
+
+
+def stepper(start: Any, sch: Any) -> None:
+    """Step through the trace of `sch`, which was made from the function or module `start`."""
+    if not isinstance(sch, s_tir.Schedule):
+        start, sch = sch, start  # Their types tell them apart, so either order will do.
+    if not isinstance(sch, s_tir.Schedule):
+        raise TypeError("stepper needs a Schedule, and the function or module that it was made from.")
+    try:
+        found = steps(sch, s_tir.Schedule(_program(start)).mod)
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(
+            "The trace does not apply to `start`: give what the Schedule was made from."
+        ) from error
+    frames = [(code.readable(step.text), _script(step.module, alone=True)) for step in found]
+    changes.stepper_view(frames).draw()
+
+
+def loops(
+    obj: Any,
+    target: Any = None,
+    *,
+    function: str | None = None,
+    titles: tuple[str, str] = ("Yours", "Target"),
+) -> None:
+    """A PrimFunc's or Schedule's loop nest; with a target, both, and their differences."""
+    nest.loops_view(
+        _kernel(obj, function), None if target is None else _kernel(target, function), titles
+    ).draw()
+
+
+def graph(mod: Any, function: str = "main", *, wrong: str = "") -> None:
+    """A Relax function's dataflow graph. `wrong` names a variable to mark."""
+    whole = outline(_program(mod))
+    chosen = whole.graphs.get(function) or (whole.graph if function == "main" else None)
+    if chosen is None:
+        raise ValueError(f"There is no Relax function `{function}`. {_choices(whole.graphs)}")
+    dataflow.graph_view(chosen, wrong, whole).draw()
+
+
+def errors(found: Any, wanted: Any, *, title: str = "Output", rtol: float = 1e-4, atol: float = 1e-5) -> None:
+    """A heat map of where two arrays differ."""
+    found, wanted = _array(found), _array(wanted)
+    if found.shape != wanted.shape:
+        raise ValueError(f"The shapes differ: found {found.shape}, wanted {wanted.shape}.")
+    wrong = ~np.isclose(found, wanted, rtol=rtol, atol=atol, equal_nan=True)
+    heat.error_view(ErrorPicture(title, found, wanted, wrong)).draw()
+
+
+def _kind(obj: Any) -> str:
+    return "None (is a `return` missing?)" if obj is None else type(obj).__name__
+
+
+def _choices(names: Any) -> str:
+    return f"Choose from: {', '.join(names)}." if names else "There is none at all."
+
+
+def _program(obj: Any, function: str | None = None) -> Any:
+    """The module or function that `obj` stands for."""
+    if isinstance(obj, s_tir.Schedule):
+        obj = obj.mod
+    elif isinstance(obj, te.Tensor):
+        obj = te.create_prim_func([*dict.fromkeys(_placeholders(obj)), obj])
+    if not hasattr(obj, "script"):
+        raise TypeError(f"Expected an IRModule, a function or a Schedule, not {_kind(obj)}.")
+    if function is None or not isinstance(obj, tvm.IRModule):
+        return obj
+    names = [name.name_hint for name in obj.get_global_vars()]
+    if function not in names:
+        raise ValueError(f"There is no function `{function}`. {_choices(names)}")
+    return obj[function]
+
+
+def _placeholders(tensor: te.Tensor) -> list[te.Tensor]:
+    if isinstance(tensor.op, te.PlaceholderOp):
+        return [tensor]
+    return [found for source in tensor.op.input_tensors for found in _placeholders(source)]
+
+
+def _script(obj: Any, function: str | None = None, exact: bool = False, alone: bool = False) -> str:
+    """With `alone`, a module of one function is printed as that function, as a Schedule always is."""
+    if isinstance(obj, str | s_tir.Trace):
+        text = str(obj)
+    elif isinstance(obj, te.Tensor) and isinstance(obj.op, te.PlaceholderOp):
+        text = f'te.placeholder({tuple(obj.shape)}, "{obj.dtype}", name="{obj.op.name}")'
+    else:
+        program = _program(obj, function)
+        unwrap = alone or (isinstance(obj, s_tir.Schedule) and not exact)
+        if unwrap and isinstance(program, tvm.IRModule) and len(program.functions) == 1:
+            (program,) = program.functions.values()
+        text = program.script()
+    return text if exact else code.readable(text)
+
+
+def _prim_func(obj: Any, function: str | None) -> tirx.PrimFunc:
+    program = _program(obj, function)
+    if isinstance(program, tvm.IRModule):
+        found = {name.name_hint: f for name, f in program.functions_items() if isinstance(f, tirx.PrimFunc)}
+        if len(found) != 1 and "main" not in found:
+            raise ValueError(f"Name a PrimFunc with `function=`. {_choices(found)}")
+        program = found["main"] if "main" in found else next(iter(found.values()))
+    if not isinstance(program, tirx.PrimFunc):
+        raise TypeError(f"This picture needs a PrimFunc or a Schedule, not {_kind(program)}.")
+    return program
+
+
+def _kernel(obj: Any, function: str | None) -> Kernel:
+    (kernel,) = outline(_prim_func(obj, function)).kernels.values()
+    return kernel
+
+
+def _array(value: Any) -> np.ndarray:
+    if hasattr(value, "detach"):
+        value = value.detach()
+    array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"Expected an array of numbers, not {_kind(value)}.")
+    return array

@@ -1,0 +1,1 @@
+"""Plain data in, HTML and text out. Nothing here imports TVM."""

@@ -1,0 +1,118 @@
+"""Highlighted TVMScript."""
+
+import re
+from collections.abc import Sequence
+from itertools import groupby
+
+from markupsafe import Markup
+from pygments.token import Comment, Keyword, Name, Number, Operator, String, _TokenType
+
+from course_utils.render import lexer
+from course_utils.render import markup as m
+from course_utils.render.view import View
+
+#: The first entry that holds a token wins.
+_LOOKS = {
+    lexer.Block: ("b", m.ink(m.BLUE) + m.BOLD),
+    lexer.Axis: ("a", m.ink(m.TEAL)),
+    lexer.Parallel: ("p", f"{m.ink(m.GREEN)}{m.BOLD}background:{m.tint(m.GREEN)}"),
+    lexer.Vectorized: ("v", f"{m.ink(m.PINK)}{m.BOLD}background:{m.tint(m.PINK)}"),
+    lexer.Unrolled: ("u", f"{m.ink(m.AMBER)}{m.BOLD}background:{m.tint(m.AMBER)}"),
+    lexer.Call: ("r", m.ink(m.BLUE) + m.BOLD),
+    lexer.Type: ("t", m.ink(m.TEAL)),
+    Keyword: ("k", m.ink(m.VIOLET) + m.BOLD),
+    Operator.Word: ("k", m.ink(m.VIOLET) + m.BOLD),
+    Name.Function: ("f", m.BOLD),
+    Name.Class: ("f", m.BOLD),
+    Name.Decorator: ("d", m.ink(m.VIOLET)),
+    Name.Builtin: ("i", m.ink(m.BLUE)),
+    String: ("s", m.ink(m.GREEN)),
+    Number: ("n", m.ink(m.AMBER)),
+    Comment: ("c", "opacity:.7;font-style:italic"),
+}
+
+#: Classes keep long listings small. Where the tag is stripped, the code stays, without its colours.
+STYLE = Markup(
+    "<style>"
+    + "".join(f".lc-{name}{{{look}}}" for name, look in dict(_LOOKS.values()).items())
+    + ".lc-l{padding:0 8px 0 calc(8px + 6ch);text-indent:-6ch;min-height:1.55em}"
+    + "".join(
+        f".lc-l{n}{{padding-left:calc(8px + {n + 6}ch);text-indent:-{n + 6}ch}}" for n in range(8, 41, 8)
+    )
+    + "</style>"
+)
+
+_NOISE = re.compile(r'\s*(# from tvm|# Metadata omitted|# with T\.sblock\("root"\)|T\.func_attr\(\{\}\))')
+_LONG = 70  #: A module of more lines than this has its PrimFuncs folded.
+
+
+def readable(script: str) -> str:
+    """`script` without what the printer adds to every program."""
+    script = re.sub(r"\bT\.int64\((-?\d+)\)", r"\1", script)
+    script = re.sub(r"(?<![\w.])\d{17,}\.0\b", lambda number: f"{float(number[0]):.8g}", script)
+    script = re.sub(r'metadata\["[\w.]*Const\w*"\]\[(\d+)\]', r"constants[\1]", script)
+    script = re.sub(r', "tirx\.noalias": True|"tirx\.noalias": True(, )?', "", script)
+    script = re.sub(r", (preserve_unit_iters=True|disable_predication=False)", "", script)
+    return "\n".join(line for line in script.splitlines() if not _NOISE.match(line)).strip("\n")
+
+
+def _class(token: _TokenType) -> str:
+    return next((name for kind, (name, _) in _LOOKS.items() if token in kind), "")
+
+
+def highlight(text: str, changed: Sequence[range] = (), hue: str = m.AMBER) -> Markup:
+    """One line of code. Tokens that begin in a range of `changed` are underlined and tinted."""
+    pieces, start = [], 0
+    for token, word in lexer.tokens(text):
+        pieces.append((any(start in part for part in changed), _class(token), word))
+        start += len(word)
+    runs = []
+    for marked, run in groupby(pieces, key=lambda piece: piece[0]):
+        words = []
+        for name, same in groupby(run, key=lambda piece: piece[1]):
+            word = "".join(piece[2] for piece in same)
+            words.append(m.tag("span", word, class_=f"lc-{name}") if name else word)
+        look = f"background-color:{m.tint(hue, 0.22)};border-bottom:2px solid {hue}"
+        runs.append(m.span(*words, style=look) if marked else m.join(words))
+    return m.join(runs)
+
+
+def line(text: str, sign: str = "", hue: str = "", changed: Sequence[range] = ()) -> Markup:
+    """A line of a listing. When it wraps, the rest hangs to the right of its indentation."""
+    hang = min((len(text) - len(text.lstrip()) + 4) // 8 * 8, 40)
+    gutter = m.span(sign, style=m.BOLD + m.ink(hue)) if hue else sign
+    look = f"background-color:{m.tint(hue, 0.11)}" if hue else ""
+    return m.tag("div", gutter, highlight(text, changed, hue or m.AMBER), style=look, class_=f"lc-l lc-l{hang}")
+
+
+def listing(*lines: Markup) -> Markup:
+    """The box around lines. On a phone it scrolls sideways, since narrower code is unreadable."""
+    inner = m.div(*lines, style="white-space:pre-wrap;min-width:600px")
+    look = f"{m.MONO}font-size:12.5px;line-height:1.55;padding:8px 0;border-radius:6px;{m.border()}"
+    return m.tag("div", inner, style=f"{look}{m.SCROLL}background-color:{m.tint(m.GREY, 0.05)}", tabindex=0)
+
+
+def code_view(script: str, mark: Sequence[str] = (), fold: bool = True) -> View:
+    texts = script.splitlines()
+    marked = [any(word in text for word in mark) for text in texts]
+    signs = [("▸ " if hit else "  ") if mark else "" for hit in marked]
+    lines = [line(*each, m.AMBER if hit else "") for *each, hit in zip(texts, signs, marked, strict=True)]
+    if fold and len(texts) > _LONG and "@R.function" in script:
+        lines = _fold_kernels(texts, lines, marked)
+    text = "\n".join(sign + text for sign, text in zip(signs, texts, strict=True))
+    return View(m.root(STYLE, listing(*lines)), text)
+
+
+def _fold_kernels(texts: list[str], lines: list[Markup], marked: list[bool]) -> list[Markup]:
+    starts = [n for n, text in enumerate(texts) if text.startswith("    @")]
+    result = lines[: starts[0]] if starts else lines
+    for start, end in zip(starts, [*starts[1:], len(texts)], strict=False):
+        name = re.search(r"def ([^(]+)", "\n".join(texts[start:end]))
+        if "prim_func" not in texts[start] or not name:
+            result += lines[start:end]
+            continue
+        label = m.join([highlight(f"def {name[1]}(...)"), m.quiet(f"  PrimFunc, {end - start - 1} lines")])
+        summary = m.tag("summary", label, style="cursor:pointer;display:list-item;padding-left:22px")
+        opened = "" if any(marked[start:end]) else None
+        result.append(m.tag("details", summary, *lines[start:end], style="margin:0", open=opened))
+    return result

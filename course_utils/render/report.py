@@ -1,0 +1,143 @@
+"""Reports, errors, hints and progress as self-contained HTML, with no script and no style sheet."""
+
+from collections.abc import Sequence
+
+from markupsafe import Markup
+
+from course_utils.render import markup as m
+from course_utils.render.dataflow import graph_view
+from course_utils.render.heat import error_view
+from course_utils.render.nest import loops_view
+from course_utils.report import Finding, GraphPicture, LoopPicture, Picture, Property, Report
+
+_STATUS = {
+    "passed": ("✓", m.GREEN, "passed"),
+    "partial": ("◐", m.AMBER, "partly right"),
+    "failed": ("✗", m.RED, "not right yet"),
+    "unanswered": ("○", m.GREY, "not answered yet"),
+    "error": ("!", m.VIOLET, "no mark"),
+}
+_UNCHECKED = ("○", m.GREY, "not checked yet")
+_MOST_TEXT = 20_000
+
+
+def report_html(report: Report) -> str:
+    sign, hue, _ = _STATUS[report.status]
+    wrong_numbers = any(not isinstance(picture, LoopPicture | GraphPicture) for picture in report.pictures)
+    body = [
+        *_findings(report.findings),
+        _properties(report.properties) if report.properties else None,
+        *(m.div(m.quiet(m.prose(note)), style="margin:4px 0") for note in report.notes),
+        *(_picture(picture, report.passed, wrong_numbers) for picture in report.pictures),
+        m.folded("What your code printed", _long(report.output)) if report.output.strip() else None,
+    ]
+    return str(_card(sign, hue, report.headline, m.join(body)))
+
+
+def finding_html(findings: Sequence[Finding]) -> str:
+    """Findings without a mark, for an error in any cell. The first one's cause is the headline."""
+    if not findings:
+        return ""
+    first, *others = findings
+    return str(_card("✗", m.RED, first.message, m.join([_explanation(first), *_findings(others)])))
+
+
+def hints_html(title: str, hints_so_far: Sequence[str], total: int) -> str:
+    if not hints_so_far:
+        return str(_card("?", m.BLUE, f"{title}: there are no hints", Markup()))
+    seen = len(hints_so_far)
+    hints = (_labelled(f"Hint {n}", text) for n, text in enumerate(hints_so_far, 1))
+    rest = "Run this again for the next hint." if seen < total else "That was the last hint."
+    return str(_card("?", m.BLUE, f"{title}: hint {seen} of {total}", m.join([*hints, m.quiet(rest)])))
+
+
+def progress_html(title: str, rows: Sequence[tuple[str, str, float, Report | None]]) -> str:
+    """`rows` holds each exercise's title, id, points, and latest report."""
+    lines, segments, earned = [], [], 0.0
+    for name, exercise, points, report in rows:
+        sign, hue, state = _STATUS[report.status] if report else _UNCHECKED
+        score = report.score if report else 0
+        earned += score
+        marks = f"{score:g}" if report and report.status != "error" else "–"
+        lines.append(
+            [
+                m.join([m.prose(name), " ", m.quiet(m.mono(exercise))]),
+                m.chip(f"{sign} {state}", hue),
+                m.span(f"{marks} / {points:g}", style="white-space:nowrap"),
+            ]
+        )
+        fill = m.div(style=f"height:8px;width:{score / (points or 1):.0%};background-color:{hue}")
+        look = f"flex:{points:g};border-radius:4px;overflow:hidden;background-color:{m.tint(m.GREY, 0.25)}"
+        segments.append(m.div(fill, style=look))
+    total = sum(points for _, _, points, _ in rows)
+    bar = m.div(*segments, style="display:flex;gap:3px;margin:8px 0;max-width:560px")
+    sign, hue, _ = _STATUS["passed"] if rows and earned >= total else ("◐", m.BLUE, "")
+    body = m.join([bar, m.table(["Exercise", "State", "Points"], lines)])
+    return str(_card(sign, hue, f"{title}: {earned:g} of {total:g} points", body))
+
+
+def _card(sign: str, hue: str, headline: str, body: Markup) -> Markup:
+    head = m.div(
+        m.span(sign, style=f"{m.ink(hue)}margin-right:8px"),
+        m.prose(headline),
+        style=f"display:flex;padding:7px 12px;{m.BOLD}background-color:{m.tint(hue, 0.12)}",
+    )
+    look = f"{m.border()}border-left:4px solid {hue};border-radius:6px;overflow:hidden;"
+    return m.root(head, m.div(body, style="padding:4px 12px 6px") if body else None, style=look)
+
+
+def _labelled(label: str, text: str) -> Markup:
+    name = m.quiet(label, style="display:inline-block;min-width:52px;flex:none")
+    return m.div(name, " ", m.prose(text), style="display:flex;align-items:baseline;margin:4px 0")
+
+
+def _explanation(finding: Finding) -> Markup:
+    return m.join(
+        [
+            _labelled("Where", finding.where) if finding.where else None,
+            _labelled("Next", finding.advice) if finding.advice else None,
+            m.folded("The full message", _long(finding.detail)) if finding.detail else None,
+        ]
+    )
+
+
+def _findings(findings: Sequence[Finding]) -> list[Markup]:
+    return [
+        m.div(
+            m.div(m.prose(finding.message), style="font-weight:500"),
+            _explanation(finding),
+            style="padding:6px 0;" + (m.border("top") if number else ""),
+        )
+        for number, finding in enumerate(findings)
+    ]
+
+
+def _long(text: str) -> Markup:
+    """Both ends are kept: Python names the cause last, and TVM first."""
+    if len(text) > _MOST_TEXT:
+        half = _MOST_TEXT // 2
+        text = f"{text[:half]}\n[{len(text) - _MOST_TEXT:,} characters left out]\n{text[-half:]}"
+    return m.verbatim(text)
+
+
+def _properties(properties: Sequence[Property]) -> Markup:
+    rows = []
+    for item in properties:
+        sign, hue, label = ("✓", m.GREEN, "met") if item.ok else ("✗", m.RED, "not met")
+        icon = m.tag("span", sign, style=f"{m.ink(hue)}{m.BOLD}margin-right:6px", title=label)
+        name = m.span(icon, item.name, style="" if item.ok else m.BOLD)
+        rows.append([name, m.prose(item.found), m.prose(item.wanted)])
+    advice = dict.fromkeys(item.advice for item in properties if item.advice and not item.ok)
+    return m.join([m.table(["Property", "Found", "Wanted"], rows), *(_labelled("Next", a) for a in advice)])
+
+
+def _picture(picture: Picture, passed: bool, beside_errors: bool) -> Markup:
+    """Open where it helps to find the mistake, and folded where it would only push the lesson down."""
+    if isinstance(picture, LoopPicture):
+        title = "Your loop nest" + (" beside the target" if picture.wanted else "")
+        view, opened = loops_view(picture.found, picture.wanted), not beside_errors
+    elif isinstance(picture, GraphPicture):
+        title, view, opened = "Your dataflow graph", graph_view(picture.graph, wrong=picture.wrong), True
+    else:
+        title, view, opened = "Where the values differ", error_view(picture), True
+    return m.folded(title, view.html, opened=opened and not passed)

@@ -1,0 +1,110 @@
+"""A picture in its three forms: a widget, HTML that needs no kernel, and plain text."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from markupsafe import Markup
+
+from course_utils.render.markup import BLUE, div, root, row, span, tag
+
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+_SWITCH = (
+    "Array.from(this.closest('.loopcraft').lastChild.children)"
+    ".forEach((frame,n)=>frame.style.display=n==this.value?'block':'none')"
+)
+
+
+@dataclass(frozen=True)
+class View:
+    html: Markup
+    text: str
+    widget: Callable[[], Any] | None = None  #: Makes the live form; called only under a kernel.
+
+    def draw(self) -> None:
+        """Display it in a notebook, or print it anywhere else."""
+        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        if getattr(shell, "kernel", None) is None:
+            encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+            print(self.text.encode(encoding, "replace").decode(encoding))
+            return
+        from IPython.display import display
+
+        bundle = {"text/html": str(self.html), "text/plain": self.text}
+        if self.widget:
+            bundle[_WIDGET] = self.widget()._repr_mimebundle_()[_WIDGET]
+        display(bundle, raw=True)
+
+
+def flipbook(label: str, frames: Sequence[Markup], first: int = 0) -> Markup:
+    """A slider through frames drawn in advance. Where scripts are off, frame `first` stays."""
+    slider = tag(
+        "input",
+        type="range",
+        min=0,
+        max=len(frames) - 1,
+        value=first,
+        oninput=_SWITCH,
+        autocomplete="off",
+        aria_label=label,
+        style=f"flex:1;max-width:340px;accent-color:{BLUE}",
+    )
+    pages = (div(frame, style="" if n == first else "display:none") for n, frame in enumerate(frames))
+    control = row(span(label), slider, gap=10, align="center", style="margin-bottom:8px")
+    return root(control if len(frames) > 1 else None, div(*pages))
+
+
+@dataclass(frozen=True)
+class Slider:
+    label: str
+    values: Sequence[int]
+    first: int = 0  #: The position in `values` at which it starts.
+
+
+def live(sliders: Sequence[Slider], frame: Callable[..., Markup]) -> Any:
+    """A widget that redraws `frame(*values)` as the sliders move."""
+    import ipywidgets as widgets
+
+    page = widgets.HTML(layout={"width": "100%", "margin": "0"})
+    controls, lines = [], []
+    for slider in sliders:
+        look = {"description": slider.label, "layout": {"flex": "1 1 auto", "width": "auto"}}
+        if isinstance(slider.values, range):
+            values = slider.values
+            control = widgets.IntSlider(values[slider.first], min=values[0], max=values[-1], **look)
+            position = "value"
+        else:
+            control = widgets.SelectionSlider(options=slider.values, index=slider.first, **look)
+            position = "index"
+        controls.append(control)
+        if len(slider.values) > 1:
+            buttons = [_nudge(control, position, by, slider) for by in (-1, 1)]
+            lines.append(widgets.HBox([control, *buttons], layout={"width": "400px", "max_width": "100%"}))
+
+    def redraw(_: object = None) -> None:
+        page.value = str(root(frame(*(control.value for control in controls))))
+
+    for control in controls:
+        control.observe(redraw, "value")
+    redraw()
+    return widgets.VBox([widgets.Box(lines, layout={"flex_flow": "row wrap"}), page])
+
+
+def _nudge(control: Any, position: str, by: int, slider: Slider) -> Any:
+    """A button for one step, which is hard to hit on a long slider."""
+    import ipywidgets as widgets
+
+    button = widgets.Button(
+        description="‹" if by < 0 else "›",
+        tooltip=f"{slider.label}: {'previous' if by < 0 else 'next'}",
+        layout={"width": "32px", "flex": "0 0 auto", "padding": "0"},
+    )
+    allowed = slider.values if position == "value" else range(len(slider.values))
+
+    def move(_: object) -> None:
+        if (moved := getattr(control, position) + by) in allowed:
+            setattr(control, position, moved)
+
+    button.on_click(move)
+    return button
