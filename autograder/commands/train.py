@@ -22,8 +22,8 @@ def command(
 ) -> None:
     """Remake the network's weights from a FOLDER of IDX files, or from a download.
 
-    The course's weights are replaced, and the old ones kept beside them as a .bak file. With other images than
-    the course's own, such as Fashion-MNIST, the 5,000 that the lessons show are replaced as well.
+    The course's weights are replaced, and the old ones kept beside them as a .bak file. With other images
+    than the course's own, such as Fashion-MNIST, the 5,000 that the lessons show are replaced as well.
     """
     if mirror and not download:
         raise click.UsageError("--mirror needs --download, which says whose checksums to expect.")
@@ -54,8 +54,8 @@ def command(
             train = fit.without_course_sample(everything)
             if out is None and len(everything.labels) < 2 * fit.SAMPLE_SIZE:
                 raise DataError(
-                    f"{len(everything.labels):,} training images are too few to replace the course's weights, "
-                    f"which takes {2 * fit.SAMPLE_SIZE:,}. Use --out FILE to train on them all the same."
+                    f"{len(everything.labels):,} training images are too few to replace the course's "
+                    f"weights, which takes {2 * fit.SAMPLE_SIZE:,}. To train on them, use --out FILE."
                 )
             if not len(train.labels):
                 raise DataError(f"{folder} holds only the images that the lessons keep out of training.")

@@ -1,0 +1,165 @@
+"""Checks this machine, and says how to mend what is off."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from importlib import metadata, util
+from typing import Literal, NamedTuple
+
+import click
+from packaging.requirements import Requirement
+
+_COLOURS = {"ok": "green", "note": "yellow", "FAIL": "red"}
+_EXTRAS = {
+    "peers": "comparing with ONNX Runtime, and pretrained models",
+    "tune": "automatic tuning",
+    "cluster": "grading on several machines",
+}
+#: Pins that the course is known to break without. Another version of the rest may well work.
+_STRICT = ("apache-tvm", "apache-tvm-ffi")
+_PROBE = [sys.executable, "-P", "-m", "course_utils.launcher.probe"]
+
+
+class Result(NamedTuple):
+    state: Literal["ok", "note", "FAIL"]
+    subject: str
+    found: str
+    remedy: str = ""
+
+
+@click.command()
+def command() -> None:
+    """Check versions, LLVM and the CPU, and say how to mend what is off."""
+    failures = 0
+    for result in _examine():
+        state = click.style(f"{result.state:<5}", fg=_COLOURS[result.state])
+        click.echo(f"{state} {result.subject:<15} {result.found}")
+        if result.remedy:
+            click.echo(f"{'':<22}{result.remedy}")
+        failures += result.state == "FAIL"
+    if failures:
+        raise click.ClickException("The course won't work until the lines marked FAIL are mended.")
+    click.echo("The course is ready to run.")
+
+
+def _examine() -> Iterator[Result]:
+    where = f"{platform.system()} {platform.machine()}, {sys.executable}"
+    yield Result("ok", "Python", f"{platform.python_version()} on {where}")
+    yield from check_packages()
+    yield from check_tvm()
+    yield check_compiler()
+    if util.find_spec("autograder"):  # Only grading needs it.
+        yield check_sandbox()
+
+
+def check_packages() -> Iterator[Result]:
+    try:
+        requirements = [Requirement(line) for line in metadata.requires("loopcraft") or []]
+    except metadata.PackageNotFoundError:
+        yield Result(
+            "FAIL", "loopcraft", "is not installed", "Run `python run.py doctor`, which installs it."
+        )
+        return
+    core = [pin for pin in requirements if not pin.marker or pin.marker.evaluate({"extra": ""})]
+    for pin in core:
+        version = _version(pin)
+        if not _held(pin):
+            found = f"{version or 'missing'}, but the course needs {pin.specifier}"
+            yield Result(
+                "FAIL" if pin.name in _STRICT or not version else "note", pin.name, found, _pip([pin])
+            )
+        elif pin.name in (*_STRICT, "torch", "jupyterlab", "nbgrader"):
+            yield Result("ok", pin.name, str(version))
+    if all(map(_held, core)):
+        yield Result("ok", "pins", f"all {len(core)} packages are at their pinned versions")
+    for extra, purpose in _EXTRAS.items():
+        pins = [
+            pin
+            for pin in requirements
+            if pin not in core and pin.marker and pin.marker.evaluate({"extra": extra})
+        ]
+        if off := [pin for pin in pins if not _held(pin)]:
+            yield Result("note", f"extra: {extra}", f"not installed as pinned; only for {purpose}", _pip(off))
+        elif pins:
+            yield Result("ok", f"extra: {extra}", purpose)
+
+
+def check_tvm() -> Iterator[Result]:
+    done = _run(_PROBE)
+    if done.returncode:
+        remedy = "Mend any version above. If they are right, delete .venv and run `python run.py doctor`."
+        yield Result("FAIL", "TVM", f"can't compile and run a kernel: {_cause(done)}", remedy)
+        return
+    facts = json.loads(done.stdout.splitlines()[-1])
+    yield Result("ok", "LLVM", f"{facts['llvm']}; a kernel compiles, runs and hands its result to PyTorch")
+    cpu = f"{facts['cpu']}, {os.cpu_count()} cores: {' '.join(facts['features']) or 'no wide vectors'}"
+    if {"avx2", "neon"} & set(facts["features"]):
+        yield Result("ok", "CPU", cpu)
+    else:
+        remedy = (
+            "Lessons run, but vectorizing gains little. In a virtual machine, pass the host's CPU through."
+        )
+        yield Result("note", "CPU", cpu, remedy)
+
+
+def check_compiler() -> Result:
+    names = [os.environ.get("CXX"), os.environ.get("CC"), "g++", "gcc", "clang++", "clang", "c++", "cc"]
+    for path in filter(None, (shutil.which(name) for name in names if name)):
+        # macOS has a stand-in by these names until its tools are installed.
+        if _run([path, "--version"]).returncode == 0:
+            return Result("ok", "C compiler", path)
+    remedy = {
+        "Darwin": "Run: xcode-select --install",
+        "Windows": "Install LLVM's clang and put it on PATH, or work in WSL.",
+    }.get(platform.system(), "Run: sudo apt install g++ (or dnf install gcc-c++)")
+    return Result("note", "C compiler", "none found; only tuning and exporting a library need one", remedy)
+
+
+def check_sandbox() -> Result:
+    if platform.system() != "Linux":
+        remedy = "Grade on Linux, or in a Linux container or WSL."
+        return Result("note", "bubblewrap", "the sandbox for grading exists only on Linux", remedy)
+    path = shutil.which("bwrap")
+    if not path:
+        remedy = "Run: sudo apt install bubblewrap (or dnf; or conda install -c conda-forge bubblewrap)"
+        return Result("note", "bubblewrap", "missing; grading needs it to isolate students' code", remedy)
+    done = _run([path, "--unshare-all", "--ro-bind", "/", "/", "true"])
+    if done.returncode:
+        remedy = (
+            "It needs user namespaces: ask the administrator to allow them for bwrap, or in this container."
+        )
+        return Result("note", "bubblewrap", f"can't start a sandbox: {_cause(done)}", remedy)
+    return Result("ok", "bubblewrap", f"{path} starts a sandbox")
+
+
+def _version(pin: Requirement) -> str | None:
+    try:
+        return metadata.version(pin.name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _held(pin: Requirement) -> bool:
+    version = _version(pin)
+    return version is not None and pin.specifier.contains(version, prereleases=True)
+
+
+def _pip(pins: list[Requirement]) -> str:
+    arguments = [sys.executable, "-m", "pip", "install", *(f"{pin.name}{pin.specifier}" for pin in pins)]
+    return f"Run: {subprocess.list2cmdline(arguments)}"
+
+
+def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=180)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(command, 1, "", str(error))
+
+
+def _cause(done: subprocess.CompletedProcess[str]) -> str:
+    lines = done.stderr.strip().splitlines()
+    return lines[-1] if lines and done.returncode == 1 else f"it crashed with exit code {done.returncode}"

@@ -1,0 +1,91 @@
+"""Opens an assignment in JupyterLab."""
+
+import json
+import os
+import sys
+import sysconfig
+from pathlib import Path
+from urllib.parse import quote
+
+import click
+
+_INSTRUCTOR_PLUGINS = ("formgrader", "course-list", "create-assignment")
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", metavar="[NAME] [JUPYTER OPTIONS]", nargs=-1, type=click.UNPROCESSED)
+def command(arguments: tuple[str, ...]) -> None:
+    """Open the first assignment in JupyterLab, or the one called NAME.
+
+    NAME may be a number or a part of the name: 3, schedule. Options such as --no-browser go to JupyterLab.
+    """
+    options = list(arguments)
+    name = options.pop(0) if options and not options[0].startswith("-") else ""
+    root = _course_root()
+    notebook = find_notebook(root, name).relative_to(root).as_posix()
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # As in most containers.
+        options.append("--allow-root")
+    os.chdir(root)  # The formgrader reads nbgrader_config.py from the working folder.
+    # A kernel called python3 that belongs to another environment must not stand in for this one's.
+    os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"
+    _put_first("JUPYTER_PATH", str(Path(sys.prefix, "share", "jupyter")))
+    _put_first("PATH", sysconfig.get_path("scripts"))
+    _put_first("JUPYTER_CONFIG_PATH", str(_write_config(root)))
+
+    from jupyterlab.labapp import LabApp
+
+    click.echo(f"Opening {notebook}. Keep this terminal open while you work; Ctrl-C stops JupyterLab.")
+    LabApp.launch_instance([f"--LabApp.default_url=/lab/tree/{quote(notebook)}", *options])
+
+
+def find_notebook(root: Path, name: str) -> Path:
+    folders = sorted((root / "assignments").iterdir())
+    notebooks = {path.name: path / f"{path.name}.ipynb" for path in folders}
+    notebooks = {key: path for key, path in notebooks.items() if path.is_file()}
+    if not notebooks:
+        raise click.ClickException(f"{root / 'assignments'} holds no notebook. {_how_to_get_them(root)}")
+    wanted = Path(name).stem.lower()
+    if wanted.isdigit():
+        matches = [key for key in notebooks if key.split("-")[0].lstrip("0") == wanted.lstrip("0")]
+    else:
+        matches = [wanted] if wanted in notebooks else [key for key in notebooks if wanted in key.lower()]
+    if name and len(matches) != 1:
+        raise click.ClickException(f"{name!r} is not the name of one assignment: {', '.join(notebooks)}.")
+    return notebooks[matches[0]]
+
+
+def _course_root() -> Path:
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (folder / "assignments").is_dir():
+            return folder
+        if _is_instructors(folder):
+            raise click.ClickException(f"{folder} has no assignments/ yet. {_how_to_get_them(folder)}")
+    raise click.ClickException("There is no assignments/ folder here or above. Go to the course's folder.")
+
+
+def _is_instructors(root: Path) -> bool:
+    return (root / "nbgrader_config.py").is_file()
+
+
+def _how_to_get_them(root: Path) -> str:
+    return "Run `loopcraft build`." if _is_instructors(root) else "Unpack the course's zip again."
+
+
+def _put_first(variable: str, folder: str) -> None:
+    os.environ[variable] = os.pathsep.join(filter(None, [folder, os.environ.get(variable)]))
+
+
+def _write_config(root: Path) -> Path:
+    """Switches off the pop-up about Jupyter's news and, for students, the instructor's panels."""
+    disabled = ["@jupyterlab/apputils-extension:announcements"]
+    if not _is_instructors(root):
+        disabled += [f"@jupyter/nbgrader:{plugin}" for plugin in _INSTRUCTOR_PLUGINS]
+    folder = root / ".loopcraft" / "jupyter"
+    try:
+        folder.parent.mkdir(mode=0o700, exist_ok=True)  # A course keeps its secret seed there too.
+        (folder / "labconfig").mkdir(parents=True, exist_ok=True)
+        page_config = json.dumps({"disabledExtensions": dict.fromkeys(disabled, True)})
+        (folder / "labconfig" / "page_config.json").write_text(page_config, encoding="utf-8")
+    except OSError as error:
+        raise click.ClickException(f"Can't write in {root}, so no work could be saved: {error}") from error
+    return folder
