@@ -10,8 +10,12 @@ from tvm import s_tir, te, tirx
 from course_utils.ir.loops import Kernel
 from course_utils.ir.read_module import outline
 from course_utils.ir.read_trace import steps
-from course_utils.render import changes, code, dataflow, heat, nest
+from course_utils.render import changes, charts, code, dataflow, heat, machine_code, nest
+from course_utils.render.digits import digits_view, journey_view
+from course_utils.render.tiles import factors_view, tiles_view
 from course_utils.report import ErrorPicture
+from course_utils.settings import CONV_OUTPUT
+from course_utils.timing import host_target
 
 
 def show(obj: Any, exact: bool = False, *, function: str | None = None, mark: Sequence[str] = ()) -> None:
@@ -65,6 +69,26 @@ def graph(mod: Any, function: str = "main", *, wrong: str = "") -> None:
     dataflow.graph_view(chosen, wrong, whole).draw()
 
 
+def tiles(obj: Any, block: str | None = None, *, function: str | None = None) -> None:
+    """Move through a block's iterations, and see what each tile and each vector touches."""
+    tiles_view(_kernel(obj, function), block).draw()
+
+
+def tile_factors(tile: Sequence[int] = (2, 4, 2, 2)) -> None:
+    """The tile explorer for the course's convolution, with a slider for each split factor."""
+    factors_view(CONV_OUTPUT, tile).draw()
+
+
+def assembly(obj: Any, target: Any = None, *, function: str | None = None) -> None:
+    """The generated code's busiest inner loop, for `target` or this machine. Nothing is run."""
+    target = host_target() if target is None else tvm.target.Target(target)
+    exported = _prim_func(obj, function).with_attr("global_symbol", "main")
+    built = tirx.build(tvm.IRModule({"main": exported}), target)
+    machine_code.assembly_view(
+        built.inspect_source("asm"), str(target.attrs.get("mcpu", "a generic CPU"))
+    ).draw()
+
+
 def errors(found: Any, wanted: Any, *, title: str = "Output", rtol: float = 1e-4, atol: float = 1e-5) -> None:
     """A heat map of where two arrays differ."""
     found, wanted = _array(found), _array(wanted)
@@ -72,6 +96,37 @@ def errors(found: Any, wanted: Any, *, title: str = "Output", rtol: float = 1e-4
         raise ValueError(f"The shapes differ: found {found.shape}, wanted {wanted.shape}.")
     wrong = ~np.isclose(found, wanted, rtol=rtol, atol=atol, equal_nan=True)
     heat.error_view(ErrorPicture(title, found, wanted, wrong)).draw()
+
+
+def digits(images: Any, labels: Any = None, predictions: Any = None, *, most: int = 24) -> None:
+    """The first `most` images. `predictions` holds classes, or a row of scores for each image."""
+    labels, predictions = (None if values is None else _array(values) for values in (labels, predictions))
+    digits_view(_array(images), labels, predictions, most).draw()
+
+
+def journey(layers: Mapping[str, Any], *, image: int = 0) -> None:
+    """One image's way through `layers`, which maps a name to that layer's output for a batch."""
+    journey_view({name: _array(values) for name, values in layers.items()}, image).draw()
+
+
+def bars(
+    values: Mapping[str, float], *, unit: str = "s", baseline: str | None = None, title: str = ""
+) -> None:
+    """Bars for timings in seconds, or for amounts in another `unit`, with their ratios to `baseline`."""
+    charts.bars_view({name: float(value) for name, value in values.items()}, unit, baseline, title).draw()
+
+
+def grid(
+    *arrays: Any,
+    titles: Sequence[str] = (),
+    mark: Sequence[Any] = (),
+    between: Sequence[str] = (),
+    memory: bool = False,
+    caption: str = "",
+) -> None:
+    """Small matrices side by side. `mark` has a NumPy index or a mask for each, or None."""
+    titles = [titles] if isinstance(titles, str) else titles
+    charts.grid_view([_array(array) for array in arrays], titles, mark, between, memory, caption).draw()
 
 
 def _kind(obj: Any) -> str:

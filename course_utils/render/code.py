@@ -82,7 +82,9 @@ def line(text: str, sign: str = "", hue: str = "", changed: Sequence[range] = ()
     hang = min((len(text) - len(text.lstrip()) + 4) // 8 * 8, 40)
     gutter = m.span(sign, style=m.BOLD + m.ink(hue)) if hue else sign
     look = f"background-color:{m.tint(hue, 0.11)}" if hue else ""
-    return m.tag("div", gutter, highlight(text, changed, hue or m.AMBER), style=look, class_=f"lc-l lc-l{hang}")
+    return m.tag(
+        "div", gutter, highlight(text, changed, hue or m.AMBER), style=look, class_=f"lc-l lc-l{hang}"
+    )
 
 
 def listing(*lines: Markup) -> Markup:

@@ -1,5 +1,6 @@
 """A loop nest, alone or beside its target. Differences are found by structure, never by a variable's name."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
@@ -55,19 +56,27 @@ def _inside(node: Loop | Block, path: tuple[Loop | Block, ...]) -> Iterator[Plac
         yield from _inside(child, (*path, node))
 
 
+def axis_names(block: Block) -> list[str]:
+    """Short names for a block's axes, without the suffix that makes them unique within the kernel."""
+    full = [axis.name.removeprefix("v_") for axis in block.axes]
+    short = [re.sub(r"_\d+$", "", name) for name in full]
+    return short if len(set(short)) == len(short) else full
+
+
 def _loop(loop: Loop, path: tuple[Loop | Block, ...]) -> Row:
     # A loop is described by the block under it that has most axes: the update, not the init.
     placed = max(_inside(loop, path), key=lambda placed: len(placed.block.axes), default=None)
     covers = placed.covers(loop) if placed else ()
     axes = [placed.block.axes[cover.axis] for cover in covers] if placed else []
+    names = axis_names(placed.block) if placed else []
     parts = [
-        f"{axis.name.removeprefix('v_')}"
-        + (f" {cover.count}" if len(covers) > 1 else "")
-        + (f" by {cover.step}" if cover.step != 1 else "")
-        for axis, cover in zip(axes, covers, strict=True)
+        names[cover.axis]
+        + (f" ({cover.count})" if len(covers) > 1 else "")
+        + (f" in {cover.step}s" if cover.step != 1 else "")
+        for cover in covers
     ]
     reduces = bool(axes) and all(axis.kind == "reduce" for axis in axes)
-    about = ("reduces " if reduces else "over ") + " × ".join(parts) if parts else ""
+    about = ("reduces " if reduces else "over ") + ", ".join(parts) if parts else ""
     extent = "?" if loop.extent is None else str(loop.extent)
     optional = loop.extent == 1 and loop.kind == "serial"
     return Row(len(path), loop.kind, extent, about, (loop.kind, loop.extent, covers), optional)
@@ -130,7 +139,7 @@ def _column(title: str, nest: list[Row], hue: str) -> Markup:
 def _text(title: str, nest: list[Row]) -> str:
     lines = (
         f"{'!' if row.differs else ' '} {'  ' * row.depth}{row.kind.replace('serial', 'for')} {row.label}"
-        + (f" ({row.about})" if row.about else "")
+        + (f": {row.about}" if row.about else "")
         for row in nest
     )
     return "\n".join([title, *lines] if title else lines)
