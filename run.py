@@ -192,6 +192,12 @@ def succeeds(command):
         return False
 
 
+def write_stamp(stamp):
+    # type: (dict) -> None
+    with open(STAMP, "w") as file:
+        json.dump(stamp, file)
+
+
 def make_venv():
     # type: () -> None
     say("Making " + VENV)
@@ -230,6 +236,7 @@ def install(project, chosen, needed, torch_index):
     if interrupted or old.get("root", ROOT) != ROOT or not succeeds([PYTHON, "-m", "pip", "--version"]):
         make_venv()
         missing = list(wanted)
+        write_stamp(dict(stamp, project=None))  # A second try should get the same options.
     if "torch" in missing and stamp["torch_index"]:
         torch = "torch==" + wanted["torch"]
         pip("Installing PyTorch from your index", ["--no-deps", "--index-url", stamp["torch_index"], torch])
@@ -237,8 +244,7 @@ def install(project, chosen, needed, torch_index):
         say(CUDA_NOTE)
     step = "Installing the pinned packages; the first time takes a few minutes"
     pip(step, ["--editable", ".[%s]" % ",".join(extras) if extras else "."])
-    with open(STAMP, "w") as file:
-        json.dump(stamp, file)
+    write_stamp(stamp)
     if os.path.exists(UNFINISHED):
         os.remove(UNFINISHED)
     say("Ready.")
