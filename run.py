@@ -231,7 +231,7 @@ def install(project, chosen, needed, torch_index):
         return
 
     if interrupted:
-        say("The last install did not finish. Starting afresh; what pip has downloaded is kept.")
+        say("The last install did not finish. Starting afresh.")
     # An environment holds its own path, so one that has moved with the folder must be made again.
     if interrupted or old.get("root", ROOT) != ROOT or not succeeds([PYTHON, "-m", "pip", "--version"]):
         make_venv()

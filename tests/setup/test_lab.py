@@ -1,8 +1,10 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
+import time
 import urllib.request
 
 import click
@@ -49,6 +51,11 @@ def test_an_unbuilt_course_says_to_build(tmp_path, monkeypatch):
     assert "loopcraft build" in CliRunner().invoke(lab.command).output
 
 
+def listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
 @pytest.mark.timeout(120)
 def test_jupyterlab_opens_the_notebook_with_this_environments_kernel(root):
     other = root / "other" / "kernels" / "python3"
@@ -56,8 +63,10 @@ def test_jupyterlab_opens_the_notebook_with_this_environments_kernel(root):
     (other / "kernel.json").write_text(json.dumps({"argv": ["elsewhere"], "display_name": "Other"}))
     environment = {"JUPYTER_PATH": str(root / "other"), "JUPYTER_RUNTIME_DIR": str(root / "runtime")}
     command = [sys.executable, "-m", "course_utils.launcher", "lab", "2", "--no-browser", "--ip=127.0.0.1"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
     with subprocess.Popen(
-        [*command, "--port=0"],
+        [*command, f"--port={port}"],
         cwd=root / "assignments",
         env=os.environ | environment,
         stderr=subprocess.PIPE,
@@ -66,6 +75,8 @@ def test_jupyterlab_opens_the_notebook_with_this_environments_kernel(root):
         try:
             links = (re.search(r"(http://127.0.0.1:\d+)(/\S*)(\?token=\w+)", line) for line in server.stderr)
             host, page, token = next(filter(None, links)).groups()
+            while server.poll() is None and not listening(port):  # It prints its address first.
+                time.sleep(0.05)
             fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
             assert page == "/lab/tree/assignments/02-extern/02-extern.ipynb"
             assert (
