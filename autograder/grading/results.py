@@ -1,0 +1,48 @@
+"""What grading found for each student, as plain data."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from course_utils.report import Finding
+from course_utils.report import Status as ExerciseStatus
+
+if TYPE_CHECKING:
+    from autograder.course import Course
+
+#: `flagged`: the submission can't be graded. `error`: the grader itself failed. Neither has a score.
+Status = Literal["graded", "flagged", "error"]
+
+
+@dataclass(frozen=True)
+class ExerciseResult:
+    id: str
+    title: str
+    status: ExerciseStatus
+    score: float  #: The judge's mark; the instructor's own, if any, is in `Result.score`.
+    points: float
+    findings: tuple[Finding, ...] = ()  #: The first is the diagnosed cause. Their text is untrusted.
+
+
+@dataclass(frozen=True)
+class Result:
+    student: str
+    assignment: str
+    status: Status
+    #: The gradebook's total, with manual marks and extra credit, less the late penalty. None unless `graded`.
+    score: float | None = None
+    max_score: float = 0
+    cause: str = ""  #: Why there is no score.
+    repairs: tuple[str, ...] = ()  #: What was mended or cut off, a sentence each.
+    sandboxed: bool = True
+    exercises: tuple[ExerciseResult, ...] = ()
+    late_penalty: float = 0
+    needs_manual_grade: bool = False  #: A written answer still waits for its mark.
+    file: str = ""  #: The file that was graded, within the student's folder.
+
+
+def load_results(course: "Course", assignment: str) -> list[Result]:
+    """The latest result of each student, in order of id, with totals as the gradebook has them now."""
+    from autograder.grading.book import Book
+
+    with Book.of(course) as book:
+        return book.results(assignment)
