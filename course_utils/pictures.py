@@ -1,6 +1,7 @@
 """The lessons' pictures. Each call draws at once and returns None; docs/pictures.md lists them."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from tvm import s_tir, te, tirx
 
 from course_utils.ir.loops import Kernel
 from course_utils.ir.read_module import outline
-from course_utils.ir.read_trace import steps
+from course_utils.ir.read_trace import changes_program, replay, steps, trace_data
 from course_utils.render import changes, charts, code, dataflow, heat, machine_code, nest
 from course_utils.render.digits import digits_view, journey_view
 from course_utils.render.tiles import factors_view, tiles_view
@@ -37,13 +38,17 @@ def stepper(start: Any, sch: Any) -> None:
         start, sch = sch, start  # Their types tell them apart, so either order will do.
     if not isinstance(sch, s_tir.Schedule):
         raise TypeError("stepper needs a Schedule, and the function or module that it was made from.")
+    module = s_tir.Schedule(_program(start)).mod
     try:
-        found = steps(sch, s_tir.Schedule(_program(start)).mod)
+        found = steps(sch, module)
     except (RuntimeError, ValueError) as error:
         raise ValueError(
             "The trace does not apply to `start`: give what the Schedule was made from."
         ) from error
-    frames = [(code.readable(step.text), _script(step.module, alone=True)) for step in found]
+    frames = [
+        (_renamed(code.readable(step.text), names), _script(step.module, alone=True))
+        for step, names in zip(found, _handle_names(sch, module), strict=True)
+    ]
     changes.stepper_view(frames).draw()
 
 
@@ -127,6 +132,31 @@ def grid(
     """Small matrices side by side. `mark` has a NumPy index or a mask for each, or None."""
     titles = [titles] if isinstance(titles, str) else titles
     charts.grid_view([_array(array) for array in arrays], titles, mark, between, memory, caption).draw()
+
+
+def _handle_names(sch: s_tir.Schedule, start: tvm.IRModule) -> Iterator[dict[str, str]]:
+    """For each step, what the program calls the loops and blocks that the trace calls `l9` and `b1`."""
+    yield {}
+    trace = trace_data(sch)
+    for number, (kind, inputs, _, outputs) in enumerate(trace[0]):
+        if not changes_program(kind):
+            continue
+        names = {}
+        # A primitive uses up its inputs, so they are looked up before it and its outputs after.
+        for count, wanted in ((number, inputs), (number + 1, outputs)):
+            state = replay(start, trace, count)
+            labels = [label for instruction in trace[0][:count] for label in instruction[3]]
+            handles = [handle for instruction in state.trace.insts for handle in instruction.outputs]
+            for label, handle in zip(labels, handles, strict=False):
+                if label in wanted and isinstance(handle, s_tir.schedule.LoopRV):
+                    names[label] = state.get(handle).loop_var.name
+                elif label in wanted and isinstance(handle, s_tir.schedule.SBlockRV):
+                    names[label] = state.get(handle).name_hint
+        yield names
+
+
+def _renamed(text: str, names: Mapping[str, str]) -> str:
+    return re.sub(r"\b[lb]\d+\b", lambda label: names.get(label[0], label[0]), text)
 
 
 def _kind(obj: Any) -> str:

@@ -25,7 +25,7 @@ class Line:
 
 
 def compare(before: str, after: str) -> list[Line]:
-    """Both programs' lines. A line that only moved in or out is unchanged, or every split would repaint all."""
+    """Both programs' lines. A line that was only indented is unchanged, or a split would repaint them all."""
     old, new = before.splitlines(), after.splitlines()
     matcher = SequenceMatcher(None, [t.strip() for t in old], [t.strip() for t in new], autojunk=False)
     lines: list[Line] = []
@@ -77,7 +77,7 @@ def _stretches(lines: list[Line]) -> Iterator[tuple[bool, list[Line]]]:
 
 
 def _html(lines: list[Line], keep_folded: bool = True) -> Markup:
-    parts = []
+    parts: list[Markup] = []
     for shown, run in _stretches(lines):
         drawn = (code.line(line.text, line.sign + " ", _HUES[line.sign], line.changed) for line in run)
         label = m.quiet(f"{len(run)} unchanged lines")

@@ -98,7 +98,7 @@ def code_view(script: str, mark: Sequence[str] = (), fold: bool = True) -> View:
     texts = script.splitlines()
     marked = [any(word in text for word in mark) for text in texts]
     signs = [("▸ " if hit else "  ") if mark else "" for hit in marked]
-    lines = [line(*each, m.AMBER if hit else "") for *each, hit in zip(texts, signs, marked, strict=True)]
+    lines = [line(text, sign, m.AMBER * ("▸" in sign)) for text, sign in zip(texts, signs, strict=True)]
     if fold and len(texts) > _LONG and "@R.function" in script:
         lines = _fold_kernels(texts, lines, marked)
     text = "\n".join(sign + text for sign, text in zip(signs, texts, strict=True))

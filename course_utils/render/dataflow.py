@@ -12,6 +12,7 @@ from course_utils.render.view import View
 
 _TRACK = 18  #: Pixels between tracks.
 _MOST_ROWS = 400
+_SQUEEZED = "flex:1;width:0;overflow:hidden;text-overflow:ellipsis"  #: On a phone, names give way to shapes.
 _BACKEND_HUES = (m.TEAL, m.AMBER, m.PINK, m.GREEN)
 _KINDS = {
     "kernel": "call_tir",
@@ -38,6 +39,11 @@ class Stop:
     @property
     def title(self) -> str:
         return self.node.callee.removeprefix("relax.") or self.node.name
+
+    @property
+    def arguments(self) -> str:
+        constants = [m.plural(len(self.constants), "const").removeprefix("1 ")] if self.constants else []
+        return ", ".join([*self.inputs, *constants])
 
     @property
     def shape(self) -> str:
@@ -130,15 +136,15 @@ def _rails(line: list[Stop], heights: list[int]) -> Markup:
 
 
 def _card(stop: Stop, height: int) -> Markup:
-    source = f" ← {', '.join(stop.inputs)}" if stop.inputs else ""
     constants = ", ".join(m.shape_text(node.shape or ()) for node in stop.constants)
-    name = stop.node.name + source + (f" + {len(stop.constants)} const" if constants else "")
+    name = f"{stop.node.name} ← {stop.arguments}"
+    hover = f"{name} ({constants})" if constants else name
     strike = "text-decoration:line-through;" * stop.dead
     parts = [
         m.mono(stop.title, style=m.BOLD + strike),
         *(m.chip(*flag) for flag in stop.flags),
-        m.tag("span", m.quiet(name), title=constants or None) if stop.node.is_call else None,
-        m.mono(stop.shape, style="margin-left:auto;padding-left:8px"),
+        m.tag("div", m.quiet(name), title=hover, style=_SQUEEZED) if stop.node.is_call else None,
+        m.mono(stop.shape, style="margin-left:auto"),
     ]
     first = m.div(*parts, style="display:flex;gap:8px;align-items:center")
     second = m.div(m.quiet(f"fuses {stop.members}"), style="line-height:16px") if stop.members else None
@@ -146,7 +152,7 @@ def _card(stop: Stop, height: int) -> Markup:
     look = (
         f"box-sizing:border-box;height:{height - 6}px;margin:3px 0 6px;padding:0 10px;border-radius:6px;"
         f"display:flex;flex-direction:column;justify-content:center;border:{edge} {m.tint(stop.hue, 0.55)};"
-        f"background-color:{m.tint(stop.hue, 0.09)};{'opacity:0.65' * stop.dead}"
+        f"background-color:{m.tint(stop.hue, 0.09)};{'opacity:0.8' * stop.dead}"
     )
     return m.div(first, second, style=look)
 
@@ -164,12 +170,11 @@ def graph_view(graph: Graph, wrong: str = "", outline: Outline | None = None) ->
         summary += f" ({', '.join(f'{count} {kind}' for kind, count in counts.items())})"
     if len(whole) > len(line):
         summary += f"; the first {len(line)} rows are drawn"
-    body = m.div(m.div(rails, cards, style="display:flex;max-width:620px"), style=m.SCROLL)
+    body = m.div(m.div(rails, cards, style="display:flex;max-width:680px"), style=m.SCROLL)
     return View(m.root(m.div(m.quiet(summary)), body), "\n".join([summary, *map(_text, line)]))
 
 
 def _text(stop: Stop) -> str:
-    arguments = ", ".join([*stop.inputs, *["const"] * len(stop.constants)])
-    call = f" = {stop.title}({arguments})" if stop.node.is_call else ""
+    call = f" = {stop.title}({stop.arguments})" if stop.node.is_call else ""
     notes = [word for word, _ in stop.flags] + [f"fuses {stop.members}"] * bool(stop.members)
     return f"  {stop.node.name}{call}: {stop.shape}" + "".join(f"  [{note}]" for note in notes)

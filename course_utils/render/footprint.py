@@ -115,7 +115,7 @@ def _choose(kernel: Kernel, name: str | None) -> Placed:
 
 
 def tiled_conv(extents: Sequence[int], tile: Sequence[int]) -> Kernel:
-    """The update of a 3×3 convolution under the classic schedule, made without TVM so that sliders are quick."""
+    """A 3×3 convolution's update under the classic schedule, made without TVM so that sliders are quick."""
 
     def digit(var: str, sizes: Sequence[int], n: int) -> Index:
         return Op("%", (Op("//", (var, prod(sizes[n + 1 :]))), sizes[n]))

@@ -30,8 +30,8 @@ _RULES = {
 class TVMScriptLexer(PythonLexer):
     name = "TVMScript"
     aliases = ["tvmscript"]
-    filenames: list[str] = []
-    mimetypes: list[str] = []
+    filenames = []
+    mimetypes = []
 
     tokens = {
         "root": [

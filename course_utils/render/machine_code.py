@@ -43,6 +43,8 @@ def classify(instruction: str) -> str:
         ):
             return "scalar load or store" if moves else "scalar arithmetic"
         return "vector load or store" if moves else "vector arithmetic"
+    if name.startswith("movi"):
+        return "other"  # A constant, nearly always zero.
     moves = re.match(r"ld|st|f?mov|dup", name)
     if re.search(r"(?<![\w.%])[vqz]\d+\b", operands):
         if _ARM_SHUFFLES.match(name) or (moves and _LANE.search(operands) and not name.startswith("dup")):
@@ -54,12 +56,10 @@ def classify(instruction: str) -> str:
 
 
 def inner_loop(assembly: str) -> tuple[list[str], bool]:
-    """The innermost loop with most arithmetic, and True; or, with no such loop, the busiest function's code."""
+    """The innermost loop with most arithmetic, and True; or, with no such loop, the busiest function."""
     instructions: list[str] = []
     labels: dict[str, int] = {}
     loops, functions = [], [0]
-    # LLVM marks loop headers, which tells a loop from a backward jump to shared error handling.
-    headers, label = set(), ""
     for raw in assembly.splitlines():
         text = re.split(r"#(?=\s|#|$)|//|;", raw)[0].strip()
         if text.endswith(":"):
@@ -70,10 +70,9 @@ def inner_loop(assembly: str) -> tuple[list[str], bool]:
             instructions.append(text)
             target = text.split()[-1]
             if re.match(r"j|b(\.\w+)?\s|[ct]bn?z", text) and target in labels:
-                loops.append((labels[target], len(instructions), target))
-        if "Loop Header" in raw:
-            headers.add(label)
-    spans = [(a, b) for a, b, target in loops if not headers or target in headers]
+                loops.append((labels[target], len(instructions)))
+    # A jump back over a return goes to shared error handling, and is no loop.
+    spans = [(a, b) for a, b in loops if not any(text.startswith("ret") for text in instructions[a:b])]
 
     def work(span: tuple[int, int]) -> int:
         return sum("arithmetic" in classify(text) for text in instructions[slice(*span)])
@@ -124,7 +123,8 @@ def assembly_view(assembly: str, cpu: str) -> View:
     shown = slice(start, start + _SHOWN)
     rest = None
     if len(loop) > _SHOWN:
-        label = f"Above: {start + 1} to {start + _SHOWN}. Show {'all' if len(loop) <= _MOST else f'the first {_MOST}'}"
+        more = "all" if len(loop) <= _MOST else f"the first {_MOST}"
+        label = f"Those were instructions {start + 1} to {start + _SHOWN}. Show {more}"
         rest = m.folded(label, code.listing(*map(_line, loop[:_MOST])))
     html = m.root(
         _style(),

@@ -39,7 +39,7 @@ def tag(name: str, *children: object, style: str = "", **attributes: object) -> 
 
 
 def join(parts: Iterable[object]) -> Markup:
-    return Markup("").join(part for part in parts if part is not None)
+    return Markup("").join(escape(part) for part in parts if part is not None)
 
 
 def div(*children: object, style: str = "") -> Markup:

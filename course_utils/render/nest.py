@@ -69,12 +69,10 @@ def _loop(loop: Loop, path: tuple[Loop | Block, ...]) -> Row:
     covers = placed.covers(loop) if placed else ()
     axes = [placed.block.axes[cover.axis] for cover in covers] if placed else []
     names = axis_names(placed.block) if placed else []
-    parts = [
-        names[cover.axis]
-        + (f" ({cover.count})" if len(covers) > 1 else "")
-        + (f" in {cover.step}s" if cover.step != 1 else "")
-        for cover in covers
-    ]
+    parts = []
+    for cover in covers:
+        facts = [str(cover.count)] * (len(covers) > 1) + [f"step {cover.step}"] * (cover.step != 1)
+        parts.append(names[cover.axis] + f" ({', '.join(facts)})" * bool(facts))
     reduces = bool(axes) and all(axis.kind == "reduce" for axis in axes)
     about = ("reduces " if reduces else "over ") + ", ".join(parts) if parts else ""
     extent = "?" if loop.extent is None else str(loop.extent)

@@ -20,7 +20,7 @@ def signed(values: np.ndarray, scale: float) -> np.ndarray:
     """Blue above zero, amber below, grey at zero, and violet where there is no number."""
     finite = np.isfinite(values)
     values = np.where(finite, values, 0)
-    strength = np.abs(values) / (scale or 1)
+    strength = (np.abs(values) / (scale or 1)) ** 0.7  # A few large values must not wash out the rest.
     pixels = np.where((values < 0)[..., None], paint(strength, m.AMBER), paint(strength, m.BLUE))
     pixels[values == 0] = paint(np.zeros(1), m.GREY)
     pixels[~finite] = paint(np.ones(1), m.VIOLET)

@@ -36,13 +36,13 @@ def _lane(x: float, y: float, side: float, label: object) -> str:
     )
 
 
-def _lanes(touch: Touch, places: Mapping[int, tuple[float, float]], side: float) -> list[str]:
+def _lanes(touch: Touch, places: dict[int, tuple[float, float]], side: float) -> list[str]:
     """The lanes' cells by lane number. Two digits fit only in large cells."""
     single = touch.is_broadcast or len(touch.lanes) == 1
     first = {place: lane for lane, place in reversed(places.items())}
     cells = (
-        _lane(*place, side, "•" if single else lane if lane < 10 or side >= 16 else "")
-        for place, lane in first.items()
+        _lane(x, y, side, "•" if single else lane if lane < 10 or side >= 16 else "")
+        for (x, y), lane in first.items()
     )
     return [f"<style>rect{{fill:{_LANE}}}text{{fill:#fff;font-size:{side * 0.75:.3g}px}}</style>", *cells]
 
@@ -59,7 +59,8 @@ def _dashes(path: str, side: float, hue: str, opacity: float) -> str:
 
 
 def _window(extent: int, most: int, tile: np.ndarray, lane: int) -> range:
-    start = int(tile.min(initial=lane)) - 1
+    # Pages that start at fixed rows let the eye follow the tile as it moves.
+    start = int(tile.min(initial=lane)) // (most // 2) * (most // 2)
     if lane >= start + most:
         start = lane - most // 2
     start = max(0, min(start, extent - most))
@@ -132,7 +133,7 @@ def _memory(touch: Touch, width: int) -> Markup:
 
 def _panel(touch: Touch) -> Markup:
     leads = list(dict.fromkeys(tuple(point[:-2]) for point in (touch.lanes.tolist() or touch.tile.tolist())))
-    planes = [_plane(touch, lead, 28 if len(leads) == 1 else 6) for lead in leads[:3]]
+    planes = [_plane(touch, lead, 14 if len(leads) == 1 else 5) for lead in leads[:3]]
     more = m.quiet(f"and {m.plural(len(leads) - 3, 'more plane')}") if len(leads) > 3 else None
     narrow = touch.shape[-1] <= 8 and (touch.is_broadcast or len(touch.lanes) <= 1)
     head = m.div(m.mono(touch.buffer, style=m.BOLD), " ", m.quiet(touch.role))
@@ -140,7 +141,7 @@ def _panel(touch: Touch) -> Markup:
     if len(touch.lanes):
         where = m.quiet(f"in memory: {_listed(list(dict.fromkeys(touch.offsets.tolist())))}")
         memory = m.div(where, _memory(touch, _WIDTH), style="margin-top:2px;min-height:46px")
-    share = m.div(m.quiet(f"the tile touches {len(touch.tile):,}"))
+    share = m.div(m.quiet(f"{m.plural(len(touch.tile), 'element')} in the whole tile"))
     look = f"width:{190 if narrow else _WIDTH}px;max-width:100%"
     return m.div(head, m.chip(*verdict(touch)), memory, *planes, more, share, style=look)
 
@@ -221,7 +222,9 @@ def factors_view(extents: Mapping[str, int], tile: Sequence[int]) -> View:
         return Walk(tiled_conv(list(extents.values()), factors))
 
     def frame(*factors: int) -> Markup:
-        title = " × ".join(f"{factor} {name}" for factor, name in zip(factors, extents, strict=True))
+        title = " × ".join(
+            m.plural(factor, name.removesuffix("s")) for factor, name in zip(factors, extents, strict=True)
+        )
         return m.join([m.div(f"A tile of {title}", style=m.BOLD), _frame(walk(factors), 0, 0)])
 
     rows, columns = (slider.values for slider in sliders[2:])

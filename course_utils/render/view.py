@@ -11,7 +11,7 @@ from course_utils.render.markup import BLUE, div, root, row, span, tag
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _SWITCH = (
-    "Array.from(this.closest('.loopcraft').lastChild.children)"
+    "Array.from(this.closest('.loopcraft').lastElementChild.children)"
     ".forEach((frame,n)=>frame.style.display=n==this.value?'block':'none')"
 )
 
