@@ -152,11 +152,13 @@ def _handle_names(sch: s_tir.Schedule, start: tvm.IRModule) -> Iterator[dict[str
                     names[label] = state.get(handle).loop_var.name
                 elif label in wanted and isinstance(handle, s_tir.schedule.SBlockRV):
                     names[label] = state.get(handle).name_hint
+                elif label in wanted:
+                    names[label] = str(state.get(handle))  # A sampled number.
         yield names
 
 
 def _renamed(text: str, names: Mapping[str, str]) -> str:
-    return re.sub(r"\b[lb]\d+\b", lambda label: names.get(label[0], label[0]), text)
+    return re.sub(r"\b[lbv]\d+\b", lambda label: names.get(label[0], label[0]), text)
 
 
 def _kind(obj: Any) -> str:
@@ -164,7 +166,7 @@ def _kind(obj: Any) -> str:
 
 
 def _choices(names: Any) -> str:
-    return f"Choose from: {', '.join(names)}." if names else "There is none at all."
+    return f"Choose from: {', '.join(names)}." if names else "This program has no function of that kind."
 
 
 def _program(obj: Any, function: str | None = None) -> Any:

@@ -101,7 +101,11 @@ def _figure(array: np.ndarray, mask: np.ndarray, title: str, memory: bool) -> Ma
     width = max(28, 12 + 8 * max((len(_number(value)) for value in array.ravel().tolist()), default=0))
     shape = (1, 1, 1, *array.shape)[-3:]
     planes = [
-        m.div(m.quiet(f"[{n}]") if array.ndim == 3 else None, _matrix(*plane, width, array.ndim > 1))
+        m.div(
+            m.quiet(f"[{n}]") if array.ndim == 3 else None,
+            _matrix(*plane, width, array.ndim > 1),
+            style="max-width:100%",
+        )
         for n, plane in enumerate(zip(array.reshape(shape), mask.reshape(shape), strict=True))
     ]
     parts = [m.row(*planes, gap=10)]

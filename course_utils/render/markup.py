@@ -103,7 +103,7 @@ def prose(text: str) -> Markup:
     parts = text.split("`") if text.count("`") % 2 == 0 else [text]
     code = f"padding:1px 4px;border-radius:3px;background-color:{tint(GREY, 0.16)}"
     pieces = (mono(part, style=code) if number % 2 else part for number, part in enumerate(parts))
-    return span(*pieces, style="white-space:pre-wrap;overflow-wrap:anywhere")
+    return span(*pieces, style="white-space:pre-wrap;overflow-wrap:break-word;min-width:0")
 
 
 def table(head: Iterable[object], rows: Iterable[Iterable[object]]) -> Markup:

@@ -11,7 +11,8 @@ from course_utils.ir.loops import Block, Kernel, Loop, Placed
 from course_utils.render import markup as m
 from course_utils.render.view import View
 
-KIND_HUES = {"parallel": m.GREEN, "thread": m.GREEN, "vectorized": m.PINK, "unrolled": m.AMBER}
+Signature = tuple[tuple[str, int | None], ...]  #: The kind and extent of each axis of a block.
+_KIND_HUES = {"parallel": m.GREEN, "thread": m.GREEN, "vectorized": m.PINK, "unrolled": m.AMBER}
 
 
 @dataclass(frozen=True)
@@ -28,18 +29,26 @@ class Row:
     body: tuple["Row", ...] = ()
 
 
-def rows(kernel: Kernel) -> list[Row]:
-    return list(_flatten(_read(kernel.body, ())))
+def rows(kernel: Kernel, like: Kernel | None = None) -> list[Row]:
+    """Blocks with the same axes as a block of `like` borrow its names, so that the two read alike."""
+    names = {_signature(placed.block): axis_names(placed.block) for placed in (like.blocks() if like else ())}
+    return list(_flatten(_read(kernel.body, (), names)))
 
 
-def _read(nodes: tuple[Loop | Block, ...], path: tuple[Loop | Block, ...]) -> tuple[Row, ...]:
+def _signature(block: Block) -> Signature:
+    return tuple((axis.kind, axis.extent) for axis in block.axes)
+
+
+def _read(
+    nodes: tuple[Loop | Block, ...], path: tuple[Loop | Block, ...], names: dict[Signature, list[str]]
+) -> tuple[Row, ...]:
     found: list[Row] = []
     for node in nodes:
         if isinstance(node, Block) and node.name == "root" and not node.axes:
-            found += _read(node.body, path)
+            found += _read(node.body, path, names)
             continue
-        row = _loop(node, path) if isinstance(node, Loop) else _block(node, len(path))
-        found.append(replace(row, body=_read(node.body, (*path, node))))
+        row = _loop(node, path, names) if isinstance(node, Loop) else _block(node, len(path))
+        found.append(replace(row, body=_read(node.body, (*path, node), names)))
     return tuple(found)
 
 
@@ -63,12 +72,12 @@ def axis_names(block: Block) -> list[str]:
     return short if len(set(short)) == len(short) else full
 
 
-def _loop(loop: Loop, path: tuple[Loop | Block, ...]) -> Row:
+def _loop(loop: Loop, path: tuple[Loop | Block, ...], borrowed: dict[Signature, list[str]]) -> Row:
     # A loop is described by the block under it that has most axes: the update, not the init.
     placed = max(_inside(loop, path), key=lambda placed: len(placed.block.axes), default=None)
     covers = placed.covers(loop) if placed else ()
     axes = [placed.block.axes[cover.axis] for cover in covers] if placed else []
-    names = axis_names(placed.block) if placed else []
+    names = borrowed.get(_signature(placed.block), axis_names(placed.block)) if placed else []
     parts = []
     for cover in covers:
         facts = [str(cover.count)] * (len(covers) > 1) + [f"step {cover.step}"] * (cover.step != 1)
@@ -82,7 +91,7 @@ def _loop(loop: Loop, path: tuple[Loop | Block, ...]) -> Row:
 
 def _block(block: Block, depth: int) -> Row:
     notes = ["with its init" if block.has_init else "", "guarded" if block.where is not None else ""]
-    key = ("block", tuple((axis.kind, axis.extent) for axis in block.axes), block.has_init, len(block.reads))
+    key = ("block", _signature(block), block.has_init)
     return Row(depth, "block", block.name or "(statement)", ", ".join(filter(None, notes)), key)
 
 
@@ -123,7 +132,7 @@ def _column(title: str, nest: list[Row], hue: str) -> Markup:
         if row.kind == "block":
             what = m.mono("■ ", row.label, style=m.ink(m.BLUE) + m.BOLD)
         else:
-            kind = m.chip(row.kind, KIND_HUES[row.kind]) if row.kind in KIND_HUES else m.mono("for")
+            kind = m.chip(row.kind, _KIND_HUES[row.kind]) if row.kind in _KIND_HUES else m.mono("for")
             what = m.join([kind, " ", m.mono(row.label, style=m.BOLD)])
         sign = m.div("≠" if row.differs else "", style=f"flex:none;width:16px;{m.BOLD}{m.ink(hue)}")
         text = m.div(what, " ", m.quiet(row.about), style="padding:1px 0")
@@ -149,7 +158,7 @@ def loops_view(
     if wanted is None:
         nest = rows(found)
         return View(m.root(_column("", nest, m.RED)), _text("", nest))
-    left, right = compare(rows(found), rows(wanted))
+    left, right = compare(rows(found, like=wanted), rows(wanted))
     same = not any(row.differs for row in left + right)
     verdict = (
         "The two nests have the same structure." if same else "{} marks what the other nest lacks there."

@@ -26,7 +26,7 @@ def report_html(report: Report) -> str:
     wrong_numbers = any(not isinstance(picture, LoopPicture | GraphPicture) for picture in report.pictures)
     body = [
         *_findings(report.findings),
-        _properties(report.properties) if report.properties else None,
+        _properties(report.properties, report.findings) if report.properties else None,
         *(m.div(m.quiet(m.prose(note)), style="margin:4px 0") for note in report.notes),
         *(_picture(picture, report.passed, wrong_numbers) for picture in report.pictures),
         m.folded("What your code printed", _long(report.output)) if report.output.strip() else None,
@@ -120,15 +120,20 @@ def _long(text: str) -> Markup:
     return m.verbatim(text)
 
 
-def _properties(properties: Sequence[Property]) -> Markup:
+def _properties(properties: Sequence[Property], findings: Sequence[Finding]) -> Markup:
     rows = []
     for item in properties:
         sign, hue, label = ("✓", m.GREEN, "met") if item.ok else ("✗", m.RED, "not met")
         icon = m.tag("span", sign, style=f"{m.ink(hue)}{m.BOLD}margin-right:6px", title=label)
-        name = m.span(icon, item.name, style="" if item.ok else m.BOLD)
+        name = m.div(icon, m.prose(item.name), style="display:flex;" + m.BOLD * (not item.ok))
         rows.append([name, m.prose(item.found), m.prose(item.wanted)])
-    advice = dict.fromkeys(item.advice for item in properties if item.advice and not item.ok)
-    return m.join([m.table(["Property", "Found", "Wanted"], rows), *(_labelled("Next", a) for a in advice)])
+    # One next step at a time: the rest is there for whoever asks.
+    given = {finding.advice for finding in findings} - {""}
+    unmet = [item for item in properties if item.advice and not item.ok and item.advice not in given]
+    first = _labelled("Next", unmet.pop(0).advice) if unmet and not given else None
+    later = (m.div(m.prose(f"{item.name}: {item.advice}"), style="margin:4px 0") for item in unmet)
+    rest = m.folded("Advice for the other properties", *later) if unmet else None
+    return m.join([m.table(["Property", "Found", "Wanted"], rows), first, rest])
 
 
 def _picture(picture: Picture, passed: bool, beside_errors: bool) -> Markup:

@@ -98,7 +98,7 @@ def _plane(touch: Touch, lead: tuple[int, ...], most_rows: int) -> Markup:
     name = f"[{', '.join([*map(str, lead), *cuts[-len(touch.shape) :]])}]"
     alt = f"{touch.buffer}{name}: this step touches {_listed([tuple(p) for p in here.values()])}"
     grid = m.drawing([*shapes, *_lanes(touch, places, side)], len(columns) * side, len(rows) * side, alt)
-    return m.div(m.quiet(m.mono(name)), grid)
+    return m.div(m.quiet(m.mono(name, style="font-size:11.5px")), grid, style="max-width:100%")
 
 
 def _listed(values: Sequence[object]) -> str:
@@ -143,7 +143,7 @@ def _panel(touch: Touch) -> Markup:
         memory = m.div(where, _memory(touch, _WIDTH), style="margin-top:2px;min-height:46px")
     share = m.div(m.quiet(f"{m.plural(len(touch.tile), 'element')} in the whole tile"))
     look = f"width:{190 if narrow else _WIDTH}px;max-width:100%"
-    return m.div(head, m.chip(*verdict(touch)), memory, *planes, more, share, style=look)
+    return m.div(head, m.chip(*verdict(touch)), memory, m.row(*planes, gap=6), more, share, style=look)
 
 
 def _status(walk: Walk, tile: int, step: int) -> str:

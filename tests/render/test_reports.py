@@ -60,3 +60,9 @@ def test_progress_adds_up_and_a_graders_fault_is_no_zero():
 def test_hints_say_whether_more_are_left():
     assert "next hint" in hints_html("ReLU", ["one"], 2)
     assert "last hint" in hints_html("ReLU", ["one", "two"], 2)
+
+
+def test_one_next_step_is_shown_at_a_time():
+    unmet = tuple(Property(name, False, "a", "b", f"mend the {name}") for name in ("order", "lanes"))
+    html = report_html(Report("s", "partial", 1, 4, (Finding("c", "cause", advice="mend the order"),), unmet))
+    assert html.count("mend the order") == 1 and html.index("<details") < html.index("mend the lanes")
