@@ -1,0 +1,74 @@
+"""Errors that say too little by themselves, explained from the arguments of the call that failed."""
+
+import re
+
+import tvm_ffi
+from tvm import te
+
+from course_utils.diagnose.frames import Raised
+from course_utils.ir.read_kernel import read_shape
+from course_utils.report import Finding
+
+
+def dense_operands(raised: Raised) -> Finding | None:
+    if not isinstance(raised.error, AssertionError):
+        return None
+    call = raised.inside("matmul")
+    data, weight, bias = call.get("tensor_a"), call.get("tensor_b"), call.get("bias")
+    if not isinstance(data, te.Tensor) or not isinstance(weight, te.Tensor):
+        return None
+    if isinstance(bias, te.Tensor) and len(bias.shape) != 1:
+        outputs = read_shape(weight.shape)[0 if call.get("transpose_b") else -1]
+        return Finding(
+            "dense-bias-shape",
+            f"TOPI's dense layer wants a bias of shape ({outputs},), and was given shape {read_shape(bias.shape)}.",
+            advice="It broadcasts the bias by itself: pass it without reshaping.",
+        )
+    left, right = read_shape(data.shape), read_shape(weight.shape)
+    if len(left) != 2 or len(right) != 2:
+        return Finding(
+            "dense-rank",
+            f"This dense layer was given data of shape {left} and a weight of shape {right}, which do not fit: "
+            "it multiplies rows of features by a matrix.",
+            advice="Check that each image is flattened to one row before this layer.",
+        )
+    return None
+
+
+def pool_arguments(raised: Raised) -> Finding | None:
+    call = raised.inside("pool2d")
+    for name, count in {"kernel": 2, "stride": 2, "dilation": 2, "padding": 4}.items():
+        value = call.get(name, (0,) * count)
+        if not hasattr(value, "__len__") or len(value) != count:
+            meaning = "top, left, bottom and right" if name == "padding" else "rows and columns"
+            return Finding(
+                "pool-argument",
+                f"The pooling layer `pool2d` wants {count} values for `{name}` ({meaning}), and was given {value}.",
+                advice="Its arguments are data, kernel, stride, dilation, padding and pool_type, in that order.",
+            )
+    return None
+
+
+def tvm_tensor_in_torch(raised: Raised) -> Finding | None:
+    error = raised.error
+    if isinstance(error, AttributeError):
+        fits = isinstance(error.obj, tvm_ffi.Tensor) and error.name not in ("asnumpy", "to_dlpack")
+    else:
+        is_refusal = isinstance(error, TypeError) and "Tensor" in raised.text and not raised.in_tvm
+        fits = is_refusal and any(isinstance(value, tvm_ffi.Tensor) for value in raised.operands)
+    if not fits:
+        return None
+    return Finding(
+        "tvm-tensor-in-torch",
+        "One of TVM's tensors was used as if it were PyTorch's or NumPy's.",
+        advice="View it first, with `torch.from_dlpack(tensor)` or `np.from_dlpack(tensor)`.",
+    )
+
+
+def script_error(raised: Raised) -> Finding | None:
+    """TVMScript's parser reports its own position."""
+    match = re.match(r"error: (.*?)\n.*?--> .*?:(\d+):\d+\n.*?\d+ \|\s*(.*?)\n", raised.text, re.DOTALL)
+    if not match:
+        return None
+    message = f"TVMScript could not read this function: {match[1][:300]}"
+    return Finding("tvmscript", message, where=f"line {match[2]}: `{match[3].strip()}`")

@@ -1,0 +1,54 @@
+"""An exception, as a finding of a few lines with the full text folded below."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from course_utils.diagnose.call_rules import dense_operands, pool_arguments, script_error, tvm_tensor_in_torch
+from course_utils.diagnose.frames import Raised
+from course_utils.diagnose.old_names import old_name
+from course_utils.diagnose.schedule_rules import schedule_error
+from course_utils.diagnose.text_rules import known_text
+from course_utils.report import Finding
+
+_RULES = (
+    old_name,
+    schedule_error,
+    dense_operands,
+    pool_arguments,
+    tvm_tensor_in_torch,
+    known_text,
+    script_error,
+)
+
+
+def recognise(raised: Raised) -> Finding | None:
+    for rule in _RULES:
+        # Rules look at half-built objects. One that trips over them simply does not fit.
+        with suppress(Exception):
+            if finding := rule(raised):
+                return finding
+    return None
+
+
+def explain(error: BaseException) -> Finding:
+    raised = Raised(error)
+    finding = recognise(raised) or _observed(raised)
+    with suppress(Exception):
+        position = script_error(raised)
+        finding = replace(finding, where=position.where) if position else finding
+    return replace(finding, where=finding.where or raised.where, detail=raised.full_text)
+
+
+def _observed(raised: Raised) -> Finding:
+    name = type(raised.error).__name__
+    text = re.sub(r"Check failed: .*?(is false:|\) :) +(?=\S)", "", raised.text.strip())
+    text = " ".join(text.splitlines()[:2])[:300]
+    if isinstance(raised.error, SystemExit):
+        return Finding("exit", "The code asked Python to exit.")
+    if isinstance(raised.error, MemoryError):
+        return Finding("out-of-memory", "The code ran out of memory.")
+    source = "TVM raised " if raised.in_tvm else ""
+    return Finding(
+        f"raised-{name}", f"{source}{name}: {text}" if text else f"{source}{name}, with no message."
+    )

@@ -1,0 +1,83 @@
+"""Mistakes that show in a graph's wiring and shapes, even when it could not be finished or run."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from course_utils.diagnose.locate import Located, hypotheses, sentence
+from course_utils.diagnose.reference import Layer, evaluate
+from course_utils.ir.graph import Graph, Node
+from course_utils.report import Finding
+
+
+def label(node: Node) -> str:
+    return f"`{node.callee}`" if node.callee else f"`{node.name}`"
+
+
+def place(node: Node, lines: Mapping[str, str]) -> str:
+    return lines.get(node.name) or f"the call of {label(node)} that makes `{node.name}`"
+
+
+def _on_data(graph: Graph) -> list[Node]:
+    """The calls that depend on the function's input, as opposed to those that only prepare weights."""
+    reached = {node.name for node in graph.nodes if node.kind == "input"}
+    for node in graph.nodes:
+        if reached.intersection(node.inputs):
+            reached.add(node.name)
+    return [node for node in graph.calls if node.name in reached]
+
+
+def unused_result(graph: Graph, lines: Mapping[str, str]) -> Located | None:
+    """A call whose result is dropped, and the later call that took its input instead."""
+    live, calls = graph.live(), _on_data(graph)
+    data = {node.name for node in calls} | {node.name for node in graph.nodes if node.kind == "input"}
+    for position, dead in enumerate(calls):
+        if dead.name in live:
+            continue
+        stale = graph.sources(*dead.inputs) & data
+        taker = next(
+            (n for n in calls[position + 1 :] if n.name in live and stale.intersection(n.inputs)), None
+        )
+        message = f"The result of {label(dead)} is unused: it never reaches the output."
+        if taker is None:
+            return Located(
+                Finding("unused-result", message, place(dead, lines), "Pass its result on."), dead.name
+            )
+        taken = next(name for name in taker.inputs if name in stale)
+        message += f" The call of {label(taker)} was given `{taken}`, a value from before it."
+        advice = "Emitting a call returns a new value and leaves the old one as it was. Pass the new one on."
+        return Located(Finding("unused-result", message, place(taker, lines), advice), taker.name)
+    return None
+
+
+def wrong_shape(
+    graph: Graph, lines: Mapping[str, str], layers: Sequence[Layer], inputs: Sequence[np.ndarray]
+) -> Located | None:
+    """The first call with a shape that no layer has, when a known mistake gives exactly that shape."""
+    right = [value.shape for value in evaluate(layers, inputs)]
+    calls = [node for node in _on_data(graph) if node.shape]
+    present = {node.shape for node in calls}
+    missing = [number for number, shape in enumerate(right) if shape not in present]
+    for node in (node for node in calls if node.shape not in right):
+        for number in missing:
+            name, shape = layers[number].name, right[number]
+            if node.shape and len(shape) > 1 and node.shape[1:] == shape[1:]:
+                message = (
+                    f"The output of {label(node)} is declared with shape {node.shape}, but for a batch of {shape[0]} "
+                    f"{name} gives {shape}."
+                )
+                advice = "Take the batch size from the input instead of writing a number."
+                return Located(Finding("fixed-batch", message, place(node, lines), advice), node.name)
+            for mistake in hypotheses(layers[number]):
+                if mistake.code in ("missing-step", "extra-step", "transposed"):
+                    continue  # Right answers hold these shapes too, in their intermediate values.
+                values = evaluate(layers[: number + 1], inputs, (number, mistake.compute))
+                if len(values) > number and values[number].shape == node.shape:
+                    message = (
+                        f"{sentence(name)} gives shape {node.shape} where PyTorch's gives {shape}. "
+                        f"That is the shape when it {mistake.message}."
+                    )
+                    return Located(
+                        Finding(mistake.code, message, place(node, lines), mistake.advice), node.name
+                    )
+    return None

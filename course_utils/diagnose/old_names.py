@@ -1,0 +1,108 @@
+"""Names from older TVM releases, which learners bring from tutorials and chatbots."""
+
+import re
+from dataclasses import dataclass
+
+from course_utils.diagnose.frames import Raised
+from course_utils.report import Finding
+
+
+@dataclass(frozen=True)
+class Renamed:
+    """`missing` is the name that Python fails to find; `owner` is a pattern for where it looked."""
+
+    owner: str
+    missing: str
+    old: str
+    new: str
+
+
+def _moved(owner: str, prefix: str, **names: str) -> list[Renamed]:
+    return [Renamed(owner, name, prefix + name, new) for name, new in names.items()]
+
+
+_RELAX_FIRST = "Relax (`tvm.relax`), which replaced Relay"
+_META = "`tvm.s_tir.meta_schedule`"
+_TENSOR = "`tvm.runtime.tensor(array)`, `tvm.runtime.empty(shape)` and `tvm.runtime.from_dlpack(tensor)`"
+_REGISTER = "`tvm.register_global_func(name, override=True)`"
+
+RENAMED = (
+    *_moved(
+        "tvm",
+        "tvm.",
+        tir="`tvm.tirx` for expressions and PrimFuncs, and `tvm.s_tir.Schedule` for schedules",
+        nd=_TENSOR,
+        ndarray=_TENSOR,
+        register_func=_REGISTER,
+        lower="`te.create_prim_func(tensors)`, then `tvm.compile`",
+        relay=_RELAX_FIRST,
+        meta_schedule=_META,
+        autotvm=_META,
+        auto_scheduler=_META,
+        dlight="`tvm.s_tir.dlight`",
+        arith="`tvm.sym`",
+        _ffi="`tvm_ffi`",
+    ),
+    *_moved("tvm.script", "tvm.script.", tir="`tvm.script.tirx`, as in `from tvm.script import tirx as T`"),
+    *_moved("tvm.tirx", "tvm.tir.", Schedule="`tvm.s_tir.Schedule`", TensorIntrin="`tvm.s_tir.TensorIntrin`"),
+    *_moved(
+        r"tvm\.(tirx\.script|script\.tirx).*",
+        "T.",
+        block="`T.sblock`, inside a function marked `@T.prim_func(s_tir=True)`",
+        block_attr="`T.sblock_attr`",
+    ),
+    *_moved("Schedule", "sch.", get_block="`sch.get_sblock`"),
+    *_moved(
+        "tvm.relax.*",
+        "relax.",
+        DynTensorType="`relax.TensorType(shape, dtype)`",
+        TensorStructInfo="`relax.TensorType(shape, dtype)`",
+        ShapeStructInfo="`relax.ShapeType`",
+        TupleStructInfo="`tvm.ir.TupleType`",
+        ObjectStructInfo="`relax.AnyType`",
+        Constant="`relax.const(array)` to make one, and `tvm.ir.GenericConst` to test for one",
+    ),
+    *_moved("tvm.runtime.vm", "relax.vm.", build="`tvm.compile(mod, target)`"),
+    *_moved("tvm.runtime", "tvm.runtime.", ndarray=_TENSOR, NDArray="`tvm.runtime.Tensor`"),
+    *_moved(
+        "tvm.te",
+        "te.",
+        create_schedule="`tvm.s_tir.Schedule(te.create_prim_func(tensors))`",
+        gradient="`relax.transform.Gradient`",
+        size_var='`tirx.Var(name, "int64")`',
+    ),
+    *_moved("tvm.ir", "tvm.ir.", structural_equal="`tvm_ffi.structural_equal`"),
+    *_moved("tvm.contrib", "tvm.contrib.", graph_executor="`relax.VirtualMachine`"),
+    *_moved(
+        r"\w*Var|Call|GenericConst|Function|Tuple\w*",
+        "expr.",
+        struct_info="`expr.ty`",
+        checked_type="`expr.ty`",
+        name_hint="`var.name`",
+    ),
+    *_moved("GenericConst", "constant.", data="`constant.value`"),
+    *_moved("PrimFunc", "func.", buffer_map="`func.params`, which are the buffers themselves"),
+    *_moved(
+        "Tensor",
+        "tensor.",
+        asnumpy="`tensor.numpy()`",
+        to_dlpack="`torch.from_dlpack(tensor)`, with no capsule",
+    ),
+    *_moved("keyword", "", out_sinfo="`out_ty`", sinfo_args="`ty_args`"),
+)
+
+_LOOKUPS = (
+    r"module '(?P<owner>[\w.]+)' has no attribute '(?P<name>\w+)'",
+    r"'(?P<owner>\w+)' object has no attribute '(?P<name>\w+)'",
+    r"cannot import name '(?P<name>\w+)' from '(?P<owner>[\w.]+)'",
+    r"No module named '(?P<owner>[\w.]+)\.(?P<name>\w+)'",
+    r"unexpected (?P<owner>keyword) argument '(?P<name>\w+)'",
+)
+
+
+def old_name(raised: Raised) -> Finding | None:
+    for match in filter(None, (re.search(pattern, raised.text) for pattern in _LOOKUPS)):
+        for entry in RENAMED:
+            if entry.missing == match["name"] and re.fullmatch(entry.owner, match["owner"]):
+                return Finding("old-api", f"`{entry.old}` is from an older TVM. Today it is {entry.new}.")
+    return None

@@ -1,0 +1,179 @@
+"""Errors that their text alone identifies. A pattern's groups fill in the message and the advice."""
+
+import re
+
+from course_utils.diagnose.frames import Raised
+from course_utils.report import Finding
+
+# code, pattern, cause, next step
+_RULES = (
+    (
+        "call-tir-extern",
+        r"call_tir expects the first argument to be a GlobalVar.*?\"([^\"]*)\"",
+        "`call_tir` calls only a PrimFunc of the module, and `{0}` is a registered function's name. "
+        "`call_dps_packed` is the call for a registered function.",
+        "Use `relax.call_dps_packed(name, args, out_ty)`.",
+    ),
+    (
+        "reduction-not-whole",
+        r"Reductions are only allowed at the top level",
+        "A reduction must be the whole body of its `te.compute`: nothing can be added to it or applied to it there.",
+        "Give the reduction a `te.compute` of its own, and do the rest in a second one that reads it.",
+    ),
+    (
+        "missing-emit-output",
+        r"DataflowVar (\w+) is used outside DataflowBlock",
+        "The module is ill-formed: `{0}` lives only inside its dataflow block, and is used after the block ends.",
+        "Pass it through `bb.emit_output(...)` inside the block, and use what that returns.",
+    ),
+    (
+        "missing-func-output",
+        r"emit_func_output must be called",
+        "The function was closed without saying what it returns.",
+        "Call `bb.emit_func_output(...)` after the dataflow block, still inside `with bb.function(...)`.",
+    ),
+    (
+        "output-outside-dataflow",
+        r"EmitOutput has to be called inside dataflow block",
+        "`bb.emit_output` was called outside a dataflow block.",
+        "Indent it under `with bb.dataflow():`.",
+    ),
+    (
+        "dense-inner-size",
+        r"Reduction dimensions of \w+ do not match\. (?:T\.int64\()?(\w+)\)? vs (?:T\.int64\()?(\w+)",
+        "A matrix product's operands disagree on the axis that is summed: the data has {0} and the weight has {1}.",
+        "Check the shape that reaches this layer, and which way round the weight is stored.",
+    ),
+    (
+        "broadcast",
+        r"Incompatible broadcast dims: \S+ and \S+ in: (\(.*?\)) and (\(.*\))",
+        "Shapes {0} and {1} do not broadcast. Axes are lined up from the right, and each pair must be equal or hold a 1.",
+        "Give the smaller operand axes of length 1, so that its values line up with the axis that you mean.",
+    ),
+    (
+        "conv-bias-shape",
+        r"expected bias to be 1-dimensional with (\d+) elements, but got bias of size \[(.*?)\]",
+        "PyTorch's convolution wants a bias of shape ({0},), and was given shape ({1}).",
+        "It broadcasts the bias by itself: pass it without reshaping.",
+    ),
+    (
+        "index-count",
+        r"Need to provide (\d+) index in tensor but (\d+) was provided",
+        "A tensor with {0} axes was indexed with {1}.",
+        "A tensor expression reads one element, so give one index for each axis.",
+    ),
+    (
+        "python-condition",
+        r"Cannot use and / or / not operator to Expr",
+        "Python's `if`, `and`, `or`, `max` and `min` need a value now, but this expression has none until it runs.",
+        "Use `tirx.max`, `tirx.min`, `tirx.if_then_else`, `tirx.all` or `tirx.any`, which build expressions.",
+    ),
+    (
+        "integer-division",
+        r"TVM supports multiple types of integer divisions",
+        "`/` was applied to integers, and TVM does not guess how to round.",
+        'Use `//` for an index, or convert with `.astype("float32")` first.',
+    ),
+    (
+        "numpy-on-expression",
+        r"ufunc does not support argument \d+ of type \w+ which has no callable (\w+)|"
+        r"must be real number, not (?:TensorSlice|TensorLoad)",
+        "NumPy and `math` work on numbers, but a tensor expression only describes one.",
+        "Use TVM's function of the same name, such as `te.exp` or `te.sqrt`.",
+    ),
+    (
+        "unbound-variable",
+        r"variables [(\[](.*?),?[)\]] are used, but are not passed in as API arguments",
+        "Nothing gives `{0}` a value: no loop or reduction runs over it.",
+        "A `te.reduce_axis` must be listed in the `axis=` of the reduction whose body uses it.",
+    ),
+    (
+        "array-in-emit-te",
+        r"not supported type in emit_te: <class '([\w.]+)'>",
+        "`emit_te` was handed a `{0}`, but tensors enter a Relax function only as Relax values.",
+        "Wrap a NumPy array in `relax.const(...)`.",
+    ),
+    (
+        "no-tensor-returned",
+        r"only support te.tensor or tuple/list/Array of te.tensor as function output",
+        "The function given to `emit_te` did not return a tensor expression.",
+        "Check that it is written, and ends with `return`.",
+    ),
+    (
+        "relax-value-in-te",
+        r"shape is only available on a Var with BufferType",
+        "A Relax value was used where a tensor expression belongs.",
+        "Let `bb.emit_te(function, value)` call the function. A Relax value's own shape is `value.ty.shape`.",
+    ),
+    (
+        "wants-sequence",
+        r"Cannot convert from type `int` to `Array",
+        "This call was given one number where it wants one for each axis.",
+        "Write a tuple, such as `(3, 3)` in place of `3`.",
+    ),
+    (
+        "stale-handle",
+        r"The (loop|block) no longer exists in the IRModule",
+        "That {0} no longer exists: an earlier step replaced it.",
+        "`split` and `fuse` return the loops that replace their arguments. Use those, or fetch them again.",
+    ),
+    (
+        "handle-type",
+        r"In \"Schedule\.(\w+)\", \"(\w+)\" has wrong type\. Expected \"(.*?)\", but gets: \"(.*?)\"",
+        "`sch.{0}` wants a {2} as `{1}`, and was given a {3}.",
+        "`sch.get_sblock(name)` gives a block (SBlockRV), and `sch.get_loops(block)` a list of loops (LoopRV).",
+    ),
+    (
+        "registered-twice",
+        r"Global Function `(.*?)` is already registered",
+        "`{0}` is already registered, which happens when a cell is run a second time.",
+        "Register it with `override=True`.",
+    ),
+    (
+        "not-registered",
+        r"Cannot find (?:ffi::Function|global function) (\S+)",
+        "No function is registered under the name `{0}`.",
+        "Check the spelling against `tvm.register_global_func`, and that its cell has been run.",
+    ),
+    (
+        "input-shape",
+        r"\((\d+) vs\. (\d+)\) : ErrorContext\(fn=(\w+).*?param=(\w+).*shape\[(\d+)\] mismatch",
+        "`{2}` was compiled for {1} elements along axis {4} of `{3}`, and was given {0}.",
+        "Build the module for the shape that you pass.",
+    ),
+    (
+        "old-api",
+        r"CLI target string form",
+        "A target written as one string with options is from an older TVM. Today it is a dict.",
+        'Write `tvm.target.Target({{"kind": "llvm", "mcpu": ...}})`, or `Target.from_device(tvm.cpu())`.',
+    ),
+    (
+        "old-api",
+        r"TIR verifier does not support statement s_tir\.SBlock",
+        "A function with blocks must say so today: plain `@T.prim_func` is from an older TVM.",
+        "Write `@T.prim_func(s_tir=True)`.",
+    ),
+    (
+        "old-api",
+        r"ty must be a Type or primitive dtype string",
+        "`relax.Var(name, shape, type)` is from an older TVM. Today the shape is part of the type.",
+        "Write `relax.Var(name, relax.TensorType(shape, dtype))`.",
+    ),
+    (
+        "nested-parallel",
+        r"Nested parallel loop is not supported",
+        "One parallel loop lies inside another, which TVM's CPU runtime cannot run.",
+        "Fuse them, and make the fused loop parallel.",
+    ),
+)
+
+
+def from_text(text: str) -> Finding | None:
+    for code, pattern, message, advice in _RULES:
+        if match := re.search(pattern, text, re.DOTALL):
+            return Finding(code, message.format(*match.groups()), advice=advice.format(*match.groups()))
+    return None
+
+
+def known_text(raised: Raised) -> Finding | None:
+    return from_text(raised.text)

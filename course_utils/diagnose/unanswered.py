@@ -1,0 +1,57 @@
+"""Tells a starter that is still waiting from an attempt that failed. It never changes a mark."""
+
+import ast
+import dis
+import inspect
+import textwrap
+from types import CodeType
+from typing import Any
+
+_DOES_NOTHING = {"RESUME", "NOP", "LOAD_CONST", "RETURN_CONST", "RETURN_VALUE", "POP_TOP", "COPY_FREE_VARS"}
+
+
+def is_blank(answer: Any) -> bool:
+    """Whether this is `...`, or a function whose body does nothing."""
+    if answer is None or answer is ...:
+        return True
+    if not inspect.isfunction(answer):
+        return False
+    for step in dis.get_instructions(answer):
+        if (
+            step.opname == "LOAD_GLOBAL"
+            and step.argval == "NotImplementedError"
+            or step.opname == "RAISE_VARARGS"
+        ):
+            continue
+        if step.opname not in _DOES_NOTHING or ("CONST" in step.opname and step.argval not in (None, ...)):
+            return False
+    return True
+
+
+def has_placeholder(answer: Any) -> bool:
+    """Whether the function still holds a `...` in place of code; as an index it is real code."""
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(answer)))
+    except (OSError, TypeError, SyntaxError):
+        return False
+    indices = {id(n) for s in ast.walk(tree) if isinstance(s, ast.Subscript) for n in ast.walk(s.slice)}
+    return any(
+        isinstance(n, ast.Constant) and n.value is ... and id(n) not in indices for n in ast.walk(tree)
+    )
+
+
+def blank_helpers(answer: Any) -> list[str]:
+    """The functions that this answer uses which are not written yet."""
+    if not inspect.isfunction(answer):
+        return []
+    used = {name: answer.__globals__.get(name) for name in _names(answer.__code__)}
+    own = {
+        name: f for name, f in used.items() if inspect.isfunction(f) and f.__globals__ is answer.__globals__
+    }
+    return sorted(name for name, f in own.items() if f is not answer and (is_blank(f) or has_placeholder(f)))
+
+
+def _names(code: CodeType) -> set[str]:
+    return set(code.co_names).union(
+        *(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType))
+    )

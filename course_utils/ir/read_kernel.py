@@ -1,0 +1,167 @@
+"""PrimFunc -> `Kernel`."""
+
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from course_utils.ir.index import Index, Op
+from course_utils.ir.loops import Access, Axis, Block, Buffer, Kernel, Loop, LoopKind, Shape
+
+_BINARY = {
+    tirx.Add: "+",
+    tirx.Sub: "-",
+    tirx.Mul: "*",
+    tirx.FloorDiv: "//",
+    tirx.Div: "//",
+    tirx.FloorMod: "%",
+    tirx.Mod: "%",
+    tirx.Min: "min",
+    tirx.Max: "max",
+    tirx.LT: "<",
+    tirx.LE: "<=",
+    tirx.GT: ">",
+    tirx.GE: ">=",
+    tirx.EQ: "==",
+    tirx.NE: "!=",
+    tirx.And: "and",
+    tirx.Or: "or",
+}
+_LOOP_KINDS: dict[int, LoopKind] = {0: "serial", 1: "parallel", 2: "vectorized", 3: "unrolled", 4: "thread"}
+
+
+class Names:
+    """Gives each variable its own name: TVM lets any number of them share one."""
+
+    def __init__(self) -> None:
+        self._by_var: dict[Any, str] = {}
+        self._taken: set[str] = set()
+
+    def fresh(self, hint: str) -> str:
+        name, number = hint, 0
+        while name in self._taken:
+            number += 1
+            name = f"{hint}_{number}"
+        self._taken.add(name)
+        return name
+
+    def __call__(self, var: Any) -> str:
+        key = var.__chandle__()
+        if key not in self._by_var:
+            self._by_var[key] = self.fresh(str(var.name) or "v")
+        return self._by_var[key]
+
+
+def read_shape(dims: Any) -> Shape:
+    return tuple(int(dim) if isinstance(dim, int | tirx.IntImm) else str(dim) for dim in dims)
+
+
+def is_buffer(var: Any) -> bool:
+    return isinstance(var.ty, tirx.BufferType)
+
+
+def read_kernel(name: str, func: tirx.PrimFunc) -> Kernel:
+    reader = _Reader()
+    for param in filter(is_buffer, func.params):
+        reader.buffer(param, is_param=True)
+    body = reader.statement(func.body)
+    if len(body) == 1 and isinstance(body[0], Block) and body[0].name == "root":
+        root = body[0]
+        body = root.body + ((Block("", (), root.reads, root.writes),) if root.writes else ())
+    return Kernel(name, tuple(reader.buffers.values()), body)
+
+
+def _constant(expr: Any) -> int | None:
+    return int(expr) if isinstance(expr, tirx.IntImm) else None
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.names = Names()
+        self.buffer_names = Names()
+        self.buffers: dict[str, Buffer] = {}
+
+    def buffer(self, var: Any, is_param: bool = False) -> str:
+        name = self.buffer_names(var)
+        if name not in self.buffers:
+            ty = var.ty
+            scope = str(ty.storage_scope) or "global"
+            self.buffers[name] = Buffer(name, read_shape(ty.shape), str(ty.dtype), scope, is_param)
+        return name
+
+    def index(self, expr: Any) -> Index:
+        if isinstance(expr, int | tirx.IntImm):
+            return int(expr)
+        if isinstance(expr, tvm.ir.Var):
+            return self.names(expr)
+        if type(expr) in _BINARY:
+            return Op(_BINARY[type(expr)], (self.index(expr.a), self.index(expr.b)))
+        if isinstance(expr, tirx.Cast):
+            return self.index(expr.value)
+        if isinstance(expr, tirx.Ramp):
+            return self.index(expr.base)
+        if isinstance(expr, tirx.Not):
+            return Op("not", (self.index(expr.a),))
+        if isinstance(expr, tirx.Select):
+            return Op("select", tuple(map(self.index, (expr.condition, expr.true_value, expr.false_value))))
+        return Op("?")
+
+    def statement(self, stmt: Any) -> tuple[Loop | Block, ...]:
+        if isinstance(stmt, tirx.For):
+            var = self.names(stmt.loop_var)
+            kind = _LOOP_KINDS[int(stmt.kind)]
+            return (Loop(var, _constant(stmt.extent), kind, self.statement(stmt.body), self.index(stmt.min)),)
+        if isinstance(stmt, s_tir.SBlockRealize):
+            return (self.block(stmt),)
+        if isinstance(stmt, tirx.SeqStmt):
+            return tuple(node for part in stmt.seq for node in self.statement(part))
+        if isinstance(stmt, tirx.IfThenElse):
+            return self.statement(stmt.then_case) + self.statement(stmt.else_case)
+        if isinstance(stmt, tirx.AttrStmt | tirx.While):
+            return self.statement(stmt.body)
+        if isinstance(stmt, tirx.BufferStore | tirx.Evaluate | tirx.Bind):
+            return (self.bare(stmt),)
+        return ()
+
+    def bare(self, stmt: Any) -> Block:
+        reads, writes, calls = [], [], []
+
+        def load(node: Any) -> None:
+            if isinstance(node.source, tvm.ir.Var) and is_buffer(node.source):
+                reads.append(Access(self.buffer(node.source), tuple(map(self.index, node.indices))))
+
+        def call(node: Any) -> None:
+            calls.append(str(getattr(node.op, "name", "")))
+
+        tvm_ffi.structural_walk(stmt.value, [(tvm.ir.TensorLoad, load), (tvm.ir.Call, call)])
+        if isinstance(stmt, tirx.BufferStore):
+            writes.append(Access(self.buffer(stmt.buffer), tuple(map(self.index, stmt.indices))))
+        return Block("", reads=tuple(reads), writes=tuple(writes), calls=tuple(calls))
+
+    def block(self, realize: Any) -> Block:
+        block = realize.block
+        for var in block.alloc_buffers:
+            self.buffer(var)
+        axes = tuple(
+            Axis(
+                self.names(axis.var),
+                _constant(axis.dom.extent),
+                "spatial" if axis.iter_type == 0 else "reduce" if axis.iter_type == 2 else "opaque",
+                self.index(value),
+            )
+            for axis, value in zip(block.iter_vars, realize.iter_values, strict=True)
+        )
+        inside = self.statement(block.body)
+        own = [node for node in inside if isinstance(node, Block) and not node.name]
+        where = self.index(realize.predicate)
+        return Block(
+            name=str(block.name_hint) or "block",
+            axes=axes,
+            reads=tuple(dict.fromkeys(access for node in own for access in node.reads)),
+            writes=tuple(dict.fromkeys(access for node in own for access in node.writes)),
+            has_init=block.init is not None,
+            where=None if where == 1 else where,
+            calls=tuple(dict.fromkeys(call for node in own for call in node.calls)),
+            body=tuple(node for node in inside if isinstance(node, Loop) or node.name),
+        )

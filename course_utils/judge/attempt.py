@@ -1,0 +1,220 @@
+"""One answer on one case: its artefact, loaded in the throwaway process, and what can be asked of it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import tvm
+
+from course_utils.diagnose.externs import bad_output
+from course_utils.diagnose.numbers import is_poison, poison
+from course_utils.ir.graph import Graph
+from course_utils.ir.loops import Kernel
+from course_utils.ir.outline import Outline
+from course_utils.ir.read_module import as_module
+from course_utils.judge.answer import AnswerSide
+from course_utils.judge.exercise import Case, Exercise
+from course_utils.judge.forms import Scheduled
+from course_utils.judge.messages import Artefact, Build, Call, Called, Failure, Values
+from course_utils.judge.process import Ended, Launcher, Process
+from course_utils.report import Finding, Picture
+
+T = TypeVar("T")
+_MOST_CALLS = 500
+
+
+class Wrong(Exception):
+    """Ends a trial with a verdict against the answer."""
+
+    def __init__(
+        self, *findings: Finding, pictures: Sequence[Picture] = (), failure: Failure | None = None
+    ) -> None:
+        super().__init__(*findings)
+        self.findings, self.pictures, self.failure = findings, tuple(pictures), failure
+
+
+def expect(reply: Any, kind: type[T]) -> T:
+    if isinstance(reply, Failure):
+        raise Wrong(*reply.findings[:5], failure=reply)
+    if not isinstance(reply, kind):
+        raise Wrong(
+            Finding("bad-message", "Your code's process sent something other than what it was asked for.")
+        )
+    return reply
+
+
+class Runner:
+    """The throwaway process of one assessment, started when it is first needed and again after it has ended."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher = launcher
+        self._process: Process | None = None
+
+    @property
+    def process(self) -> Process:
+        self._process = self._process or self._launcher()
+        return self._process
+
+    def close(self) -> None:
+        if self._process:
+            self._process.close()
+        self._process = None
+
+
+@dataclass(frozen=True, eq=False)
+class ExternCall:
+    """One call of a registered function, as the judge saw it."""
+
+    name: str
+    inputs: tuple[np.ndarray, ...]
+    outputs: tuple[np.ndarray, ...]
+    allocated: int  #: Bytes of temporaries, as counted in the answer's own process.
+
+
+#: Given a call's number within the run and one of its outputs, gives the output to use instead.
+Tamper = Callable[[int, np.ndarray], np.ndarray]
+
+
+class Attempt:
+    """Methods raise `Wrong` when the learner's code fails, crashes or runs past the exercise's limits."""
+
+    outline: Outline  #: Set by `load`.
+
+    def __init__(self, exercise: Exercise, case: Case, answer: AnswerSide, runner: Runner) -> None:
+        self.exercise, self.case = exercise, case
+        self._answer, self._runner = answer, runner
+        self.calls: list[ExternCall] = []  #: Those of the last run.
+        self.outputs: tuple[np.ndarray, ...] = ()
+        specs = tuple((array.shape, array.dtype.name) for array in case.inputs)
+        self.artefact = expect(answer.ask(Build(exercise.id, case.given, specs)), Artefact)
+
+    @property
+    def kernel(self) -> Kernel:
+        if self.outline.kernel is None:
+            raise Wrong(
+                Finding("wrong-result", "This exercise wants a PrimFunc, and was given a Relax function.")
+            )
+        return self.outline.kernel
+
+    @property
+    def graph(self) -> Graph:
+        if self.outline.graph is None:
+            raise Wrong(
+                Finding(
+                    "wrong-result", "This exercise wants a Relax function `main`, and was given a PrimFunc."
+                )
+            )
+        return self.outline.graph
+
+    @property
+    def steps(self) -> list[str]:
+        """The kinds of a trace's instructions, such as `Split`."""
+        return (
+            [str(step[0]) if step else "" for step in self.artefact.trace[0]] if self.artefact.trace else []
+        )
+
+    def load(self, steps: int | None = None) -> Outline:
+        """Load the artefact; of a trace, only the first `steps` instructions if that is given."""
+        form = self.exercise.form
+        start = (
+            tvm.ir.save_json(as_module(form.start(self.case.given))) if isinstance(form, Scheduled) else ""
+        )
+        self.outline = self._request(Outline, "load", self.artefact, start, steps, self.exercise.target)
+        allowed = self.exercise.allows
+        forbidden = [name for name in self.outline.outside_calls if name not in allowed]
+        if forbidden := forbidden + ([] if "extern" in allowed else list(self.outline.externs)):
+            names = ", ".join(f"`{name}`" for name in forbidden[:4])
+            message = f"The module calls out of TVM ({names}), which this exercise does not allow."
+            raise Wrong(Finding("outside-call", message, advice="Compute it in the module itself."))
+        return self.outline
+
+    def run(
+        self, case: Case | None = None, second: bool = False, tamper: Tamper | None = None
+    ) -> tuple[np.ndarray, ...]:
+        return self._values("run", case or self.case, second, tamper).arrays
+
+    def probe(self, case: Case | None = None, second: bool = False) -> Values:
+        return self._values("probe", case or self.case, second, None)
+
+    def assembly(self, target: dict[str, Any] | str) -> str:
+        return self._request(str, "assembly", target)
+
+    def time(self, budget: float = 0.1) -> float:
+        """Seconds for one run on this CPU. For notes only: no mark may depend on it."""
+        shapes = tuple(array.shape for array in self.case.expected)
+        return self._request(float, "time", self.case.inputs, shapes, budget)
+
+    def tvm_functions(self) -> tuple[str, ...]:
+        """The names that TVM registers by itself."""
+        return self._request(tuple, "own_functions")
+
+    def _values(self, method: str, case: Case, second: bool, tamper: Tamper | None) -> Values:
+        self.calls = []
+        shapes = tuple(array.shape for array in case.expected)
+        return self._request(Values, method, case.inputs, shapes, second, second=second, tamper=tamper)
+
+    def _request(self, kind: type[T], *request: Any, second: bool = False, tamper: Tamper | None = None) -> T:
+        process, limits = self._runner.process, self.exercise.limits
+        try:
+            reply = process.ask(request, limits)
+            for _ in range(_MOST_CALLS):
+                if not isinstance(reply, Call) or "extern" not in self.exercise.allows:
+                    break
+                reply = process.ask(self._call(reply, second, tamper), limits)
+            if isinstance(reply, Call):
+                raise Ended(
+                    "timeout", f"called registered functions more than {_MOST_CALLS} times, and was stopped"
+                )
+        except (Ended, Wrong) as error:
+            self._runner.close()
+            if isinstance(error, Wrong):
+                raise
+            raise Wrong(
+                error.finding("Loading your IR" if request[0] == "load" else "The compiled code")
+            ) from None
+        return expect(reply, kind)
+
+    def _ask_extern(self, call: Call) -> Called:
+        called = expect(self._answer.ask(call), Called)
+        if list(map(_form_of, called.args)) != list(map(_form_of, call.args)):
+            raise Wrong(Finding("bad-message", f"`{call.name}` changed the shapes of its arguments."))
+        return called
+
+    def _call(self, call: Call, second: bool, tamper: Tamper | None) -> Called:
+        called = self._ask_extern(call)
+        before = {i: arg for i, arg in enumerate(call.args) if isinstance(arg, np.ndarray)}
+        after: list[Any] = list(called.args)
+        # Outputs come last, and still hold what the throwaway process filled them with.
+        outputs: list[int] = []
+        for i in reversed(before):
+            if not np.array_equal(
+                before[i], poison(before[i].shape, before[i].dtype, second), equal_nan=True
+            ):
+                break
+            outputs.insert(0, i)
+        if not second and any(is_poison(after[i]).any() for i in outputs):
+            refilled = [
+                poison(a.shape, a.dtype, True) if i in outputs else a for i, a in enumerate(call.args)
+            ]  # type: ignore[union-attr]
+            again: Sequence[Any] = self._ask_extern(Call(call.name, tuple(refilled))).args
+            for i in outputs:
+                axes = next(
+                    (layer.axes for layer in self.case.layers if len(layer.axes) == after[i].ndim), ()
+                )
+                returned = called.result is not None
+                name = "your function" if call.name.startswith("answer.") else f"`{call.name}`"
+                if finding := bad_output(name, after[i], again[i], extern=True, returned=returned, axes=axes):
+                    raise Wrong(finding)
+        inputs = tuple(array for i, array in before.items() if i not in outputs)
+        results = [after[i] for i in outputs] or [array for array in [called.result] if array is not None]
+        self.calls.append(ExternCall(call.name, inputs, tuple(results), called.allocated))
+        if tamper is None:
+            return called
+        number = len(self.calls) - 1
+        args = tuple(tamper(number, arg) if i in outputs else arg for i, arg in enumerate(after))
+        return Called(args, None if called.result is None else tamper(number, called.result))
+
+
+def _form_of(value: Any) -> Any:
+    return (value.shape, value.dtype) if isinstance(value, np.ndarray) else None

@@ -1,0 +1,189 @@
+"""Gathers the evidence about a wrong answer, by running it again in other ways, and applies the rules to it."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from course_utils.diagnose import flow
+from course_utils.diagnose.externs import bad_output
+from course_utils.diagnose.locate import Located, Probe, locate
+from course_utils.diagnose.numbers import differs, is_poison, region, samples
+from course_utils.diagnose.reference import Layer
+from course_utils.ir.graph import Graph
+from course_utils.ir.read_trace import changes_program
+from course_utils.judge.attempt import Attempt, Wrong
+from course_utils.judge.exercise import Case
+from course_utils.report import ErrorPicture, Finding, GraphPicture, LoopPicture, Picture
+
+
+def mismatch(outputs: tuple[np.ndarray, ...], case: Case, tolerance: float) -> Located | None:
+    """What is observed to be wrong with the outputs, with no word on why."""
+    if len(outputs) != len(case.expected):
+        return Located(
+            Finding("wrong-outputs", f"There are {len(outputs)} outputs; {len(case.expected)} are wanted.")
+        )
+    for number, (found, wanted) in enumerate(zip(outputs, case.expected, strict=True)):
+        name = "The output" if len(outputs) == 1 else f"Output {number}"
+        if found.shape != wanted.shape:
+            return Located(
+                Finding("wrong-shape", f"{name} has shape {found.shape}; it should have {wanted.shape}.")
+            )
+        if found.dtype != wanted.dtype:
+            return Located(
+                Finding("wrong-dtype", f"{name} holds {found.dtype}; it should hold {wanted.dtype}.")
+            )
+        if (wrong := differs(found, wanted, tolerance)).any():
+            axes = case.layers[-1].axes if case.layers and number == 0 else ()
+            message = f"{name} is wrong in {region(wrong, axes)}: {samples(found, wanted, wrong)}."
+            return Located(Finding("wrong-values", message), picture=ErrorPicture(name, found, wanted, wrong))
+    return None
+
+
+def from_graph(graph: Graph, lines: dict[str, str], case: Case, finished: bool) -> Located | None:
+    """A cause that shows without running anything."""
+    # While a graph with branches is being built, a result may simply not be used yet.
+    is_chain = bool(case.layers) and not any(
+        isinstance(s, str) for layer in case.layers for s in layer.inputs
+    )
+    located = flow.unused_result(graph, lines) if finished or is_chain else None
+    return located or (flow.wrong_shape(graph, lines, case.layers, case.inputs) if case.layers else None)
+
+
+def with_graph_cause(
+    wrong: Wrong, graph: Graph | None, lines: dict[str, str], case: Case, finished: bool
+) -> Wrong:
+    """An error is often only where an earlier mistake comes to light. Put that mistake first."""
+    located = from_graph(graph, lines, case, finished) if graph else None
+    if graph is None or located is None:
+        return wrong
+    later = [
+        replace(finding, message=f"That leads to: {finding.message}", advice="")
+        for finding in wrong.findings[:1]
+    ]
+    return Wrong(located.finding, *later, pictures=[GraphPicture(graph, located.node)])
+
+
+def wrong_numbers(attempt: Attempt, case: Case, outputs: tuple[np.ndarray, ...], observed: Located) -> Wrong:
+    graph = attempt.outline.graph
+    causes: list[Located] = []
+    # The second look can fail where the first did not. What was observed is then still true.
+    with suppress(Wrong):
+        causes += map(Located, attempt.exercise.explain(attempt) if attempt.exercise.explain else ())
+    with suppress(Wrong):
+        if not causes and (located := _locate(attempt, case, outputs, observed)):
+            causes.append(located)
+    if not causes or (observed.finding.code != "wrong-values" or not any(cause.picture for cause in causes)):
+        causes.append(observed)
+    pictures: list[Picture] = [cause.picture for cause in causes if cause.picture][:1]
+    if graph and len(graph.calls) > 1:
+        pictures.insert(0, GraphPicture(graph, causes[0].node))
+    return Wrong(*(cause.finding for cause in causes), pictures=pictures)
+
+
+def _locate(
+    attempt: Attempt, case: Case, outputs: tuple[np.ndarray, ...], observed: Located
+) -> Located | None:
+    graph, lines, tolerance = attempt.outline.graph, attempt.artefact.lines, attempt.exercise.tolerance
+    if graph and (located := flow.unused_result(graph, lines)):
+        return located
+    wrong_shape = graph and case.layers and observed.finding.code == "wrong-shape"
+    if graph and wrong_shape and (located := flow.wrong_shape(graph, lines, case.layers, case.inputs)):
+        return located
+    if len(outputs) != len(case.expected) or not outputs:
+        return None
+
+    probes = _probes(attempt, case, second=False)
+    last = probes[-1] if graph and probes else Probe(outputs[0])
+    probes.append(replace(last, value=outputs[0]))
+    if any(is_poison(probe.value).any() for probe in probes):
+        again = [
+            *(probe.value for probe in _probes(attempt, case, second=True)),
+            attempt.run(case, second=True)[0],
+        ]
+        for probe, second in zip(probes, again, strict=False):
+            if probe.value.shape != second.shape:
+                continue
+            axes = next((layer.axes for layer in case.layers[::-1] if len(layer.axes) == second.ndim), ())
+            # Scratch buffers may be partly unused, so only a whole call's output is held to this.
+            is_result = probe is probes[-1] or "buffer" not in probe.where.rpartition(",")[2]
+            name = flow.label(graph.node(probe.node)) if graph and probe.node else "your function"
+            if is_result and (finding := bad_output(name, probe.value, second, extern=False, axes=axes)):
+                return Located(replace(finding, where=probe.where), probe.node, observed.picture)
+    if case.layers and mismatch(outputs[:1], replace(case, expected=case.expected[:1]), tolerance):
+        if (
+            outputs[0].shape == case.expected[0].shape
+            and not differs(outputs[0], case.expected[0], tolerance).any()
+        ):
+            return None  # Only the dtype is wrong.
+        return locate(case.layers, case.inputs, probes, tolerance)
+    return None
+
+
+def _probes(attempt: Attempt, case: Case, second: bool) -> list[Probe]:
+    graph, probes = attempt.outline.graph, []
+    values = attempt.probe(case, second)
+    live = graph.live() if graph else set()
+    for (node, buffer), value in zip(values.labels, values.arrays, strict=False):
+        where = [flow.place(graph.node(node), attempt.artefact.lines)] if graph and node in live else []
+        if where or not graph:
+            probes.append(Probe(value, node, ", ".join(where + ([f"buffer `{buffer}`"] if buffer else []))))
+    return probes
+
+
+def broken_schedule(attempt: Attempt, case: Case, symptom: Wrong) -> Wrong:
+    """Bisects the trace for the first step after which the program no longer gives the right numbers."""
+    numbers = [number for number, kind in enumerate(attempt.steps) if changes_program(kind)]
+    pictures = list(symptom.pictures)
+    if attempt.outline.kernel:
+        pictures.append(LoopPicture(attempt.outline.kernel, attempt.exercise.target_nest))
+    low, high = 0, len(numbers) - 1
+    while low < high:
+        middle = (low + high) // 2
+        try:
+            attempt.load(numbers[middle] + 1)
+            is_right = mismatch(attempt.run(case), case, attempt.exercise.tolerance) is None
+        except Wrong as wrong:
+            # A half-made schedule may not compile at all. That is the same fault only if the whole one doesn't.
+            is_right = (
+                wrong.findings[0].code != symptom.findings[0].code
+                and symptom.findings[0].code == "wrong-values"
+            )
+        low, high = (middle + 1, high) if is_right else (low, middle)
+    kind = "".join(f"_{c.lower()}" if c.isupper() else c for c in attempt.steps[numbers[low]])[1:]
+    effect = "The numbers are wrong" if symptom.findings[0].code == "wrong-values" else "The program fails"
+    advice = "TVM does not prove every step safe. Look at the loops just before and after this step."
+    if "compute_at" in kind:
+        advice = "Look at the loop that you moved the block under: is it vectorized, and is the sum finished there?"
+    finding = Finding(
+        "schedule-breaks",
+        f"{effect} from step {low + 1} of your schedule on, `{kind}`, although TVM accepted it.",
+        attempt.artefact.lines.get(str(numbers[low]), ""),
+        advice,
+    )
+    return Wrong(finding, *symptom.findings, pictures=pictures)
+
+
+def wrong_value(value: object, case: Case, tolerance: float) -> Wrong | None:
+    """For answers that return plain numbers, where an int is as good as a float."""
+    try:
+        parts = [value] if len(case.expected) == 1 else list(value)  # type: ignore[call-overload]
+        outputs = tuple(np.asarray(part, dtype=np.float64) for part in parts)
+    except (TypeError, ValueError, OverflowError):
+        return Wrong(
+            Finding("wrong-result", f"Your function should return numbers, and returned {value!r:.80}.")
+        )
+    wanted = tuple(np.asarray(array, dtype=np.float64) for array in case.expected)
+    exact = all(np.asarray(array).dtype.kind != "f" for array in case.expected)
+    observed = mismatch(outputs, replace(case, expected=wanted), 0 if exact else tolerance)
+    if observed is None:
+        return None
+    if len(wanted) == len(outputs) == 1 and wanted[0].ndim == outputs[0].ndim == 0:
+        observed = Located(
+            Finding("wrong-values", f"It gives {outputs[0]:g}; the right value is {wanted[0]:g}.")
+        )
+    layers: tuple[Layer, ...] = case.layers
+    if layers and outputs:
+        located = locate(layers, case.inputs, [Probe(outputs[0])], tolerance)
+        observed = observed if located.finding.code == "wrong-values" else located
+    return Wrong(observed.finding, pictures=[observed.picture] if observed.picture and wanted[0].ndim else [])

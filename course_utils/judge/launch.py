@@ -1,0 +1,130 @@
+"""Starts throwaway processes on the learner's own machine.
+
+Importing TVM takes seconds. On Linux one warm parent forks a child for each check; elsewhere the next process
+starts while the last is in use.
+"""
+
+import os
+import socket
+import struct
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+
+from course_utils.judge.process import Process
+
+#: One thread keeps results and CPU time repeatable, and lets a process fork after importing TVM.
+WORKER_ENVIRONMENT = {
+    "TVM_NUM_THREADS": "1",
+    "TVM_BIND_THREADS": "0",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+_NUMBER = struct.Struct("<q")
+
+
+def _python(*arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
+    root = str(Path(__file__).parents[2])
+    # -P keeps the notebook's folder off the path: a learner's own `numpy.py` must not be imported.
+    code = f"import sys; sys.path.append({root!r}); from course_utils.judge.spawn import main; main()"
+    command = [sys.executable, "-P", "-c", code, *arguments]
+    return subprocess.Popen(command, env=os.environ | WORKER_ENVIRONMENT, stderr=subprocess.PIPE, **options)
+
+
+def _wait_until_ready(process: "subprocess.Popen[bytes]", signal: bytes) -> None:
+    if not signal:
+        assert process.stderr is not None
+        raise RuntimeError(
+            f"the checking process did not start:\n{process.stderr.read().decode(errors='replace')}"
+        )
+
+
+class _Local(Process):
+    def __init__(self, reader: IO[bytes], writer: IO[bytes], pid: int, stop: Any) -> None:
+        super().__init__(reader, writer)
+        self._process, self._stop = psutil.Process(pid), stop
+
+    def usage(self) -> tuple[float, int]:
+        with suppress(psutil.Error):
+            return sum(self._process.cpu_times()[:2]), self._process.memory_info().rss
+        return 0.0, 0
+
+    def kill(self) -> int:
+        return self._stop()
+
+
+class Spawner:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._next = self._start()
+
+    @staticmethod
+    def _start() -> "subprocess.Popen[bytes]":
+        return _python("once", str(os.getpid()), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def __call__(self) -> Process:
+        with self._lock:
+            process, self._next = self._next, self._start()
+        assert process.stdin is not None and process.stdout is not None
+        # It reports its own id, because on Windows a virtual environment's python.exe only starts the real one.
+        line = process.stdout.readline()
+        _wait_until_ready(process, line)
+        worker = psutil.Process(int(line))
+
+        def stop() -> int:
+            with suppress(psutil.Error):
+                worker.kill()
+            return process.wait()
+
+        return _Local(process.stdout, process.stdin, worker.pid, stop)
+
+
+class Forker:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._start()
+
+    def _start(self) -> None:
+        self._control, theirs = socket.socketpair()
+        self._owner = os.getpid()
+        with theirs:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+            self._parent = _python("fork", str(theirs.fileno()), pass_fds=[theirs.fileno()], **streams)
+
+    def _request(self, pid: int, *fds: int) -> bytes:
+        try:
+            socket.send_fds(self._control, [_NUMBER.pack(pid)], fds)
+            return self._control.recv(_NUMBER.size, socket.MSG_WAITALL)
+        except OSError:
+            return b""
+        except BaseException:  # Interrupted: the late reply would be taken for the next request's.
+            self._control.close()
+            raise
+
+    def __call__(self) -> Process:
+        ours, theirs = socket.socketpair()
+        with self._lock, ours, theirs:
+            reply = self._request(0, theirs.fileno()) if self._owner == os.getpid() else b""
+            if not reply:
+                self._start()
+                reply = self._request(0, theirs.fileno())
+            _wait_until_ready(self._parent, reply)
+            (pid,) = _NUMBER.unpack(reply)
+            return _Local(ours.makefile("rb"), ours.makefile("wb"), pid, lambda: self._stop(pid))
+
+    def _stop(self, pid: int) -> int:
+        with self._lock:
+            reply = self._request(pid)
+        return _NUMBER.unpack(reply)[0] if reply else -9
+
+
+@cache
+def local_launcher() -> Forker | Spawner:
+    """The launcher of this Python process. The first call starts warming it up, and does not wait."""
+    return Forker() if sys.platform == "linux" else Spawner()

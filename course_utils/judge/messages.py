@@ -1,0 +1,76 @@
+"""What the judge, the answer's process and the throwaway process say to one another."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from course_utils.ir.graph import Graph
+from course_utils.judge.wire import message
+from course_utils.report import Finding
+
+
+@message
+@dataclass(frozen=True)
+class Build:
+    """Asks an answer for its artefact. It is told the inputs' shapes and dtypes, never their values."""
+
+    exercise: str
+    given: dict[str, Any]
+    inputs: tuple[tuple[tuple[int, ...], str], ...]
+
+
+@message
+@dataclass(frozen=True)
+class Artefact:
+    """What calling an answer yields: a module, a trace or a plain value."""
+
+    module: str = ""  #: `tvm.ir.save_json`; only the throwaway process may load it.
+    trace: tuple[list[list[Any]], list[Any]] | None = None
+    intrinsics: dict[str, tuple[str, str]] = field(
+        default_factory=dict
+    )  #: Those that the trace tensorizes with.
+    value: Any = None
+    lines: dict[str, str] = field(default_factory=dict)  #: The learner's line, by graph node or step number.
+    missing: tuple[str, ...] = ()  #: Externs that the module calls and that are not registered.
+    registered: tuple[str, ...] = ()  #: Every registered name, sent only when some are missing.
+    has_placeholder: bool = False
+
+
+@message
+@dataclass(frozen=True)
+class Failure:
+    """Any request's reply when it raised. `graph` is as much of a Relax function as had been built."""
+
+    findings: tuple[Finding, ...]
+    unanswered: bool = False
+    graph: Graph | None = None
+    lines: dict[str, str] = field(default_factory=dict)
+
+
+@message
+@dataclass(frozen=True)
+class Call:
+    """Asks for a registered function to be run, in the process that defined it."""
+
+    name: str
+    args: tuple[np.ndarray | int | float | str | tuple[int, ...] | None, ...]
+
+
+@message
+@dataclass(frozen=True)
+class Called:
+    """The arguments after the call, what it returned, and the bytes of temporary tensors that it made."""
+
+    args: tuple[np.ndarray | int | float | str | tuple[int, ...] | None, ...]
+    result: np.ndarray | None = None
+    allocated: int = 0
+
+
+@message
+@dataclass(frozen=True)
+class Values:
+    """Arrays from a run. A probing run labels each with its graph node and its buffer within that node."""
+
+    arrays: tuple[np.ndarray, ...]
+    labels: tuple[tuple[str, str], ...] = ()

@@ -1,0 +1,239 @@
+"""Compares a loop nest with a target, property by property.
+
+Structure means which axes each loop covers, its extent, kind and nesting, and which blocks exist. Variable names,
+loops of extent 1 and the order of the primitives play no part. As far as possible one mistake costs one property.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from course_utils.ir.index import variables
+from course_utils.ir.loops import Kernel, Loop, LoopKind, Placed
+from course_utils.report import Property
+
+_PRIMITIVE = {"parallel": "parallel", "unrolled": "unroll", "vectorized": "vectorize"}
+
+
+@dataclass(frozen=True)
+class _Level:
+    """A loop, as the pieces of axes that it covers: (axis, number of the piece from the coarsest) -> steps."""
+
+    loop: Loop
+    pieces: dict[tuple[int, int], int]
+    reduces: bool
+    text: str
+
+
+def _levels(placed: Placed, names: Sequence[str]) -> list[_Level]:
+    loops = [(loop, placed.covers(loop)) for loop in placed.loops if loop.extent != 1]
+    steps: dict[int, list[int]] = {}
+    for cover in (cover for _, covers in loops for cover in covers):
+        steps.setdefault(cover.axis, []).append(cover.step)
+    levels = []
+    for loop, covers in loops:
+        pieces = {(c.axis, sum(step > c.step for step in steps[c.axis])): c.count for c in covers}
+        words = [
+            f"{c.count} {names[c.axis].replace('_', ' ') if c.axis < len(names) else 'others'}"
+            for c in covers
+        ]
+        if prod(pieces.values()) != loop.extent:
+            pieces, words = {(-1, len(levels)): loop.extent or 0}, [f"{loop.extent} steps"]
+        reduces = any(placed.block.axes[cover.axis].kind == "reduce" for cover in covers)
+        levels.append(_Level(loop, pieces, reduces, " × ".join(words)))
+    return levels
+
+
+def _nest(levels: Sequence[_Level]) -> str:
+    return " > ".join(level.text for level in levels) or "no loop"
+
+
+def _marked(levels: Sequence[_Level]) -> str:
+    return " > ".join(f"{level.text} ({level.loop.kind})" for level in levels) or "no loop"
+
+
+def _stem(name: str) -> str:
+    return name.removesuffix("_update")
+
+
+def _find(kernel: Kernel, name: str) -> Placed | None:
+    return next((placed for placed in kernel.blocks() if _stem(placed.block.name) == _stem(name)), None)
+
+
+def _shared(one: Placed, other: Placed) -> set[str]:
+    return {loop.var for loop in one.loops} & {loop.var for loop in other.loops}
+
+
+def compare(found: Kernel, wanted: Kernel, before: Kernel | None = None) -> list[Property]:
+    """With `before`, the unscheduled nest, whatever was already true of it must stay true but earns nothing."""
+    properties = list(_compare(found, wanted, before))
+    if before is None:
+        return properties
+    free = {entry.name for entry in _compare(before, wanted, before) if entry.ok}
+    return [entry for entry in properties if not (entry.ok and entry.name in free)]
+
+
+def _compare(found: Kernel, wanted: Kernel, before: Kernel | None) -> Iterator[Property]:
+    blocks = wanted.blocks()
+    main = next((placed for placed in blocks if placed.block.reduces), blocks[-1])
+    names = [axis.name for axis in main.block.axes]
+    wanted_names = {_stem(placed.block.name) for placed in blocks}
+    for name in dict.fromkeys(
+        _stem(p.block.name) for kernel in (before or found, found) for p in kernel.blocks()
+    ):
+        if name not in wanted_names:
+            is_gone = _find(found, name) is None
+            advice = "The target has no such block: inline it, or do not create it."
+            yield Property(
+                f"Block `{name}`", is_gone, "inlined" if is_gone else "a block of its own", "none", advice
+            )
+
+    mine = _find(found, main.block.name)
+    if mine is None:
+        yield Property(f"Block `{main.block.name}`", False, "none", "the main computation", weight=100)
+        return
+    have, want = _levels(mine, names), _levels(main, names)
+    yield from _loops(have, want, names)
+    for kind in dict.fromkeys(level.loop.kind for level in (*want, *have) if level.loop.kind in _PRIMITIVE):
+        yield _kind(kind, have, want)
+    for other in (placed for placed in blocks if placed is not main):
+        yield _companion(found, mine, other, main, have, want)
+
+
+def _loops(have: list[_Level], want: list[_Level], names: Sequence[str]) -> Iterator[Property]:
+    def sizes(levels: list[_Level]) -> dict[tuple[int, int], int]:
+        return {piece: count for level in levels for piece, count in level.pieces.items()}
+
+    def factors(pieces: dict[tuple[int, int], int], axis: int) -> str:
+        return " × ".join(str(count) for (a, _), count in sorted(pieces.items()) if a == axis) or "1"
+
+    mine, theirs = sizes(have), sizes(want)
+    axes = [axis for axis in range(len(names)) if factors(mine, axis) != factors(theirs, axis)]
+    shown = axes or [axis for axis in range(len(names)) if (axis, 1) in theirs] or range(len(names))
+    found, wanted = (
+        "; ".join(f"{names[a].replace('_', ' ')} {factors(p, a)}" for a in shown) for p in (mine, theirs)
+    )
+    advice = "`split` lists its factors from the outer loop to the inner one."
+    yield Property("Split factors", mine == theirs, found, wanted, advice)
+
+    position = {piece: number for number, level in enumerate(want) for piece in level.pieces}
+    order = [sorted(position.get(piece, -1) for piece in level.pieces) for level in have]
+    flat = [number for numbers in order for number in numbers]
+    in_order = mine.keys() == theirs.keys() and flat == sorted(flat)
+    found, wanted, advice = (
+        _nest(have),
+        _nest(want),
+        "`reorder` takes the loops from the outermost to the innermost.",
+    )
+    if not in_order and have and want and have[-1].reduces and not want[-1].reduces:
+        inside = want[max(number for number, level in enumerate(want) if level.reduces) + 1 :]
+        found = f"the reduction loops innermost ({found})"
+        wanted = f"the reduction loops outside the loops over {_nest(inside)} ({wanted})"
+    yield Property("Loop order", in_order, found, wanted, advice)
+
+    groups = [
+        {frozenset(level.pieces) for level in levels if len(level.pieces) > 1} for levels in (have, want)
+    ]
+    if any(groups):
+        found, wanted = (
+            "; ".join(v.text for v in levels if len(v.pieces) > 1) or "none" for levels in (have, want)
+        )
+        advice = "`fuse` turns loops that lie directly inside one another into one."
+        yield Property("Fused loops", groups[0] == groups[1], found, wanted, advice)
+
+
+def _kind(kind: LoopKind, have: list[_Level], want: list[_Level]) -> Property:
+    mine, theirs = ([level for level in levels if level.loop.kind == kind] for levels in (have, want))
+    pieces = [{piece for level in levels for piece in level.pieces} for levels in (mine, theirs)]
+    found = "; ".join(f"the loop over {level.text}" for level in mine) or "none"
+    instead = [level for level in have if level.loop.kind != kind and pieces[1].intersection(level.pieces)]
+    if instead:
+        found = "; ".join(f"the loop over {level.text} is {level.loop.kind}" for level in instead)
+    wanted = "; ".join(f"the loop over {level.text} {kind}" for level in theirs) or "none"
+    advice = f"Apply `{_PRIMITIVE[kind]}` to " + ("that loop, and to no other." if theirs else "no loop.")
+    return Property(f"{kind.capitalize()} loop", pieces[0] == pieces[1], found, wanted, advice)
+
+
+def _companion(
+    found: Kernel, mine: Placed, other: Placed, main: Placed, have: list[_Level], want: list[_Level]
+) -> Property:
+    """Where a block other than the main one stands, and the loops that are its own."""
+    name, names = other.block.name, [axis.name for axis in other.block.axes]
+    is_init = name.endswith("_init")
+    title = "Init block" if is_init else f"Block `{name}`"
+    want_under = [level for level in want if level.loop.var in _shared(other, main)]
+    want_own = [level for level in _levels(other, names) if level.loop.var not in _shared(other, main)]
+    wanted = f"under the loop over {want_under[-1].text}" if want_under else "in a loop nest of its own"
+    wanted += f", with {_marked(want_own)}" if want_own else ""
+    runs_after = [p.block.name for p in found.blocks()].index(mine.block.name)
+    placed = _find(found, name)
+    if is_init:
+        advice = "`decompose_reduction(block, loop)` puts the init just before `loop`. Call it last."
+    elif placed is not None and found.blocks().index(placed) < runs_after:
+        advice = "`compute_at(block, loop)` moves a producer under one of its consumer's loops."
+    else:
+        advice = "`reverse_compute_at(block, loop)` moves a consumer under one of its producer's loops."
+    if placed is None:
+        return Property(
+            title,
+            False,
+            "none: `T.init()` is still inside the reduction" if is_init else "none",
+            wanted,
+            advice,
+        )
+
+    under = [level for level in have if level.loop.var in _shared(placed, mine)]
+    own = [level for level in _levels(placed, names) if level.loop.var not in _shared(placed, mine)]
+    text = f"under the loop over {under[-1].text}" if under else "in a loop nest of its own"
+    text += f", with {_marked(own)}" if own else ""
+    is_placed = {p for level in under for p in level.pieces} == {
+        p for level in want_under for p in level.pieces
+    }
+
+    def outline(levels: list[_Level]) -> list[tuple[set[tuple[int, int]], str]]:
+        return [(set(level.pieces), level.loop.kind) for level in levels]
+
+    # An init block copies the update's loops, so a mistake in those has been counted already.
+    copies = is_init and outline(own) == outline([v for v in have if v not in under and not v.reduces])
+    has_loops = copies or outline(own) == outline(want_own)
+    if is_placed and not has_loops:
+        advice = (
+            "It stands in the right place. Fetch its own loops with `get_loops`, and shape them as wanted."
+        )
+    return Property(title, is_placed and has_loops, text, wanted, advice)
+
+
+def lane_step(kernel: Kernel, placed: Placed, loop: Loop) -> dict[str, int | None]:
+    """For each buffer that a block touches, how far apart in memory a loop's lanes lie; None if unevenly."""
+    steps: dict[str, int | None] = {}
+    for access in (*placed.block.writes, *placed.block.reads):
+        gaps = np.unique(np.diff(placed.offsets(loop, access, kernel.buffer(access.buffer))))
+        step = int(gaps[0]) if len(gaps) == 1 else 0 if len(gaps) == 0 else None
+        if steps.get(access.buffer, 0) in (0, 1):
+            steps[access.buffer] = step
+    return steps
+
+
+def contiguous_lanes(
+    kernel: Kernel, placed: Placed, least: int = 4, name: str = "Contiguous lanes"
+) -> Property:
+    """A vectorized loop of at least `least` lanes, which are neighbours in memory (or one shared element) everywhere."""
+    wanted = f"a vectorized loop of {least} or more lanes that are neighbours in every buffer"
+    advice = "Vectorize a loop that moves only along the last axis of the buffers."
+    loop = next(
+        (loop for loop in reversed(placed.loops) if loop.kind == "vectorized" and loop.extent != 1), None
+    )
+    if loop is None:
+        return Property(name, False, "no vectorized loop", wanted, advice)
+    if placed.block.where is not None and loop.var in variables(placed.block.where):
+        advice = "A guard that depends on the lane makes TVM run the lanes one by one. Split by a factor that divides."
+        return Property(name, False, f"{loop.extent} lanes under a `T.where` guard", wanted, advice)
+    apart = [
+        f"{'unevenly spaced' if step is None else f'{step} elements apart'} in `{buffer}`"
+        for buffer, step in lane_step(kernel, placed, loop).items()
+        if step not in (0, 1)
+    ]
+    found = f"{loop.extent} lanes, {' and '.join(apart) or 'all neighbours'}"
+    return Property(name, not apart and (loop.extent or 0) >= least, found, wanted, advice)

@@ -1,0 +1,125 @@
+"""Watches an answer while it runs, so that a finding can point at the learner's own line."""
+
+import inspect
+import tracemalloc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import wraps
+from typing import Any
+from unittest import mock
+
+import torch
+import tvm_ffi
+from tvm import relax, s_tir, te
+
+from course_utils.diagnose.frames import Raised, caller
+from course_utils.ir.graph import Graph, Node
+from course_utils.ir.read_graph import GraphReader
+from course_utils.ir.read_kernel import read_shape
+from course_utils.ir.read_module import upstream
+
+_PRIMITIVES = [
+    name for name, member in vars(s_tir.Schedule).items() if inspect.isfunction(member) and name[0] != "_"
+]
+
+
+class Watch:
+    """The lines at which Relax values were emitted and schedule steps taken."""
+
+    def __init__(self) -> None:
+        self.lines: dict[str, str] = {}
+        self._emitted: list[tuple[Any, Any]] = []
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        register = tvm_ffi.core._register_global_func
+        with ExitStack() as stack:
+            for owner, names, note in (
+                (relax.BlockBuilder, ("emit", "emit_output"), self._note_value),
+                (s_tir.Schedule, _PRIMITIVES, self._note_step),
+            ):
+                for name in names:
+                    stack.enter_context(mock.patch.object(owner, name, _followed(getattr(owner, name), note)))
+            # The judge calls an answer once for each case. One that registers a function is not wrong for that.
+            again = mock.patch.object(
+                tvm_ffi.core, "_register_global_func", lambda name, f, _: register(name, f, True)
+            )
+            stack.enter_context(again)
+            yield
+
+    def _note_value(self, builder: Any, var: Any) -> None:
+        self.lines[str(var.name)] = caller(inspect.currentframe())
+        self._emitted.append((var, builder.lookup_binding(var)))
+
+    def _note_step(self, sch: Any, _result: Any) -> None:
+        if sch.trace is not None:
+            self.lines.setdefault(str(len(sch.trace.insts) - 1), caller(inspect.currentframe()))
+
+    def unfinished_graph(self, raised: Raised) -> Graph | None:
+        """What had been built when `raised` struck, with the call that failed as its output."""
+        reader = GraphReader({})
+        outputs = [reader.bind(var, value) for var, value in self._emitted][-1:]
+        if call := raised.inside("call_te"):
+            inputs = tuple(name for arg in call["args"] for name in reader.operands(arg))
+            callee = getattr(call["func"], "__name__", "")
+            outputs = [reader.names.fresh("failed")]
+            reader.nodes[outputs[0]] = Node(outputs[0], "kernel", callee, inputs)
+            self.lines[outputs[0]] = raised.where
+            # Layers that share the failed call show only as tensor expressions.
+            for tensor in upstream(raised.values(te.Tensor)):
+                reads = (getattr(source.op, "value", None) for source in upstream([tensor]))
+                if isinstance(tensor.op, te.ComputeOp) and any(
+                    isinstance(value, relax.Var) for value in reads
+                ):
+                    name = reader.names.fresh("inside")
+                    inner = Node(
+                        name, "kernel", str(tensor.op.name), (outputs[-1],), read_shape(tensor.shape)
+                    )
+                    reader.nodes[name] = replace(inner, dtype=str(tensor.dtype))
+                    self.lines[name] = f"`{tensor.op.name}`, inside `{callee}`"
+                    outputs.append(name)
+        return Graph("main", tuple(reader.nodes.values()), tuple(outputs[-1:])) if outputs else None
+
+
+def _followed(method: Callable[..., Any], note: Callable[[Any, Any], None]) -> Callable[..., Any]:
+    @wraps(method)
+    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = method(self, *args, **kwargs)
+        note(self, result)
+        return result
+
+    return wrapper
+
+
+class Allocations(torch.overrides.TorchFunctionMode):
+    """Counts the bytes of the tensors and arrays that a registered function makes beside its arguments."""
+
+    def __init__(self, arguments: Sequence[Any]) -> None:
+        super().__init__()
+        tensors = [
+            torch.from_dlpack(argument) for argument in arguments if isinstance(argument, tvm_ffi.Tensor)
+        ]
+        self._known = [(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes) for tensor in tensors]
+        self.bytes = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor) and result.layout == torch.strided:
+            start = result.data_ptr()
+            if not any(low <= start < high for low, high in self._known):
+                self.bytes += result.nbytes
+                self._known.append((start, start + result.nbytes))
+        return result
+
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if not tracemalloc.is_tracing():  # NumPy reports its arrays to tracemalloc; PyTorch does not.
+                tracemalloc.start()
+                stack.callback(tracemalloc.stop)
+            tracemalloc.reset_peak()
+            before = tracemalloc.get_traced_memory()[0]
+            with self:
+                yield
+            self.bytes += tracemalloc.get_traced_memory()[1] - before

@@ -1,0 +1,196 @@
+"""The throwaway process: the only place where a learner's IR is loaded, compiled and run.
+
+It reports what happened and decides nothing. A request is `(method, *arguments)` of `Worker`.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import relax, s_tir, te
+
+from course_utils.diagnose.errors import explain
+from course_utils.diagnose.numbers import poison
+from course_utils.ir.outline import Outline
+from course_utils.ir.probe import expose_buffers, expose_values
+from course_utils.ir.read_kernel import read_shape
+from course_utils.ir.read_module import as_module, outline
+from course_utils.ir.read_trace import replay
+from course_utils.judge import wire
+from course_utils.judge.convert import to_plain, to_tvm
+from course_utils.judge.messages import Artefact, Call, Failure, Values
+
+#: Checks run on small inputs, where LLVM's optimiser would take far longer than it saves.
+QUICK_TARGET = {"kind": "llvm", "opt-level": 0}
+_OWN_FUNCTIONS = frozenset(tvm_ffi.registry.list_global_func_names())
+
+
+def _target(target: dict[str, Any] | str | None) -> tvm.target.Target:
+    return (
+        tvm.target.Target.from_device(tvm.cpu())
+        if target == "host"
+        else tvm.target.Target(target or QUICK_TARGET)
+    )
+
+
+def _flatten(result: Any) -> list[np.ndarray]:
+    if isinstance(result, tvm.runtime.Tensor):
+        return [result.numpy()]
+    if isinstance(result, Sequence) and not isinstance(result, str):
+        return [array for item in result for array in _flatten(item)]
+    return [np.asarray(result, dtype=np.float64 if isinstance(result, float) else np.int64)]
+
+
+class Worker:
+    def __init__(self, ask_judge: Callable[[Call], Any]) -> None:
+        self._ask_judge = ask_judge
+        self._compiled: dict[str, Any] = {}
+
+    def load(self, artefact: Artefact, start: str, steps: int | None, target: Any) -> Outline:
+        """Load a module, or replay the first `steps` instructions of a trace on `start`."""
+        self._compiled.clear()
+        self._target, self._is_schedule = target, bool(start)
+        if start:
+            for name, pair in artefact.intrinsics.items():
+                s_tir.TensorIntrin.register(name, *map(tvm.ir.load_json, pair), override=True)
+            self._module = replay(tvm.ir.load_json(start), list(artefact.trace or ([], [])), steps).mod
+        else:
+            self._module = as_module(tvm.ir.load_json(artefact.module))
+        self._outline = outline(self._module)
+        for name in self._outline.externs:
+            if name in _OWN_FUNCTIONS:
+                raise ValueError(
+                    f"`{name}` is one of TVM's own functions, which an answer may not call directly"
+                )
+            tvm.register_global_func(name, partial(self._call_extern, name), override=True)
+        return self._outline
+
+    def own_functions(self) -> tuple[str, ...]:
+        return tuple(_OWN_FUNCTIONS)
+
+    def run(
+        self, inputs: tuple[np.ndarray, ...], shapes: tuple[tuple[int, ...], ...], second: bool
+    ) -> Values:
+        """The outputs. `shapes` stands in for a PrimFunc's output shapes where they are symbolic."""
+        if self._outline.kernel:
+            # A schedule runs as it is, since how TVM shrinks its buffers is part of what is being checked.
+            arrays, count, _ = self._run_kernel(inputs, shapes, second, expose=not self._is_schedule)
+            return Values(tuple(arrays[:count]))
+        if "plain" not in self._compiled:
+            self._compiled["plain"] = self._machine(self._module, self._target)
+        return Values(tuple(self._run_machine(self._compiled["plain"], self._outline.entry, inputs, second)))
+
+    def probe(
+        self, inputs: tuple[np.ndarray, ...], shapes: tuple[tuple[int, ...], ...], second: bool
+    ) -> Values:
+        """Every intermediate value, in the order of computation."""
+        if self._outline.kernel:
+            arrays, count, names = self._run_kernel(inputs, shapes, second, expose=True)
+            return Values(tuple(arrays[count:]), tuple(("", name) for name in names))
+        if "probe" not in self._compiled:
+            module, labels = expose_values(self._module, self._outline.entry)
+            self._compiled["probe"] = self._machine(module, self._target), tuple(labels)
+        machine, labels = self._compiled["probe"]
+        return Values(tuple(self._run_machine(machine, "probe", inputs, second)), labels)
+
+    def assembly(self, target: Any) -> str:
+        """The kernels' assembly for any CPU; nothing is run."""
+        kernels = {
+            name: self._module[name].with_attr("global_symbol", name) for name in self._outline.kernels
+        }
+        return str(tvm.tirx.build(tvm.IRModule(kernels), _target(target)).inspect_source("asm"))
+
+    def time(
+        self, inputs: tuple[np.ndarray, ...], shapes: tuple[tuple[int, ...], ...], budget: float
+    ) -> float:
+        """Seconds for one run on this CPU, fully optimised: the best seen within `budget` seconds."""
+        arguments = list(map(to_tvm, inputs))
+        if self._outline.kernel:
+            function = tvm.compile(as_module(self._module[self._outline.entry]), _target("host"))["main"]
+            arguments += [
+                to_tvm(array) for array in self._outputs(self._module[self._outline.entry], inputs, shapes)
+            ]
+        else:
+            function = self._machine(self._module, "host")[self._outline.entry]
+        best, deadline = float("inf"), time.perf_counter() + budget
+        while (started := time.perf_counter()) < deadline or best == float("inf"):
+            function(*arguments)
+            best = min(best, time.perf_counter() - started)
+        return best
+
+    @staticmethod
+    def _outputs(
+        func: Any, inputs: Sequence[Any], shapes: Sequence[Any], second: bool = False
+    ) -> list[np.ndarray]:
+        arrays = []
+        for number, param in enumerate(func.params[len(inputs) :]):
+            shape: Any = read_shape(param.ty.shape)
+            is_static = all(isinstance(size, int) for size in shape)
+            arrays.append(poison(shape if is_static else shapes[number], str(param.ty.dtype), second))
+        return arrays
+
+    def _run_kernel(
+        self, inputs: Any, shapes: Any, second: bool, expose: bool
+    ) -> tuple[list[Any], int, list[str]]:
+        func = self._module[self._outline.entry]
+        count = len(func.params) - len(inputs)
+        func, buffers = expose_buffers(func) if expose else (func, [])
+        key = f"kernel {expose}"
+        if key not in self._compiled:
+            self._compiled[key] = tvm.compile(as_module(func), _target(self._target))["main"]
+        outputs = list(map(to_tvm, self._outputs(func, inputs, shapes, second)))
+        self._compiled[key](*map(to_tvm, inputs), *outputs)
+        return [output.numpy() for output in outputs], count, [str(buffer.name) for buffer in buffers]
+
+    @staticmethod
+    def _machine(module: tvm.IRModule, target: Any) -> relax.VirtualMachine:
+        return relax.VirtualMachine(tvm.compile(module, _target(target)), tvm.cpu())
+
+    @staticmethod
+    def _run_machine(
+        machine: Any, entry: str, inputs: Sequence[np.ndarray], second: bool
+    ) -> list[np.ndarray]:
+        def fill(_function: Any, name: str, before: bool, result: Any, *_arguments: Any) -> int:
+            if not before and name == "vm.builtin.alloc_tensor":
+                result.copyfrom(poison(tuple(result.shape), str(result.dtype), second))
+            return 0  # Carry on as usual.
+
+        machine.set_instrument(fill)
+        return _flatten(machine[entry](*map(to_tvm, inputs)))
+
+    def _call_extern(self, name: str, *args: Any) -> Any:
+        called = self._ask_judge(Call(name, tuple(map(to_plain, args))))
+        for tensor, array in zip(args, called.args, strict=True):
+            if isinstance(array, np.ndarray):
+                tensor.copyfrom(array)
+        return to_tvm(called.result)
+
+
+def serve(reader: IO[bytes], writer: IO[bytes]) -> None:
+    def ask_judge(call: Call) -> Any:
+        wire.send(writer, call)
+        return wire.receive(reader)
+
+    worker = Worker(ask_judge)
+
+    def handle(request: tuple[Any, ...]) -> Any:
+        try:
+            return getattr(worker, request[0])(*request[1:])
+        except Exception as error:
+            return Failure((explain(error),))
+
+    wire.serve(reader, writer, handle)
+
+
+def warm_up() -> None:
+    """Pay TVM's and LLVM's first-use costs once, before forking. Nothing is run, so no thread pool starts."""
+    x = relax.Var("x", relax.TensorType((2,), "float32"))
+    builder = relax.BlockBuilder()
+    with builder.function("main", [x]):
+        builder.emit_func_output(builder.emit_te(lambda t: te.compute(t.shape, lambda i: t[i] + 1), x))
+    Worker._machine(builder.get(), None)
+    wire.warm_up()

@@ -1,0 +1,152 @@
+"""The calls that a student makes: `check`, `hint`, `progress` and their kin."""
+
+import os
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import dataclass, field, replace
+from io import StringIO
+from types import TracebackType
+from typing import Any
+
+from IPython import get_ipython
+from IPython.display import display
+
+from course_utils import exercises
+from course_utils.diagnose.errors import explain, recognise
+from course_utils.diagnose.frames import Raised
+from course_utils.judge.answer import LocalAnswer
+from course_utils.judge.launch import local_launcher
+from course_utils.judge.verdict import judge
+from course_utils.render.report import finding_html, hints_html, progress_html, report_html
+from course_utils.report import Report
+from course_utils.settings import Settings
+
+
+@dataclass
+class _Notebook:
+    settings: Settings = field(default_factory=Settings)
+    assignment: str = ""
+    reports: dict[str, Report] = field(default_factory=dict)
+    hints_seen: Counter[str] = field(default_factory=Counter)
+
+
+_state = _Notebook()
+
+
+class Score(float):
+    """A check cell's value. nbgrader reads the mark from its plain text; a browser shows nothing."""
+
+    def _repr_html_(self) -> str:
+        return "<span></span>"
+
+
+def start(assignment: str, settings: Mapping[str, Any] | None = None) -> None:
+    """Begin a lesson: warm up the checker, and shorten TVM's errors in every cell from here on."""
+    chosen = Settings.model_validate(settings or {})
+    if assignment not in exercises.assignments(chosen):
+        raise LookupError(
+            f"There is no assignment {assignment!r}. There are: {', '.join(exercises.assignments())}."
+        )
+    _state.settings, _state.assignment = chosen, assignment
+    local_launcher()
+    if shell := get_ipython():
+        shell.set_custom_exc((Exception,), _show_error)
+
+
+def assess(exercise_id: str, answer: Any) -> Report:
+    """Judge an answer. A wrong answer never raises; an unknown id raises `LookupError`."""
+    exercise = exercises.find(exercise_id, _state.settings)
+    with _captured_stderr() as written:
+        report = judge(exercise, LocalAnswer(answer, exercise.form))
+    return replace(report, output=written.getvalue()[:20_000])
+
+
+def check(exercise_id: str, answer: Any) -> float:
+    """Judge an answer, show the report, and return the mark."""
+    report = _state.reports[exercise_id] = assess(exercise_id, answer)
+    _show(str(report), lambda: report_html(report))
+    if report.status == "error":
+        raise RuntimeError(report.findings[0].message)
+    return Score(report.score)
+
+
+def solved(exercise_id: str) -> bool:
+    """Whether the exercise's latest `check` passed. Guards a cell that uses the answer."""
+    exercises.find(exercise_id, _state.settings)
+    report = _state.reports.get(exercise_id)
+    if not (report and report.passed):
+        print(f"This cell runs once the check of `{exercise_id}` has passed.")
+    return bool(report and report.passed)
+
+
+def hint(exercise_id: str) -> None:
+    """Show one more of the exercise's hints than last time."""
+    exercise = exercises.find(exercise_id, _state.settings)
+    _state.hints_seen[exercise_id] += 1
+    hints, total = exercise.hints[: _state.hints_seen[exercise_id]], len(exercise.hints)
+    text = "\n".join(f"Hint {number} of {total}: {line}" for number, line in enumerate(hints, 1))
+    _show(text, lambda: hints_html(exercise.title, hints, total))
+
+
+def progress() -> None:
+    """Show the assignment's marks, from the latest `check` of each exercise."""
+    started = [
+        assignment
+        for name, assignment in exercises.assignments(_state.settings).items()
+        if name == _state.assignment
+        or (not _state.assignment and any(exercise.id in _state.reports for exercise in assignment.exercises))
+    ]
+    if not started:
+        print("Nothing has been checked yet.")
+    for assignment in started:
+        rows = [(e.title, e.id, e.points, _state.reports.get(e.id)) for e in assignment.exercises]
+        earned = sum(report.score for *_, report in rows if report)
+        lines = [f"{assignment.title}: {earned:g} of {sum(e.points for e in assignment.exercises):g} points"]
+        lines += [
+            f"  {report.headline if report else f'{name}: not checked yet'}" for _, name, _, report in rows
+        ]
+        _show("\n".join(lines), lambda title=assignment.title, rows=rows: progress_html(title, rows))
+
+
+def _show(text: str, html: Any) -> None:
+    if hasattr(get_ipython(), "kernel"):
+        display({"text/plain": text, "text/html": html()}, raw=True)
+    else:
+        print(text)
+
+
+def _show_error(
+    shell: Any,
+    kind: type[BaseException],
+    error: BaseException,
+    tb: TracebackType,
+    tb_offset: int | None = None,
+) -> None:
+    raised = Raised(error)
+    if not (raised.in_tvm or recognise(raised)):
+        shell.showtraceback((kind, error, tb), tb_offset=tb_offset)
+        return
+    finding = explain(error)
+    _show(str(finding), lambda: finding_html([finding]))
+    # The cell must still count as failed, so that "Run All" stops here.
+    shell._showtraceback(kind, error, [f"{kind.__name__}: see above."])
+
+
+@contextmanager
+def _captured_stderr() -> Iterator[StringIO]:
+    """TVM's C++ warnings too. nbgrader gives no marks to a cell that writes to stderr."""
+    written = StringIO()
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as file, redirect_stderr(written):
+        saved = os.dup(2)
+        os.dup2(file.fileno(), 2)
+        try:
+            yield written
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+            file.seek(0)
+            written.write(file.read(20_000).decode(errors="replace"))
