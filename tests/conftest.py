@@ -11,7 +11,8 @@ os.environ.setdefault("TVM_BIND_THREADS", "0")
 
 @pytest.fixture(scope="session")
 def need():
-    """`need("chromium", ...)` gives the first of these programs that is installed, or skips; CI fails instead."""
+    """`need("chromium", ...)` gives the first of these programs that is installed, or skips; CI fails
+    instead."""
 
     def find(*names):
         path = next(filter(None, map(shutil.which, names)), None)

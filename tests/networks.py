@@ -54,7 +54,8 @@ def module(body, shape, emit_output=True):
 
 
 def cnn(group=1, order=tuple(STEPS), first=None, emit_output=True, batch=None, **changed):
-    """`group` steps share each `emit_te`. A step changed to None is left out; `first` emits what precedes them."""
+    """`group` steps share each `emit_te`. A step changed to None is left out; `first` emits what precedes
+    them."""
 
     def build(weights, batch_size):
         steps = [(changed.get(name, STEPS[name][0]), STEPS[name][1]) for name in order]

@@ -21,14 +21,16 @@ def dense_operands(raised: Raised) -> Finding | None:
         outputs = read_shape(weight.shape)[0 if call.get("transpose_b") else -1]
         return Finding(
             "dense-bias-shape",
-            f"TOPI's dense layer wants a bias of shape ({outputs},), and was given shape {read_shape(bias.shape)}.",
+            f"TOPI's dense layer wants a bias of shape ({outputs},), and was given shape "
+            f"{read_shape(bias.shape)}.",
             advice="It broadcasts the bias by itself: pass it without reshaping.",
         )
     left, right = read_shape(data.shape), read_shape(weight.shape)
     if len(left) != 2 or len(right) != 2:
         return Finding(
             "dense-rank",
-            f"This dense layer was given data of shape {left} and a weight of shape {right}, which do not fit: "
+            f"This dense layer was given data of shape {left} and a weight of shape {right}, "
+            "which do not fit: "
             "it multiplies rows of features by a matrix.",
             advice="Check that each image is flattened to one row before this layer.",
         )
@@ -43,8 +45,11 @@ def pool_arguments(raised: Raised) -> Finding | None:
             meaning = "top, left, bottom and right" if name == "padding" else "rows and columns"
             return Finding(
                 "pool-argument",
-                f"The pooling layer `pool2d` wants {count} values for `{name}` ({meaning}), and was given {value}.",
-                advice="Its arguments are data, kernel, stride, dilation, padding and pool_type, in that order.",
+                f"The pooling layer `pool2d` wants {count} values for `{name}` ({meaning}), and "
+                f"was given {value}.",
+                advice=(
+                    "Its arguments are data, kernel, stride, dilation, padding and pool_type, in that order."
+                ),
             )
     return None
 
@@ -55,7 +60,10 @@ def tvm_tensor_in_torch(raised: Raised) -> Finding | None:
         fits = isinstance(error.obj, tvm_ffi.Tensor) and error.name not in ("asnumpy", "to_dlpack")
     else:
         is_refusal = isinstance(error, TypeError) and "Tensor" in raised.text and not raised.in_tvm
-        fits = is_refusal and any(isinstance(value, tvm_ffi.Tensor) for value in raised.operands)
+        is_named = re.search(r"must be (torch\.)?Tensor, not (tvm\S*)?Tensor", raised.text)
+        fits = is_refusal and bool(
+            is_named or any(isinstance(value, tvm_ffi.Tensor) for value in raised.operands)
+        )
     if not fits:
         return None
     return Finding(

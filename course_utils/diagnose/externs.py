@@ -9,7 +9,8 @@ from course_utils.diagnose.numbers import region, unwritten
 from course_utils.report import Finding
 
 _WRITE_INTO = (
-    "Write into the tensor that you were given, with `.copy_(result)`, `[...] = result`, or by passing that very "
+    "Write into the tensor that you were given, with `.copy_(result)`, `[...] = result`, or by "
+    "passing that very "
     "tensor as `out=`."
 )
 
@@ -31,7 +32,10 @@ def wrong_signature(name: str, error: str, shapes: Sequence[object]) -> Finding:
         "extern-signature",
         f"`{name}` has the wrong signature: it is called with {len(shapes)} arguments, of shapes "
         f"{', '.join(map(str, shapes))}, and Python says: {error}.",
-        advice="A destination-passing function takes its inputs in order, and then its output as one more argument.",
+        advice=(
+            "A destination-passing function takes its inputs in order, and then its output as "
+            "one more argument."
+        ),
     )
 
 
@@ -54,7 +58,8 @@ def bad_output(
         )
         return Finding(
             "output-never-written",
-            f"The output of {name} was never written. In destination passing the caller allocates the output and "
+            f"The output of {name} was never written. In destination passing the caller allocates "
+            "the output and "
             f"hands it in. {habit}, and that memory stays as it was.",
             advice=_WRITE_INTO,
         )
@@ -68,7 +73,8 @@ def bad_output(
     if read_first.any():
         return Finding(
             "output-read-first",
-            f"In the output of {name}, {region(read_first | never, axes)} depend on memory that was read before being "
+            f"In the output of {name}, {region(read_first | never, axes)} depend on memory that was "
+            "read before being "
             "written. A fresh buffer holds leftovers, not zeros.",
             advice="Give every element a starting value before you accumulate into it.",
         )

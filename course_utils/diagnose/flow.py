@@ -63,7 +63,8 @@ def wrong_shape(
             name, shape = layers[number].name, right[number]
             if node.shape and len(shape) > 1 and node.shape[1:] == shape[1:]:
                 message = (
-                    f"The output of {label(node)} is declared with shape {node.shape}, but for a batch of {shape[0]} "
+                    f"The output of {label(node)} is declared with shape {node.shape}, but for a "
+                    f"batch of {shape[0]} "
                     f"{name} gives {shape}."
                 )
                 advice = "Take the batch size from the input instead of writing a number."

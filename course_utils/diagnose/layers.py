@@ -43,8 +43,15 @@ def conv2d(
     window = "Both window offsets belong in the input's index."
     mistakes = (
         Mistake("kernel-flipped", "uses its kernel flipped", lambda x, w: conv(x, w.flip(2, 3)), forward),
-        Mistake("kernel-flipped", "uses its kernel flipped upside down", lambda x, w: conv(x, w.flip(2)), forward),
-        Mistake("kernel-flipped", "uses its kernel flipped left to right", lambda x, w: conv(x, w.flip(3)), forward),
+        Mistake(
+            "kernel-flipped", "uses its kernel flipped upside down", lambda x, w: conv(x, w.flip(2)), forward
+        ),
+        Mistake(
+            "kernel-flipped",
+            "uses its kernel flipped left to right",
+            lambda x, w: conv(x, w.flip(3)),
+            forward,
+        ),
         Mistake(
             "kernel-transposed",
             "uses its kernel transposed: rows and columns are swapped",
@@ -58,27 +65,47 @@ def conv2d(
             "The layout is (image, channel, row, column).",
         ),
         Mistake("one-channel", "sums only input channel 0", lambda x, w: conv(x[:, :1], w[:, :1]), channels),
-        Mistake("one-channel", "reads only channel 0 of the input", lambda x, w: conv(x[:, :1].expand_as(x), w), channels),
-        Mistake("one-channel", "reads only input channel 0 of the kernel", lambda x, w: conv(x, w[:, :1].expand_as(w)), channels),
+        Mistake(
+            "one-channel",
+            "reads only channel 0 of the input",
+            lambda x, w: conv(x[:, :1].expand_as(x), w),
+            channels,
+        ),
+        Mistake(
+            "one-channel",
+            "reads only input channel 0 of the kernel",
+            lambda x, w: conv(x, w[:, :1].expand_as(w)),
+            channels,
+        ),
         Mistake(
             "one-filter",
             "uses filter 0 for every output channel",
             lambda x, w: conv(x, w[:1].expand_as(w)),
             "The kernel's first axis is the output channel.",
         ),
-        Mistake("window-still", "never moves across its window", lambda x, w: one_pixel(x, w, (2, 3)), window),
+        Mistake(
+            "window-still", "never moves across its window", lambda x, w: one_pixel(x, w, (2, 3)), window
+        ),
         Mistake("window-still", "never moves down its window", lambda x, w: one_pixel(x, w, (2,)), window),
-        Mistake("window-still", "never moves along its window's rows", lambda x, w: one_pixel(x, w, (3,)), window),
+        Mistake(
+            "window-still", "never moves along its window's rows", lambda x, w: one_pixel(x, w, (3,)), window
+        ),
         *(
             Mistake(
                 f"conv-{argument}",
                 f"has `{argument}` {value}",
-                lambda x, w, changed={argument: value}: F.conv2d(x, w, **{"stride": stride, "padding": padding, **changed}),
+                lambda x, w, changed={argument: value}: F.conv2d(
+                    x, w, **{"stride": stride, "padding": padding, **changed}
+                ),
                 "Compare the order and values of its stride, padding and dilation with the network's.",
             )
-            for argument, value in (("stride", stride % 2 + 1), ("padding", 0 if padding else 1), ("dilation", 2))
+            for argument, value in (
+                ("stride", stride % 2 + 1),
+                ("padding", 0 if padding else 1),
+                ("dilation", 2),
+            )
         ),
-    )  # fmt: skip
+    )
     return Layer(name, conv, inputs, mistakes, IMAGE_AXES)
 
 
@@ -116,13 +143,36 @@ def dense(name: str = "the matrix product", inputs: tuple[str | int, ...] = ()) 
             lambda x, w: x @ w.reshape(w.shape[::-1]),
             f"{stored} Reshaping is not transposing.",
         ),
-        Mistake("one-filter", "uses row 0 of the weight for every output", lambda x, w: x @ w[:1].expand_as(w).T, stored),
-        Mistake("sum-index", "reads only column 0 of the data", lambda x, w: x[:, :1].expand_as(x) @ w.T, summed),
-        Mistake("sum-index", "reads only column 0 of the weight", lambda x, w: x @ w[:, :1].expand_as(w).T, summed),
-        Mistake("sum-short", "leaves the last term out of its sum", lambda x, w: x[:, :-1] @ w[:, :-1].T, "A range's end is exclusive."),
-        Mistake("sum-short", "leaves the first term out of its sum", lambda x, w: x[:, 1:] @ w[:, 1:].T, "Indices start at 0."),
-        Mistake("wrong-operator", "adds its operands instead of multiplying them", lambda x, w: x.sum(1, keepdim=True) + w.sum(1)),
-    )  # fmt: skip
+        Mistake(
+            "one-filter",
+            "uses row 0 of the weight for every output",
+            lambda x, w: x @ w[:1].expand_as(w).T,
+            stored,
+        ),
+        Mistake(
+            "sum-index", "reads only column 0 of the data", lambda x, w: x[:, :1].expand_as(x) @ w.T, summed
+        ),
+        Mistake(
+            "sum-index", "reads only column 0 of the weight", lambda x, w: x @ w[:, :1].expand_as(w).T, summed
+        ),
+        Mistake(
+            "sum-short",
+            "leaves the last term out of its sum",
+            lambda x, w: x[:, :-1] @ w[:, :-1].T,
+            "A range's end is exclusive.",
+        ),
+        Mistake(
+            "sum-short",
+            "leaves the first term out of its sum",
+            lambda x, w: x[:, 1:] @ w[:, 1:].T,
+            "Indices start at 0.",
+        ),
+        Mistake(
+            "wrong-operator",
+            "adds its operands instead of multiplying them",
+            lambda x, w: x.sum(1, keepdim=True) + w.sum(1),
+        ),
+    )
     return Layer(name, lambda x, w: x @ w.T, inputs, mistakes, ROW_AXES)
 
 
@@ -149,19 +199,58 @@ def max_pool(name: str = "the max-pool", size: int = 2) -> Layer:
     order = "`pool2d` takes kernel, stride, dilation and padding, in that order."
     step = "Windows do not overlap: each starts a whole window after the last."
     mistakes = (
-        Mistake("pool-kind", "takes the average instead of the maximum", lambda x: F.avg_pool2d(x, size), largest),
-        Mistake("pool-kind", "takes the sum instead of the maximum", lambda x: F.avg_pool2d(x, size) * size**2, largest),
+        Mistake(
+            "pool-kind", "takes the average instead of the maximum", lambda x: F.avg_pool2d(x, size), largest
+        ),
+        Mistake(
+            "pool-kind",
+            "takes the sum instead of the maximum",
+            lambda x: F.avg_pool2d(x, size) * size**2,
+            largest,
+        ),
         Mistake("min-for-max", "takes the minimum instead of the maximum", lambda x: -pool(-x), largest),
-        Mistake("pool-window", "reads only the first element of each window", lambda x: crop(x[..., ::size, ::size], x), largest),
-        Mistake("pool-window", "reads only the first row of each window", lambda x: crop(F.max_pool2d(x, (1, size), size), x), largest),
-        Mistake("pool-window", "reads only the first column of each window", lambda x: crop(F.max_pool2d(x, (size, 1), size), x), largest),
-        Mistake("pool-argument", f"has `stride` 1 and `dilation` {size}: the two are swapped", lambda x: F.max_pool2d(x, size, 1, dilation=size), order),
+        Mistake(
+            "pool-window",
+            "reads only the first element of each window",
+            lambda x: crop(x[..., ::size, ::size], x),
+            largest,
+        ),
+        Mistake(
+            "pool-window",
+            "reads only the first row of each window",
+            lambda x: crop(F.max_pool2d(x, (1, size), size), x),
+            largest,
+        ),
+        Mistake(
+            "pool-window",
+            "reads only the first column of each window",
+            lambda x: crop(F.max_pool2d(x, (size, 1), size), x),
+            largest,
+        ),
+        Mistake(
+            "pool-argument",
+            f"has `stride` 1 and `dilation` {size}: the two are swapped",
+            lambda x: F.max_pool2d(x, size, 1, dilation=size),
+            order,
+        ),
         Mistake("pool-argument", "has `stride` 1", lambda x: F.max_pool2d(x, size, 1), step),
-        Mistake("pool-stride", "moves its window by 1 at a time", lambda x: crop(F.max_pool2d(x, size, 1), x), step),
-        Mistake("pool-argument", f"has `dilation` {size}", lambda x: F.max_pool2d(x, size, size, dilation=size), order),
+        Mistake(
+            "pool-stride",
+            "moves its window by 1 at a time",
+            lambda x: crop(F.max_pool2d(x, size, 1), x),
+            step,
+        ),
+        Mistake(
+            "pool-argument",
+            f"has `dilation` {size}",
+            lambda x: F.max_pool2d(x, size, size, dilation=size),
+            order,
+        ),
         Mistake("pool-argument", "has `padding` 1", lambda x: F.max_pool2d(x, size, padding=1), order),
-        Mistake("pool-argument", f"has a `kernel` of {size + 1}", lambda x: F.max_pool2d(x, size + 1, size), order),
-    )  # fmt: skip
+        Mistake(
+            "pool-argument", f"has a `kernel` of {size + 1}", lambda x: F.max_pool2d(x, size + 1, size), order
+        ),
+    )
     return Layer(name, pool, (), mistakes, IMAGE_AXES)
 
 
@@ -189,14 +278,44 @@ def softmax(name: str = "the softmax") -> Layer:
     stable = "Shift each row by its own maximum first: the result is the same, and no exponent is above 0."
     mistakes = (
         Mistake("wrong-axis", "runs along axis 0, across the batch", lambda x: x.softmax(0), each_row),
-        Mistake("wrong-axis", "normalises the whole batch at once", lambda x: x.flatten().softmax(0).view_as(x), each_row),
-        Mistake("softmax-log", "is a log-softmax", lambda x: x.log_softmax(1), "The output should be probabilities."),
-        Mistake("softmax-unnormalised", "never divides by the sum", lambda x: (x - x.amax(1, keepdim=True)).exp(), each_row),
+        Mistake(
+            "wrong-axis",
+            "normalises the whole batch at once",
+            lambda x: x.flatten().softmax(0).view_as(x),
+            each_row,
+        ),
+        Mistake(
+            "softmax-log",
+            "is a log-softmax",
+            lambda x: x.log_softmax(1),
+            "The output should be probabilities.",
+        ),
+        Mistake(
+            "softmax-unnormalised",
+            "never divides by the sum",
+            lambda x: (x - x.amax(1, keepdim=True)).exp(),
+            each_row,
+        ),
         Mistake("softmax-unstable", "overflows: `exp` of a large input is beyond float32", naive, stable),
-        Mistake("softmax-unstable", "shifts by the whole batch's maximum, so lower rows vanish", lambda x: naive(x, x.max()), stable),
-        Mistake("softmax-unstable", "shifts by each row's minimum, so `exp` overflows", lambda x: naive(x, x.amin(1, keepdim=True)), stable),
-        Mistake("softmax-unstable", "adds the maximum instead of subtracting it, so `exp` overflows", lambda x: naive(x, -x.amax(1, keepdim=True)), stable),
-    )  # fmt: skip
+        Mistake(
+            "softmax-unstable",
+            "shifts by the whole batch's maximum, so lower rows vanish",
+            lambda x: naive(x, x.max()),
+            stable,
+        ),
+        Mistake(
+            "softmax-unstable",
+            "shifts by each row's minimum, so `exp` overflows",
+            lambda x: naive(x, x.amin(1, keepdim=True)),
+            stable,
+        ),
+        Mistake(
+            "softmax-unstable",
+            "adds the maximum instead of subtracting it, so `exp` overflows",
+            lambda x: naive(x, -x.amax(1, keepdim=True)),
+            stable,
+        ),
+    )
     return Layer(name, lambda x: x.softmax(1), (), mistakes, ROW_AXES)
 
 

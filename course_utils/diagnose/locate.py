@@ -74,7 +74,8 @@ class _Search:
         )
 
     def first_wrong(self) -> tuple[int, int]:
-        """The first layer that is not confirmed by its own value or a later one, and the first probe after those."""
+        """The first layer that is not confirmed by its own value or a later one, and the first probe after
+        those."""
         numbers = {layer.name: number for number, layer in enumerate(self.layers)}
         confirmed: set[int] = set()
         after = 0
@@ -97,7 +98,8 @@ class _Search:
     def best_hypothesis(self, first: int) -> tuple[int, Mistake, int] | None:
         """The mistake that explains the learner's values furthest, and the probe where it first shows."""
         best, best_reach = None, -1
-        # Layers just before the first wrong one may have had the right values in a wrong order, or an extra step.
+        # Layers just before the first wrong one may have had the right values in a wrong order, or an extra
+        # step.
         for number in (
             *range(first, min(first + 3, len(self.layers))),
             *range(first - 1, max(first - 4, -1), -1),
@@ -119,7 +121,8 @@ class _Search:
         return best
 
     def is_telling(self, value: np.ndarray, number: int) -> bool:
-        """Whether finding this value would be evidence: it is not constant, nor one that a right answer holds too."""
+        """Whether finding this value would be evidence: it is not constant, nor one that a right answer holds
+        too."""
         if value.size == 0 or (value == value.flat[0]).all():
             return False
         if number == len(self.layers) - 1:
@@ -137,7 +140,8 @@ class _Search:
 
 
 def _orders(layers: Sequence[Layer], inputs: Sequence[np.ndarray]) -> Iterator[Sequence[Layer]]:
-    """The layers as given, and with one of them put off where that changes nothing, as a ReLU after a max-pool."""
+    """The layers as given, and with one of them put off where that changes nothing, as a ReLU after a
+    max-pool."""
     yield layers
     if any(layer.inputs for layer in layers[1:]):
         return

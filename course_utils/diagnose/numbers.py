@@ -66,7 +66,8 @@ def is_poison(array: np.ndarray) -> np.ndarray:
 
 
 def unwritten(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From one output under both fillings: the elements never written, and those read before being written."""
+    """From one output under both fillings: the elements never written, and those read before being
+    written."""
     never = is_poison(first) & (second == poison((), second.dtype, second=True))
     changed = ~((first == second) | (is_poison(first) & is_poison(second)))
     return never, changed & ~never

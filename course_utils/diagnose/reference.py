@@ -42,7 +42,8 @@ def as_torch(array: np.ndarray) -> torch.Tensor:
 def evaluate(
     layers: Sequence[Layer], inputs: Sequence[np.ndarray], swap: tuple[int, Compute] | None = None
 ) -> list[np.ndarray]:
-    """Each layer's value. `swap` replaces one layer's computation; the list then ends where shapes stop fitting."""
+    """Each layer's value. `swap` replaces one layer's computation; the list then ends where shapes stop
+    fitting."""
     values: dict[str | int, torch.Tensor] = {number: as_torch(array) for number, array in enumerate(inputs)}
     results = []
     for number, layer in enumerate(layers):

@@ -13,7 +13,8 @@ _RULES = (
     (
         "reduction-loop-kind",
         r"cannot be fulfilled with regard to block .* not a data parallel",
-        "`{step}` was applied to a reduction loop. Its iterations all add into one element, so they can't run at once.",
+        "`{step}` was applied to a reduction loop. Its iterations all add into one element, so "
+        "they can't run at once.",
         "Apply it to a loop over the output's axes.",
     ),
     (
@@ -31,19 +32,22 @@ _RULES = (
     (
         "inline-reduction",
         r"The block has init statement",
-        "`{step}` was applied to a reduction. Only a block whose elements are each one expression can be inlined.",
+        "`{step}` was applied to a reduction. Only a block whose elements are each one expression "
+        "can be inlined.",
         "Inline elementwise blocks; move a reduction with `compute_at`.",
     ),
     (
         "inline-output",
         r"is an output block",
-        "`{step}` was applied to the block that writes the function's output, and no later block can take it in.",
+        "`{step}` was applied to the block that writes the function's output, and no later block "
+        "can take it in.",
         "A consumer moves towards its producer: see `reverse_compute_at` and `reverse_compute_inline`.",
     ),
     (
         "decompose-too-deep",
         r"expect the loop .* to be higher than all the loops related to reduce",
-        "`decompose_reduction` was given a loop inside a reduction loop, where zeroing would wipe a half-made sum.",
+        "`decompose_reduction` was given a loop inside a reduction loop, where zeroing would wipe "
+        "a half-made sum.",
         "Give it the outermost reduction loop, or a loop outside that.",
     ),
     (
@@ -79,9 +83,12 @@ def schedule_error(raised: Raised) -> Finding | None:
     if decomposed and re.search("compact dataflow|complete block|reduction block", reason):
         return Finding(
             "decompose-too-early",
-            f"`{step}` came after `decompose_reduction`. With the init and the update in separate blocks, both "
+            f"`{step}` came after `decompose_reduction`. With the init and the update in "
+            "separate blocks, both "
             "writing one buffer, TVM can no longer prove that the iterations are independent.",
-            advice=f"Call `decompose_reduction` last, after `{step}`: the init block inherits the loops' kinds.",
+            advice=(
+                f"Call `decompose_reduction` last, after `{step}`: the init block inherits the loops' kinds."
+            ),
         )
     for code, pattern, message, advice in _RULES:
         if re.search(pattern, reason):

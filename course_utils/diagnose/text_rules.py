@@ -17,13 +17,15 @@ _RULES = (
     (
         "reduction-not-whole",
         r"Reductions are only allowed at the top level",
-        "A reduction must be the whole body of its `te.compute`: nothing can be added to it or applied to it there.",
+        "A reduction must be the whole body of its `te.compute`: nothing can be added to it or "
+        "applied to it there.",
         "Give the reduction a `te.compute` of its own, and do the rest in a second one that reads it.",
     ),
     (
         "missing-emit-output",
         r"DataflowVar (\w+) is used outside DataflowBlock",
-        "The module is ill-formed: `{0}` lives only inside its dataflow block, and is used after the block ends.",
+        "The module is ill-formed: `{0}` lives only inside its dataflow block, and is used after "
+        "the block ends.",
         "Pass it through `bb.emit_output(...)` inside the block, and use what that returns.",
     ),
     (
@@ -41,13 +43,15 @@ _RULES = (
     (
         "dense-inner-size",
         r"Reduction dimensions of \w+ do not match\. (?:T\.int64\()?(\w+)\)? vs (?:T\.int64\()?(\w+)",
-        "A matrix product's operands disagree on the axis that is summed: the data has {0} and the weight has {1}.",
+        "A matrix product's operands disagree on the axis that is summed: the data has {0} and the "
+        "weight has {1}.",
         "Check the shape that reaches this layer, and which way round the weight is stored.",
     ),
     (
         "broadcast",
         r"Incompatible broadcast dims: \S+ and \S+ in: (\(.*?\)) and (\(.*\))",
-        "Shapes {0} and {1} do not broadcast. Axes are lined up from the right, and each pair must be equal or hold a 1.",
+        "Shapes {0} and {1} do not broadcast. Axes are lined up from the right, and each pair must "
+        "be equal or hold a 1.",
         "Give the smaller operand axes of length 1, so that its values line up with the axis that you mean.",
     ),
     (
@@ -65,7 +69,8 @@ _RULES = (
     (
         "python-condition",
         r"Cannot use and / or / not operator to Expr",
-        "Python's `if`, `and`, `or`, `max` and `min` need a value now, but this expression has none until it runs.",
+        "Python's `if`, `and`, `or`, `max` and `min` need a value now, but this expression has "
+        "none until it runs.",
         "Use `tirx.max`, `tirx.min`, `tirx.if_then_else`, `tirx.all` or `tirx.any`, which build expressions.",
     ),
     (
@@ -121,7 +126,8 @@ _RULES = (
         "handle-type",
         r"In \"Schedule\.(\w+)\", \"(\w+)\" has wrong type\. Expected \"(.*?)\", but gets: \"(.*?)\"",
         "`sch.{0}` wants a {2} as `{1}`, and was given a {3}.",
-        "`sch.get_sblock(name)` gives a block (SBlockRV), and `sch.get_loops(block)` a list of loops (LoopRV).",
+        "`sch.get_sblock(name)` gives a block (SBlockRV), and `sch.get_loops(block)` a list of "
+        "loops (LoopRV).",
     ),
     (
         "registered-twice",

@@ -94,7 +94,8 @@ class Placed:
         return tuple(node for node in self.path if isinstance(node, Loop))
 
     def at(self, iteration: Mapping[str, Any]) -> dict[str, Any]:
-        """Every loop's and axis's value at an iteration: steps (or arrays of them) by `Loop.var`, default 0."""
+        """Every loop's and axis's value at an iteration: steps (or arrays of them) by `Loop.var`, default
+        0."""
         values: dict[str, Any] = {}
         for node in (*self.path, self.block):
             if isinstance(node, Loop):

@@ -15,7 +15,8 @@ def expose_buffers(func: tirx.PrimFunc) -> tuple[tirx.PrimFunc, list[Any]]:
     if not isinstance(func.body, s_tir.SBlockRealize):
         return func, []
     root = func.body.block
-    exposed, kept = [], []
+    exposed: list[Any] = []
+    kept: list[Any] = []
     for var in root.alloc_buffers:
         is_static = all(isinstance(dim, int) for dim in read_shape(var.ty.shape))
         (exposed if is_static and var.ty.storage_scope in ("", "global") else kept).append(var)

@@ -23,7 +23,7 @@ from course_utils.judge.convert import to_plain, to_tvm
 from course_utils.judge.forms import Form, WrongResult
 from course_utils.judge.messages import Artefact, Build, Call, Called, Failure
 from course_utils.judge.process import Ended, Limits, Process
-from course_utils.judge.watch import Allocations, Watch
+from course_utils.judge.watch import Allocations, Watch, original_errors
 from course_utils.report import Finding
 
 
@@ -98,7 +98,7 @@ class LocalAnswer:
         allocations = Allocations(args)
         try:
             function = tvm.get_global_func(request.name)
-            with _time_limit(self._seconds), allocations.counting():
+            with _time_limit(self._seconds), allocations.counting(), original_errors():
                 result = function(*args)
             returned = to_plain(result) if isinstance(result, tvm_ffi.Tensor) else None
             if returned is None and hasattr(result, "__dlpack__"):

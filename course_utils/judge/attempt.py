@@ -45,7 +45,8 @@ def expect(reply: Any, kind: type[T]) -> T:
 
 
 class Runner:
-    """The throwaway process of one assessment, started when it is first needed and again after it has ended."""
+    """The throwaway process of one assessment, started when it is first needed and again after it has
+    ended."""
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
@@ -194,9 +195,9 @@ class Attempt:
                 break
             outputs.insert(0, i)
         if not second and any(is_poison(after[i]).any() for i in outputs):
-            refilled = [
-                poison(a.shape, a.dtype, True) if i in outputs else a for i, a in enumerate(call.args)
-            ]  # type: ignore[union-attr]
+            refilled = list(call.args)
+            for i in outputs:
+                refilled[i] = poison(before[i].shape, before[i].dtype, second=True)
             again: Sequence[Any] = self._ask_extern(Call(call.name, tuple(refilled))).args
             for i in outputs:
                 axes = next(

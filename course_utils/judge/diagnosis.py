@@ -1,4 +1,5 @@
-"""Gathers the evidence about a wrong answer, by running it again in other ways, and applies the rules to it."""
+"""Gathers the evidence about a wrong answer, by running it again in other ways, and applies the rules to
+it."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -75,7 +76,8 @@ def wrong_numbers(attempt: Attempt, case: Case, outputs: tuple[np.ndarray, ...],
             causes.append(located)
     if not causes or (observed.finding.code != "wrong-values" or not any(cause.picture for cause in causes)):
         causes.append(observed)
-    pictures: list[Picture] = [cause.picture for cause in causes if cause.picture][:1]
+    pictures: list[Picture] = [cause.picture for cause in causes if cause.picture]
+    del pictures[1:]
     if graph and len(graph.calls) > 1:
         pictures.insert(0, GraphPicture(graph, causes[0].node))
     return Wrong(*(cause.finding for cause in causes), pictures=pictures)
@@ -144,7 +146,8 @@ def broken_schedule(attempt: Attempt, case: Case, symptom: Wrong) -> Wrong:
             attempt.load(numbers[middle] + 1)
             is_right = mismatch(attempt.run(case), case, attempt.exercise.tolerance) is None
         except Wrong as wrong:
-            # A half-made schedule may not compile at all. That is the same fault only if the whole one doesn't.
+            # A half-made schedule may not compile at all. That is the same fault only if the whole one
+            # doesn't.
             is_right = (
                 wrong.findings[0].code != symptom.findings[0].code
                 and symptom.findings[0].code == "wrong-values"
@@ -154,7 +157,10 @@ def broken_schedule(attempt: Attempt, case: Case, symptom: Wrong) -> Wrong:
     effect = "The numbers are wrong" if symptom.findings[0].code == "wrong-values" else "The program fails"
     advice = "TVM does not prove every step safe. Look at the loops just before and after this step."
     if "compute_at" in kind:
-        advice = "Look at the loop that you moved the block under: is it vectorized, and is the sum finished there?"
+        advice = (
+            "Look at the loop that you moved the block under: is it vectorized, and is the sum "
+            "finished there?"
+        )
     finding = Finding(
         "schedule-breaks",
         f"{effect} from step {low + 1} of your schedule on, `{kind}`, although TVM accepted it.",

@@ -59,11 +59,13 @@ class Exercise:
     form: Form
     cases: Cases
     hints: tuple[str, ...]  #: Up to three, from a nudge to nearly the method.
-    #: What grading adds, drawn from the course's secret seed. By default, the last of `cases` with other numbers.
+    #: What grading adds, drawn from the course's secret seed. By default, the last of `cases` with other
+    #: numbers.
     secret_cases: Cases | None = None
     #: Asked once the numbers are right. Any finding fails the answer.
     requires: Callable[[Attempt], Iterable[Finding]] | None = None
-    #: Asked once the numbers are right. The mark is the weighted share of the properties that hold in every case.
+    #: Asked once the numbers are right. The mark is the weighted share of the properties that hold in every
+    #: case.
     structure: Callable[[Attempt], Iterable[Property]] | None = None
     #: Asked when the numbers are wrong, for causes that this exercise knows and the general search does not.
     explain: Callable[[Attempt], Iterable[Finding]] | None = None

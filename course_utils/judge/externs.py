@@ -28,13 +28,17 @@ def runs_in_extern(attempt: Attempt, layer: int) -> Iterator[Finding]:
         if unused := flow.unused_result(attempt.graph, attempt.artefact.lines):
             yield unused.finding
         names = ", ".join(dict.fromkeys(f"`{call.name}`" for call in calls))
-        seen = f"The module calls {names}, but no call turns that layer's input into its result." if calls else (
-            "The module calls none."
-        )  # fmt: skip
+        seen = (
+            f"The module calls {names}, but no call turns that layer's input into its result."
+            if calls
+            else ("The module calls none.")
+        )
         yield Finding(
             "extern-missing",
             f"The numbers are right, but {name} must run in a registered function. {seen}",
-            advice="Call the function with `relax.call_dps_packed`, in place of TVM's own version of the layer.",
+            advice=(
+                "Call the function with `relax.call_dps_packed`, in place of TVM's own version of the layer."
+            ),
         )
         return
     # Only spoiling the result shows that the output depends on it.
@@ -42,7 +46,8 @@ def runs_in_extern(attempt: Attempt, layer: int) -> Iterator[Finding]:
     if mismatch(outputs, case, tolerance) is None:
         unused = flow.unused_result(attempt.graph, attempt.artefact.lines)
         message = (
-            f"{sentence(name)} runs in `{calls[min(doing_it)].name}`, but that result is unused: changing it leaves "
+            f"{sentence(name)} runs in `{calls[min(doing_it)].name}`, but that result is unused: "
+            "changing it leaves "
             "the model's output as it was."
         )
         yield (

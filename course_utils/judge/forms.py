@@ -1,7 +1,7 @@
 """The forms that an answer takes: how it is called, and what becomes its artefact.
 
-These run in the answer's process. By default an answer gets its case's `given` values in order; a form's `call`
-replaces that, for instance to hand the answer a module or a traced network that is made from `given`.
+These run in the answer's process. By default an answer gets its case's `given` values in order; a form's
+`call` replaces that, for instance to hand the answer a module or a traced network that is made from `given`.
 """
 
 from collections.abc import Callable
@@ -45,7 +45,8 @@ def _module_artefact(result: Any) -> Artefact:
 
 @dataclass(frozen=True)
 class Module:
-    """The answer returns an IRModule or a PrimFunc. A translator or a pass is this form with its own `call`."""
+    """The answer returns an IRModule or a PrimFunc. A translator or a pass is this form with its own
+    `call`."""
 
     call: Callable[[Answer, Given], Any] = _with_given
 
@@ -55,7 +56,8 @@ class Module:
 
 @dataclass(frozen=True)
 class Tensors:
-    """The answer gets a placeholder for each input, then the `given` values, and returns tensor expressions."""
+    """The answer gets a placeholder for each input, then the `given` values, and returns tensor
+    expressions."""
 
     names: tuple[str, ...] = ("x", "weight", "bias")
 

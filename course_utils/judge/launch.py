@@ -72,7 +72,8 @@ class Spawner:
         with self._lock:
             process, self._next = self._next, self._start()
         assert process.stdin is not None and process.stdout is not None
-        # It reports its own id, because on Windows a virtual environment's python.exe only starts the real one.
+        # It reports its own id, because on Windows a virtual environment's python.exe only starts the real
+        # one.
         line = process.stdout.readline()
         _wait_until_ready(process, line)
         worker = psutil.Process(int(line))

@@ -56,6 +56,7 @@ class Process(ABC):
         if self._ended:
             raise self._ended
         outcome: list[Any] = []
+        finished = threading.Event()
 
         def exchange() -> None:
             try:
@@ -63,13 +64,15 @@ class Process(ABC):
                 outcome.append(wire.receive(self.reader))
             except (EOFError, OSError, ValueError) as error:
                 outcome.append(error)
+            finally:
+                finished.set()
 
         # Both sending and receiving can block for ever, and only a thread waits on pipes on every platform.
         thread = threading.Thread(target=exchange, daemon=True)
         cpu_before, started = self.usage()[0], time.monotonic()
         thread.start()
         try:
-            while thread.join(0.05) or thread.is_alive():
+            while not finished.wait(0.05):
                 cpu, memory = self.usage()
                 if memory > limits.megabytes << 20:
                     raise Ended(

@@ -1,4 +1,5 @@
-"""The judge: tries an answer on an exercise's cases, and gives the mark. `check` and grading both end here."""
+"""The judge: tries an answer on an exercise's cases, and gives the mark. `check` and grading both end
+here."""
 
 import hashlib
 import traceback
@@ -18,7 +19,7 @@ from course_utils.judge.forms import Extern, Scheduled, Value
 from course_utils.judge.launch import local_launcher
 from course_utils.judge.messages import Failure
 from course_utils.judge.process import Launcher
-from course_utils.report import Finding, GraphPicture, LoopPicture, Picture, Property, Report
+from course_utils.report import Finding, GraphPicture, LoopPicture, Picture, Property, Report, Status
 
 
 def judge(
@@ -73,7 +74,8 @@ def _judge(exercise: Exercise, answer: AnswerSide, runner: Runner, cases: tuple[
     labels = dict.fromkeys(tried.label for case in cases for tried in (case, *case.also))
     notes.insert(
         0,
-        f"The {'results' if isinstance(exercise.form, Value) else 'numbers'} are right for {'; '.join(labels)}.",
+        f"The {'results' if isinstance(exercise.form, Value) else 'numbers'} are right for "
+        f"{'; '.join(labels)}.",
     )
     missed = [entry for entry in properties.values() if not entry.ok]
     lost = (
@@ -90,7 +92,7 @@ def _judge(exercise: Exercise, answer: AnswerSide, runner: Runner, cases: tuple[
         for entry in missed[:1]
     )
     score = round(exercise.points * (1 - lost), 2) if missed else exercise.points
-    status = "partial" if missed else "passed"
+    status: Status = "partial" if missed else "passed"
     return Report(
         exercise.id,
         status,
@@ -209,7 +211,8 @@ def _check_signature(attempt: Attempt) -> None:
             )
             if not fits or dtype not in ("", array.dtype.name):
                 message = (
-                    f"`{outline.entry}` declares `{name}` as {dtype} of shape {shape}, but for {tried.label} it is "
+                    f"`{outline.entry}` declares `{name}` as {dtype} of shape {shape}, but for "
+                    f"{tried.label} it is "
                     f"given {array.dtype} of shape {array.shape}."
                 )
                 code = (

@@ -1,11 +1,13 @@
 """Watches an answer while it runs, so that a finding can point at the learner's own line."""
 
 import inspect
+import sys
 import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import wraps
+from types import FrameType
 from typing import Any
 from unittest import mock
 
@@ -13,7 +15,7 @@ import torch
 import tvm_ffi
 from tvm import relax, s_tir, te
 
-from course_utils.diagnose.frames import Raised, caller
+from course_utils.diagnose.frames import Raised, caller, is_learners
 from course_utils.ir.graph import Graph, Node
 from course_utils.ir.read_graph import GraphReader
 from course_utils.ir.read_kernel import read_shape
@@ -41,7 +43,8 @@ class Watch:
             ):
                 for name in names:
                     stack.enter_context(mock.patch.object(owner, name, _followed(getattr(owner, name), note)))
-            # The judge calls an answer once for each case. One that registers a function is not wrong for that.
+            # The judge calls an answer once for each case. One that registers a function is not wrong for
+            # that.
             again = mock.patch.object(
                 tvm_ffi.core, "_register_global_func", lambda name, f, _: register(name, f, True)
             )
@@ -90,6 +93,30 @@ def _followed(method: Callable[..., Any], note: Callable[[Any, Any], None]) -> C
         return result
 
     return wrapper
+
+
+@contextmanager
+def original_errors() -> Iterator[None]:
+    """An error that crosses TVM's call boundary is rebuilt from its text. Raise the one that the learner's
+    code raised instead: its frames still hold the values that explain it."""
+    caught: list[BaseException] = []
+
+    def trace(frame: FrameType, event: str, arg: Any) -> Any:
+        if event == "exception":
+            caught[:] = [arg[1].with_traceback(arg[2])]
+        frame.f_trace_lines = False
+        return trace if is_learners(frame.f_code.co_filename) else None
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield
+    except BaseException as error:
+        if caught and str(caught[0]) in str(error):
+            raise caught[0] from None
+        raise
+    finally:
+        sys.settrace(previous)
 
 
 class Allocations(torch.overrides.TorchFunctionMode):

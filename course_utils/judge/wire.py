@@ -66,7 +66,7 @@ def encode(value: Any) -> tuple[bytes, bytes]:
             return ["list" if isinstance(item, list) else "tuple", *map(pack, item)]
         if isinstance(item, dict):
             return ["dict", {str(key): pack(entry) for key, entry in item.items()}]
-        if _CLASSES.get(type(item).__name__) is type(item):
+        if dataclasses.is_dataclass(item) and _CLASSES.get(type(item).__name__) is type(item):
             return [
                 type(item).__name__,
                 {f.name: pack(getattr(item, f.name)) for f in dataclasses.fields(item)},

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -103,6 +105,8 @@ WRONG = {
     "call_tir extern": (extern_cnn(call=call_tir_extern), "call-tir-extern", "call_dps_packed"),
     "bias shape": (extern_cnn(with_bias, bias=(1, 32, 1, 1)), "conv-bias-shape", "(32,)", "(1, 32, 1, 1)"),
     "batch 1": (extern_cnn(batch=1), "fixed-batch", "(1, 32, 26, 26)", "(4, 32, 26, 26)"),
+    "no copy_": (extern_cnn(lambda x, w, out: out.copy_(conv(x, w))), "tvm-tensor-in-torch"),
+    "exits": (extern_cnn(lambda x, w, out: sys.exit(3)), "exit"),
     "no view": (extern_cnn(lambda x, w, out: F.conv2d(x, w)), "tvm-tensor-in-torch", "from_dlpack"),
     "flipped": (
         extern_cnn(lambda x, w, out: view(out).copy_(F.conv2d(view(x), view(w).flip(2, 3)))),
