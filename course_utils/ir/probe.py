@@ -20,10 +20,8 @@ def expose_buffers(func: tirx.PrimFunc) -> tuple[tirx.PrimFunc, list[Any]]:
     for var in root.alloc_buffers:
         is_static = all(isinstance(dim, int) for dim in read_shape(var.ty.shape))
         (exposed if is_static and var.ty.storage_scope in ("", "global") else kept).append(var)
-    root = s_tir.SBlock(
-        root.iter_vars, root.reads, root.writes, root.name_hint, root.body, root.init, kept, root.match_buffers,
-        root.annotations,
-    )  # fmt: skip
+    head = root.iter_vars, root.reads, root.writes, root.name_hint
+    root = s_tir.SBlock(*head, root.body, root.init, kept, root.match_buffers, root.annotations)
     body = s_tir.SBlockRealize([], True, root)
     return tirx.PrimFunc([*func.params, *exposed], body, func.ret_type, func.attrs), exposed
 

@@ -4,6 +4,7 @@ Importing TVM takes seconds. On Linux one warm parent forks a child for each che
 starts while the last is in use.
 """
 
+import atexit
 import os
 import socket
 import struct
@@ -45,6 +46,11 @@ def _wait_until_ready(process: "subprocess.Popen[bytes]", signal: bytes) -> None
         )
 
 
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    with process:  # Closes its pipes, and waits.
+        process.kill()
+
+
 class _Local(Process):
     def __init__(self, reader: IO[bytes], writer: IO[bytes], pid: int, stop: Any) -> None:
         super().__init__(reader, writer)
@@ -63,6 +69,7 @@ class Spawner:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._next = self._start()
+        atexit.register(lambda: _end(self._next))
 
     @staticmethod
     def _start() -> "subprocess.Popen[bytes]":
@@ -90,6 +97,14 @@ class Forker:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._start()
+        atexit.register(self._close)
+
+    def _close(self) -> None:
+        self._control.close()  # The parent then ends its children, and itself.
+        if self._owner == os.getpid():
+            with suppress(subprocess.TimeoutExpired):
+                self._parent.wait(0.5)
+            _end(self._parent)
 
     def _start(self) -> None:
         self._control, theirs = socket.socketpair()

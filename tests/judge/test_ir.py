@@ -1,0 +1,36 @@
+from tvm import relax, s_tir, topi
+
+from course_utils.exercises.schedule import conv2d
+from course_utils.ir.loops import Cover
+from course_utils.ir.read_module import outline
+from course_utils.judge.structure import lane_step
+from tests.networks import conv_schedule, module
+
+
+def test_a_fused_loop_knows_its_axes_and_its_steps_in_memory():
+    sch = s_tir.Schedule(conv2d())
+    conv_schedule()(sch)
+    kernel = outline(sch).kernel
+    update = kernel.find("conv2d_nchw_update")
+    tiles, *_, lanes = update.loops
+    assert (tiles.kind, tiles.extent) == ("parallel", 2704)
+    assert update.covers(tiles) == (Cover(0, 2, 2), Cover(1, 8, 4), Cover(2, 13, 2), Cover(3, 13, 2))
+    assert update.offsets(lanes, update.block.writes[0], kernel.params[-1]).tolist() == [0, 1, 26, 27]
+    assert lane_step(kernel, update, lanes) == {"conv2d_nchw": None, "x": None, "weight": 0}
+
+
+def test_a_graph_knows_its_externs_and_dead_results():
+    def body(bb, x):
+        bb.emit(relax.call_dps_packed("my.function", [x], x.ty))
+        return bb.emit(relax.op.sum(bb.emit_te(topi.nn.relu, x), axis=1))
+
+    found = outline(module(body, (2, 3)))
+    calls = [
+        (node.kind, node.callee, node.shape, node.name in found.graph.live()) for node in found.graph.calls
+    ]
+    assert calls == [
+        ("extern", "my.function", (2, 3), False),
+        ("kernel", "relu", (2, 3), True),
+        ("op", "relax.sum", (2,), True),
+    ]
+    assert found.externs == ("my.function",)
