@@ -1,6 +1,7 @@
 """The students' zip. A file gets in only by being listed here, and the result is searched for solutions."""
 
 import tempfile
+import time
 import tomllib
 import zipfile
 from collections.abc import Sequence
@@ -34,9 +35,7 @@ def write(course: Course, names: Sequence[str], path: Path) -> None:
             draft = Path(scratch, path.name)
             with zipfile.ZipFile(draft, "w") as archive:
                 for name, content in sorted(_contents(course, names).items()):
-                    member = zipfile.ZipInfo(
-                        f"{TOP_FOLDER}/{name}"
-                    )  # No date: the same course, the same zip.
+                    member = zipfile.ZipInfo(f"{TOP_FOLDER}/{name}", time.localtime()[:6])
                     member.external_attr = 0o100644 << 16
                     archive.writestr(member, content, zipfile.ZIP_DEFLATED)
             if leaks := Secrets.of(course, sync.solution_notebooks(course, names)).in_files([draft]):
