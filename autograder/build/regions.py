@@ -8,6 +8,8 @@ BEGIN, END = "### BEGIN SOLUTION", "### END SOLUTION"
 MARKER = re.compile(r"(BEGIN|END) SOLUTION")
 
 _REGION = re.compile(rf"^([ \t]*){BEGIN}[ \t]*\n(.*?)^[ \t]*{END}[ \t]*$", re.MULTILINE | re.DOTALL)
+# Formatters fold a function whose body is a lone `...` onto its first line, unless a comment stands between.
+_WHOLE_BODY = re.compile(r"(^ *(?:def |\)).*:\n)( +)\.\.\.  (# your code.*)$(?!\n+\2\S)", re.MULTILINE)
 _NEAR_MARKER = re.compile(r"^\s*#+\s*(begin|end)[\s_-]*solution", re.IGNORECASE)
 
 
@@ -45,7 +47,7 @@ def stubbed(source: str) -> str:
         count = sum(1 for line in solution.splitlines() if line.strip() and line.strip()[0] != "#")
         return f"...  # your code: about {count} line{'' if count == 1 else 's'}"
 
-    return replace(source, stub)
+    return _WHOLE_BODY.sub(r"\1\2\3\n\2...", replace(source, stub))
 
 
 def unmarked(source: str) -> str:

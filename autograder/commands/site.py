@@ -1,0 +1,37 @@
+"""`loopcraft site`."""
+
+from pathlib import Path
+
+import click
+
+from autograder.course import Course
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="Default: site/ in the course.")
+@click.option("--no-solutions", is_flag=True, help="Leave out every answer, for a class that is running.")
+@click.option(
+    "--jobs",
+    type=click.IntRange(min=1),
+    help="Lessons to run at once; default: one a core. With 1, each lesson's timings use the whole machine.",
+)
+def command(names: tuple[str, ...], out: Path | None, no_solutions: bool, jobs: int | None) -> None:
+    """Run the lessons and publish them as HTML that works offline."""
+    from autograder.site.publish import publish
+
+    course = Course.find()
+    out = out or course.root / "site"
+    count = len(course.lessons(names))
+    click.echo(f"Running {count} lesson{'' if count == 1 else 's'}, unless unchanged since the last time.")
+    warnings = publish(
+        course,
+        out,
+        names,
+        solutions=not no_solutions,
+        jobs=jobs,
+        on_done=lambda name: click.echo(f"  {name}"),
+    )
+    for warning in warnings:
+        click.echo(f"Warning: {warning}", err=True)
+    click.echo(f"The site is at {out / 'index.html'}")

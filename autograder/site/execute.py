@@ -1,0 +1,168 @@
+"""Runs lessons in fresh kernels, side by side, and keeps the results until their inputs change."""
+
+import copy
+import hashlib
+import importlib.metadata
+import importlib.resources
+import os
+import platform
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+import nbformat
+import psutil
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, CellTimeoutError
+from nbconvert.filters import strip_ansi
+from nbformat import NotebookNode
+
+from autograder.build.release import side_files, starter_notebook
+from autograder.build.source import source_notebook
+from autograder.build.stamp import read_notebook
+from autograder.course import Course, CourseError
+
+CELL_SECONDS = 900
+
+
+def execute(course: Course, name: str, *, starter: bool = False) -> NotebookNode:
+    """One lesson as lesson.md now gives it, with its outputs. Raises CourseError if a cell fails."""
+    notebook = source_notebook(course, name)
+    return execute_all(course, {name: starter_notebook(notebook) if starter else notebook})[name]
+
+
+def execute_all(
+    course: Course,
+    notebooks: Mapping[str, NotebookNode],
+    jobs: int | None = None,
+    on_done: Callable[[str], None] = lambda name: None,
+) -> dict[str, NotebookNode]:
+    """Every notebook is tried, so that one error names all the lessons that fail."""
+    jobs = max(1, min(jobs or _default_jobs(), len(notebooks)))
+    runner = _Runner(course, threads=max(1, cores() // jobs))
+    executed, failures = {}, []
+    with ThreadPoolExecutor(jobs) as pool:
+        # Later lessons tend to be longer; starting with them leaves no core idle at the end.
+        futures = {pool.submit(runner.run, name, notebooks[name]): name for name in reversed([*notebooks])}
+        try:
+            for future in as_completed(futures):
+                try:
+                    executed[futures[future]] = future.result()
+                    on_done(futures[future])
+                except CourseError as error:
+                    failures.append(error.message)
+        finally:
+            runner.stop.set()
+            pool.shutdown(cancel_futures=True)
+    if failures:
+        raise CourseError("\n\n".join(sorted(failures)))
+    return {name: executed[name] for name in notebooks}
+
+
+def scores(executed: NotebookNode) -> dict[str, tuple[float, float]]:
+    """Score and points by exercise id, read from the check cells' values as stock nbgrader reads them."""
+    found = {}
+    for cell in executed.cells:
+        meta = cell.metadata.get("nbgrader", {})
+        if cell.cell_type == "code" and meta.get("grade"):
+            values = [o.data.get("text/plain") for o in cell.outputs if o.output_type == "execute_result"]
+            try:
+                score = float(values[-1])
+            except (IndexError, TypeError, ValueError):
+                score = float("nan")
+            found[meta["grade_id"].removesuffix("_check")] = (score, float(meta["points"]))
+    return found
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _default_jobs() -> int:
+    # A kernel and its judge each hold TVM and PyTorch.
+    return min(cores(), psutil.virtual_memory().available // (3 << 29))
+
+
+class _Runner:
+    def __init__(self, course: Course, threads: int) -> None:
+        self.course, self.threads = course, threads
+        self.stop = threading.Event()
+        self.environment = _environment_digest()
+
+    def run(self, name: str, notebook: NotebookNode) -> NotebookNode:
+        folder = self.course.solutions / name
+        files = side_files(self.course, name)
+        digest = hashlib.sha256(self.environment + nbformat.writes(notebook).encode())
+        for file in files:
+            digest.update(file.as_posix().encode() + (folder / file).read_bytes())
+        solved = any("BEGIN SOLUTION" in cell.source for cell in notebook.cells)
+        cache = self.course.state / "executed" / f"{name}.{'solution' if solved else 'starter'}.ipynb"
+        cached = read_notebook(cache)
+        made = cached.metadata.get("executed", {}) if cached else {}
+        if cached and made.get("digest") == digest.hexdigest() and made["threads"] >= self.threads:
+            return cached
+        with tempfile.TemporaryDirectory(prefix="loopcraft-", ignore_cleanup_errors=True) as scratch:
+            for file in files:
+                (scratch / file).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(folder / file, scratch / file)
+            executed = self._in_kernel(name, copy.deepcopy(notebook), scratch)
+        # A lost mark may be a passing fault of the machine's, so it is never remembered.
+        if all(score == (points if solved else 0) for score, points in scores(executed).values()):
+            executed.metadata["executed"] = {"digest": digest.hexdigest(), "threads": self.threads}
+            cache.parent.mkdir(parents=True, exist_ok=True)
+            nbformat.write(executed, cache)
+        return executed
+
+    def _in_kernel(self, name: str, notebook: NotebookNode, folder: str) -> NotebookNode:
+        running = ""
+
+        def before(cell: NotebookNode, cell_index: int) -> None:
+            nonlocal running
+            running = cell.source
+            if self.stop.is_set():
+                raise CourseError(f"{name} was stopped.")
+
+        # With no folders to search, "python3" is this interpreter, whatever kernels the user has installed.
+        manager = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+        client = NotebookClient(
+            notebook,
+            km=manager,
+            timeout=CELL_SECONDS,
+            startup_timeout=180,
+            record_timing=False,
+            store_widget_state=False,
+            coalesce_streams=True,
+            extra_arguments=["--IPKernelApp.log_level=ERROR"],
+            resources={"metadata": {"path": folder}},
+            on_cell_execute=before,
+        )
+        environment = dict(os.environ)
+        if self.threads < cores():
+            # Thread pools that each claim every core would spoil one another's timings.
+            share = str(self.threads)
+            environment |= {"TVM_NUM_THREADS": share, "OMP_NUM_THREADS": share, "TVM_BIND_THREADS": "0"}
+        try:
+            return client.execute(env=environment, cleanup_kc=True)
+        except CellExecutionError as error:
+            cause = strip_ansi(str(error)).rpartition("------------------\n")[2].strip()
+        except CellTimeoutError:
+            cause = f"It was still running after {CELL_SECONDS} seconds."
+        except RuntimeError as error:
+            cause = f"The kernel died or did not start: {error}"
+        raise CourseError(f"{self.course.lesson(name)} stopped in this cell:\n\n{running}\n\n{cause}")
+
+
+def _environment_digest() -> bytes:
+    """Besides its own text, a lesson's outputs depend on course_utils, the libraries and the machine."""
+    libraries = sorted(f"{package.name}=={package.version}" for package in importlib.metadata.distributions())
+    switches = sorted(item for item in os.environ.items() if item[0].startswith("LOOPCRAFT_"))
+    digest = hashlib.sha256(repr([platform.uname(), libraries, switches]).encode())
+    for path in sorted(Path(str(importlib.resources.files("course_utils"))).rglob("*")):
+        if path.is_file() and "__pycache__" not in path.parts:
+            digest.update(path.read_bytes())
+    return digest.digest()

@@ -1,0 +1,29 @@
+"""Sphinx's settings for the self-study site."""
+
+project = "Loopcraft"
+extensions = ["myst_nb"]
+
+nb_execution_mode = "off"
+nb_merge_streams = True
+nb_render_image_options = {"alt": "The figure that the code above draws"}
+myst_heading_anchors = 3
+myst_enable_extensions = ["strikethrough"]
+# A lesson's headings follow JupyterLab's rules, which allow a skipped level.
+suppress_warnings = ["myst.header", "misc.highlighting_failure"]
+# Code must keep its quotes and dashes also where an author left the backticks out.
+smartquotes = False
+
+html_theme = "furo"
+html_title = "Loopcraft"
+html_static_path = ["static"]
+html_css_files = ["loopcraft.css"]
+html_favicon = "static/icon.svg"
+pygments_style = "a11y-light"
+pygments_dark_style = "a11y-dark"
+html_theme_options = {"top_of_page_buttons": []}
+html_copy_source = False
+html_show_sourcelink = False
+html_show_copyright = False
+html_use_index = False
+# Excerpts are fetched, which browsers forbid for pages opened from disk.
+html_show_search_summary = False

@@ -1,0 +1,97 @@
+import re
+
+import pytest
+
+from autograder.site import folder
+from tests.build.sample import MODEL_ANSWER, NAME, edit, loopcraft, make_course
+
+PAGE = f"assignments/{NAME}/{NAME}.html"
+
+
+@pytest.fixture
+def course(tmp_path, monkeypatch):
+    return make_course(tmp_path, monkeypatch)
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        course = make_course(tmp_path_factory.mktemp("site"), monkeypatch)
+        result = loopcraft("site")
+    assert result.exit_code == 0 and "Warning" not in result.output, result.output
+    return course
+
+
+def test_a_page_has_outputs_folds_and_static_widgets(published):
+    html = (published.root / "site" / PAGE).read_text()
+    assert re.findall("<summary>(.*?)</summary>", html) == ["Hint 1 of 1", "Solution"] * 2 + ["Model answer"]
+    assert "derived 10121" in html and "BEGIN SOLUTION" not in html
+    assert "<code>a &lt; b</code>? Try a &lt;b&gt;loop" in html
+    assert "<style>.own{color:red}</style><input class='own' oninput='this.title=1'>" in html
+    assert 'widget-view+json">' not in html and 'href="../../docs/course/glossary.html"' in html
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_the_site_works_from_disk_with_no_network(published, need, width):
+    from playwright.sync_api import expect, sync_playwright
+
+    site, trouble = (published.root / "site").as_uri(), []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=need("chromium", "chromium-browser", "google-chrome")
+        )
+        page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
+        page.on("requestfailed", lambda request: trouble.append(request.url))
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.goto(f"{site}/index.html")
+        page.locator("article").get_by_role("link", name="Sums").click()
+        expect(page.get_by_text(MODEL_ANSWER)).to_be_hidden()
+        page.get_by_text("Model answer").click()
+        expect(page.get_by_text(MODEL_ANSWER)).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        page.goto(f"{site}/search.html?q=zebrawood")
+        expect(page.locator("#search-results a")).to_have_text(["Glossary"])
+    assert not trouble
+
+
+def test_without_solutions_nothing_of_an_answer_remains(course):
+    site = course.root / "site"
+    loopcraft("site")
+    (site / "CNAME").write_text("mine")
+    assert loopcraft("site", "--no-solutions").exit_code == 0
+    everything = b"".join(path.read_bytes() for path in site.rglob("*") if path.is_file())
+    for secret in (b"running_total", b"10121", b"Rounding", b"Model answer"):
+        assert secret not in everything
+    assert b"Hint 1 of 1" in everything and (site / "CNAME").read_text() == "mine"
+
+
+def test_a_lesson_runs_again_only_when_it_has_changed(course):
+    from autograder.site.execute import execute
+
+    edit(course.lesson(NAME), "widget = ", "print(__import__('uuid').uuid4())\nwidget = ")
+    first = execute(course, NAME)
+    assert execute(course, NAME).cells == first.cells
+    edit(course.lesson(NAME), "uuid4()", "uuid5()")
+    result = loopcraft("site")
+    assert result.exit_code == 1 and "uuid5()" in result.output and "TypeError" in result.output
+    assert not (course.root / "site").exists()
+
+
+@pytest.mark.parametrize("command", ["site", "demo"])
+@pytest.mark.parametrize("out", [".", "solutions", "loopcraft.toml"])
+def test_out_never_replaces_what_is_not_ours(course, command, out):
+    before = sorted(course.root.rglob("*"))
+    result = loopcraft(command, "--out", out)
+    assert result.exit_code == 1 and "Give --out" in result.output
+    assert sorted(course.root.rglob("*")) == before
+
+
+def test_only_an_earlier_sites_own_files_are_removed(tmp_path):
+    for name in ("old/gone/page.html", "new/index.html", "outside.txt"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(name)
+    folder.install(tmp_path / "old", out := tmp_path / "out")
+    edit(out / folder.MANIFEST, "gone", "../outside.txt\ngone")
+    folder.install(tmp_path / "new", out)
+    assert sorted(path.name for path in out.iterdir()) == [folder.MANIFEST, "index.html"]
+    assert (tmp_path / "outside.txt").exists()
