@@ -1,0 +1,52 @@
+"""Cases for exercises whose answer is one layer of `(x, weight, bias)`, in TE or in a registered function."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from course_utils.diagnose import layers
+from course_utils.judge.exercise import Case, signed
+
+
+def sizes(rng: np.random.Generator, count: int, least: int = 2) -> list[int]:
+    """Small sizes that all differ, so that no axis can stand in for another."""
+    return [least + int(step) for step in rng.permutation(count + 3)[:count]]
+
+
+def dense_case(rng: np.random.Generator, batch: int, inputs: int, outputs: int) -> Case:
+    arrays = [signed(rng, batch, inputs), signed(rng, outputs, inputs), signed(rng, outputs)]
+    product = layers.dense(inputs=(0, 1))
+    label = f"a batch of {batch} with {inputs} inputs and {outputs} outputs"
+    return Case.of(label, arrays, [product, layers.bias(inputs=(product.name, 2))])
+
+
+def dense_cases(rng: np.random.Generator) -> Iterator[Case]:
+    # Equal sizes come first: swapped indices then stay in bounds, and the values tell which were swapped.
+    yield dense_case(rng, 4, 4, 4)
+    yield dense_case(rng, 3, 7, 5)
+
+
+def secret_dense_cases(rng: np.random.Generator) -> Iterator[Case]:
+    yield dense_case(rng, *sizes(rng, 3))
+
+
+def _conv_case(rng: np.random.Generator, label: str, x: tuple[int, ...], filters: int, *kernel: int) -> Case:
+    arrays = [signed(rng, *x), signed(rng, filters, x[1], *kernel), signed(rng, filters)]
+    conv = layers.conv2d(inputs=(0, 1))
+    return Case.of(label, arrays, [conv, layers.bias(inputs=(conv.name, 2), axes=layers.IMAGE_AXES)])
+
+
+def conv_cases(rng: np.random.Generator) -> Iterator[Case]:
+    """Each case drops one assumption, so the first that fails names the assumption that an answer made."""
+    yield _conv_case(rng, "one image with one input channel", (1, 1, 6, 6), 4, 3, 3)
+    yield _conv_case(rng, "a batch of 3 images", (3, 1, 6, 6), 4, 3, 3)
+    yield _conv_case(rng, "4 input channels", (2, 4, 6, 6), 4, 3, 3)
+    yield _conv_case(rng, "a 7 x 10 image with 5 filters of 2 x 4", (2, 3, 7, 10), 5, 2, 4)
+
+
+def secret_conv_cases(rng: np.random.Generator) -> Iterator[Case]:
+    batch, channels, filters = sizes(rng, 3)
+    x, kernel = (batch, channels, *sizes(rng, 2, least=7)), sizes(rng, 2)
+    yield _conv_case(
+        rng, f"shape {x} with {filters} filters of {kernel[0]} x {kernel[1]}", x, filters, *kernel
+    )
