@@ -69,6 +69,9 @@ def _lay_out(course: Course, executed: Mapping[str, NotebookNode], project: Path
             (path.parent / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(course.solutions / name / file, path.parent / file)
         title = notebook.cells[0].source.splitlines()[0].removeprefix("# ")
+        # Lessons refer to one another by the number in their names.
+        if (number := name.partition("-")[0]).isdecimal() and number not in title:
+            title = f"{number} · {title}"
         lessons.append({"title": title, "path": path.relative_to(project).as_posix(), "exercises": exercises})
     if (course.root / _PAGES).is_dir():
         shutil.copytree(course.root / _PAGES, project / _PAGES, ignore=shutil.ignore_patterns(".*"))
