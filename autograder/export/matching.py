@@ -1,0 +1,80 @@
+"""Finds each student's rows in a grade sheet. A doubtful match is no match."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+from autograder.export.sheets import Sheet, plain
+from autograder.export.table import Row
+from autograder.intake import Identity
+
+
+def match(sheet: Sheet, students: Mapping[str, Identity]) -> tuple[dict[str, list[Row]], dict[str, str]]:
+    """The rows of each student that has some, and for each other student the reason."""
+    index = _Index(sheet)
+    found = {student: index.find(who) for student, who in students.items()}
+    rows = {student: result for student, result in found.items() if isinstance(result, list)}
+    missing = {student: result for student, result in found.items() if isinstance(result, str)}
+    claims = defaultdict(list)
+    for student, own in rows.items():
+        for row in own:
+            claims[row.number].append(student)
+    for number, rivals in claims.items():
+        if len(rivals) > 1:
+            reason = f"row {number} fits {' and '.join(rivals)}; enter that grade by hand"
+            missing |= dict.fromkeys(rivals, reason)
+    return {student: own for student, own in rows.items() if student not in missing}, missing
+
+
+def _words(text: str) -> list[str]:
+    return sorted(filter(None, map(plain, re.split(r"[\s,._-]+", text))))
+
+
+class _Index:
+    def __init__(self, sheet: Sheet) -> None:
+        self.sheet = sheet
+        self.ids: dict[str, list[Row]] = defaultdict(list)
+        self.groups: dict[str, list[Row]] = defaultdict(list)
+        self.logins: dict[str, list[Row]] = defaultdict(list)
+        self.names: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+        split_name = [c for c in sheet.about if plain(sheet.header[c]) in ("lastname", "firstname")]
+        for row in sheet.rows:
+            self.ids[sheet.id_of(row)].append(row)
+            self.groups[" ".join(_words(row[sheet.group]))].append(row)
+            texts = [row[column] for column in sheet.about]
+            for login in {form.casefold() for text in texts for form in (text, text.partition("@")[0])}:
+                self.logins[login].append(row)
+            for name in {tuple(_words(text)) for text in [*texts, " ".join(row[c] for c in split_name)]}:
+                if len(name) > 1:
+                    self.names[name].append(row)
+
+    def find(self, who: Identity) -> list[Row] | str:
+        if who.anonymous:
+            return "the download was anonymous; download it again once Canvas shows the names"
+        if who.kind == self.sheet.kind == "moodle":
+            return self._participant(who)
+        if who.kind == self.sheet.kind == "canvas":
+            return self.ids.get(who.number) or f"no row has the ID {who.number}"
+        rows = self.logins.get(who.name.casefold()) or self.names.get(tuple(_words(who.name)))
+        if not rows:
+            return "no row has this login, id, address or name"
+        if len({self.sheet.id_of(row) or row.number for row in rows}) > 1:
+            numbers = " and ".join(str(row.number) for row in rows[:5])
+            return f"rows {numbers} fit alike; name the student's folder by their login or id"
+        return rows
+
+    def _participant(self, who: Identity) -> list[Row] | str:
+        words = _words(who.name)
+        if words and (members := self.groups.get(" ".join(words))):
+            return members
+        if not who.number or not (rows := self.ids.get(who.number)):
+            return f"no row has the identifier {who.number}" if who.number else "no row is in this group"
+        # Groups are numbered apart from participants, so the number alone could be someone else's.
+        # A name beyond ASCII proves nothing: the zip or the spreadsheet may have garbled it.
+        text = " ".join(rows[0][column] for column in self.sheet.about)
+        name = rows[0][self.sheet.key + 1]
+        blind = not _words(name) or who.number in name or words == ["participant"]
+        shared = set(words) & set(_words(text))
+        if blind or not (who.name + name).isascii() or shared == set(words) or any(w[1:] for w in shared):
+            return rows
+        return f"row {rows[0].number} has this number but another name; a group needs the Group column"

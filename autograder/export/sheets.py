@@ -1,0 +1,240 @@
+"""Recognises a platform's grade sheet: its students' rows, the column to fill, and that column's maximum."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from autograder.course import CourseError
+from autograder.export.table import Row, Table, is_ambiguous, number, readings
+from autograder.intake.identity import Kind
+
+_MAX_TITLE_ROWS = 30
+
+
+def plain(text: str) -> str:
+    """Letters and digits only, without case or accents."""
+    return "".join(c for c in unicodedata.normalize("NFKD", text).casefold() if c.isalnum())
+
+
+def _names(text: str) -> set[str]:
+    return {plain(name) for name in text.split(",")}
+
+
+# Moodle writes its headers in the teacher's language. For others, the sheet's shape gives the columns.
+_IDENTIFIER = _names(
+    "Identifier, ID, Identifiant, Identificador, Identificativo, Identificatie, Identyfikator, Tunniste, "
+    "Идентификатор, 识别码, 标识符, 識別碼, 식별자"
+)
+_GRADE = _names(
+    "Grade, Bewertung, Note, Calificación, Nota, Valutazione, Voto, Cijfer, Ocena, Betyg, Karakter, "
+    "Arvosana, Qualificació, Známka, Оценка, 評点, 成绩, 成績, 성적"
+)
+_MAXIMUM = _names(
+    "Maximum grade, Bestwertung, Note maximale, Calificación máxima, Nota máxima, Voto massimo, "
+    "Maximumcijfer, Максимальная оценка, 最大評点, 最高成绩"
+)
+_GROUP = _names("Group, Gruppe, Groupe, Grupo, Gruppo, Groep, Grupa, Grupp, Ryhmä, Группа, グループ, 小组")
+_NO = _names("No, Nein, Non, Não, Nee, Nie, Nej, Nei, Ne, Ei, Нет, いいえ, 否, 아니오")
+
+_PARTICIPANT = re.compile(r"[^\W\d]\D{0,40}?([0-9]+)|\?+ ?([0-9]+)")
+_CANVAS_COLUMN = re.compile(r"(.*?)\s*\(\d+\)", re.DOTALL)
+_CANVAS_TOTAL = re.compile(r"(current|final) (score|points|grade)|override (score|grade|status)", re.I)
+_BLACKBOARD_COLUMN = re.compile(r"(.*?)\s*\[[^:\]]*:\D*([\d.,]+)[^\]]*\]\s*\|\d+", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """How to tell the assignment's column."""
+
+    assignment: str
+    title: str = ""
+    others: Sequence[str] = ()  #: The course's other assignments.
+    column: str = ""  #: The instructor's choice.
+
+
+@dataclass
+class Sheet:
+    kind: Kind
+    table: Table
+    header: Row
+    rows: list[Row]  #: The students'.
+    column: int
+    maximum: str  #: As written; empty if the sheet gives none.
+    key: int  #: The column of the platform's own id.
+    about: list[int]  #: The columns that say who a student is.
+    group: int | None = None
+    locked: set[int] = field(default_factory=set)  #: Row numbers.
+    notes: list[str] = field(default_factory=list)
+
+    def id_of(self, row: Row) -> str:
+        text = row[self.key]
+        if self.kind == "moodle":
+            return re.sub(r"\D", "", text)
+        # A spreadsheet may have formatted it as a number.
+        return re.sub(r"(?<=\d)[.,]0{1,2}$|(?<=\d)[\s.,'](?=\d{3})|^['=\"]+|\"$", "", text)
+
+
+def read(path: Path, wanted: Wanted) -> Sheet:
+    try:
+        sheet = next(_sheets(path, wanted), None)
+    except CourseError as error:
+        raise CourseError(
+            error.message if str(path) in error.message else f"{path}: {error.message}"
+        ) from None
+    if sheet is None:
+        raise CourseError(
+            f"{path} is not a grade sheet that can be filled in. Give the CSV from Canvas's Grades > Export "
+            "(Student, ID, ..., Section), Moodle's grading worksheet for this assignment (Identifier, Grade) "
+            "or Blackboard's Work Offline download, with its header row and its students."
+        )
+    if sheet.maximum and (is_ambiguous(sheet.maximum) or number(sheet.maximum) is None):
+        raise CourseError(
+            f"{path}: the maximum {sheet.maximum!r} in column {sheet.column + 1} is not clearly one number. "
+            "Write it with two decimals and no other mark, such as 1000.00."
+        )
+    return sheet
+
+
+def _sheets(path: Path, wanted: Wanted) -> Iterator[Sheet]:
+    # Known headers in any encoding come before a guess from the shape.
+    for readers in ((_canvas, _blackboard, _moodle), (_moodle_by_shape,)):
+        for table in readings(path):
+            top = list(islice(table.rows(), _MAX_TITLE_ROWS))
+            for index, header in enumerate(top):
+                for reader in readers:
+                    if sheet := reader(table, header, top[index + 1 :], wanted):
+                        yield sheet
+
+
+def _below(table: Table, header: Row) -> list[Row]:
+    return list(islice(table.rows(), header.number, None))
+
+
+def _where(header: Row, names: set[str]) -> list[int]:
+    return [column for column, text in enumerate(header.texts) if plain(text) in names]
+
+
+def _canvas(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | None:
+    ids, who = _where(header, {"id"}), _where(header, {"student", "lastname", "studentname"})
+    if not (ids and who):
+        return None
+    about = _where(
+        header, {"student", "studentname", "lastname", "firstname", "id", "sisuserid", "sisloginid"}
+    )
+    fixed = about + _where(header, {"section", "integrationid", "rootaccount"})
+    rows = _below(table, header)
+    points = next((row for row in rows if "pointspossible" in map(plain, row.texts)), Row(0, []))
+    titles = {
+        column: match[1] if (match := _CANVAS_COLUMN.fullmatch(text)) else text
+        for column, text in enumerate(header.texts)
+        if text
+        and column not in fixed
+        and not _CANVAS_TOTAL.search(text)
+        and plain(points[column]) != "readonly"
+    }
+    # Canvas numbers the assignments that it knows; other columns are the instructor's own.
+    known = {column for column in titles if _CANVAS_COLUMN.fullmatch(header[column]) or points[column]}
+    column = _choose(
+        header, {c: t for c, t in titles.items() if c in known or not known or wanted.column}, wanted
+    )
+    students = [row for row in rows if row is not points and any(row[c] for c in about)]
+    students = [row for row in students if row[ids[0]] != header[ids[0]]]
+    return Sheet("canvas", table, header, students, column, points[column], ids[0], about)
+
+
+def _blackboard(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | None:
+    found = {c: match for c, text in enumerate(header.texts) if (match := _BLACKBOARD_COLUMN.fullmatch(text))}
+    if not found or not (logins := _where(header, {"username"})):
+        return None
+    column = _choose(header, {column: match[1] for column, match in found.items()}, wanted)
+    rows = [row for row in _below(table, header) if row[logins[0]]]
+    about = _where(header, {"lastname", "firstname", "username", "studentid"})
+    return Sheet("blackboard", table, header, rows, column, found[column][2], logins[0], about)
+
+
+def _moodle(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | None:
+    keys, grades = _where(header, _IDENTIFIER), _where(header, _GRADE)
+    if not keys or not grades:
+        return None
+    return _worksheet(table, header, keys[0], grades, wanted)
+
+
+def _moodle_by_shape(table: Table, header: Row, following: list[Row], wanted: Wanted) -> Sheet | None:
+    """`Participant 4711` starts each row, in any language, and the grade stands before its maximum."""
+    key = next((column for column, text in enumerate(header.texts) if text), 0)
+    first = next((row for row in following if any(row.texts)), None)
+    if first is None or sum(map(bool, header.texts)) < 5 or re.search(r"\d", header[key]):
+        return None
+    if not _PARTICIPANT.fullmatch(first[key]):
+        return None
+    rows = [row for row in _below(table, header) if _PARTICIPANT.fullmatch(row[key])]
+    grades = [
+        column - 1
+        for column in range(key + 2, len(header.cells))
+        if len({row[column] for row in rows}) == 1
+        and number(first[column])
+        and all(not row[column - 1] or number(row[column - 1]) is not None for row in rows)
+    ]
+    sheet = _worksheet(table, header, key, grades, wanted) if grades or wanted.column else None
+    if sheet and not wanted.column:
+        sheet.notes.append(
+            f"Took {header[sheet.column]!r} for the grade's column, from its place in the sheet."
+        )
+    return sheet
+
+
+def _worksheet(table: Table, header: Row, key: int, grades: list[int], wanted: Wanted) -> Sheet | None:
+    rows = [row for row in _below(table, header) if _PARTICIPANT.fullmatch(row[key]) or row[key].isdecimal()]
+    if not rows:
+        return None
+    if wanted.column or len(grades) > 1:
+        grades = [_choose(header, dict(enumerate(header.texts)), wanted)]
+    column = grades[0]
+    top = next(iter(_where(header, _MAXIMUM)), column + 1)
+    maxima = sorted({row[top] for row in rows if row[top]})
+    if len({number(text) for text in maxima}) != 1 or not number(maxima[0]):
+        raise CourseError(
+            f"the column {header[top]!r} should give one maximum grade, and holds {maxima[:3]}. "
+            "Set the assignment's grade type to Point in Moodle, and download the worksheet again."
+        )
+    group = next(iter(_where(header, _GROUP)), None)
+    about = [c for c in range(len(header.cells)) if c not in (column, top, group)]
+    if column > key + 1:
+        about = [c for c in about if c < column]
+    changeable = next(iter(_where(header, {"gradecanbechanged"})), top + 1)
+    locked = {row.number for row in rows if plain(row[changeable]) in _NO}
+    return Sheet("moodle", table, header, rows, column, maxima[0], key, about, group, locked)
+
+
+def _choose(header: Row, titles: dict[int, str], wanted: Wanted) -> int:
+    if wanted.column:
+        names = {column: (header[column], title) for column, title in titles.items()}
+        tries = [
+            [c for c in titles if wanted.column == header[c]],
+            [c for c in titles if plain(wanted.column) in map(plain, names[c])],
+            [c for c in titles if re.search(rf"[(|]{re.escape(wanted.column)}\)?$", header[c])],
+        ]
+    else:
+        ours = {plain(name) for name in (wanted.assignment, wanted.title) if name}
+        free = [c for c in titles if not any(plain(other) in plain(titles[c]) for other in wanted.others)]
+        tries = [
+            [c for c in titles if plain(titles[c]) in ours],
+            [c for c in titles if any(name in plain(titles[c]) for name in ours)],
+            free if len(titles) == 1 else [],
+        ]
+    found = next(filter(None, tries), [])
+    if len(found) == 1:
+        return found[0]
+    if not titles:
+        raise CourseError(
+            "it has no assignment's column. Create the assignment, then download the sheet again."
+        )
+    problem = "several columns fit" if found else "no column is named for"
+    raise CourseError(
+        f"{problem} {wanted.column or wanted.assignment!r}. Choose one with `loopcraft export "
+        f'{wanted.assignment} --sheet FILE --column "NAME"`: '
+        f"{', '.join(repr(header[column]) for column in found or titles)}."
+    )

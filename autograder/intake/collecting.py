@@ -1,0 +1,243 @@
+"""Puts each student's latest attempt in place, and keeps the one that it replaces."""
+
+import contextlib
+import os
+import shutil
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from autograder.course import Course, CourseError
+from autograder.intake import layouts, unpack
+from autograder.intake.entries import MB, Entry, Unreadable, listing, printable
+from autograder.intake.identity import Identity, Kind, assign_ids
+from autograder.intake.layouts import Attempt, Download
+from autograder.intake.ledger import Ledger, Record, Roster, digest, load, save
+
+MAX_CLASS = 20 * 1024 * MB
+#: The ratio counts only for a class's zip that unpacks to more than this.
+CLASS_RATIO_FROM = 1024 * MB
+
+
+@dataclass
+class Intake:
+    kind: Kind = "folder"
+    #: The ids of this source's students, in order. Each has a folder, though it may hold no notebook.
+    students: list[str] = field(default_factory=list)
+    #: Why a student has nothing to grade, by id; why a file was given to no student, by its name.
+    problems: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    identities: dict[str, Identity] = field(default_factory=dict)
+
+
+def collect(source: Path, course: Course, assignment: str) -> Intake:
+    """Copy a folder, a platform's zip or an exchange to submitted/. The source is never changed."""
+    source = Path(source).resolve()
+    submitted = (course.root / "submitted").resolve()
+    if not source.exists():
+        raise CourseError(f"There is no file or folder {source}.")
+    if source in submitted.parents:
+        raise CourseError(f"{source} holds the course itself. Name the zip or the folder of submissions.")
+    try:
+        course.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(course.state / "intake.lock"):
+            collector = _Collector(course, assignment)
+            return collector.in_place() if source == submitted else collector.copy(source)
+    except Unreadable as error:
+        raise CourseError(f"{source} {error}.") from None
+    except OSError as error:
+        raise CourseError(f"Can't collect into {submitted}: {error}. Mend that and run again.") from None
+
+
+def recall(course: Course, assignment: str) -> Intake:
+    """What all runs of `collect` so far have found, less the problems that have since been mended."""
+    ledger = load(Ledger, Ledger.path(course, assignment))
+    intake = Intake(problems=dict(ledger.strays))
+    for student, record in sorted(ledger.students.items()):
+        folder = course.root / "submitted" / student / assignment
+        intake.identities[student] = record.who
+        if not folder.is_dir():
+            continue
+        intake.kind = record.who.kind
+        intake.students.append(student)
+        if record.problem and digest(folder) == record.digest:
+            intake.problems[student] = record.problem
+        if record.note:
+            intake.notes.append(f"{student}: {record.note}")
+    whos = [intake.identities[student] for student in intake.students]
+    if late := [student for student, who in zip(intake.students, whos, strict=True) if who.late]:
+        intake.notes.append(f"Canvas marks as late, with no time, so no penalty is taken here: {some(late)}.")
+    if any(who.kind == "blackboard" for who in whos):
+        intake.notes.append("Blackboard's times have no zone; they were read in this computer's.")
+    return intake
+
+
+def some(names: list[str], separator: str = ", ", most: int = 8) -> str:
+    return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
+class _Collector:
+    def __init__(self, course: Course, assignment: str) -> None:
+        self.course = course
+        self.assignment = assignment
+        self.submitted = course.root / "submitted"
+        self.ledger = load(Ledger, Ledger.path(course, assignment))
+        self.notes: list[str] = []
+        self.room = MAX_CLASS
+
+    def copy(self, source: Path) -> Intake:
+        others = {path.name for path in self.course.solutions.glob("*") if path.is_dir()} - {self.assignment}
+        with listing(source) as entries:
+            download = layouts.sort_out(entries, self.assignment, others, zipped=source.is_file())
+            if not download.attempts:
+                found = some([entry.name for entry in download.strays], most=3)
+                raise CourseError(
+                    f"{source} holds no submission of {self.assignment}{found and f' (only {found})'}. "
+                    "Give a Canvas, Moodle or Blackboard download, an exchange, or a folder that has "
+                    "a folder for each student."
+                )
+            self._check_size(source, download)
+            students = self._by_student(download.attempts)
+            for student, attempts in students.items():
+                *earlier, latest = sorted(attempts, key=_order)
+                for attempt in earlier:
+                    self._set_aside(student, self._stage(student, attempt).folder)
+                self._install(student, latest)
+                if latest.folder and source.is_dir():
+                    self._check_owner(student, latest.who.name, source.joinpath(*latest.folder))
+        self._note_strays(download.strays)
+        return self._finish(download.kind, sorted(students))
+
+    def in_place(self) -> Intake:
+        """Folders keep their names. Files that lie directly in one are a submission, if it has no other."""
+        students = []
+        for home in sorted(self.submitted.glob("*")):
+            if home.name.startswith(".") or not home.is_dir():
+                continue
+            record = self.ledger.students.get(home.name)
+            present = (home / self.assignment).is_dir()
+            loose = any(path.suffix.lower() in (".ipynb", ".zip") for path in home.iterdir())
+            if loose and (not present or (record and record.who.name == home.name)):
+                with listing(home) as entries:
+                    files = [e.at(home.name, *e.parts) for e in entries if not e.parts[1:] and e.open]
+                    for attempt in layouts.folders(files, self.assignment, ()).attempts:
+                        self._install(home.name, attempt)
+            if (home / self.assignment).is_dir():
+                students.append(home.name)
+        self.ledger.strays = {}
+        return self._finish("folder", students)
+
+    def _finish(self, kind: Kind, students: list[str]) -> Intake:
+        save(self.ledger, Ledger.path(self.course, self.assignment))
+        known = recall(self.course, self.assignment)
+        wanted = {*students, *self.ledger.strays}
+        problems = {name: cause for name, cause in known.problems.items() if name in wanted}
+        return Intake(kind, students, problems, self.notes + known.notes, known.identities)
+
+    def _check_size(self, source: Path, download: Download) -> None:
+        """Files past a student's own limits don't count: they cost that student alone."""
+        if source.is_file():
+            self.room = min(self.room, max(CLASS_RATIO_FROM, unpack.MAX_RATIO * source.stat().st_size))
+        sizes = (sum(e.size for e in a.files if not unpack.own_fault(e)) for a in download.attempts)
+        self._check_room(sum(min(size, unpack.MAX_STUDENT) for size in sizes))
+
+    def _check_room(self, size: int) -> None:
+        if size > self.room:
+            raise Unreadable(
+                f"unpacks to more than the limit ({MAX_CLASS // MB // 1024} GB, and {unpack.MAX_RATIO} times "
+                "a zip's own size). Split it, or take the largest submissions out"
+            )
+
+    def _by_student(self, attempts: list[Attempt]) -> dict[str, list[Attempt]]:
+        names = defaultdict(set)
+        for attempt in attempts:
+            names[attempt.who.key(self.assignment)].add(attempt.who.name)
+        roster = load(Roster, Roster.path(self.course))
+        groups = defaultdict(list)
+        for attempt in attempts:
+            # A Moodle group may have a participant's number.
+            plain, named = (attempt.who.key(self.assignment, with_name) for with_name in (False, True))
+            key = named if len(names[plain]) > 1 or named in roster.ids else plain
+            groups[key.encode(errors="backslashreplace").decode()].append(attempt)
+        roster.ids = assign_ids({key: group[0].who for key, group in groups.items()}, roster.ids)
+        save(roster, Roster.path(self.course))
+        return {roster.ids[key]: group for key, group in groups.items()}
+
+    def _stage(self, student: str, attempt: Attempt) -> unpack.Unpacker:
+        folder = self.submitted / student / ".earlier" / ".incoming"
+        if folder.exists():
+            shutil.rmtree(folder)
+        folder.mkdir(parents=True)
+        unpacker = unpack.Unpacker(folder)
+        unpacker.write(attempt)
+        self._check_room(unpacker.size)  # Students' own zips show their size only now.
+        self.room -= unpacker.size
+        return unpacker
+
+    def _install(self, student: str, attempt: Attempt) -> None:
+        folder = self.submitted / student / self.assignment
+        staged = self._stage(student, attempt)
+        who = replace(attempt.who, name=printable(attempt.who.name), prefix=printable(attempt.who.prefix))
+        new = Record(who=who, digest=digest(staged.folder), time=attempt.time, serial=attempt.serial)
+        if refused := some(staged.refused, "; ", most=3):
+            if staged.has_notebook:
+                new.note = f"left out: {refused}."
+            else:
+                new.problem = f"No notebook could be taken: {refused}."
+        elif not any(entry.open for entry in attempt.files):
+            new.problem = "No file was handed in."
+        old = self.ledger.students.get(student) if folder.is_dir() else None
+        if old and _is_older(new, old):
+            place = self._set_aside(student, staged.folder)
+            self.notes.append(f"{student}: a later attempt is already collected; this one is in {place}.")
+            return
+        # The same attempt again leaves the folder alone, even where the instructor has mended it since.
+        if (old and old.digest == new.digest) or (folder.is_dir() and digest(folder) == new.digest):
+            shutil.rmtree(staged.folder)
+        else:
+            if folder.exists():
+                place = self._set_aside(student, folder)
+                self.notes.append(f"{student}: a new attempt replaces the one that is now in {place}.")
+            staged.folder.rename(folder)
+        with contextlib.suppress(OSError):
+            staged.folder.parent.rmdir()
+        self.ledger.students[student] = new
+
+    def _set_aside(self, student: str, folder: Path) -> str:
+        place = self.submitted / student / ".earlier" / self.assignment / digest(folder)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if place.exists():
+            # Renamed first, so that a kill never leaves half of a submission in place.
+            spare = self.submitted / student / ".earlier" / ".spare"
+            shutil.rmtree(spare, ignore_errors=True)
+            shutil.rmtree(folder.rename(spare))
+        else:
+            folder.rename(place)
+        return place.relative_to(self.course.root).as_posix()
+
+    def _check_owner(self, student: str, login: str, folder: Path) -> None:
+        """Anyone can submit to an exchange under any name."""
+        with contextlib.suppress(KeyError, NotImplementedError, AttributeError, OSError):
+            if folder.stat().st_uid != os.getuid() and (owner := folder.owner()) != login:
+                self.notes.append(f"{student}: this was put in the exchange by the account {owner}.")
+
+    def _note_strays(self, strays: list[Entry]) -> None:
+        self.ledger.strays = {
+            entry.name: f"This file {entry.fault or 'belongs to no student; put it in the folder of one'}."
+            for entry in strays
+            if entry.is_work or entry.fault
+        }
+        if rest := [entry.name for entry in strays if entry.name not in self.ledger.strays]:
+            self.notes.append(f"Passed over, as no student's: {some(rest)}.")
+
+
+def _order(attempt: Attempt) -> tuple[float, bool, int]:
+    return attempt.time.timestamp() if attempt.time else 0, attempt.who.late, attempt.serial
+
+
+def _is_older(new: Record, old: Record) -> bool:
+    if new.time and old.time:
+        return new.time < old.time
+    return 0 < new.serial < old.serial

@@ -1,0 +1,151 @@
+"""Lists the files of a zip or a folder in one form, without following links or trusting names."""
+
+import io
+import os
+import stat
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+MB = 2**20
+MAX_ENTRIES = 200_000
+_MAX_INDEX = 48 * MB
+
+#: What zipfile raises on damaged data.
+READ_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError)
+
+_LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
+_LINK = "is a link, and links are not followed"
+
+
+class Unreadable(Exception):
+    """The message completes a sentence that starts with the file's name."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    parts: tuple[str, ...]
+    size: int = 0
+    packed: int = 0
+    open: Callable[[], IO[bytes]] | None = None  #: None for a folder, and where there is a fault.
+    fault: str = ""  #: Why it can't be taken, as the rest of a sentence.
+
+    @property
+    def name(self) -> str:
+        return printable("/".join(self.parts))
+
+    @property
+    def is_folder(self) -> bool:
+        return self.open is None and not self.fault
+
+    @property
+    def is_work(self) -> bool:
+        """Whether this could be what the student wants graded."""
+        hidden = any(part.startswith(".") and part != ".." for part in self.parts[:-1])
+        return not self.is_folder and not hidden and self.name.lower().endswith((".ipynb", ".zip"))
+
+    def at(self, *parts: str) -> "Entry":
+        return replace(self, parts=parts)
+
+
+def printable(text: str) -> str:
+    """A name without control characters or undecodable bytes, which would upset a terminal or a database."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
+
+
+@contextmanager
+def listing(source: Path) -> Iterator[list[Entry]]:
+    """The entries of a folder or zip, in order of name. They can be opened until the block ends."""
+    if source.is_dir():
+        yield _tidy(_walk(source))
+        return
+    try:
+        file = _BoundedReader(io.FileIO(source))
+    except OSError as error:
+        raise Unreadable(f"can't be opened: {error.strerror}") from None
+    with file:
+        try:
+            archive = zipfile.ZipFile(file)
+        except READ_ERRORS:
+            raise Unreadable("is not a zip, or is damaged or incomplete") from None
+        with archive:
+            yield _tidy(_member(archive, info) for info in archive.infolist())
+
+
+class _BoundedReader(io.BufferedReader):
+    """zipfile reads a zip's whole index in one call, and then needs many times its size in memory."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size is not None and size > _MAX_INDEX:
+            raise Unreadable(f"lists too many files: its index is over the limit of {_MAX_INDEX // MB} MB")
+        return super().read(size)
+
+
+def _tidy(entries: Iterator[Entry]) -> list[Entry]:
+    kept = []
+    for count, entry in enumerate(entries, 1):
+        if count > MAX_ENTRIES:
+            raise Unreadable(f"holds more than the limit of {MAX_ENTRIES:,} files")
+        if entry.parts and not any(p.lower() in _LITTER or p.startswith("._") for p in entry.parts):
+            kept.append(entry)
+    return sorted(kept, key=lambda entry: entry.parts)
+
+
+def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Entry:
+    name = info.filename
+    if not info.flag_bits & 0x800:
+        # Many tools write UTF-8 without saying so. Other bytes keep zipfile's one-to-one reading.
+        try:
+            name = name.encode("cp437").decode("utf-8")
+        except UnicodeError:
+            name = info.filename
+    name = name.replace("\\", "/")
+    parts = tuple(part for part in name.split("/") if part not in ("", "."))
+    if name.startswith("/") or name[1:3] == ":/":
+        parts = ("..", *parts)
+    if ".." in parts:
+        return Entry(parts, fault="points outside its folder")
+    if stat.S_ISLNK(info.external_attr >> 16):
+        return Entry(parts, fault=_LINK)
+    if name.endswith("/"):
+        return Entry(parts)
+    if info.flag_bits & 1:
+        return Entry(parts, fault="is locked with a password")
+    # zipfile puts no bound on what one block of bzip2 or LZMA expands to.
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        return Entry(parts, fault="is packed by an unusual method; unzip it with another program first")
+    return Entry(parts, info.file_size, info.compress_size, partial(archive.open, info))
+
+
+def _walk(root: Path) -> Iterator[Entry]:
+    pending: list[tuple[str, ...]] = [()]
+    while pending:
+        folder = pending.pop()
+        try:
+            with os.scandir(root.joinpath(*folder)) as found:
+                children = [(child.name, child.stat(follow_symlinks=False)) for child in found]
+        except OSError as error:
+            if not folder:
+                raise Unreadable(f"can't be read: {error.strerror}") from None
+            yield Entry(folder, fault=f"can't be read: {error.strerror}")
+            continue
+        for name, status in children:
+            parts = (*folder, name)
+            if stat.S_ISDIR(status.st_mode):
+                pending.append(parts)
+                yield Entry(parts)
+            elif stat.S_ISREG(status.st_mode):
+                yield Entry(parts, status.st_size, status.st_size, partial(_open, root.joinpath(*parts)))
+            else:
+                yield Entry(parts, fault=_LINK if stat.S_ISLNK(status.st_mode) else "is not an ordinary file")
+
+
+def _open(path: Path) -> IO[bytes]:
+    # A student can still write to their folder in an exchange, and could swap a file for a link.
+    flags = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+    return open(path, "rb", opener=lambda name, usual: os.open(name, usual | flags))

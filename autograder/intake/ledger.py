@@ -1,0 +1,75 @@
+"""What intake remembers between runs, under .loopcraft/intake/."""
+
+import hashlib
+from datetime import datetime
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from autograder.course import Course, CourseError
+from autograder.intake.identity import Identity
+
+
+class Record(BaseModel):
+    """One student's latest attempt at an assignment."""
+
+    who: Identity
+    digest: str  #: Of the attempt as it came, before any mending by the instructor.
+    time: datetime | None = None
+    serial: int = 0
+    problem: str = ""
+    note: str = ""
+
+
+class Ledger(BaseModel):
+    students: dict[str, Record] = {}
+    strays: dict[str, str] = {}  #: Of the last download.
+
+    @staticmethod
+    def path(course: Course, assignment: str) -> Path:
+        return course.state / "intake" / "assignments" / f"{assignment}.json"
+
+
+class Roster(BaseModel):
+    ids: dict[str, str] = {}  #: By `Identity.key`.
+
+    @staticmethod
+    def path(course: Course) -> Path:
+        return course.state / "intake" / "roster.json"
+
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def load(model: type[_Model], path: Path) -> _Model:
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return model()
+    except (OSError, ValidationError):
+        raise CourseError(f"{path} can't be read. Restore it, or delete it and collect again.") from None
+
+
+def save(model: BaseModel, path: Path) -> None:
+    replace_file(path, model.model_dump_json(indent=1).encode())
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    """Leaves the old content or the new, whenever the process is killed; leaves an equal file alone."""
+    if path.is_file() and path.read_bytes() == data:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.part")
+    draft.write_bytes(data)
+    draft.replace(path)
+
+
+def digest(folder: Path) -> str:
+    total = hashlib.sha256()
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and not path.is_symlink():
+            total.update(bytes(path.relative_to(folder)) + b"\0")
+            with path.open("rb") as file:
+                total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()[:16]
