@@ -8,11 +8,17 @@ import numpy as np
 from course_utils.diagnose.numbers import region, unwritten
 from course_utils.report import Finding
 
+#: Starts the name under which the judge registers an answer that is itself such a function.
+ANSWER_PREFIX = "answer."
 _WRITE_INTO = (
     "Write into the tensor that you were given, with `.copy_(result)`, `[...] = result`, or by "
     "passing that very "
     "tensor as `out=`."
 )
+
+
+def function_label(name: str) -> str:
+    return "your function" if name.startswith(ANSWER_PREFIX) else f"`{name}`"
 
 
 def not_registered(called: str, registered: Sequence[str]) -> Finding:
@@ -30,7 +36,8 @@ def not_registered(called: str, registered: Sequence[str]) -> Finding:
 def wrong_signature(name: str, error: str, shapes: Sequence[object]) -> Finding:
     return Finding(
         "extern-signature",
-        f"`{name}` has the wrong signature: it is called with {len(shapes)} arguments, of shapes "
+        f"The signature of {function_label(name)} is wrong: it is called with {len(shapes)} "
+        "arguments, of shapes "
         f"{', '.join(map(str, shapes))}, and Python says: {error}.",
         advice=(
             "A destination-passing function takes its inputs in order, and then its output as "

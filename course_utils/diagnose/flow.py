@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from course_utils.diagnose.externs import function_label
 from course_utils.diagnose.locate import Located, hypotheses, sentence
 from course_utils.diagnose.reference import Layer, evaluate
 from course_utils.ir.graph import Graph, Node
@@ -11,7 +12,7 @@ from course_utils.report import Finding
 
 
 def label(node: Node) -> str:
-    return f"`{node.callee}`" if node.callee else f"`{node.name}`"
+    return function_label(node.callee or node.name)
 
 
 def place(node: Node, lines: Mapping[str, str]) -> str:

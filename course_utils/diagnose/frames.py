@@ -38,6 +38,8 @@ def place(frame: FrameType, line: int) -> str:
 def caller(frame: FrameType | None) -> str:
     """The learner's line from which `frame` was reached."""
     while frame is not None and not is_learners(frame.f_code.co_filename):
+        if frame.f_globals.get("__name__") == "course_utils.judge.answer":
+            return ""  # Beyond here is whoever asked for the check, not the answer.
         frame = frame.f_back
     return place(frame, frame.f_lineno) if frame else ""
 

@@ -71,7 +71,25 @@ _RULES = (
         r"Cannot use and / or / not operator to Expr",
         "Python's `if`, `and`, `or`, `max` and `min` need a value now, but this expression has "
         "none until it runs.",
-        "Use `tirx.max`, `tirx.min`, `tirx.if_then_else`, `tirx.all` or `tirx.any`, which build expressions.",
+        "Use `te.max`, `te.min`, `te.if_then_else`, `te.all` or `te.any`, which build expressions.",
+    ),
+    (
+        "reduce-axis-range",
+        r"dom need to be Range",
+        "`te.reduce_axis` takes a pair: where the axis starts, and where it ends.",
+        "Write `te.reduce_axis((0, n))` for the values 0 to n - 1.",
+    ),
+    (
+        "whole-tensor",
+        r"got `te\.Tensor`|from type `te\.Tensor` to `ir\.\w*Expr`",
+        "A whole tensor was used where the rule needs one element.",
+        "Index it, as in `x[i, j]`.",
+    ),
+    (
+        "duplicate-main",
+        r"duplicate global symbol: (\w+)",
+        "Two functions of the module carry the public name `{0}`: `te.create_prim_func` gives it to each.",
+        'Take it from the helper with `.without_attr("global_symbol")`.',
     ),
     (
         "integer-division",

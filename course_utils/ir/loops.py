@@ -32,6 +32,8 @@ class Access:
 
     buffer: str
     indices: tuple[Index, ...]
+    lanes: int = 1  #: Above 1 for a vector that is written out, as in `C[i, 0:16]`.
+    stride: int = 1  #: Between those lanes.
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,13 @@ class _Reader:
             return Op("select", tuple(map(self.index, (expr.condition, expr.true_value, expr.false_value))))
         return Op("?")
 
+    def access(self, var: Any, indices: Any) -> Access:
+        last = indices[-1] if len(indices) else None
+        vector = (
+            (_constant(last.lanes) or 1, _constant(last.stride) or 0) if isinstance(last, tirx.Ramp) else ()
+        )
+        return Access(self.buffer(var), tuple(map(self.index, indices)), *vector)
+
     def statement(self, stmt: Any) -> tuple[Loop | Block, ...]:
         if isinstance(stmt, tirx.For):
             var = self.names(stmt.loop_var)
@@ -129,14 +136,14 @@ class _Reader:
 
         def load(node: Any) -> None:
             if isinstance(node.source, tvm.ir.Var) and is_buffer(node.source):
-                reads.append(Access(self.buffer(node.source), tuple(map(self.index, node.indices))))
+                reads.append(self.access(node.source, node.indices))
 
         def call(node: Any) -> None:
             calls.append(str(getattr(node.op, "name", "")))
 
         tvm_ffi.structural_walk(stmt.value, [(tvm.ir.TensorLoad, load), (tvm.ir.Call, call)])
         if isinstance(stmt, tirx.BufferStore):
-            writes.append(Access(self.buffer(stmt.buffer), tuple(map(self.index, stmt.indices))))
+            writes.append(self.access(stmt.buffer, stmt.indices))
         return Block("", reads=tuple(reads), writes=tuple(writes), calls=tuple(calls))
 
     def block(self, realize: Any) -> Block:

@@ -17,6 +17,7 @@ import tvm_ffi
 from course_utils.diagnose.errors import explain
 from course_utils.diagnose.externs import wrong_signature
 from course_utils.diagnose.frames import Raised
+from course_utils.diagnose.locate import sentence
 from course_utils.diagnose.unanswered import blank_helpers, has_placeholder, is_blank
 from course_utils.judge import wire
 from course_utils.judge.convert import to_plain, to_tvm
@@ -43,7 +44,7 @@ class RemoteAnswer:
             return self._process.ask(request, self._limits)
         except Ended as ended:
             return Failure(
-                (ended.finding(f"`{request.name}`" if isinstance(request, Call) else "Your function"),)
+                (ended.finding(sentence(request.subject) if isinstance(request, Call) else "Your function"),)
             )
 
 
@@ -113,7 +114,10 @@ class LocalAnswer:
             ):
                 return Failure((wrong_signature(request.name, str(error), shapes),))
             finding = self._explain(error)
-            context = f"`{request.name}` was called with tensors of shapes {', '.join(map(str, shapes))}."
+            context = (
+                f"When that happened, {request.subject} had been given tensors of shapes "
+                f"{', '.join(map(str, shapes))}."
+            )
             return Failure((finding, Finding("extern-raised", context)), has_placeholder(self._answer))
         return Called(tuple(map(to_plain, args)), returned, allocations.bytes)
 

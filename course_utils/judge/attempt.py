@@ -204,9 +204,21 @@ class Attempt:
                     (layer.axes for layer in self.case.layers if len(layer.axes) == after[i].ndim), ()
                 )
                 returned = called.result is not None
-                name = "your function" if call.name.startswith("answer.") else f"`{call.name}`"
-                if finding := bad_output(name, after[i], again[i], extern=True, returned=returned, axes=axes):
+                if finding := bad_output(
+                    call.subject, after[i], again[i], extern=True, returned=returned, axes=axes
+                ):
                     raise Wrong(finding)
+        changed = [i for i in before if i not in outputs and before[i].tobytes() != after[i].tobytes()]
+        if outputs and changed:
+            message = (
+                f"Argument {changed[0] + 1} is an input, and {call.subject} changed it. Other calls "
+                "may still need it."
+            )
+            raise Wrong(
+                Finding(
+                    "input-changed", message, advice="Write only into the output, which is the last argument."
+                )
+            )
         inputs = tuple(array for i, array in before.items() if i not in outputs)
         results = [after[i] for i in outputs] or [array for array in [called.result] if array is not None]
         self.calls.append(ExternCall(call.name, inputs, tuple(results), called.allocated))

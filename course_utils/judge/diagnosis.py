@@ -98,7 +98,8 @@ def _locate(
     probes = _probes(attempt, case, second=False)
     last = probes[-1] if graph and probes else Probe(outputs[0])
     probes.append(replace(last, value=outputs[0]))
-    if any(is_poison(probe.value).any() for probe in probes):
+    # With a wrong shape, reads beyond a buffer can look like reads of unwritten memory.
+    if observed.finding.code != "wrong-shape" and any(is_poison(probe.value).any() for probe in probes):
         again = [
             *(probe.value for probe in _probes(attempt, case, second=True)),
             attempt.run(case, second=True)[0],
@@ -118,7 +119,13 @@ def _locate(
             and not differs(outputs[0], case.expected[0], tolerance).any()
         ):
             return None  # Only the dtype is wrong.
-        return locate(case.layers, case.inputs, probes, tolerance)
+        located = locate(case.layers, case.inputs, probes, tolerance)
+        # With a single layer and no cause, that only repeats what was observed.
+        return (
+            None
+            if len(case.layers) == 1 and located.finding.code == "wrong-values" and not located.picture
+            else located
+        )
     return None
 
 

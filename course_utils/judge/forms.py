@@ -12,6 +12,7 @@ import tvm
 import tvm_ffi
 from tvm import relax, s_tir, te, tirx, topi
 
+from course_utils.diagnose.externs import ANSWER_PREFIX
 from course_utils.ir.read_module import as_module, extern_names
 from course_utils.ir.read_trace import trace_data
 from course_utils.judge.messages import Artefact, Build
@@ -81,7 +82,7 @@ class Extern:
     output: Callable[[Build], tuple[int, ...]]
 
     def produce(self, answer: Answer, request: Build) -> Artefact:
-        name = f"answer.{request.exercise}"
+        name = ANSWER_PREFIX + request.exercise
         tvm.register_global_func(name, answer, override=True)
         params = [
             relax.Var(f"x{number}", relax.TensorType(*spec)) for number, spec in enumerate(request.inputs)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from course_utils.diagnose.externs import function_label
 from course_utils.ir.graph import Graph
 from course_utils.judge.wire import message
 from course_utils.report import Finding
@@ -55,6 +56,10 @@ class Call:
 
     name: str
     args: tuple[np.ndarray | int | float | str | tuple[int, ...] | None, ...]
+
+    @property
+    def subject(self) -> str:
+        return function_label(self.name)
 
 
 @message

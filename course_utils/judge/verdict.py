@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from course_utils.diagnose.externs import not_registered
+from course_utils.diagnose.externs import ANSWER_PREFIX, not_registered
 from course_utils.diagnose.text_rules import from_text
 from course_utils.ir.read_trace import changes_program
 from course_utils.judge import diagnosis
@@ -169,7 +169,9 @@ def _load(attempt: Attempt) -> None:
         )
     if artefact.missing and "extern" in attempt.exercise.allows:
         own = set(attempt.tvm_functions())
-        names = [name for name in artefact.registered if name not in own and not name.startswith("answer.")]
+        names = [
+            name for name in artefact.registered if name not in own and not name.startswith(ANSWER_PREFIX)
+        ]
         raise Wrong(not_registered(artefact.missing[0], names[:1000]))
     outline = attempt.load()
     if outline.ill_formed:

@@ -107,6 +107,7 @@ WRONG = {
     "batch 1": (extern_cnn(batch=1), "fixed-batch", "(1, 32, 26, 26)", "(4, 32, 26, 26)"),
     "no copy_": (extern_cnn(lambda x, w, out: out.copy_(conv(x, w))), "tvm-tensor-in-torch"),
     "exits": (extern_cnn(lambda x, w, out: sys.exit(3)), "exit"),
+    "changes x": (extern_cnn(lambda x, w, out: (torch_conv(x, w, out), view(x).zero_())[1]), "input-changed"),
     "no view": (extern_cnn(lambda x, w, out: F.conv2d(x, w)), "tvm-tensor-in-torch", "from_dlpack"),
     "flipped": (
         extern_cnn(lambda x, w, out: view(out).copy_(F.conv2d(view(x), view(w).flip(2, 3)))),
