@@ -10,11 +10,13 @@ from math import prod
 
 import numpy as np
 
-from course_utils.ir.index import variables
-from course_utils.ir.loops import Kernel, Loop, LoopKind, Placed
+from course_utils.ir.index import evaluate, variables
+from course_utils.ir.loops import Cover, Kernel, Loop, LoopKind, Placed
 from course_utils.report import Property
 
 _PRIMITIVE = {"parallel": "parallel", "unrolled": "unroll", "vectorized": "vectorize"}
+_MOVE_CONSUMER = "`reverse_compute_at(block, loop)` moves a consumer under one of its producer's loops."
+_SAMPLED_VECTORS, _MOST_LANES = 256, 4096
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,25 @@ def _levels(placed: Placed, names: Sequence[str]) -> list[_Level]:
     levels = []
     for loop, covers in loops:
         pieces = {(c.axis, sum(step > c.step for step in steps[c.axis])): c.count for c in covers}
-        words = [
-            f"{c.count} {names[c.axis].replace('_', ' ') if c.axis < len(names) else 'others'}"
-            for c in covers
-        ]
+        text = _in_words(covers, names)
         if prod(pieces.values()) != loop.extent:
-            pieces, words = {(-1, len(levels)): loop.extent or 0}, [f"{loop.extent} steps"]
+            pieces, text = {(-1, len(levels)): loop.extent or 0}, f"{loop.extent} steps"
         reduces = any(placed.block.axes[cover.axis].kind == "reduce" for cover in covers)
-        levels.append(_Level(loop, pieces, reduces, " × ".join(words)))
+        levels.append(_Level(loop, pieces, reduces, text))
     return levels
+
+
+def _in_words(covers: Sequence[Cover], names: Sequence[str]) -> str:
+    """As in "2 rows × 2 columns", "8 groups of 4 channels" or "169 tiles of 2 rows × 2 columns"."""
+
+    def amount(count: int, axis: int) -> str:
+        name = names[axis].replace("_", " ") if axis < len(names) else "others"
+        return f"{count} {name.removesuffix('s') if count == 1 else name}"
+
+    if all(cover.step == 1 for cover in covers):
+        return " × ".join(amount(cover.count, cover.axis) for cover in covers)
+    sizes = " × ".join(amount(cover.step, cover.axis) for cover in covers)
+    return f"{prod(cover.count for cover in covers)} {'tiles' if len(covers) > 1 else 'groups'} of {sizes}"
 
 
 def _nest(levels: Sequence[_Level]) -> str:
@@ -75,21 +87,49 @@ def compare(found: Kernel, wanted: Kernel, before: Kernel | None = None) -> list
     return [entry for entry in properties if not (entry.ok and entry.name in free)]
 
 
+def compare_tiling(found: Kernel, wanted: Kernel, before: Kernel) -> Iterator[Property]:
+    """Only the target's outermost loop and which blocks lie under it. The loops inside a tile are left free."""
+    yield from _unwanted_blocks(found, wanted, before)
+    main = next(placed for placed in wanted.blocks() if placed.block.reduces)
+    names = [axis.name for axis in main.block.axes]
+    mine = _find(found, main.block.name)
+    if mine is None:
+        yield Property(f"Block `{main.block.name}`", False, "none", "the main computation", weight=100)
+        return
+    have, want = _levels(mine, names)[0], _levels(main, names)[0]
+    yield Property(
+        "Tile loop",
+        (have.pieces, have.loop.kind) == (want.pieces, want.loop.kind),
+        f"an outermost loop over {_marked([have])}",
+        f"one over {_marked([want])}",
+        "Split each output loop, bring the outer halves to the top, then fuse and mark them.",
+    )
+    for name in (placed.block.name for placed in wanted.blocks() if placed.block is not main.block):
+        placed = _find(found, name)
+        is_under = placed is not None and have.loop.var in _shared(placed, mine)
+        under = f"under the loop over {have.text}"
+        text = under if is_under else "it in a loop nest of its own" if placed else "none"
+        yield Property(f"Block `{name}`", is_under, text, "it under the tile loop", _MOVE_CONSUMER, weight=2)
+
+
+def _unwanted_blocks(found: Kernel, wanted: Kernel, before: Kernel | None) -> Iterator[Property]:
+    wanted_names = {_stem(placed.block.name) for placed in wanted.blocks()}
+    names = (_stem(placed.block.name) for kernel in (before or found, found) for placed in kernel.blocks())
+    for name in dict.fromkeys(names):
+        # An init block belongs to its reduction, and is judged with it.
+        if name in wanted_names or name.removesuffix("_init") in wanted_names:
+            continue
+        is_gone = _find(found, name) is None
+        advice = "The target has no such block: inline it, or do not create it."
+        text = "inlined" if is_gone else "a block of its own"
+        yield Property(f"Block `{name}`", is_gone, text, "it inlined", advice)
+
+
 def _compare(found: Kernel, wanted: Kernel, before: Kernel | None) -> Iterator[Property]:
     blocks = wanted.blocks()
     main = next((placed for placed in blocks if placed.block.reduces), blocks[-1])
     names = [axis.name for axis in main.block.axes]
-    wanted_names = {_stem(placed.block.name) for placed in blocks}
-    for name in dict.fromkeys(
-        _stem(p.block.name) for kernel in (before or found, found) for p in kernel.blocks()
-    ):
-        if name not in wanted_names:
-            is_gone = _find(found, name) is None
-            advice = "The target has no such block: inline it, or do not create it."
-            yield Property(
-                f"Block `{name}`", is_gone, "inlined" if is_gone else "a block of its own", "none", advice
-            )
-
+    yield from _unwanted_blocks(found, wanted, before)
     mine = _find(found, main.block.name)
     if mine is None:
         yield Property(f"Block `{main.block.name}`", False, "none", "the main computation", weight=100)
@@ -100,6 +140,10 @@ def _compare(found: Kernel, wanted: Kernel, before: Kernel | None) -> Iterator[P
         yield _kind(kind, have, want)
     for other in (placed for placed in blocks if placed is not main):
         yield _companion(found, mine, other, main, have, want)
+    init = f"{_stem(main.block.name)}_init"
+    if _find(found, init) and not _find(wanted, init):
+        advice = "This target keeps `T.init()` inside the reduction: leave out `decompose_reduction`."
+        yield Property("Init block", False, "a block of its own", "none", advice)
 
 
 def _loops(have: list[_Level], want: list[_Level], names: Sequence[str]) -> Iterator[Property]:
@@ -174,7 +218,7 @@ def _companion(
     elif placed is not None and found.blocks().index(placed) < runs_after:
         advice = "`compute_at(block, loop)` moves a producer under one of its consumer's loops."
     else:
-        advice = "`reverse_compute_at(block, loop)` moves a consumer under one of its producer's loops."
+        advice = _MOVE_CONSUMER
     if placed is None:
         return Property(
             title,
@@ -207,9 +251,17 @@ def _companion(
 
 def lane_step(kernel: Kernel, placed: Placed, loop: Loop) -> dict[str, int | None]:
     """For each buffer that a block touches, how far apart in memory a loop's lanes lie; None if unevenly."""
+    # The first vector alone would not show those that run over the end of a row.
+    rng = np.random.default_rng(0)
+    iteration = {v.var: rng.integers(v.extent or 1, size=(_SAMPLED_VECTORS, 1)) for v in placed.loops}
+    lanes = np.arange(min(loop.extent or 2, _MOST_LANES))
+    values = placed.at({**iteration, loop.var: lanes})
     steps: dict[str, int | None] = {}
     for access in (*placed.block.writes, *placed.block.reads):
-        gaps = np.unique(np.diff(placed.offsets(loop, access, kernel.buffer(access.buffer))))
+        offsets = np.zeros((_SAMPLED_VECTORS, len(lanes)), dtype=np.int64)
+        for size, index in zip(kernel.buffer(access.buffer).shape, access.indices, strict=False):
+            offsets = offsets * (size if isinstance(size, int) else 1024) + evaluate(index, values)
+        gaps = np.unique(np.diff(offsets))
         step = int(gaps[0]) if len(gaps) == 1 else 0 if len(gaps) == 0 else None
         if steps.get(access.buffer, 0) in (0, 1):
             steps[access.buffer] = step
@@ -226,7 +278,7 @@ def contiguous_lanes(
         (loop for loop in reversed(placed.loops) if loop.kind == "vectorized" and loop.extent != 1), None
     )
     if loop is None:
-        return Property(name, False, "no vectorized loop", wanted, advice)
+        return Property(name, False, f"no vectorized loop around `{placed.block.name}`", wanted, advice)
     if placed.block.where is not None and loop.var in variables(placed.block.where):
         advice = "A guard that depends on the lane makes TVM run the lanes one by one. Split by a factor that divides."
         return Property(name, False, f"{loop.extent} lanes under a `T.where` guard", wanted, advice)

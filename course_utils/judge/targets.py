@@ -16,6 +16,12 @@ def loop(covers: dict[str, int], *body: Spec | Block, kind: LoopKind = "serial")
     return covers, kind, body
 
 
+def nest(extents: dict[str, int], *body: Spec | Block) -> Spec:
+    """A serial loop for each of these axes, the first outermost."""
+    (axis, extent), *inner = extents.items()
+    return loop({axis: extent}, *((nest(dict(inner), *body),) if inner else body))
+
+
 def block(name: str, spatial: str, reduce: str = "", has_init: bool = False) -> Block:
     """A block with its axes' names, apart by spaces, in the block's own order. Messages use these names."""
     axes = [Axis(axis, None, "spatial", 0) for axis in spatial.split()]
