@@ -6,6 +6,23 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
 
 CONV_OUTPUT = {"images": 4, "channels": 32, "rows": 26, "columns": 26}
 
+_Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Grading(BaseModel):
+    """The `[grading]` table, which docs/grading.md explains. Seconds are CPU time, plus time spent asleep."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    require_sandbox: bool = False
+    answer_seconds: _Amount = 20  #: For one call of an answer.
+    cell_seconds: _Amount = 10  #: For one statement at the top level of a cell.
+    notebook_seconds: _Amount = 120  #: For all of those statements together.
+    memory_megabytes: Annotated[int, Field(ge=600)] = 1500
+    notebook_megabytes: _Amount = 100
+    jobs: PositiveInt | None = None  #: By default, as many as the cores and the free memory allow.
+    scheduler: str | None = None  #: The address of a Dask scheduler.
+
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -16,6 +33,7 @@ class Settings(BaseModel):
     omit: tuple[str, ...] = ()
     #: The target tile of `03-schedule`: images, channels, rows, columns.
     tile: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (2, 4, 2, 2)
+    grading: Grading = Grading()
 
     @field_validator("tile")
     @classmethod

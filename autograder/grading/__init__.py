@@ -1,1 +1,1 @@
-"""Grades a class: finds the work in each notebook, judges it, and writes the marks into nbgrader's gradebook."""
+"""Grades a class: finds each student's work, judges it, and puts the marks into nbgrader's gradebook."""

@@ -1,0 +1,186 @@
+"""Grades a class. Workers judge; this process alone writes the gradebook and the course's folders."""
+
+import glob
+import json
+import re
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from nbgrader.utils import parse_utc, rmtree
+from sqlalchemy import make_url
+
+from autograder.grading import store, workers
+from autograder.grading.book import Book, Marks, Record
+from autograder.grading.grader import Grader, Work
+from autograder.grading.jobs import Refused, Verdict, clip, digest
+from autograder.grading.marked import marked_notebook
+from autograder.grading.results import Result
+from autograder.sandbox.walls import support
+
+UNSANDBOXED = "This notebook was graded without a sandbox."
+
+
+def submitters(book: Book, assignment: str, pattern: str = "*") -> list[str]:
+    """The students who have a folder for the assignment, whatever is in it."""
+    before, _, after = str(book.folder("submitted", "\0", assignment)).partition("\0")
+    paths = glob.glob(f"{glob.escape(before)}*{glob.escape(after)}")
+    students = {path[len(before) : len(path) - len(after)] for path in paths if Path(path).is_dir()}
+    chosen = {pattern} if pattern in students else {s for s in students if fnmatchcase(s, pattern)}
+    return sorted(chosen - set(book.folders.student_id_exclude.split(",")))
+
+
+@dataclass
+class _Task:
+    """One job, and everyone who handed in just that code."""
+
+    students: list[tuple[str, Work]] = field(default_factory=list)
+    retried: bool = False
+
+
+class Batch:
+    def __init__(self, book: Book, assignment: str, permissions: int | None = None) -> None:
+        self._book, self._assignment = book, assignment
+        folders = book.folders
+        steps = (folders.submitted_directory, folders.autograded_directory, folders.feedback_directory)
+        private = [book.course.root / step for step in steps]
+        private += filter(None, [make_url(folders.db_url).database, book.config.Exchange.get("root")])
+        self._grader = Grader(book.course, assignment, private)
+        self._mode = int(str(permissions or (664 if folders.groupshared else 444)), 8)
+        self.judged = 0  #: How many notebooks had to be run; the others' verdicts were known.
+
+    def run(
+        self, students: Iterable[str], jobs: int | None = None, scheduler: str | None = None
+    ) -> Iterator[Result]:
+        """Yields each result, without its total, once it is in the gradebook."""
+        grading = self._book.course.settings.grading
+        scheduler = scheduler or grading.scheduler
+        if not scheduler:
+            self._grader.require_sandbox()
+        with self._book.sole_writer(), workers.open_workers(jobs or grading.jobs, scheduler) as self._workers:
+            self._book.register(self._grader.lesson)
+            self._tasks: dict[str, _Task] = {}
+            self._running: dict[Future[Verdict], str] = {}
+            self._lost: list[str] = []
+            for student in students:
+                yield from self._start(student)
+                # Reading only a little ahead keeps memory flat however large the class is.
+                while self._running and len(self._running) >= 2 * self._workers.slots():
+                    yield from self._collect()
+            while self._running or self._lost:
+                if not self._running:
+                    self._submit(self._lost.pop())
+                yield from self._collect()
+
+    def _cache(self, key: str) -> Path:
+        return self._book.course.state / "verdicts" / f"{key}.json"
+
+    def _start(self, student: str) -> Iterator[Result]:
+        try:
+            work = self._grader.prepare(self._book.folder("submitted", student, self._assignment))
+        except Refused as refusal:
+            yield self._enter(student, None, Verdict(refusal=str(refusal)))
+            return
+        except OSError as error:
+            yield self._enter(student, None, Verdict(fault=f"The files can't be read: {error.strerror}."))
+            return
+        key = work.job.key
+        known = store.load(self._cache(key), Verdict)
+        if known and (known.sandboxed or (not self._workers.remote and support().obstacle)):
+            yield self._enter(student, work, known)
+            return
+        waiting = self._tasks.setdefault(key, _Task()).students
+        waiting.append((student, work))
+        if len(waiting) == 1:
+            self._submit(key)
+
+    def _submit(self, key: str) -> None:
+        self._running[self._workers.submit(self._tasks[key].students[0][1].job)] = key
+
+    def _collect(self) -> Iterator[Result]:
+        for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+            key = self._running.pop(future)
+            task = self._tasks[key]
+            try:
+                verdict = future.result()
+            except Exception as error:
+                # A dying worker takes other jobs with it, so each gets a second try, alone.
+                if not task.retried:
+                    task.retried = True
+                    self._lost.append(key)
+                    continue
+                verdict = Verdict(fault=clip(f"Its worker died twice ({type(error).__name__}).", 300))
+            if not verdict.fault:
+                store.save(self._cache(key), verdict)
+            self.judged += 1
+            for student, work in self._tasks.pop(key).students:
+                yield self._enter(student, work, verdict)
+
+    def _enter(self, student: str, work: Work | None, verdict: Verdict) -> Result:
+        """Every step can be done again, and the record comes last: so a killed run is mended by the next."""
+        book, assignment = self._book, self._assignment
+        result = self._grader.result(student, work, verdict)
+        handed_in = digest([asdict(cell) for cell in work.submission.cells] if work else verdict.refusal)
+        before = store.load(book.record_path(student, assignment), Record)
+        is_new = not before or before.work != handed_in
+        if work and verdict.exercises:
+            try:
+                timestamp = self._timestamp(student)
+            except (ValueError, OverflowError, OSError):
+                timestamp = None
+                note = "timestamp.txt can't be read, so lateness was not judged by it."
+                result = replace(result, repairs=(*result.repairs, note))
+            self._write_notebook(student, work, verdict, result, timestamp)
+            book.enter(student, assignment, timestamp, self._marks(work, verdict, is_new))
+        else:
+            book.withdraw(student, assignment, is_new)
+            self._remove("autograded", student)
+            self._remove("feedback", student)
+        if (record := Record(result, handed_in)) != before:
+            store.save(book.record_path(student, assignment), record)
+        return result
+
+    def _timestamp(self, student: str) -> datetime | None:
+        path = self._book.folder("submitted", student, self._assignment) / "timestamp.txt"
+        if not path.is_file() or path.is_symlink():
+            return None
+        with path.open(encoding="utf-8-sig") as file:
+            return parse_utc(re.sub(r"\s+", " ", file.read(100)).strip())
+
+    def _marks(self, work: Work, verdict: Verdict, is_new: bool) -> Marks:
+        results = [judged.result for judged in verdict.exercises]
+        scores = {f"{r.id}_check": None if r.status == "error" else r.score for r in results}
+        unanswered = {r.id for r in results if r.status == "unanswered" and not work.layout.is_answered(r.id)}
+        for question in self._grader.lesson.questions:
+            scores[question] = None
+            # An answer whose cell was not found may be anywhere, so a person has to look.
+            if question in work.layout.places and not work.layout.is_answered(question):
+                scores[question] = 0
+                unanswered.add(question)
+        return Marks(scores, frozenset(unanswered), is_new)
+
+    def _write_notebook(
+        self, student: str, work: Work, verdict: Verdict, result: Result, timestamp: datetime | None
+    ) -> None:
+        remarks = [*result.repairs, *([] if verdict.sandboxed else [UNSANDBOXED])]
+        notebook = marked_notebook(self._grader.lesson, work.layout, verdict, remarks)
+        files = {f"{self._assignment}.ipynb": json.dumps(notebook, indent=1) + "\n"}
+        # nbgrader compares these with the submitted ones, and needs them to release feedback.
+        for name in ("timestamp.txt", "submission_secret.txt") if timestamp else ():
+            path = self._book.folder("submitted", student, self._assignment) / name
+            if not path.is_symlink():
+                with suppress(OSError, ValueError), path.open(encoding="utf-8-sig") as file:
+                    files[name] = file.read(1000)
+        for name, text in files.items():
+            path = self._book.folder("autograded", student, self._assignment) / name
+            if not path.is_file() or path.read_text(encoding="utf-8", errors="replace") != text:
+                self._remove("feedback", student)
+                store.write_whole(path, text, self._mode)
+
+    def _remove(self, step: str, student: str) -> None:
+        if (folder := self._book.folder(step, student, self._assignment)).exists():
+            rmtree(str(folder))

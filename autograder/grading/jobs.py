@@ -1,0 +1,99 @@
+"""What goes to a worker and what comes back. A job is complete in itself, so it can go to any machine."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any, Literal
+
+import course_utils
+from autograder.grading.results import ExerciseResult
+from course_utils.settings import Settings
+
+#: A `demonstration` is one of the lesson's own, unchanged; it runs only as far as other code needs it.
+Role = Literal["setup", "demonstration", "student"]
+
+
+@dataclass(frozen=True)
+class Code:
+    number: int  #: The cell's place in the submitted notebook, from 1; 0 for one that was put back.
+    source: str
+    role: Role
+    answer: str = ""  #: The exercise whose answer cell this is.
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What all jobs of a run share."""
+
+    assignment: str
+    points: dict[str, float]  #: By exercise, as the built notebook has them.
+    settings: Settings
+    secret: int = field(repr=False)
+    preload: tuple[str, ...]
+    hidden: tuple[str, ...]
+    grader: str  #: The `fingerprint` of the code that must do the work.
+
+
+@dataclass(frozen=True)
+class Job:
+    terms: Terms
+    cells: tuple[Code, ...]
+    files: dict[str, str]  #: The student's own modules, by file name.
+
+    @property
+    def key(self) -> str:
+        """Equal for two jobs only if they must get the same verdict."""
+        terms = self.terms
+        settings = terms.settings.model_dump(exclude={"grading": {"jobs", "scheduler", "require_sandbox"}})
+        cells = list(map(asdict, self.cells))
+        return digest(
+            [terms.grader, terms.secret, terms.assignment, terms.points, settings, cells, self.files]
+        )
+
+
+@dataclass(frozen=True)
+class Judged:
+    result: ExerciseResult
+    html: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    exercises: tuple[Judged, ...] = ()
+    outputs: dict[int, str] = field(default_factory=dict)  #: By cell number.
+    notes: tuple[str, ...] = ()
+    sandboxed: bool = True
+    refusal: str = ""  #: The limit that the notebook as a whole is past.
+    fault: str = ""  #: A failure of the grader's own. Such a verdict is never reused.
+
+
+class Refused(Exception):
+    """The submission can't be graded; the message says why, as a sentence."""
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def clip(text: str, most: int) -> str:
+    """Untrusted text, cut to length and made safe to encode."""
+    short = text if len(text) <= most else f"{text[:most]} [cut short]"
+    return short.replace("\0", "").encode(errors="replace").decode()
+
+
+@cache
+def fingerprint() -> str:
+    """Of all the code and data that a mark depends on."""
+    here = Path(__file__).parent
+    total = hashlib.sha256()
+    for folder in (Path(course_utils.__file__).parent, here, here.parent / "sandbox"):
+        for path in sorted(folder.rglob("*")):
+            if path.is_file() and "__pycache__" not in path.parts and not path.name.startswith("."):
+                total.update(path.read_bytes())
+    # A local part, as in 2.13.0+cpu, only names the build.
+    versions = [metadata.version(name).partition("+")[0] for name in ("apache-tvm", "torch", "numpy")]
+    return digest([total.hexdigest(), versions])

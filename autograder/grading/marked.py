@@ -1,0 +1,108 @@
+"""Makes the notebook for autograded/, from which the formgrader and the feedback are drawn.
+
+Of the submission it holds only the cells' text: none of its outputs, metadata or raw HTML.
+"""
+
+import re
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markupsafe import escape
+
+from autograder.grading.jobs import Judged, Verdict
+from autograder.grading.layout import Layout
+from autograder.grading.lesson import Lesson, grade_id
+from autograder.grading.reading import Cell
+
+Node = dict[str, Any]
+
+_ACTIVE = re.compile(r"[<\[$\\]|```|~~~")
+_MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
+
+
+def _picture(_renderer: Any, tokens: Any, at: int, _options: Any, pictures: dict[str, str]) -> str:
+    """A pasted picture is shown, once. One from the web is not fetched."""
+    source = pictures.pop(tokens[at].attrGet("src").removeprefix("attachment:"), None)
+    return f'<img src="{source}" alt="">' if source else str(escape(f"[picture: {tokens[at].content}]"))
+
+
+_MARKDOWN.add_render_rule("image", _picture)
+
+
+def inert(cell: Cell) -> str:
+    """Markdown that shows the cell's text and can run nothing, whichever renderer gets it."""
+    if not _ACTIVE.search(cell.source):
+        return cell.source
+    html = _MARKDOWN.render(cell.source, dict(cell.pictures))
+    # As one line of HTML it is passed through unread, and MathJax, which can make links, keeps out.
+    html = re.sub(r"[\n$\\]", lambda match: f"&#{ord(match[0])};", html)
+    return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
+
+
+def marked_notebook(lesson: Lesson, layout: Layout, verdict: Verdict, remarks: list[str]) -> Node:
+    judged = {entry.result.id: entry for entry in verdict.exercises}
+    name_at = {at: name for name, at in layout.places.items()}
+
+    def graded(name: str, node: Node) -> list[Node]:
+        node["metadata"] = {"nbgrader": dict(lesson.graded[name].metadata.nbgrader)}
+        return [node, _check(lesson, name, judged[name])] if name in judged else [node]
+
+    nodes = []
+    if remarks:
+        items = "".join(f"<li>{_remark(remark)}</li>" for remark in remarks)
+        nodes.append(_markdown(f'<div class="tex2jax_ignore"><b>Notes on grading</b><ul>{items}</ul></div>'))
+    for at, (cell, original) in enumerate(zip(layout.cells, layout.originals, strict=True)):
+        if (
+            original
+            and grade_id(original).removesuffix("_check") in judged
+            and grade_id(original) not in judged
+        ):
+            continue
+        if cell.kind == "code":
+            printed = verdict.outputs.get(at + 1)
+            outputs = [{"output_type": "stream", "name": "stdout", "text": printed}] if printed else []
+            node = _code(cell.source, outputs)
+        else:
+            node = _markdown(original.source if original else inert(cell))
+        nodes += graded(name_at[at], node) if at in name_at else [node]
+    for name in (*lesson.answers, *lesson.questions):
+        if name not in layout.places:
+            text = "No cell of its own was found for this answer."
+            nodes += graded(name, _code(f"# {text}", []) if name in judged else _markdown(text))
+    cells = [node | {"id": f"cell-{number}"} for number, node in enumerate(nodes)]
+    metadata = {key: lesson.starter.metadata[key] for key in ("kernelspec", "language_info")}
+    return {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+
+
+def _remark(text: str) -> str:
+    marked = re.sub(r"`([^`]*)`", r"<code>\1</code>", str(escape(" ".join(text.split()))))
+    return marked.replace("$", "&#36;")
+
+
+def _markdown(source: str) -> Node:
+    return {"cell_type": "markdown", "metadata": {}, "source": source}
+
+
+def _code(source: str, outputs: list[Node]) -> Node:
+    return {
+        "cell_type": "code",
+        "metadata": {},
+        "source": source,
+        "execution_count": None,
+        "outputs": outputs,
+    }
+
+
+def _check(lesson: Lesson, exercise: str, judged: Judged) -> Node:
+    """As the cell looks after `check` has run in it."""
+    html = f'<div class="tex2jax_ignore">{judged.html}</div>'
+    report = {
+        "output_type": "display_data",
+        "metadata": {},
+        "data": {"text/html": html, "text/plain": judged.text},
+    }
+    mark = {"text/plain": repr(float(judged.result.score)), "text/html": "<span></span>"}
+    value = {"output_type": "execute_result", "metadata": {}, "execution_count": None, "data": mark}
+    original = lesson.check(exercise)
+    node = _code(original.source, [report] if judged.result.status == "error" else [report, value])
+    return node | {"metadata": {"nbgrader": dict(original.metadata.nbgrader)}}

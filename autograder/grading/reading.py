@@ -1,0 +1,101 @@
+"""Reads a file that claims to be a notebook, keeping only its cells' text. Nothing else in it is used."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from autograder.grading.jobs import Refused, clip
+
+MOST_CELLS = 2000
+MOST_CHARACTERS = 500_000
+_PICTURE = re.compile(r"[A-Za-z0-9+/=\s]{1,4000000}")
+_OTHER_FORMATS = {
+    b"%PDF": "a PDF",
+    b"PK\x03\x04": "a zip archive",
+    b"<": "a web page",
+    b"{\\rtf": "rich text",
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    kind: str
+    source: str
+    id: str = ""
+    grade_id: str = ""
+    pictures: dict[str, str] = field(default_factory=dict)  #: Attachments, as data URIs by name.
+
+
+def read_cells(data: bytes) -> tuple[list[Cell], list[str]]:
+    """The cells, and what had to be mended. `Refused` is to follow the file's name."""
+    text, repairs = _decode(data)
+    try:
+        notebook = json.loads(text, strict=False)
+    except (ValueError, RecursionError) as error:
+        raise Refused(_damage(text, error)) from None
+    entries = notebook.get("cells") if isinstance(notebook, dict) else None
+    match notebook:
+        case {"worksheets": [{"cells": entries}]}:
+            repairs.append("The notebook was in the old format 3.")
+    if not isinstance(entries, list):
+        raise Refused("is not a notebook: it has no cells")
+    if len(entries) > MOST_CELLS:
+        raise Refused(f"has {len(entries)} cells; the limit is {MOST_CELLS}")
+    cells = [_cell(entry) for entry in entries if isinstance(entry, dict)]
+    if sum(len(cell.source) for cell in cells) > MOST_CHARACTERS:
+        raise Refused(f"has more than the limit of {MOST_CHARACTERS:,} characters of code and text")
+    return cells, repairs
+
+
+def _decode(data: bytes) -> tuple[str, list[str]]:
+    if not data.strip():
+        raise Refused("is empty")
+    for signature, kind in _OTHER_FORMATS.items():
+        if data[:100].lstrip().startswith(signature):
+            raise Refused(f"is {kind}, not a notebook")
+    encoding = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace"), [
+            "The file was not UTF-8, and was read as Windows text."
+        ]
+    saved = "with a byte-order mark" if encoding == "utf-8-sig" else f"as {encoding.upper()}"
+    return text, [] if encoding == "utf-8" else [f"The file was saved {saved}."]
+
+
+def _damage(text: str, error: Exception) -> str:
+    if not text.lstrip().startswith("{"):
+        return "is not a notebook"
+    if "\n<<<<<<< " in text:
+        return "holds an unresolved merge conflict"
+    if not isinstance(error, json.JSONDecodeError):
+        return "is damaged: its JSON can't be read"
+    if error.msg.startswith("Unterminated") or len(text.rstrip()) - error.pos < 8:
+        return "is truncated: its JSON ends too early"
+    return f"is damaged: its JSON is invalid at line {error.lineno}"
+
+
+def _text(value: Any) -> str:
+    parts = value if isinstance(value, list) else [value]
+    return "".join(part for part in parts if isinstance(part, str))
+
+
+def _table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _cell(entry: dict[str, Any]) -> Cell:
+    source = _text(entry.get("source", entry.get("input"))).replace("\r\n", "\n").replace("\r", "\n")
+    kind = entry.get("cell_type")
+    if kind not in ("code", "markdown", "raw"):
+        kind = "code" if "outputs" in entry or "execution_count" in entry else "markdown"
+    pictures = {
+        name: f"data:{mime};base64,{''.join(data.split())}"
+        for name, bundle in _table(entry.get("attachments")).items()
+        for mime in ("image/png", "image/jpeg")
+        if _PICTURE.fullmatch(data := _text(_table(bundle).get(mime)))
+    }
+    claimed = _table(_table(entry.get("metadata")).get("nbgrader")).get("grade_id")
+    return Cell(kind, clip(source, len(source)), _text(entry.get("id")), _text(claimed), pictures)

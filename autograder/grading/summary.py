@@ -1,0 +1,36 @@
+"""The lines that close a run: what was done, and what needs the instructor."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import mean
+
+from autograder.grading.results import Result
+from autograder.intake.collecting import some
+from autograder.intake.entries import printable
+from autograder.sandbox.walls import support
+
+
+def attention(results: Sequence[Result], problems: Mapping[str, str]) -> Iterator[str]:
+    """`problems` holds the causes that are known from before grading, by student or file."""
+    graded = {result.student for result in results if result.status == "graded"}
+    causes = {result.student: result.cause for result in results} | dict(problems)
+    for name, cause in sorted(causes.items()):
+        if name not in graded:
+            yield printable(f"No score for {name}: {cause}")
+    if count := sum(not result.sandboxed for result in results):
+        why = f": {support().obstacle}" if support().obstacle else ""
+        yield (
+            f"{count} graded with NO SANDBOX{why}. Their code could read and change your files. "
+            "`loopcraft doctor` says how to get one."
+        )
+
+
+def overview(results: Sequence[Result], judged: int) -> Iterator[str]:
+    scores = [result.score for result in results if result.score is not None]
+    average = f", mean {mean(scores):.1f} of {results[0].max_score:g}" if scores else ""
+    yield f"{len(scores)} of {len(results)} graded{average}. Notebooks that had to be run: {judged}."
+    if repaired := [result.student for result in results if result.repairs and result.status == "graded"]:
+        yield printable(f"Repaired or cut short, as their feedback says: {some(repaired)}.")
+    if late := [result.student for result in results if result.late_penalty]:
+        yield printable(f"Late penalty taken: {some(late)}.")
+    if waiting := sum(result.needs_manual_grade for result in results):
+        yield f"To mark by hand in the formgrader: {waiting}. Then run this again, for the totals."

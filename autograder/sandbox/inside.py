@@ -1,0 +1,157 @@
+"""The main program of the processes that `Sandbox` starts."""
+
+import gc
+import importlib
+import json
+import os
+import shutil
+import signal
+import socket
+import struct
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, Any
+
+from autograder.sandbox import namespaces
+
+#: A request to the warm parent: one of these with a socket asks for a child; a child's id, for its end.
+ROLES = {"notebook": -1, "throwaway": -2}
+NUMBER = struct.Struct("<q")
+READY = b"!"
+_MOST_PROCESSES = 64
+
+Serve = Callable[[IO[bytes], IO[bytes]], None]
+
+
+def main() -> None:
+    mode, argument = sys.argv[1:]
+    if mode == "probe":
+        return _probe(nested=argument == "fork")
+    options = json.loads(argument)
+    if mode == "fork" and options["walled"]:
+        namespaces.become_parent()
+    # The channel moves aside, so that `print` and `input` can't reach it.
+    reader, writer, silence = os.dup(0), os.dup(1), os.open(os.devnull, os.O_RDWR)
+    os.dup2(silence, 0)
+    os.dup2(silence, 1)
+    roles = _warm_up(mode, options)
+    os.dup2(silence, 2)
+    if mode == "fork":
+        return _fork_on_request(socket.socket(fileno=reader), roles, options)
+    if not options["walled"]:
+        threading.Thread(target=_end_with, args=(options["owner"],), daemon=True).start()
+    _limit(options)
+    os.write(writer, READY)
+    roles[ROLES[mode]](os.fdopen(reader, "rb"), os.fdopen(writer, "wb"))
+
+
+def _probe(nested: bool) -> None:
+    if nested:
+        namespaces.become_parent()
+        if child := namespaces.fork():
+            sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        namespaces.confine()
+
+
+def _warm_up(mode: str, options: dict[str, Any]) -> dict[int, Serve]:
+    if mode == "throwaway":
+        sys.modules["torch"] = None  # type: ignore[assignment]  # TVM would import it, to no purpose.
+    gc.disable()
+    from course_utils.judge import worker
+
+    roles: dict[int, Serve] = {ROLES["throwaway"]: worker.serve}
+    if mode != "throwaway":
+        from autograder.sandbox import session
+
+        roles[ROLES["notebook"]] = session.Session(options["settings"]).serve
+        for name in options["preload"]:
+            with suppress(Exception):  # The cell that imports it will say what is wrong.
+                importlib.import_module(name)
+    worker.warm_up()
+    # Otherwise each child's first collection would touch, and so copy, most of the parent's memory.
+    gc.freeze()
+    gc.enable()
+    return roles
+
+
+def _limit(options: dict[str, Any]) -> None:
+    """Backstops. The limits that count are kept from outside, by `Process.ask`."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    import psutil
+
+    limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: namespaces.SCRATCH_BYTES}
+    if sys.platform == "linux":
+        used = psutil.Process(int(os.readlink("/proc/self"))).memory_info().data
+        limits[resource.RLIMIT_DATA] = used + 2 * (options["megabytes"] << 20)
+        if options["walled"]:
+            limits[resource.RLIMIT_NPROC] = _MOST_PROCESSES
+    for kind, most in limits.items():
+        with suppress(ValueError):  # It is lower already.
+            resource.setrlimit(kind, (most, most))
+
+
+def _end_with(pid: int) -> None:
+    import psutil
+
+    try:
+        psutil.Process(pid).wait()
+    finally:
+        os._exit(0)
+
+
+def _fork_on_request(control: socket.socket, roles: dict[int, Serve], options: dict[str, Any]) -> None:
+    walled, children = options["walled"], set()
+
+    def end(child: int) -> int:
+        children.remove(child)
+        os.kill(child, signal.SIGKILL)
+        if not walled:
+            with suppress(OSError):
+                os.killpg(child, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        shutil.rmtree(str(child), ignore_errors=True)
+        return status
+
+    try:
+        while (request := socket.recv_fds(control, NUMBER.size, 1))[0]:
+            (number,) = NUMBER.unpack(request[0])
+            if number in roles:
+                if (reply := namespaces.fork() if walled else os.fork()) == 0:
+                    try:
+                        _serve(request[1][0], roles[number], number == ROLES["notebook"], options)
+                    finally:
+                        os._exit(1)
+                os.close(request[1][0])
+                children.add(reply)
+            else:
+                reply = end(number) if number in children else -signal.SIGKILL
+            control.sendall(NUMBER.pack(reply))
+    finally:
+        for child in list(children):
+            end(child)
+        if not walled:
+            shutil.rmtree(options["home"], ignore_errors=True)
+        os._exit(0)
+
+
+def _serve(channel: int, serve: Serve, is_notebook: bool, options: dict[str, Any]) -> None:
+    # Above all, the parent's control socket must not stay open here.
+    os.closerange(3, channel)
+    os.closerange(channel + 1, 1024)
+    os.setsid()
+    if options["walled"]:
+        namespaces.confine()
+    else:
+        os.mkdir(str(os.getpid()))
+        os.chdir(str(os.getpid()))
+    _limit(options)
+    os.write(channel, READY)
+    if options["walled"] and is_notebook:
+        # A namespace's first process ignores its own signals, which a notebook's process would not.
+        namespaces.carry_on_in_child()
+    serve(os.fdopen(channel, "rb", closefd=False), os.fdopen(channel, "wb", closefd=False))

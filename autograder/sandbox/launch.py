@@ -1,0 +1,182 @@
+"""Starts the untrusted processes, and measures and ends them from outside."""
+
+import json
+import os
+import shutil
+import socket
+import struct
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import IO, Any
+
+import psutil
+
+from autograder.sandbox import walls
+from autograder.sandbox.inside import NUMBER, READY, ROLES
+from autograder.sandbox.namespaces import SCRATCH
+from course_utils.judge.process import Limits, Process
+from course_utils.settings import Settings
+
+_CREDENTIALS = struct.Struct("iII")
+#: Sleep is counted like CPU time, so the clock is only a last resort, out of reach of any load.
+_PATIENCE = 100
+_STARTING_SECONDS = 600
+
+
+class _Tree(Process):
+    """A process and all that it starts. With `waits`, the first only waits for the others."""
+
+    def __init__(
+        self, reader: IO[bytes], writer: IO[bytes], pid: int, waits: bool, stop: Callable[[], int]
+    ) -> None:
+        super().__init__(reader, writer)
+        self._root, self._waits, self._stop = psutil.Process(pid), waits, stop
+        self._members = [] if waits else [self._root]
+        self._listed = self._measured = time.monotonic()
+        self._cpu = self._asleep = 0.0
+
+    def ask(self, request: Any, limits: Limits) -> Any:
+        self._measured = time.monotonic()
+        return super().ask(request, replace(limits, patience=_PATIENCE))
+
+    def usage(self) -> tuple[float, int]:
+        now, cpu, memory, awake = time.monotonic(), 0.0, 0, False
+        if not self._members or now - self._listed > 0.25:  # Listing reads every process of the machine.
+            with suppress(psutil.Error):
+                self._members = [*([] if self._waits else [self._root]), *self._root.children(recursive=True)]
+            self._listed = now
+        for member in self._members:
+            with suppress(psutil.Error), member.oneshot():
+                cpu += sum(member.cpu_times()[:4])
+                memory += member.memory_info().rss
+                awake |= member.status() != psutil.STATUS_SLEEPING
+        # A process that waits for a core or a disk is not asleep. A long gap was this process's own wait.
+        if not awake and cpu == self._cpu:
+            self._asleep += min(now - self._measured, 0.06)
+        self._cpu, self._measured = cpu, now
+        return cpu + self._asleep, memory
+
+    def kill(self) -> int:
+        status = self._stop()
+        return 128 - status if self._waits and 128 < status < 160 else status
+
+
+class Sandbox:
+    """`preload` names modules that every notebook imports. `hidden` is as for `walls.bubblewrap`."""
+
+    def __init__(self, settings: Settings, preload: Sequence[str], hidden: Sequence[str]) -> None:
+        support = walls.support()
+        self.walled, self._forks = not support.obstacle, support.forks
+        self._walls = walls.bubblewrap(hidden) if self.walled else []
+        self._options = {
+            "walled": self.walled,
+            "owner": os.getpid(),
+            "settings": settings.model_dump_json(),
+            "megabytes": settings.grading.memory_megabytes,
+            "preload": preload,
+        }
+        self._lock = threading.Lock()
+        if self._forks:
+            self._start_parent()
+
+    def notebook(self) -> Process:
+        """A fresh process that serves a `Session`."""
+        return self._fork("notebook") if self._forks else self._spawn("notebook")
+
+    def throwaway(self) -> Process:
+        """The judge's `Launcher`."""
+        return self._fork("throwaway") if self._forks else self._spawn("throwaway")
+
+    def close(self) -> None:
+        if self._forks:
+            self._control.close()
+            self._parent.communicate()
+
+    def _start(self, mode: str, channel: Any) -> "tuple[subprocess.Popen[bytes], str]":
+        home = SCRATCH if self.walled else tempfile.mkdtemp(prefix="loopcraft-")
+        # The warm parent ends when its channel closes, whichever thread started it.
+        tie = ["--die-with-parent"] if self.walled and mode != "fork" else []
+        process = subprocess.Popen(
+            [*self._walls, *tie, *walls.python(mode, json.dumps(self._options | {"home": home}))],
+            env=walls.environment(home),
+            cwd="/" if self.walled else home,
+            stdin=channel,
+            stdout=subprocess.DEVNULL if mode == "fork" else channel,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        return process, home
+
+    def _start_parent(self) -> None:
+        self._control, theirs = socket.socketpair()
+        self._control.settimeout(_STARTING_SECONDS)
+        with theirs:
+            self._parent, _ = self._start("fork", theirs)
+
+    def _request(self, number: int, *channels: int) -> int | None:
+        try:
+            socket.send_fds(self._control, [NUMBER.pack(number)], channels)
+            return NUMBER.unpack(self._control.recv(NUMBER.size))[0]
+        except (OSError, struct.error):
+            self._control.close()
+            return None
+
+    def _fork(self, role: str) -> Process:
+        ours, theirs = socket.socketpair()
+        with ours:
+            # The child's id inside is no use out here. The kernel translates the one on its first message.
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+            with self._lock, theirs:
+                if (child := self._request(ROLES[role], theirs.fileno())) is None:
+                    self._start_parent()
+                    child = self._request(ROLES[role], theirs.fileno())
+                if child is None:
+                    raise _not_started(self._parent)
+            ready, extras, _, _ = ours.recvmsg(len(READY), socket.CMSG_SPACE(_CREDENTIALS.size))
+            if ready != READY:
+                raise RuntimeError("the sandbox could not isolate a new process")
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 0)
+            pid, parent = _CREDENTIALS.unpack(extras[0][2])[0], self._parent
+
+            def stop() -> int:
+                with self._lock:
+                    status = self._request(child) if parent is self._parent else None
+                if status is None and self.walled:  # No student can do this, so it must not cost marks.
+                    raise RuntimeError("the sandbox was ended from outside")
+                return -9 if status is None else status
+
+            waits = self.walled and role == "notebook"
+            return _Tree(ours.makefile("rb"), ours.makefile("wb"), pid, waits, stop)
+
+    def _spawn(self, role: str) -> Process:
+        process, home = self._start(role, subprocess.PIPE)
+        assert process.stdin and process.stdout and process.stderr
+        if process.stdout.read(len(READY)) != READY:
+            raise _not_started(process)
+        process.stderr.close()
+
+        def stop() -> int:
+            with suppress(psutil.Error):
+                for member in psutil.Process(process.pid).children(recursive=True)[::-1]:
+                    with suppress(psutil.Error):
+                        member.kill()
+            with suppress(subprocess.TimeoutExpired):  # Bubblewrap needs a moment to pass on a crash.
+                process.wait(1 if self.walled else 0)
+            process.kill()
+            status = process.wait()
+            if not self.walled:
+                shutil.rmtree(home, ignore_errors=True)
+            return status
+
+        return _Tree(process.stdout, process.stdin, process.pid, self.walled, stop)
+
+
+def _not_started(process: "subprocess.Popen[bytes]") -> RuntimeError:
+    process.kill()
+    said = process.communicate(timeout=10)[1].decode(errors="replace").strip()
+    return RuntimeError(f"the sandbox did not start: {said[-300:]}")

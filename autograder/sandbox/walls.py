@@ -1,0 +1,123 @@
+"""The bubblewrap command: an empty world, into which only Python and its libraries are let."""
+
+import importlib.util
+import os
+import shutil
+import site
+import subprocess
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from autograder.sandbox.namespaces import SCRATCH, SCRATCH_BYTES
+
+_HERE = Path(__file__).resolve().parent
+_SYSTEM = [
+    *(f"{top}/{name}" for top in ("", "/usr") for name in ("bin", "lib", "lib64")),
+    *("/usr/share/zoneinfo", "/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system/cpu"),
+]
+_PACKAGES = ("tvm", "tvm_ffi", "torch", "numpy", "IPython")
+
+
+@dataclass(frozen=True)
+class Support:
+    """What this machine allows."""
+
+    obstacle: str  #: Why there is no sandbox, or "".
+    forks: bool  #: Whether a warm parent can make the processes; otherwise each starts Python anew.
+
+
+@cache
+def support() -> Support:
+    if sys.platform != "linux":
+        return Support("bubblewrap exists only on Linux", forks=False)
+    if not shutil.which("bwrap"):
+        return Support("bubblewrap (bwrap) is not installed", forks=True)
+    if not _failure("fork"):
+        return Support("", forks=True)
+    # Some systems let bubblewrap make namespaces, but not the programs that it starts.
+    if failure := _failure("once"):
+        return Support(f"bubblewrap can't start here ({failure})", forks=True)
+    return Support("", forks=False)
+
+
+def _failure(mode: str) -> str:
+    command = [*bubblewrap(()), *python("probe", mode)]
+    done = subprocess.run(command, env=environment(SCRATCH), stdin=subprocess.DEVNULL, capture_output=True)
+    lines = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {done.returncode}"]
+    return lines[-1] if done.returncode else ""
+
+
+def python(*arguments: str) -> list[str]:
+    paths = [str(_HERE.parents[1]), *map(str, _import_folders())]
+    code = f"import sys; sys.path += {paths!r}; from autograder.sandbox.inside import main; main()"
+    return [sys.executable, "-P", "-c", code, *arguments]
+
+
+def environment(home: str) -> dict[str, str]:
+    """All that students' code gets: none of the instructor's variables but those that libraries load by."""
+    kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "SYSTEMROOT") if name in os.environ}
+    # One thread keeps results and CPU time repeatable, and lets a process fork after importing TVM.
+    threads = {f"{name}_NUM_THREADS": "1" for name in ("TVM", "OMP", "OPENBLAS", "MKL")}
+    return {
+        **kept,
+        **threads,
+        **dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR", "TEMP"), home),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
+        "USER": "student",
+        "TVM_BIND_THREADS": "0",
+        "PYTHONHASHSEED": "0",
+        "PYTHONUTF8": "1",
+        "MPLBACKEND": "agg",
+        # Where there are no walls, these keep an innocent `pip install` from changing anything.
+        "PIP_NO_INDEX": "1",
+        "PIP_DRY_RUN": "1",
+    }
+
+
+def bubblewrap(hidden: Iterable[str]) -> list[str]:
+    """`hidden` paths stay out of sight even where they lie within a folder that Python needs."""
+    prefixes = {Path(sys.prefix), Path(sys.base_prefix)}
+    shown = {
+        *map(Path, _SYSTEM),
+        *(prefix / name for prefix in prefixes for name in ("bin", "lib", "lib64", "pyvenv.cfg")),
+        *(Path(path) for path in os.environ.get("LD_LIBRARY_PATH", "").split(":") if os.path.isabs(path)),
+        *_import_folders(),
+        Path(sys.executable).resolve().parent,
+        _HERE,
+        _HERE.parents[1] / "course_utils",
+    }
+    shown = {path for path in shown if path.exists()}
+    # An installed copy of the kit holds the solutions: this one, and any other in these libraries.
+    copies = (copy for path in shown for copy in path.glob("python*/*-packages/autograder"))
+    secrets = {path.resolve() for path in (*map(Path, hidden), *copies, _HERE.parent) if path.exists()}
+    if (_HERE.parents[1] / "pyproject.toml").exists():
+        secrets.add(_HERE.parents[1])
+    # A folder can be in sight under several names, as /lib and /usr/lib are.
+    masks = {
+        path / secret.relative_to(path.resolve())
+        for path in shown
+        for secret in secrets
+        if secret.is_relative_to(path.resolve())
+    }
+    mounts = {path: ["--ro-bind", str(path), str(path)] for path in shown}
+    for path in masks:
+        mounts[path] = ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
+    return [
+        shutil.which("bwrap") or "bwrap",
+        *("--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--cap-drop", "ALL"),
+        *("--new-session", "--hostname", "grader", "--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"),
+        *("--size", str(SCRATCH_BYTES), "--tmpfs", SCRATCH, "--chdir", SCRATCH),
+        *(word for path in sorted(mounts) for word in mounts[path]),
+        *(word for path in sorted(masks) if path.is_dir() for word in ("--remount-ro", str(path))),
+        *("--remount-ro", "/dev", "--remount-ro", "/"),
+    ]
+
+
+def _import_folders() -> list[Path]:
+    """Not all of `sys.path`: that holds the working folder, and in an editable install the checkout."""
+    specs = filter(None, map(importlib.util.find_spec, _PACKAGES))
+    folders = [*site.getsitepackages(), *(Path(spec.origin).parents[1] for spec in specs if spec.origin)]
+    return list(dict.fromkeys(map(Path, folders)))
