@@ -1,7 +1,6 @@
 """01-emit-te: five layers as tensor expressions, a small graph, and the whole network."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,9 @@ import torch.nn.functional as F
 from tvm import te, topi
 
 from course_utils.diagnose import layers
-from course_utils.diagnose.reference import Layer, Mistake
+from course_utils.diagnose.bounds import out_of_bounds
+from course_utils.diagnose.numbers import region
+from course_utils.diagnose.reference import Compute, Layer, Mistake
 from course_utils.exercises.network import cnn_cases, secret_cnn_cases
 from course_utils.exercises.single_layers import (
     conv_cases,
@@ -18,10 +19,18 @@ from course_utils.exercises.single_layers import (
     secret_conv_cases,
     secret_dense_cases,
     sizes,
+    with_mistakes,
 )
+from course_utils.judge.attempt import Attempt
 from course_utils.judge.exercise import Assignment, Case, Exercise, signed
 from course_utils.judge.forms import Answer, Given, Module, Tensors
+from course_utils.report import Finding
 from course_utils.settings import Settings
+
+
+def _stray_reads(attempt: Attempt) -> Iterator[Finding]:
+    if finding := out_of_bounds(attempt.kernel):
+        yield finding
 
 
 def _relu_case(rng: np.random.Generator, *shape: int) -> Case:
@@ -35,6 +44,7 @@ RELU = Exercise(
     points=1,
     answer="relu",
     form=Tensors(),
+    explain=_stray_reads,
     cases=lambda rng: (_relu_case(rng, *shape) for shape in ((4, 6), (2, 3, 4, 5), (9,))),
     secret_cases=lambda rng: [_relu_case(rng, *sizes(rng, 3))],
     hints=(
@@ -52,6 +62,7 @@ DENSE = Exercise(
     points=2,
     answer="dense",
     form=Tensors(),
+    explain=_stray_reads,
     cases=dense_cases,
     secret_cases=secret_dense_cases,
     hints=(
@@ -69,6 +80,7 @@ CONV2D = Exercise(
     points=3,
     answer="conv2d",
     form=Tensors(),
+    explain=_stray_reads,
     cases=conv_cases,
     secret_cases=secret_conv_cases,
     hints=(
@@ -82,16 +94,21 @@ CONV2D = Exercise(
 
 
 def _pool_case(rng: np.random.Generator, size: int, *shape: int) -> Case:
-    pool = layers.max_pool(size=size)
     floored = Mistake(
         "pool-floor",
         "never gives less than 0, even where a whole window is negative",
         lambda x: F.max_pool2d(x, size).relu(),
         "Only the window's own values take part in the maximum.",
     )
+    diagonal = Mistake(
+        "pool-window",
+        "reads only the diagonal of each window",
+        lambda x: x.unfold(2, size, size).unfold(3, size, size).diagonal(0, 4, 5).amax(4),
+        "Rows and columns each need an offset of their own.",
+    )
     # Shifted down, so that some windows hold only negative values.
     x = signed(rng, *shape) - np.float32(size / 2)
-    layer = replace(pool, mistakes=(floored, *pool.mistakes))
+    layer = with_mistakes(layers.max_pool(size=size), floored, diagonal)
     return Case.of(f"size {size} on shape {shape}", [x], [layer], size=size)
 
 
@@ -101,6 +118,7 @@ MAX_POOL = Exercise(
     points=2,
     answer="max_pool",
     form=Tensors(),
+    explain=_stray_reads,
     cases=lambda rng: [_pool_case(rng, 2, 2, 3, 6, 6), _pool_case(rng, 3, 3, 2, 8, 13)],
     secret_cases=lambda rng: [_pool_case(rng, 4, *sizes(rng, 2), *sizes(rng, 2, least=8))],
     hints=(
@@ -114,8 +132,30 @@ MAX_POOL = Exercise(
 )
 
 
+_LARGE = "scores in the hundreds"
+
+
 def _softmax_case(label: str, scores: np.ndarray) -> Case:
-    return Case.of(label, [scores], [layers.softmax()])
+    wrong_total = Mistake(
+        "softmax-total",
+        "divides by the sum of the scores themselves",
+        lambda x: (x - x.amax(1, keepdim=True)).exp() / x.sum(1, keepdim=True),
+        "The total is that of the exponentials.",
+    )
+    return Case.of(label, [scores], [with_mistakes(layers.softmax(), wrong_total)])
+
+
+def _softmax_causes(attempt: Attempt) -> Iterator[Finding]:
+    yield from _stray_reads(attempt)
+    # Large scores are tried only once small ones are right. Every unsafe shift leaves the same NaNs, so
+    # the output does not tell which one was used.
+    if attempt.case.label == _LARGE and (lost := ~np.isfinite(attempt.outputs[0])).any():
+        yield Finding(
+            "softmax-unstable",
+            f"The softmax is not stable: {region(lost, layers.ROW_AXES)} are NaN or infinite. In float32, "
+            "`exp` overflows above about 89, and gives 0 below about -104.",
+            advice="Subtract each row's own maximum from that row before `exp`.",
+        )
 
 
 def _far_apart(rng: np.random.Generator, batch: int, classes: int) -> np.ndarray:
@@ -129,7 +169,7 @@ def _far_apart(rng: np.random.Generator, batch: int, classes: int) -> np.ndarray
 
 def _softmax_cases(rng: np.random.Generator) -> Iterator[Case]:
     yield _softmax_case("small scores", signed(rng, 3, 5))
-    yield _softmax_case("scores in the hundreds", _far_apart(rng, 4, 10))
+    yield _softmax_case(_LARGE, _far_apart(rng, 4, 10))
 
 
 SOFTMAX = Exercise(
@@ -138,10 +178,9 @@ SOFTMAX = Exercise(
     points=3,
     answer="softmax",
     form=Tensors(),
+    explain=_softmax_causes,
     cases=_softmax_cases,
-    secret_cases=lambda rng: [
-        _softmax_case("scores in the hundreds", _far_apart(rng, *sizes(rng, 2, least=5)))
-    ],
+    secret_cases=lambda rng: [_softmax_case(_LARGE, _far_apart(rng, *sizes(rng, 2, least=5)))],
     hints=(
         "There are two reductions, a maximum and a sum, and each must be the whole body of a `te.compute`.",
         "Each reduction gives one number for each row, so its shape is `(batch,)` and it is read with "
@@ -152,9 +191,9 @@ SOFTMAX = Exercise(
 )
 
 #: Layers for the learner to call without knowing them, in TE and in PyTorch.
-_SEALED = {
+_SEALED: dict[str, tuple[Callable[[te.Tensor], te.Tensor], Compute]] = {
     "mirror": (lambda x: topi.flip(x, len(x.shape) - 1) * 2.0, lambda x: x.flip(-1) * 2),
-    "wave": (lambda x: topi.cos(x), torch.cos),
+    "wave": (topi.cos, torch.cos),
 }
 
 
@@ -166,7 +205,7 @@ def _with_prim_func(answer: Answer, given: Given) -> Any:
 
 
 def _skip_case(rng: np.random.Generator, layer: str, *shape: int) -> Case:
-    call, both = "the call of `layer`", "It adds the result of `layer` and the original `x`."
+    call, both = "the call of `layer`", "Its operands are the result of `layer` and the original `x`."
     mistakes = (
         Mistake("skip-operand", "adds the result of `layer` to itself", lambda y, x: y + y, both),
         Mistake("skip-operand", "adds `x` to itself", lambda y, x: x + x, both),

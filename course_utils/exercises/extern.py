@@ -1,10 +1,195 @@
-"""02-extern"""
+"""02-extern: shared memory, destination passing, and registered functions in a graph."""
 
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+import tvm
+
+from course_utils.diagnose import layers
+from course_utils.diagnose.numbers import same
+from course_utils.diagnose.reference import Layer, Mistake
+from course_utils.exercises import single_layers
 from course_utils.exercises.network import cnn_cases, secret_cnn_cases
-from course_utils.judge.exercise import Assignment, Exercise
+from course_utils.exercises.single_layers import dense_case, sizes
+from course_utils.judge.attempt import Attempt
+from course_utils.judge.exercise import Assignment, Case, Exercise, signed
 from course_utils.judge.externs import runs_in_extern
-from course_utils.judge.forms import Module
+from course_utils.judge.forms import Answer, Extern, Given, Module, Value
+from course_utils.judge.messages import Build
+from course_utils.report import Finding
 from course_utils.settings import Settings
+
+
+def _tensor_afterwards(answer: Answer, given: Given) -> np.ndarray:
+    tensor = tvm.runtime.tensor(given["values"])
+    answer(tensor, given["low"], given["high"])
+    return tensor.numpy()
+
+
+def _clip_case(rng: np.random.Generator, low: float, high: float, *shape: int) -> Case:
+    x = signed(rng, *shape) * 4
+    label = f"limits {low:g} and {high:g} on shape {shape}"
+    return Case(label, (x,), (x.clip(low, high),), {"values": x, "low": low, "high": high})
+
+
+def _left_unchanged(attempt: Attempt) -> Iterator[Finding]:
+    if np.array_equal(attempt.artefact.value, attempt.case.inputs[0]):
+        yield Finding(
+            "tensor-unchanged",
+            "The TVM tensor still holds its old values: nothing was written into its memory.",
+            advice="You need both a view, which `.numpy()` is not, and an operation that works in place.",
+        )
+
+
+SHARE_MEMORY = Exercise(
+    id="share_memory",
+    title="Change a tensor in place",
+    points=1,
+    answer="clip_in_place",
+    form=Value(_tensor_afterwards),
+    cases=lambda rng: [_clip_case(rng, -1.0, 2.0, 4, 6), _clip_case(rng, 0.5, 3.0, 2, 3, 5)],
+    secret_cases=lambda rng: [_clip_case(rng, -float(rng.integers(2, 5)), 1.5, *sizes(rng, 4))],
+    explain=_left_unchanged,
+    hints=(
+        "There are two steps: get a PyTorch tensor over the same memory, then change that tensor.",
+        "Take the first step from the table's column of views. A change to a copy never reaches TVM.",
+        "`clamp` returns a new tensor, as `add` did. Like `add`, it has a twin that works in place.",
+    ),
+)
+
+
+def _gate_case(rng: np.random.Generator, *shape: int) -> Case:
+    formula = "The result is `x` times the SiLU of `gate`."
+    mistakes = (
+        Mistake("operands-swapped", "has `x` and `gate` swapped", lambda x, g: g * F.silu(x), formula),
+        Mistake("wrong-activation", "has a sigmoid for the SiLU", lambda x, g: x * g.sigmoid(), formula),
+        Mistake("missing-step", "leaves out the SiLU", torch.mul, formula),
+        Mistake("missing-step", "never multiplies by `x`", lambda x, g: F.silu(g), formula),
+    )
+    gate = Layer("the gate", lambda x, g: x * F.silu(g), (0, 1), mistakes)
+    return Case.of(f"tensors of shape {shape}", [signed(rng, *shape), signed(rng, *shape)], [gate])
+
+
+MEND_GATE = Exercise(
+    id="mend_gate",
+    title="Mend the gate",
+    points=2,
+    answer="torch_gate",
+    form=Extern(lambda request: request.inputs[0][0]),
+    cases=lambda rng: [_gate_case(rng, 4, 6), _gate_case(rng, 2, 3, 5)],
+    secret_cases=lambda rng: [_gate_case(rng, *sizes(rng, 4))],
+    allows=("extern",),
+    hints=(
+        "The arithmetic in `broken_gate` is right. Where does its result end up?",
+        "After the first line, `out` is a view of the caller's memory. "
+        "A line that starts `out =` throws that view away.",
+        "Compute the product as before, and put it into `out` in one of the three ways "
+        "that changed `memory`.",
+    ),
+)
+
+
+def _top_k_case(rng: np.random.Generator, batch: int, classes: int, k: int) -> Case:
+    softmax = layers.softmax()
+    choice = Layer("the choice of the largest", lambda p: p.topk(k).values, axes=layers.ROW_AXES)
+    label = f"the best {k} of {classes} classes in a batch of {batch}"
+    return Case.of(
+        label, [signed(rng, batch, classes)], [softmax, choice], batch_size=batch, classes=classes, k=k
+    )
+
+
+CALL_EXTERN = Exercise(
+    id="call_extern",
+    title="The best few guesses",
+    points=2,
+    answer="build_top_k",
+    form=Module(),
+    cases=lambda rng: [_top_k_case(rng, 4, 10, 3), _top_k_case(rng, 2, 7, 5)],
+    secret_cases=lambda rng: [_top_k_case(rng, *map(int, rng.integers((3, 8, 2), (9, 16, 7))))],
+    allows=("extern",),
+    requires=lambda attempt: runs_in_extern(attempt, layer=1),
+    hints=(
+        "There are two calls: an `emit_te` for the softmax, then an `emit` for the registered function.",
+        "List only the function's input in the call. TVM allocates the destination and passes it by itself.",
+        "`k` is not an argument of the call. "
+        "It reaches the function through the output's type: one row for each image, `k` columns.",
+    ),
+)
+
+#: Bytes. Python's own bookkeeping and NumPy's broadcasting buffer stay below this.
+_NOISE = 100_000
+
+
+def _linear_cases(rng: np.random.Generator) -> Iterator[Case]:
+    """Both operands and the output are each well above `_NOISE`, so a copy of any of them shows."""
+    yield dense_case(rng, 200, 200, 200)
+    yield dense_case(rng, *sizes(rng, 3, least=200))
+
+
+def _bias_lost(attempt: Attempt) -> Iterator[Finding]:
+    x, weight, _ = attempt.case.inputs
+    if same(attempt.outputs[0], x @ weight.T):
+        yield Finding(
+            "bias-not-written",
+            "`out` holds the matrix product, but the bias never reached it.",
+            advice="Add it in place. `out = out + bias` would only rebind the name to a new tensor.",
+        )
+
+
+def _no_temporary(attempt: Attempt) -> Iterator[Finding]:
+    allocated, output = max(call.allocated for call in attempt.calls), attempt.case.expected[0].nbytes
+    if allocated > _NOISE:
+        yield Finding(
+            "extern-temporary",
+            f"The numbers are right, but your function allocated about {allocated / 1000:,.0f} kB of "
+            f"temporaries for an output of {output / 1000:,.0f} kB.",
+            advice="`@`, `+` and `.contiguous()` each make a new tensor, as does a function without `out=`. "
+            "Have the product written straight into the destination.",
+        )
+
+
+LINEAR_OUT = Exercise(
+    id="linear_out",
+    title="A linear layer with no temporary",
+    points=3,
+    answer="torch_linear",
+    form=Extern(lambda request: (request.inputs[0][0][0], request.inputs[1][0][0])),
+    cases=_linear_cases,
+    explain=_bias_lost,
+    allows=("extern",),
+    requires=_no_temporary,
+    hints=(
+        "Begin with a PyTorch view of each of the four tensors.",
+        "`x @ weight.T` allocates its result before you can say where it should go. "
+        "You need a function with `out=`.",
+        "Write the product into `out`, with the weight as a transposed view, and then add the bias in "
+        "place. One function in the table does both.",
+    ),
+)
+
+
+def _conv_shape(request: Build) -> tuple[int, ...]:
+    (batch, _, height, width), (filters, _, rows, columns) = (shape for shape, _ in request.inputs[:2])
+    return batch, filters, height - rows + 1, width - columns + 1
+
+
+CONV_COPY = Exercise(
+    id="conv_copy",
+    title="A convolution by PyTorch",
+    points=2,
+    answer="torch_conv2d",
+    form=Extern(_conv_shape),
+    cases=single_layers.conv_cases,
+    secret_cases=single_layers.secret_conv_cases,
+    allows=("extern",),
+    hints=(
+        "`F.conv2d` wants PyTorch's tensors, and your function is given TVM's.",
+        "`F.conv2d` takes the bias as its third argument, in the very shape that you are given.",
+        "The result is a new tensor. Write it into your view of `out`, as you did for the gate.",
+    ),
+)
 
 EXTERN_CNN = Exercise(
     id="extern_cnn",
@@ -18,11 +203,14 @@ EXTERN_CNN = Exercise(
     requires=lambda attempt: runs_in_extern(attempt, layer=0),
     hints=(
         "Only the convolution changes. Register a function for it, and keep `emit_te` for the other layers.",
-        "TVM can't see inside a registered function, so you must tell it the output's shape, batch size included.",
-        "`bb.emit(relax.call_dps_packed(...))` returns the convolution's result. The next layer takes that value.",
+        "TVM can't see inside a registered function, so you must tell it the output's shape, "
+        "batch size included.",
+        "`bb.emit(relax.call_dps_packed(...))` returns the convolution's result. "
+        "The next layer takes that value.",
     ),
 )
 
 
 def assignment(settings: Settings) -> Assignment:
-    return Assignment("02-extern", "Calling PyTorch from a compiled model", (EXTERN_CNN,))
+    exercises = (SHARE_MEMORY, MEND_GATE, CALL_EXTERN, LINEAR_OUT, CONV_COPY, EXTERN_CNN)
+    return Assignment("02-extern", "Calling PyTorch from a compiled model", exercises)

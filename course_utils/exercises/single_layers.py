@@ -1,10 +1,13 @@
 """Cases for exercises whose answer is one layer of `(x, weight, bias)`, in TE or in a registered function."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
+import torch
 
 from course_utils.diagnose import layers
+from course_utils.diagnose.reference import Layer, Mistake
 from course_utils.judge.exercise import Case, signed
 
 
@@ -13,11 +16,32 @@ def sizes(rng: np.random.Generator, count: int, least: int = 2) -> list[int]:
     return [least + int(step) for step in rng.permutation(count + 3)[:count]]
 
 
+def with_mistakes(layer: Layer, *mistakes: Mistake) -> Layer:
+    return replace(layer, mistakes=(*layer.mistakes, *mistakes))
+
+
+def _bias_after(product: Layer, weight: np.ndarray) -> Layer:
+    bias, terms = layers.bias(inputs=(product.name, 2), axes=product.axes), weight[0].size
+    inside = Mistake(
+        "bias-in-sum",
+        f"is added {terms} times, once with each term of the sum",
+        lambda y, b: bias.compute(y, b * terms),
+        "Finish the sum first, and add the bias to its result.",
+    )
+    return with_mistakes(bias, inside)
+
+
 def dense_case(rng: np.random.Generator, batch: int, inputs: int, outputs: int) -> Case:
     arrays = [signed(rng, batch, inputs), signed(rng, outputs, inputs), signed(rng, outputs)]
-    product = layers.dense(inputs=(0, 1))
+    short = Mistake(
+        "sum-short",
+        f"sums only the first {outputs} of its {inputs} terms",
+        lambda x, w: x[:, :outputs] @ w[:, :outputs].T,
+        "The sum runs over the inputs, not the outputs.",
+    )
+    product = with_mistakes(layers.dense(inputs=(0, 1)), short)
     label = f"a batch of {batch} with {inputs} inputs and {outputs} outputs"
-    return Case.of(label, arrays, [product, layers.bias(inputs=(product.name, 2))])
+    return Case.of(label, arrays, [product, _bias_after(product, arrays[1])])
 
 
 def dense_cases(rng: np.random.Generator) -> Iterator[Case]:
@@ -32,8 +56,14 @@ def secret_dense_cases(rng: np.random.Generator) -> Iterator[Case]:
 
 def _conv_case(rng: np.random.Generator, label: str, x: tuple[int, ...], filters: int, *kernel: int) -> Case:
     arrays = [signed(rng, *x), signed(rng, filters, x[1], *kernel), signed(rng, filters)]
-    conv = layers.conv2d(inputs=(0, 1))
-    return Case.of(label, arrays, [conv, layers.bias(inputs=(conv.name, 2), axes=layers.IMAGE_AXES)])
+    swapped = Mistake(
+        "channels-swapped",
+        "reads its weight with the filter and the input channel swapped",
+        lambda x, w: torch.conv2d(x, w.transpose(0, 1)),
+        "The weight's layout is (filter, input channel, row, column).",
+    )
+    conv = with_mistakes(layers.conv2d(inputs=(0, 1)), swapped)
+    return Case.of(label, arrays, [conv, _bias_after(conv, arrays[1])])
 
 
 def conv_cases(rng: np.random.Generator) -> Iterator[Case]:
