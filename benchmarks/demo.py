@@ -25,7 +25,9 @@ def main() -> int:
                         largest = max(largest, process.memory_info().rss)
             time.sleep(0.2)
         seconds = time.monotonic() - started
+    used = psutil.Process().cpu_times()
     print(f"\n{seconds:.0f} s on {psutil.cpu_count()} cores (target {SECONDS} s)")
+    print(f"{used.children_user + used.children_system:.0f} CPU seconds")
     print(f"{largest / 1e9:.2f} GB in the largest process, sampled every 0.2 s (target {BYTES / 1e9} GB)")
     return demo.returncode or int(seconds > SECONDS or largest > BYTES)
 

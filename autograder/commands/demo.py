@@ -26,23 +26,23 @@ def command(out: Path) -> None:
     for warning in cycle.run(course, say):
         click.echo(f"Warning: {warning}", err=True)
     say("Done")
-    _print_marks(out / "grades.csv")
+    _print_marks(out / "grades.csv", cycle.graded(course))
     click.echo(
         "The written questions count towards each maximum, and wait for marks from the formgrader.\n\n"
         f"Self-study site  {out / 'site' / 'index.html'}\n"
         f"Feedback         {out / 'feedback'}\n"
         f"Grades           {out / 'grades.csv'}\n"
+        f"Class reports    {out / '*-report.html'}\n"
         f"Gradebook        {out / 'gradebook.db'}"
     )
 
 
-def _print_marks(grades: Path) -> None:
+def _print_marks(grades: Path, names: list[str]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
     from autograder.demo.classroom import CLASS
-    from autograder.demo.cycle import GRADED
 
     with grades.open(encoding="utf-8-sig", newline="") as file:
         marks = {
@@ -50,7 +50,7 @@ def _print_marks(grades: Path) -> None:
             for row in csv.DictReader(file)
             if row["score"]
         }
-    table = Table("Student", "Answers", *GRADED, box=box.SIMPLE_HEAD)
+    table = Table("Student", "Answers", *names, box=box.SIMPLE_HEAD)
     for student in CLASS:
-        table.add_row(student.id, student.habit, *(marks.get((student.id, n), "no mark") for n in GRADED))
+        table.add_row(student.id, student.habit, *(marks.get((student.id, n), "no mark") for n in names))
     Console().print(table)

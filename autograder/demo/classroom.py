@@ -52,8 +52,8 @@ def _wrong(source: str, position: int, count: int) -> str:
 
 
 def _crashing(source: str, position: int, count: int) -> str:
-    if position < count - 1:
-        return regions.unmarked(source)
+    if position > 0:
+        return _partly(source, position, count)
     return "import ctypes\n\n\n" + regions.replace(
         source, lambda _: "ctypes.string_at(0)  # Reads address 0."
     )
@@ -64,7 +64,7 @@ CLASS = (
     Student("student-02", "partly right", _partly, writes=True),
     Student("student-03", "wrong", _wrong),
     Student("student-04", "blank", _blank),
-    Student("student-05", "last answer crashes", _crashing),
+    Student("student-05", "one answer crashes", _crashing),
 )
 
 

@@ -1,5 +1,6 @@
 """Makes the demo's course, grades its class with nbgrader, and publishes its site."""
 
+import fnmatch
 import shutil
 import subprocess
 import sys
@@ -12,13 +13,13 @@ import nbformat
 from nbgrader.utils import rmtree
 
 from autograder import kit
-from autograder.build import release, sync
+from autograder.build import sync
 from autograder.course import Course, CourseError
 from autograder.demo.classroom import CLASS, submission
 from autograder.site.publish import publish
 
 MARKER = ".loopcraft-demo"
-GRADED = ("01-emit-te", "02-extern", "03-schedule")
+GRADED = "0[123]-*"
 
 _RESULTS = ("assignments", "submitted", "autograded", "feedback", "gradebook.db", "grades.csv")
 
@@ -37,7 +38,8 @@ def prepare(out: Path) -> Course:
         (out / MARKER).write_text("`loopcraft demo` replaces this course each time it runs.\n")
         with tempfile.TemporaryDirectory() as scratch:
             kit.copy_course(fresh := Path(scratch, "course"))
-            for path in (out / name for name in ("solutions", *_RESULTS)):
+            records = [path for path in Course(out).state.glob("*") if path.name != "executed"]
+            for path in (*(out / name for name in ("solutions", *_RESULTS)), *records):
                 if path.is_dir() and not path.is_symlink():
                     rmtree(str(path))  # Also the files that nbgrader has made read-only.
                 else:
@@ -50,6 +52,10 @@ def prepare(out: Path) -> Course:
     return course
 
 
+def graded(course: Course) -> list[str]:
+    return fnmatch.filter(course.lessons(), GRADED)
+
+
 def hand_in(course: Course, name: str) -> None:
     solution, starter = (nbformat.read(path, 4) for path in (course.solution(name), course.starter(name)))
     for student in CLASS:
@@ -58,13 +64,14 @@ def hand_in(course: Course, name: str) -> None:
         nbformat.write(submission(student, solution, starter), folder / f"{name}.ipynb")
 
 
-def grade(course: Course, name: str) -> None:
+def grade(course: Course) -> None:
+    """One call for all the assignments, because each call must first load TVM and PyTorch."""
     from autograder.grading.publish import publish as publish_grades
 
-    release.register(course, name)
-    hand_in(course, name)
+    for name in graded(course):
+        hand_in(course, name)
     result = subprocess.run(
-        [sys.executable, "-m", "nbgrader", "autograde", name],
+        [sys.executable, "-m", "nbgrader", "autograde", GRADED],
         cwd=course.root,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -72,20 +79,24 @@ def grade(course: Course, name: str) -> None:
         errors="replace",
     )
     if result.returncode:
-        raise CourseError(f"`nbgrader autograde {name}` failed:\n{result.stdout}")
-    publish_grades(course, name, course.root)
+        raise CourseError(f"`nbgrader autograde` failed:\n{result.stdout}")
+    # Each assignment's export replaces grades.csv, so gather the rows.
+    grades, lines = course.root / "grades.csv", list[bytes]()
+    for name in graded(course):
+        publish_grades(course, name, course.root)
+        lines += grades.read_bytes().splitlines(keepends=True)[1 if lines else 0 :]
+    grades.write_bytes(b"".join(lines))
 
 
 def run(course: Course, say: Callable[[str], None]) -> list[str]:
     """Grade and publish at once, since neither keeps every core busy. Returns the site's warnings."""
 
-    def grade_all() -> None:
-        for name in course.lessons(GRADED):
-            grade(course, name)
-            say(f"Graded {name} with nbgrader autograde")
+    def grade_and_say() -> None:
+        grade(course)
+        say(f"Graded {len(CLASS)} students on {', '.join(graded(course))} with nbgrader autograde")
 
     with ThreadPoolExecutor(1) as pool:
-        grading = pool.submit(grade_all)
+        grading = pool.submit(grade_and_say)
         warnings = publish(course, course.root / "site", on_done=lambda name: say(f"Ran {name} for the site"))
         grading.result()
     return warnings

@@ -7,6 +7,7 @@ import importlib.resources
 import os
 import platform
 import shutil
+import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Mapping
@@ -137,7 +138,6 @@ class _Runner:
             record_timing=False,
             store_widget_state=False,
             coalesce_streams=True,
-            extra_arguments=["--IPKernelApp.log_level=ERROR"],
             resources={"metadata": {"path": folder}},
             on_cell_execute=before,
         )
@@ -147,7 +147,9 @@ class _Runner:
             share = str(self.threads)
             environment |= {"TVM_NUM_THREADS": share, "OMP_NUM_THREADS": share, "TVM_BIND_THREADS": "0"}
         try:
-            return client.execute(env=environment, cleanup_kc=True)
+            # What a cell prints is in its outputs; the kernel would echo native code's share here too.
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            return client.execute(env=environment, cleanup_kc=True, **quiet)
         except CellExecutionError as error:
             cause = strip_ansi(str(error)).rpartition("------------------\n")[2].strip()
         except CellTimeoutError:

@@ -8,7 +8,7 @@ from tests.build.sample import NAME, make_course
 
 def test_the_class_hands_in_five_different_notebooks_of_valid_python():
     course = cycle.Course(cycle.kit.folder())
-    for solution in sync.solution_notebooks(course, cycle.GRADED).values():
+    for solution in sync.solution_notebooks(course, cycle.graded(course)).values():
         notebooks = [submission(student, solution, release.starter_notebook(solution)) for student in CLASS]
         answers = [
             [cell.source for cell in notebook.cells if cell.cell_type == "code"] for notebook in notebooks
@@ -23,7 +23,7 @@ def test_a_second_demo_starts_afresh_and_keeps_other_files(tmp_path, monkeypatch
     monkeypatch.setattr("autograder.kit.folder", lambda: sample.root)
     course = cycle.prepare(tmp_path / "demo")
     cycle.hand_in(course, NAME)
-    release.register(course, NAME)
+    (course.root / "gradebook.db").write_text("old marks")
     (course.root / "notes.txt").write_text("mine")
     cycle.prepare(course.root)
     assert not (course.root / "submitted").exists() and not (course.root / "gradebook.db").exists()
