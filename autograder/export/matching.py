@@ -73,7 +73,8 @@ class _Index:
         # A name beyond ASCII proves nothing: the zip or the spreadsheet may have garbled it.
         text = " ".join(rows[0][column] for column in self.sheet.about)
         name = rows[0][self.sheet.key + 1]
-        blind = not _words(name) or who.number in name or words == ["participant"]
+        nameless = not _words(name) or "@" in name or self.sheet.key + 1 == self.sheet.column
+        blind = nameless or who.number in name or words == ["participant"]
         shared = set(words) & set(_words(text))
         if blind or not (who.name + name).isascii() or shared == set(words) or any(w[1:] for w in shared):
             return rows

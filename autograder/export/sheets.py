@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 
 from autograder.course import CourseError
@@ -126,7 +126,10 @@ def _canvas(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | 
     )
     fixed = about + _where(header, {"section", "integrationid", "rootaccount"})
     rows = _below(table, header)
-    points = next((row for row in rows if "pointspossible" in map(plain, row.texts)), Row(0, []))
+    labelled = [row for row in rows if "pointspossible" in map(plain, row.texts)]
+    # If its label is translated or lost, it is still the row of numbers above the first student.
+    above = takewhile(lambda row: not row[ids[0]], rows)
+    points = [*labelled, *(row for row in above if any(map(number, row.texts))), Row(0, [])][0]
     titles = {
         column: match[1] if (match := _CANVAS_COLUMN.fullmatch(text)) else text
         for column, text in enumerate(header.texts)
@@ -166,7 +169,7 @@ def _moodle_by_shape(table: Table, header: Row, following: list[Row], wanted: Wa
     """`Participant 4711` starts each row, in any language, and the grade stands before its maximum."""
     key = next((column for column, text in enumerate(header.texts) if text), 0)
     first = next((row for row in following if any(row.texts)), None)
-    if first is None or sum(map(bool, header.texts)) < 5 or re.search(r"\d", header[key]):
+    if first is None or sum(map(bool, header.texts)) < 7 or re.search(r"\d", header[key]):
         return None
     if not _PARTICIPANT.fullmatch(first[key]):
         return None

@@ -5,6 +5,7 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -51,16 +52,8 @@ def page(
     graded = [result for result in results if result.status == "graded"]
     scores = [result.score for result in graded if result.score is not None]
     top = max((result.max_score for result in results), default=0)
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"mark": two_decimals, "prose": _prose}
     mistakes = _mistakes(graded)
-    return environment.get_template("report.html.j2").render(
+    return _template().render(
         assignment=assignment,
         title=title,
         results=results,
@@ -77,6 +70,19 @@ def page(
         notes=notes,
         sheet_notes=sheet_notes,
     )
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"mark": two_decimals, "prose": _prose}
+    return environment.get_template("report.html.j2")
 
 
 def _by_exercise(graded: Iterable[Result]) -> dict[str, dict[str, ExerciseResult]]:

@@ -69,9 +69,9 @@ def write_all(
     return written
 
 
-def check_sheet(course: Course, assignment: str, sheet: Path) -> None:
+def check_sheet(course: Course, assignment: str, sheet: Path, column: str = "") -> None:
     """Raises what is wrong with a sheet, before any time is spent on grading."""
-    _read(course, assignment, sheet, "")
+    _read(course, assignment, sheet, column)
 
 
 def title_of(course: Course, assignment: str) -> str:
@@ -108,12 +108,12 @@ def _grades(results: Sequence[Result], whos: Mapping[str, Identity]) -> bytes:
         name = result.student if who.kind in ("canvas", "moodle") or who.name in ids else who.name
         score = "" if result.score is None else f"{round(result.score, 6):.10g}"
         table.writerow(
-            [_as_text(name), _as_text(result.assignment), score, f"{result.max_score:g}", result.status]
+            [as_text(name), as_text(result.assignment), score, f"{result.max_score:g}", result.status]
         )
     return text.getvalue().encode()
 
 
-def _as_text(value: str) -> str:
+def as_text(value: str) -> str:
     """Spreadsheets run a cell that starts like a formula; some also split cells at semicolons."""
     return re.sub(r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])", r"\1'", printable(value))
 

@@ -6,9 +6,9 @@ import zipfile
 import pytest
 
 from autograder.course import CourseError
-from autograder.export import write_all
+from autograder.export import filling, sheets, write_all
 from autograder.grading.results import ExerciseResult, Result
-from autograder.intake import collect
+from autograder.intake import Identity, collect
 from course_utils.report import Finding
 from tests.lms.downloads import LAB, as_zip
 
@@ -111,6 +111,17 @@ def test_translated_worksheets(export, words, encoding):
     assert export("moodle", saved(sheet, 0, encoding=encoding)) == saved(sheet, 1, encoding=encoding)
 
 
+@pytest.mark.parametrize("label", ["Mögliche Punkte", ""])
+def test_the_maximum_is_found_without_its_label(export, label):
+    sheet = CANVAS.replace("Points Possible", label)
+    assert export("canvas", saved(sheet, 0)) == saved(sheet, 1)
+
+
+def test_a_worksheet_needs_no_names(export):
+    sheet = "Identifier,Grade,Maximum Grade\nParticipant 1001,<|7>,8"
+    assert export("moodle", saved(sheet, 0)) == saved(sheet, 1)
+
+
 def test_what_was_not_entered_is_reported(export, tmp_path, capsys):
     export("canvas", saved(CANVAS, 0))
     said, page = capsys.readouterr().err, (tmp_path / f"out/{LAB}-report.html").read_text()
@@ -158,6 +169,7 @@ def test_a_decimal_comma_between_commas_is_quoted(export):
         ("Identifier,Full name,Grade,Scale\nParticipant 1001,S One,,Pass\n", "grade type"),
         (b"PK\x03\x04", "Save the sheet as CSV"),
         ("", "not a grade sheet"),
+        ("student,assignment,score,max_score,status\ns1,01-lab,7,8,graded\n", "not a grade sheet"),
     ],
 )
 def test_doubt_stops_with_the_fix_and_costs_no_other_file(export, tmp_path, sheet, fix):
@@ -224,10 +236,10 @@ def test_the_report_counts_causes_and_keeps_text_as_text(course, tmp_path):
     assert "sandbox was off" in page and "sandbox was on" not in page
 
 
-def test_fuzzed_sheets_are_filled_or_refused(export):
+def test_fuzzed_sheets_are_filled_or_refused(tmp_path):
     rng = random.Random(0)
     filled = 0
-    for _ in range(int(os.environ.get("LOOPCRAFT_FUZZ", 60))):
+    for _ in range(int(os.environ.get("LOOPCRAFT_FUZZ", 300))):
         kind = rng.choice(list(SHEETS))
         data = bytearray(saved(SHEETS[kind], 0, encoding=rng.choice(["utf-8", "utf-8", "utf-16"])))
         for _ in range(rng.randrange(1, 5)):
@@ -235,9 +247,10 @@ def test_fuzzed_sheets_are_filled_or_refused(export):
             data[at : at + rng.randrange(4)] = rng.choice(
                 [b'"', b",", b";", b"\n", b"\0", b"\xff", b"", b"9"]
             )
-        data = bytes(data)
+        (tmp_path / "sheet.csv").write_bytes(data := bytes(data))
         try:
-            after = export("folder", data, files=["s1/a.ipynb"])
+            sheet = sheets.read(tmp_path / "sheet.csv", sheets.Wanted(LAB))
+            after, _ = filling.fill(sheet, [result("s1", 7)], {"s1": Identity("folder", "s1")})
         except CourseError:
             continue
         filled += 1

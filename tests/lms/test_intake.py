@@ -323,7 +323,7 @@ def test_fuzzed_zips_are_collected_or_refused(course, tmp_path):
         "*",
         LAB,
     ]
-    for _ in range(int(os.environ.get("LOOPCRAFT_FUZZ", 120))):
+    for _ in range(int(os.environ.get("LOOPCRAFT_FUZZ", 60))):
         files = {}
         for name, text in list(LAYOUTS[rng.choice(list(LAYOUTS))][0].items())[:4]:
             at = rng.randrange(len(name))

@@ -1,0 +1,66 @@
+"""Makes the zip from a list of what grading needs, and searches the result for solutions."""
+
+import io
+import tomllib
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import nbformat
+from packaging.requirements import Requirement
+
+import autograder
+import course_utils
+from autograder import kit
+from autograder.build.leaks import Secrets
+from autograder.build.regions import BEGIN
+from autograder.course import SETTINGS_FILE, Course, CourseError
+from autograder.export.writing import member
+from autograder.grading.grader import Grader
+from autograder.grading.lesson import Lesson, built_assignments
+from autograder.intake.ledger import replace_file
+
+_NOT_FOR_GRADING = ("sphinx", "myst-nb", "furo")
+
+
+def write(course: Course, assignment: str, path: Path, torch_index: str = "") -> None:
+    Grader(course, assignment)  # Refuses what could not be graded here either.
+    files = dict(_contents(course, assignment))
+    if torch_index:
+        files["torch-index.txt"] = torch_index.encode()
+    secrets, data = Secrets.of(course), io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, content in sorted(files.items()):
+            # The build's own source spells out the marker.
+            if leaks := secrets.in_text(
+                content.decode(errors="ignore").replace("\\n", "\n"), name, own=BEGIN
+            ):
+                raise CourseError(f"No zip was made: {leaks[0]}.")
+            archive.writestr(member(name, 0o755 if content.startswith(b"#!") else 0o644), content)
+    try:
+        replace_file(path, data.getvalue())
+    except OSError as error:
+        raise CourseError(f"Can't make {path}: {error}") from None
+
+
+def _contents(course: Course, assignment: str) -> Iterator[tuple[str, bytes]]:
+    for name in ("setup.sh", "run_autograder"):
+        # As text, so that a checkout with Windows line ends still gives scripts that run.
+        yield name, Path(__file__).with_name(name).read_text(encoding="utf-8").encode()
+    project = tomllib.loads((kit.folder() / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    pins = [pin for pin in project["dependencies"] if Requirement(pin).name not in _NOT_FOR_GRADING]
+    yield "requirements.txt", "".join(f"{pin}\n" for pin in pins).encode()
+    yield "assignment.txt", assignment.encode()
+    yield f"course/{SETTINGS_FILE}", (course.root / SETTINGS_FILE).read_bytes()
+    yield "course/.loopcraft/seed", f"{course.secret_seed()}\n".encode()
+    # Starters stand in for the solutions. Those of other lessons let the grader name a wrong notebook.
+    for name in built_assignments(course):
+        place = course.solution(name).relative_to(course.root).as_posix()
+        yield f"course/{place}", nbformat.writes(Lesson.of(course, name).starter).encode()
+    for package in (course_utils, autograder):
+        top = Path(package.__path__[0])
+        for file in top.rglob("*"):
+            parts = file.relative_to(top.parent).parts
+            # An installed kit keeps the lessons in kit_files.
+            if file.is_file() and not any(p in ("kit_files", "__pycache__") or p[0] == "." for p in parts):
+                yield "/".join(("packages", *parts)), file.read_bytes()

@@ -1,0 +1,76 @@
+"""Grades the one submission in Gradescope's folders, and writes results.json."""
+
+import json
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+from autograder.course import Course, CourseError
+from autograder.grading.results import ExerciseResult, Result
+from autograder.intake.ledger import replace_file
+
+
+def main(root: Path) -> None:
+    started, path = time.monotonic(), root / "results" / "results.json"
+    # This stands if the run is killed.
+    replace_file(path, json.dumps(_no_score("Grading did not finish. Tell your instructor.")).encode())
+    try:
+        from autograder.grading.single import grade_folder
+
+        assignment = (root / "source" / "assignment.txt").read_text(encoding="utf-8")
+        result = grade_folder(Course(root / "source" / "course"), assignment, root / "submission")
+        results = as_results(result)
+        if not result.sandboxed:
+            print("NO SANDBOX: this submission's code could read the secret seed and change its results.")
+    except Exception as error:
+        traceback.print_exc()  # Only staff see the script's own output.
+        cause = error.message if isinstance(error, CourseError) else type(error).__name__
+        results = _no_score(f"The grader itself failed; tell your instructor. {cause}")
+    print(results["output"])
+    results |= {"execution_time": round(time.monotonic() - started), "stdout_visibility": "hidden"}
+    replace_file(path, json.dumps(results, indent=1).encode())
+
+
+def as_results(result: Result) -> dict[str, Any]:
+    if result.status != "graded" or result.score is None:
+        failed = "The grader itself failed; tell your instructor. " if result.status == "error" else ""
+        return _no_score(failed + result.cause)
+    points = sum(exercise.points for exercise in result.exercises)
+    lines = [f"Exercises: {result.score:g} of {points:g}.", *result.repairs]
+    if result.max_score > points:
+        lines.append(f"Written answers, worth {result.max_score - points:g}, are marked by your instructor.")
+    return {
+        "score": result.score,
+        "output": "\n".join(lines),
+        "output_format": "text",
+        "tests": [_test(number, exercise) for number, exercise in enumerate(result.exercises, 1)],
+        "extra_data": {"status": result.status, "sandboxed": result.sandboxed},
+    }
+
+
+def _test(number: int, exercise: ExerciseResult) -> dict[str, Any]:
+    plain = {"passed": "Passed.", "unanswered": "Not answered yet."}.get(exercise.status, "")
+    return {
+        "name": f"{exercise.title} ({exercise.id})",
+        "name_format": "text",
+        "number": str(number),
+        "score": exercise.score,
+        "max_score": exercise.points,
+        "status": "passed" if exercise.status == "passed" else "failed",
+        "output": "\n\n".join(map(str, exercise.findings)) or plain,
+        "output_format": "text",
+        "visibility": "visible",
+    }
+
+
+def _no_score(cause: str) -> dict[str, Any]:
+    """Any number here would go into the course's grades as a mark."""
+    output = f"This submission was not graded. {cause}"
+    test = {"name": "Submission", "status": "failed", "output": output, "output_format": "text"}
+    return {"output": output, "output_format": "text", "tests": [test], "extra_data": {"status": "ungraded"}}
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
