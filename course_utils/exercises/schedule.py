@@ -112,8 +112,8 @@ def _tile_matmul() -> Exercise:
         structure=_reaches(matmul, wanted),
         target_nest=wanted,
         hints=(
-            "The target has five loops and you start with three. Which two are cut in half?",
-            "The last factor of a `split` is the inner loop's extent, which is the tile's size along that axis.",
+            "The target has five loops and you start with three. Which two are cut in two?",
+            "The last factor of a `split` is the inner loop's extent: the tile's size along that axis.",
             "Reorder all five: which tile (two loops), the sum, then the place inside the tile (two loops).",
         ),
     )
@@ -176,7 +176,7 @@ def _conv_schedule(tile: Tile) -> Exercise:
         target_nest=wanted,
         hints=(
             "Split each of the four output loops in two: which tile, and where inside the tile.",
-            "One `reorder` gives: the four tile loops, the three reduction loops, the four loops inside the tile.",
+            "One `reorder` gives: four loops over tiles, three reduction loops, four loops inside the tile.",
             "Fuse each group, mark the three fused loops, and only then call `decompose_reduction`.",
         ),
     )
@@ -198,7 +198,7 @@ def _bias_under_tile(tile: Tile) -> Exercise:
         target_nest=wanted,
         hints=(
             "Tile the convolution as before. You never split the loops of `T_add` yourself.",
-            "`T_add` reads what the convolution writes, so it is the consumer. Which primitive moves a consumer?",
+            "`T_add` reads what the convolution writes. Which primitive moves a consumer?",
             "Move it under the fused loop over the tiles: each step of that loop ends with a finished tile.",
         ),
     )
@@ -224,8 +224,8 @@ def _contiguous_conv() -> Exercise:
         structure=_has_contiguous_lanes,
         hints=(
             "Which of the seven loops moves by exactly one element in the output, and also in the input?",
-            "Lanes must stay within one row. A factor that does not divide 26 leaves a guard, which undoes the vector.",
-            "Vectorize along the columns alone. For speed, then try the window's loops unrolled, outside the vector.",
+            "Lanes must stay within one row, and their number must divide 26 if you split it.",
+            "Vectorize along the columns alone. Then try the window's loops unrolled, outside the vector.",
         ),
     )
 

@@ -53,7 +53,8 @@ _SCALE_ADD = Layer(
     ),
     ("element",),
 )
-_TRANSPOSE = Layer("the transpose", lambda a: a.T, axes=layers.ROW_AXES)
+_COPIES = Mistake("missing-step", "is a plain copy", lambda a: a, "A row of `B` is a column of `A`.")
+_TRANSPOSE = Layer("the transpose", lambda a: a.T, mistakes=(_COPIES,), axes=layers.ROW_AXES)
 _ONE_EACH = "`B` has one value for each column, and every row uses all of them."
 _BROADCAST_ADD = Layer(
     "the sum",
@@ -71,13 +72,25 @@ _ROW_MAX = Layer(
     "the maximum",
     lambda a: a.amax(1),
     mistakes=(
-        Mistake("wrong-init", "starts from 0, which beats a row of negative numbers", lambda a: a.amax(1).relu(), _START),
+        Mistake(
+            "wrong-init",
+            "starts from 0, which beats a row of negative numbers",
+            lambda a: a.amax(1).relu(),
+            _START,
+        ),
         Mistake("min-for-max", "is a minimum", lambda a: a.amin(1)),
-        Mistake("wrong-operator", "is a sum", lambda a: a.sum(1), "Keep the larger of two values with `T.max`."),
-        Mistake("sum-short", "leaves out each row's last element", lambda a: a[:, :-1].amax(1), "A range's end is exclusive."),
+        Mistake(
+            "wrong-operator", "is a sum", lambda a: a.sum(1), "Keep the larger of two values with `T.max`."
+        ),
+        Mistake(
+            "sum-short",
+            "leaves out each row's last element",
+            lambda a: a[:, :-1].amax(1),
+            "A range's end is exclusive.",
+        ),
     ),
     axes=("row",),
-)  # fmt: skip
+)
 _INNER = "The summed index is the column of `A` and the row of `B`."
 _MATMUL = Layer(
     "the matrix product",
@@ -86,12 +99,21 @@ _MATMUL = Layer(
     (
         Mistake("operand-transposed", "reads `B` transposed", lambda a, b: a @ b.T, _INNER),
         Mistake("operand-transposed", "reads `A` transposed", lambda a, b: a.T @ b, _INNER),
-        Mistake("wrong-operator", "adds its operands instead of multiplying them", lambda a, b: a.sum(1, True) + b.sum(0)),
+        Mistake(
+            "wrong-operator",
+            "adds its operands instead of multiplying them",
+            lambda a, b: a.sum(1, True) + b.sum(0),
+        ),
         Mistake("wrong-init", "starts its sums from 1", lambda a, b: a @ b + 1, "An empty sum is 0."),
-        Mistake("sum-short", "leaves the last term out of its sum", lambda a, b: a[:, :-1] @ b[:-1], "A range's end is exclusive."),
+        Mistake(
+            "sum-short",
+            "leaves the last term out of its sum",
+            lambda a, b: a[:, :-1] @ b[:-1],
+            "A range's end is exclusive.",
+        ),
     ),
     layers.ROW_AXES,
-)  # fmt: skip
+)
 
 
 def _slide(image: torch.Tensor, kernel: torch.Tensor) -> torch.Tensor:
@@ -107,19 +129,32 @@ _CONV = Layer(
     (
         Mistake("kernel-flipped", "uses its kernel flipped", lambda x, k: _slide(x, k.flip(0, 1)), _FORWARD),
         Mistake("kernel-transposed", "uses its kernel transposed", lambda x, k: _slide(x, k.T), _FORWARD),
-        Mistake("window-still", "never moves across its window", lambda x, k: x[: 1 - len(k), : 1 - k.shape[1]] * k.sum(), _WINDOW),
-        Mistake("window-still", "never moves down its window", lambda x, k: _slide(x[: 1 - len(k)], k.sum(0, True)), _WINDOW),
-        Mistake("window-still", "never moves along its window's rows", lambda x, k: _slide(x[:, : 1 - k.shape[1]], k.sum(1, True)), _WINDOW),
+        Mistake(
+            "window-still",
+            "never moves across its window",
+            lambda x, k: x[: 1 - len(k), : 1 - k.shape[1]] * k.sum(),
+            _WINDOW,
+        ),
+        Mistake(
+            "window-still",
+            "never moves down its window",
+            lambda x, k: _slide(x[: 1 - len(k)], k.sum(0, True)),
+            _WINDOW,
+        ),
+        Mistake(
+            "window-still",
+            "never moves along its window's rows",
+            lambda x, k: _slide(x[:, : 1 - k.shape[1]], k.sum(1, True)),
+            _WINDOW,
+        ),
     ),
     layers.ROW_AXES,
-)  # fmt: skip
+)
 
 
 def _explain(attempt: Attempt) -> Iterator[Finding]:
-    kernel = attempt.kernel
-    return islice(
-        chain(blocks.wrong_kinds(kernel), blocks.lost_terms(kernel), blocks.out_of_range(kernel)), 1
-    )
+    kernel, lines = attempt.kernel, attempt.artefact.lines
+    return islice(chain(blocks.wrong_kinds(kernel, lines), blocks.lost_terms(kernel, lines)), 1)
 
 
 def _structure(attempt: Attempt, reduces: bool) -> Iterator[Property]:
@@ -130,9 +165,9 @@ def _structure(attempt: Attempt, reduces: bool) -> Iterator[Property]:
         not loose,
         f"`{loose[0]}` written outside any block with axes" if loose else "every store is in a block",
         "every store in a block",
-        "The numbers are right, but only a block can be scheduled. Open one with `T.sblock`, and declare its axes.",
+        "Only a block can be scheduled. Open one with `T.sblock`, and declare its axes.",
     )
-    wrong = next(blocks.wrong_kinds(kernel), None)
+    wrong = next(blocks.wrong_kinds(kernel, {}), None)
     kinds = [axis.kind for placed in kernel.blocks() for axis in placed.block.axes]
     found = f"{kinds.count('spatial')} spatial, {kinds.count('reduce')} reduction"
     wanted = "spatial axes for the output's indices" + ", and reduction axes for the rest" * reduces
@@ -146,7 +181,7 @@ def _structure(attempt: Attempt, reduces: bool) -> Iterator[Property]:
 def _script(
     layer: Layer, shapes: Sequence[str], sizes: Sequence[dict[str, int]], reduces: bool = False, **fields: Any
 ) -> Exercise:
-    """An exercise whose answer takes sizes and returns a PrimFunc. `shapes` spells each input's, as in `m n`."""
+    """The answer takes sizes and returns a PrimFunc. `shapes` spells each input's shape, as in `m n`."""
 
     def case(rng: np.random.Generator, given: dict[str, int]) -> Case:
         inputs = [signed(rng, *(given[size] for size in shape.split())) for shape in shapes]
@@ -162,7 +197,6 @@ def _script(
         form=Module(),
         cases=lambda rng: [case(rng, given) for given in sizes],
         secret_cases=secret_cases,
-        requires=lambda attempt: islice(blocks.out_of_range(attempt.kernel, writes_only=True), 1),
         structure=lambda attempt: _structure(attempt, reduces),
         explain=_explain,
         **fields,
@@ -170,7 +204,7 @@ def _script(
 
 
 def _scripts() -> Iterator[Exercise]:
-    # A square case comes first where it can: swapped indices then give wrong numbers that can be recognised.
+    # A square case comes first where it can: swapped indices then give numbers that can be recognised.
     yield _script(
         _SCALE_ADD,
         ["n", "n"],
@@ -208,9 +242,9 @@ def _scripts() -> Iterator[Exercise]:
         points=2,
         answer="make_broadcast_add",
         hints=(
-            "The function has three buffers: the two inputs, and then the output. Write their shapes down first.",
-            "A shape with one axis needs its comma, as in `(n,)`. Remember to return the inner function.",
-            "There are two spatial axes. `B` is indexed by only one of them: the one that runs along a row.",
+            "There are three buffers: the two inputs, then the output. Write their shapes down first.",
+            "Keep the frame of `make_outer`: the decorator, the inner function, and the `return`.",
+            "There are two spatial axes. `B` is indexed by only one: the one that runs along a row.",
         ),
     )
     yield _script(
@@ -225,7 +259,7 @@ def _scripts() -> Iterator[Exercise]:
         hints=(
             "Which loop picks the output element, and which runs over the values that compete for it?",
             "The starting value must lose against every element, also in a row where all are negative.",
-            "Keep the form of `make_column_sum`, with the roles of the axes swapped and `T.max` in place of `+`.",
+            "Follow `make_column_sum`, with the axes' roles swapped and `T.max` in place of `+`.",
         ),
     )
     yield _script(
@@ -240,7 +274,7 @@ def _scripts() -> Iterator[Exercise]:
         hints=(
             "Write it as three Python loops first. Which of them does not appear in the index of `C`?",
             "Two axes are spatial and one is a reduction. Don't call a loop variable `k`: that is a size.",
-            "Zero the element under `T.init()`. Then add one product to it: along a row of `A`, down a column of `B`.",
+            "Zero the element under `T.init()`. Each term moves along a row of `A` and down a column of `B`.",
         ),
     )
     yield _script(
@@ -254,8 +288,8 @@ def _scripts() -> Iterator[Exercise]:
         answer="make_conv",
         hints=(
             "There are four loops: two pick the output element, and two walk over the window.",
-            "The loops over the output are shorter than the image. The window's two axes are both reductions.",
-            "The window of output (`vi`, `vj`) starts at (`vi`, `vj`) of `X`. Add the kernel's offsets to that.",
+            "The output is smaller than the image. The window's two axes are both reductions.",
+            "The window of output (`vi`, `vj`) starts at (`vi`, `vj`) of `X`. Add the offsets to that.",
         ),
     )
 
@@ -306,8 +340,8 @@ def _bmm_schedule() -> Exercise:
         target_nest=wanted,
         hints=(
             "Shape the loops of `Y` first: two splits, and a `reorder` that puts the 8 columns innermost.",
-            "The ReLU may run only when its sums are complete. Move it under the loop over the groups of columns.",
-            "After the move, `get_loops` on block `C` gives its new innermost loop. Mark everything, and decompose last.",
+            "The ReLU wants finished sums. Move it under the loop over the groups of columns.",
+            "After the move, `get_loops` gives the new loop of `C`. Mark everything, and decompose last.",
         ),
     )
 

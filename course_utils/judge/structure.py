@@ -1,7 +1,8 @@
 """Compares a loop nest with a target, property by property.
 
-Structure means which axes each loop covers, its extent, kind and nesting, and which blocks exist. Variable names,
-loops of extent 1 and the order of the primitives play no part. As far as possible one mistake costs one property.
+Structure means which axes each loop covers, its extent, kind and nesting, and which blocks exist. Variable
+names, loops of extent 1 and the order of the primitives play no part. As far as possible one mistake costs
+one property.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,7 @@ _SAMPLED_VECTORS, _MOST_LANES = 256, 4096
 
 @dataclass(frozen=True)
 class _Level:
-    """A loop, as the pieces of axes that it covers: (axis, number of the piece from the coarsest) -> steps."""
+    """A loop, as the pieces of axes that it covers: (axis, piece's number from the coarsest) -> steps."""
 
     loop: Loop
     pieces: dict[tuple[int, int], int]
@@ -79,7 +80,7 @@ def _shared(one: Placed, other: Placed) -> set[str]:
 
 
 def compare(found: Kernel, wanted: Kernel, before: Kernel | None = None) -> list[Property]:
-    """With `before`, the unscheduled nest, whatever was already true of it must stay true but earns nothing."""
+    """Whatever was already true of `before`, the unscheduled nest, must stay true but earns nothing."""
     properties = list(_compare(found, wanted, before))
     if before is None:
         return properties
@@ -88,7 +89,7 @@ def compare(found: Kernel, wanted: Kernel, before: Kernel | None = None) -> list
 
 
 def compare_tiling(found: Kernel, wanted: Kernel, before: Kernel) -> Iterator[Property]:
-    """Only the target's outermost loop and which blocks lie under it. The loops inside a tile are left free."""
+    """Only the target's outermost loop and the blocks under it. The loops inside a tile are left free."""
     yield from _unwanted_blocks(found, wanted, before)
     main = next(placed for placed in wanted.blocks() if placed.block.reduces)
     names = [axis.name for axis in main.block.axes]
@@ -109,7 +110,8 @@ def compare_tiling(found: Kernel, wanted: Kernel, before: Kernel) -> Iterator[Pr
         is_under = placed is not None and have.loop.var in _shared(placed, mine)
         under = f"under the loop over {have.text}"
         text = under if is_under else "it in a loop nest of its own" if placed else "none"
-        yield Property(f"Block `{name}`", is_under, text, "it under the tile loop", _MOVE_CONSUMER, weight=2)
+        where = "it under the tile loop" + ("" if is_under else ", by `reverse_compute_at`")
+        yield Property(f"Block `{name}`", is_under, text, where, _MOVE_CONSUMER, weight=2)
 
 
 def _unwanted_blocks(found: Kernel, wanted: Kernel, before: Kernel | None) -> Iterator[Property]:
@@ -173,16 +175,19 @@ def _loops(have: list[_Level], want: list[_Level], names: Sequence[str]) -> Iter
     )
     if not in_order and have and want and have[-1].reduces and not want[-1].reduces:
         inside = want[max(number for number, level in enumerate(want) if level.reduces) + 1 :]
-        found = f"the reduction loops innermost ({found})"
-        wanted = f"the reduction loops outside the loops over {_nest(inside)} ({wanted})"
+        found = "the reduction loops innermost"
+        wanted = f"them outside the {'loop' if len(inside) == 1 else 'loops'} over {_nest(inside)}"
     yield Property("Loop order", in_order, found, wanted, advice)
 
     groups = [
         {frozenset(level.pieces) for level in levels if len(level.pieces) > 1} for levels in (have, want)
     ]
     if any(groups):
+        same = groups[0] & groups[1] if groups[0] != groups[1] else set()
         found, wanted = (
-            "; ".join(v.text for v in levels if len(v.pieces) > 1) or "none" for levels in (have, want)
+            " and ".join(v.text for v in levels if len(v.pieces) > 1 and frozenset(v.pieces) not in same)
+            or ("no other" if same else "none")
+            for levels in (have, want)
         )
         advice = "`fuse` turns loops that lie directly inside one another into one."
         yield Property("Fused loops", groups[0] == groups[1], found, wanted, advice)
@@ -191,13 +196,21 @@ def _loops(have: list[_Level], want: list[_Level], names: Sequence[str]) -> Iter
 def _kind(kind: LoopKind, have: list[_Level], want: list[_Level]) -> Property:
     mine, theirs = ([level for level in levels if level.loop.kind == kind] for levels in (have, want))
     pieces = [{piece for level in levels for piece in level.pieces} for levels in (mine, theirs)]
-    found = "; ".join(f"the loop over {level.text}" for level in mine) or "none"
-    instead = [level for level in have if level.loop.kind != kind and pieces[1].intersection(level.pieces)]
-    if instead:
-        found = "; ".join(f"the loop over {level.text} is {level.loop.kind}" for level in instead)
-    wanted = "; ".join(f"the loop over {level.text} {kind}" for level in theirs) or "none"
-    advice = f"Apply `{_PRIMITIVE[kind]}` to " + ("that loop, and to no other." if theirs else "no loop.")
-    return Property(f"{kind.capitalize()} loop", pieces[0] == pieces[1], found, wanted, advice)
+    title, primitive = f"{kind.capitalize()} loop", _PRIMITIVE[kind]
+    found = " and ".join(f"the loop over {level.text}" for level in mine) or "none"
+    wanted = " and ".join(f"the loop over {level.text} {kind}" for level in theirs) or "none"
+    advice = f"Apply `{primitive}` to " + ("that loop, and to no other." if theirs else "no loop.")
+    if pieces[0] == pieces[1]:
+        return Property(title, True, found, wanted, advice)
+    unmarked = [level for level in have if level.loop.kind != kind and pieces[1].intersection(level.pieces)]
+    if unmarked:
+        found = f"that the loop over {unmarked[0].text} is {unmarked[0].loop.kind}"
+    elif pieces[0] > pieces[1]:
+        extra = next(level for level in mine if not pieces[1].issuperset(level.pieces))
+        if same := next((level for level in want if level.pieces.keys() == extra.pieces.keys()), None):
+            found, wanted = f"that the loop over {extra.text} is {kind}", f"it {same.loop.kind}"
+            advice = f"Do not apply `{primitive}` to that loop."
+    return Property(title, False, found, wanted, advice)
 
 
 def _companion(
@@ -210,7 +223,6 @@ def _companion(
     want_under = [level for level in want if level.loop.var in _shared(other, main)]
     want_own = [level for level in _levels(other, names) if level.loop.var not in _shared(other, main)]
     wanted = f"under the loop over {want_under[-1].text}" if want_under else "in a loop nest of its own"
-    wanted += f", with {_marked(want_own)}" if want_own else ""
     runs_after = [p.block.name for p in found.blocks()].index(mine.block.name)
     placed = _find(found, name)
     if is_init:
@@ -231,7 +243,6 @@ def _companion(
     under = [level for level in have if level.loop.var in _shared(placed, mine)]
     own = [level for level in _levels(placed, names) if level.loop.var not in _shared(placed, mine)]
     text = f"under the loop over {under[-1].text}" if under else "in a loop nest of its own"
-    text += f", with {_marked(own)}" if own else ""
     is_placed = {p for level in under for p in level.pieces} == {
         p for level in want_under for p in level.pieces
     }
@@ -242,6 +253,11 @@ def _companion(
     # An init block copies the update's loops, so a mistake in those has been counted already.
     copies = is_init and outline(own) == outline([v for v in have if v not in under and not v.reduces])
     has_loops = copies or outline(own) == outline(want_own)
+    if is_placed:  # A block's own loops follow from its place, so they are worth a word only then.
+        text += f", with {_marked(own)}" if own else ""
+        wanted += f", with {_marked(want_own)}" if want_own else ""
+    elif under and not is_init:
+        advice = "It has been moved under another loop than the target's. Choose the loop again."
     if is_placed and not has_loops:
         advice = (
             "It stands in the right place. Fetch its own loops with `get_loops`, and shape them as wanted."
@@ -271,7 +287,7 @@ def lane_step(kernel: Kernel, placed: Placed, loop: Loop) -> dict[str, int | Non
 def contiguous_lanes(
     kernel: Kernel, placed: Placed, least: int = 4, name: str = "Contiguous lanes"
 ) -> Property:
-    """A vectorized loop of at least `least` lanes, which are neighbours in memory (or one shared element) everywhere."""
+    """A vectorized loop of `least` or more lanes: in each buffer, neighbours or one shared element."""
     wanted = f"a vectorized loop of {least} or more lanes that are neighbours in every buffer"
     advice = "Vectorize a loop that moves only along the last axis of the buffers."
     loop = next(
@@ -280,7 +296,7 @@ def contiguous_lanes(
     if loop is None:
         return Property(name, False, f"no vectorized loop around `{placed.block.name}`", wanted, advice)
     if placed.block.where is not None and loop.var in variables(placed.block.where):
-        advice = "A guard that depends on the lane makes TVM run the lanes one by one. Split by a factor that divides."
+        advice = "Under such a guard TVM runs the lanes one by one. Split by a factor that divides."
         return Property(name, False, f"{loop.extent} lanes under a `T.where` guard", wanted, advice)
     apart = [
         f"{'unevenly spaced' if step is None else f'{step} elements apart'} in `{buffer}`"
