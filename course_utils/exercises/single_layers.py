@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from course_utils.diagnose import layers
 from course_utils.diagnose.reference import Layer, Mistake
@@ -56,13 +55,7 @@ def secret_dense_cases(rng: np.random.Generator) -> Iterator[Case]:
 
 def _conv_case(rng: np.random.Generator, label: str, x: tuple[int, ...], filters: int, *kernel: int) -> Case:
     arrays = [signed(rng, *x), signed(rng, filters, x[1], *kernel), signed(rng, filters)]
-    swapped = Mistake(
-        "channels-swapped",
-        "reads its weight with the filter and the input channel swapped",
-        lambda x, w: torch.conv2d(x, w.transpose(0, 1)),
-        "The weight's layout is (filter, input channel, row, column).",
-    )
-    conv = with_mistakes(layers.conv2d(inputs=(0, 1)), swapped)
+    conv = layers.conv2d(inputs=(0, 1))
     return Case.of(label, arrays, [conv, _bias_after(conv, arrays[1])])
 
 

@@ -46,7 +46,7 @@ def test_a_skip_connection_may_use_relax_operators():
         ("conv2d", "x[n, c,", "x[0, c,", "fixed-batch", "wrong for a batch of 3 images"),
         ("conv2d", "x[n, c,", "x[n, 0,", "one-channel", "wrong for 4 input channels"),
         ("conv2d", "(0, channels)", "(0, 1)", "one-channel", "wrong for 4 input channels"),
-        ("conv2d", "weight[f, c,", "weight[c, f,", "channels-swapped", "(filter, input channel"),
+        ("conv2d", "weight[f, c,", "weight[c, f,", "out-of-bounds", "`weight`"),
         ("conv2d", "x[n, c,", "x[n, f,", "out-of-bounds", "axis 1 reaches 3"),
         ("conv2d", "height - kernel_height + 1", "height", "out-of-bounds", "axis 2 reaches 7"),
         ("max_pool", "size + r, j * size", "1 + r, j * 1", "pool-stride", "by 1 at a time"),
