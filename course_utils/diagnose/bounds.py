@@ -1,39 +1,67 @@
-"""Finds reads outside a buffer. Compiled code does not check, so their only symptom is stray numbers."""
+"""Finds accesses outside a buffer. Compiled code does not check, so their only symptom is stray numbers,
+and an answer that has one could pass by luck on one run and fail on the next."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
-from course_utils.ir.index import evaluate
-from course_utils.ir.loops import Block, Kernel
+from course_utils.diagnose.locate import Located
+from course_utils.diagnose.places import block_place
+from course_utils.ir.index import Index, Op, evaluate
+from course_utils.ir.loops import Block, Kernel, Loop, Placed
+from course_utils.ir.outline import Outline
 from course_utils.report import Finding
 
-_MOST_AXES = 12
+_MOST_LOOPS = 12
 
 
-def out_of_bounds(kernel: Kernel) -> Finding | None:
-    """The first read that leaves its buffer when each of its block's axes is at one of its two ends."""
-    for placed in kernel.blocks():
-        block = placed.block
-        if (ends := _ends(block)) is None:
-            continue
-        for read in block.reads:
-            shape = kernel.buffer(read.buffer).shape
-            for number, (index, size) in enumerate(zip(read.indices, shape, strict=False)):
-                values = np.ravel(evaluate(index, ends))
-                if isinstance(size, int) and len(outside := values[(values < 0) | (values >= size)]):
-                    return Finding(
-                        "out-of-bounds",
-                        f"`{read.buffer}` is read out of bounds: it has shape {shape}, and the index of its "
-                        f"axis {number} reaches {outside[np.abs(outside).argmax()]}.",
-                        f"the computation named `{block.name}`",
-                        "Check which index goes with that axis, and how far that index runs.",
-                    )
+def out_of_bounds(outline: Outline, lines: Mapping[str, str]) -> Located | None:
+    graph = outline.graph
+    calls = (
+        [(node.name, node.callee) for node in graph.calls if node.kind == "kernel"]
+        if graph
+        else [("", outline.entry)]
+    )
+    for node, kernel in ((node, outline.kernels[name]) for node, name in calls if name in outline.kernels):
+        for placed in kernel.blocks():
+            if message := _stray_access(kernel, placed):
+                advice = "Check which index goes with that axis, and how far that index runs."
+                where = block_place(kernel, placed.block, node, lines)
+                return Located(Finding("out-of-bounds", message, where, advice), node)
     return None
 
 
-def _ends(block: Block) -> dict[str, np.ndarray] | None:
-    """None where a condition may keep a read from happening, as in padding, or the ends are unknown."""
-    guarded = block.where is not None or any("if_then_else" in call for call in block.calls)
-    lasts = {axis.name: axis.extent - 1 for axis in block.axes if axis.extent}
-    if guarded or not 0 < len(lasts) == len(block.axes) <= _MOST_AXES:
-        return None
-    return dict(zip(lasts, np.meshgrid(*([0, last] for last in lasts.values())), strict=True))
+def _stray_access(kernel: Kernel, placed: Placed) -> str:
+    """Tries each loop at its two ends. Those iterations really happen, so there are no false alarms."""
+    loops = [loop for loop in placed.loops if loop.extent != 1]
+    known: set[str] = set()
+    for node in (*placed.path, placed.block):
+        if isinstance(node, Loop) and node.extent and node.extent > 0 and _is_known(node.start, known):
+            known.add(node.var)
+        elif isinstance(node, Block) and node.where is None:
+            known.update(axis.name for axis in node.axes if _is_known(axis.binding, known))
+        else:
+            return ""
+    if len(loops) > _MOST_LOOPS:
+        return ""
+    ends = np.meshgrid(*([0, min(loop.extent or 1, 1 << 62) - 1] for loop in loops), sparse=True)
+    values = placed.at({loop.var: end for loop, end in zip(loops, ends, strict=True)})
+    for verb, accesses in (("read", placed.block.reads), ("written", placed.block.writes)):
+        for access in (access for access in accesses if not access.conditional):
+            shape = kernel.buffer(access.buffer).shape
+            for axis, (index, size) in enumerate(zip(access.indices, shape, strict=False)):
+                if isinstance(size, int) and _is_known(index, known):
+                    reached = np.ravel(evaluate(index, values))
+                    if len(outside := reached[(reached < 0) | (reached >= size)]):
+                        return (
+                            f"`{access.buffer}` is {verb} out of bounds: it has shape {shape}, "
+                            "and the index of "
+                            f"its axis {axis} reaches {outside[np.abs(outside).argmax()]}."
+                        )
+    return ""
+
+
+def _is_known(index: Index, known: set[str]) -> bool:
+    if isinstance(index, Op):
+        return index.name != "?" and all(_is_known(arg, known) for arg in index.args)
+    return isinstance(index, int) or index in known

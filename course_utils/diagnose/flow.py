@@ -6,7 +6,7 @@ import numpy as np
 
 from course_utils.diagnose.externs import function_label
 from course_utils.diagnose.locate import Located, hypotheses, sentence
-from course_utils.diagnose.reference import Layer, evaluate
+from course_utils.diagnose.reference import Layer, evaluate, suppose
 from course_utils.ir.graph import Graph, Node
 from course_utils.report import Finding
 
@@ -55,7 +55,8 @@ def wrong_shape(
     graph: Graph, lines: Mapping[str, str], layers: Sequence[Layer], inputs: Sequence[np.ndarray]
 ) -> Located | None:
     """The first call with a shape that no layer has, when a known mistake gives exactly that shape."""
-    right = [value.shape for value in evaluate(layers, inputs)]
+    values = evaluate(layers, inputs)
+    right = [value.shape for value in values]
     calls = [node for node in _on_data(graph) if node.shape]
     present = {node.shape for node in calls}
     missing = [number for number, shape in enumerate(right) if shape not in present]
@@ -71,10 +72,10 @@ def wrong_shape(
                 advice = "Take the batch size from the input instead of writing a number."
                 return Located(Finding("fixed-batch", message, place(node, lines), advice), node.name)
             for mistake in hypotheses(layers[number]):
-                if mistake.code in ("missing-step", "extra-step", "transposed"):
+                if mistake.code in ("missing-step", "extra-step", "transposed", "index-swapped"):
                     continue  # Right answers hold these shapes too, in their intermediate values.
-                values = evaluate(layers[: number + 1], inputs, (number, mistake.compute))
-                if len(values) > number and values[number].shape == node.shape:
+                supposed = suppose(layers[: number + 1], inputs, values[:number], mistake.compute)
+                if len(supposed) > number and supposed[number].shape == node.shape:
                     message = (
                         f"{sentence(name)} gives shape {node.shape} where PyTorch's gives {shape}. "
                         f"That is the shape when it {mistake.message}."
@@ -83,3 +84,28 @@ def wrong_shape(
                         Finding(mistake.code, message, place(node, lines), mistake.advice), node.name
                     )
     return None
+
+
+def first_odd_shape(
+    graph: Graph, lines: Mapping[str, str], layers: Sequence[Layer], inputs: Sequence[np.ndarray]
+) -> Located | None:
+    """For a graph that is known to have a wrong shape: the call after which no value has a layer's size
+    again."""
+    right = [value.shape for value in evaluate(layers, inputs)]
+    calls = [node for node in _on_data(graph) if node.shape and all(isinstance(n, int) for n in node.shape)]
+    reached, start = -1, 0
+    for position, node in enumerate(calls):
+        sizes = [number for number, shape in enumerate(right) if np.prod(shape) == np.prod(node.shape or ())]
+        if sizes:
+            reached, start = sizes[-1], position + 1
+    if start == len(calls) or reached == len(layers) - 1:
+        return None
+    # Of the odd values, one with as many axes as the next layer's is the likeliest to stand for it.
+    name, shape = layers[reached + 1].name, right[reached + 1]
+    node = next((node for node in calls[start:] if len(node.shape or ()) == len(shape)), calls[start])
+    message = (
+        f"From {label(node)} on, the shapes are not the network's. It gives {node.shape}; "
+        f"the next shape in PyTorch is {shape}, from {name}."
+    )
+    advice = "Check this call's arguments, and that no layer before it is missing."
+    return Located(Finding("wrong-shape", message, place(node, lines), advice), node.name)

@@ -270,8 +270,8 @@ def flatten(name: str = "the flatten") -> Layer:
 
 
 def softmax(name: str = "the softmax") -> Layer:
-    def naive(x: torch.Tensor, shift: torch.Tensor | float = 0.0) -> torch.Tensor:
-        powers = (x - shift).float().exp()
+    def naive(x: torch.Tensor) -> torch.Tensor:
+        powers = x.float().exp()
         return (powers / powers.sum(1, keepdim=True)).double()
 
     each_row = "Each row must sum to 1 by itself."
@@ -297,26 +297,27 @@ def softmax(name: str = "the softmax") -> Layer:
             each_row,
         ),
         Mistake("softmax-unstable", "overflows: `exp` of a large input is beyond float32", naive, stable),
-        Mistake(
-            "softmax-unstable",
-            "shifts by the whole batch's maximum, so lower rows vanish",
-            lambda x: naive(x, x.max()),
-            stable,
-        ),
-        Mistake(
-            "softmax-unstable",
-            "shifts by each row's minimum, so `exp` overflows",
-            lambda x: naive(x, x.amin(1, keepdim=True)),
-            stable,
-        ),
-        Mistake(
-            "softmax-unstable",
-            "adds the maximum instead of subtracting it, so `exp` overflows",
-            lambda x: naive(x, -x.amax(1, keepdim=True)),
-            stable,
-        ),
+        # Every unsafe shift leaves the same NaNs, so the values do not tell which one was used.
+        Mistake("softmax-unstable", "is not stable: `exp` leaves the range of float32", naive, stable),
     )
-    return Layer(name, lambda x: x.softmax(1), (), mistakes, ROW_AXES)
+
+    def parts(x: torch.Tensor) -> list[torch.Tensor]:
+        peak = x.amax(1, keepdim=True)
+        sums = [x.exp().sum(1), (x - peak).exp().sum(1)]
+        inverses = [f(total) for total in sums for f in (torch.reciprocal, torch.log)]
+        return [
+            peak,
+            -peak,
+            x - peak,
+            x.exp(),
+            (x - peak).exp(),
+            x.logsumexp(1),
+            x.log_softmax(1),
+            *sums,
+            *inverses,
+        ]
+
+    return Layer(name, lambda x: x.softmax(1), (), mistakes, ROW_AXES, parts)
 
 
 def cnn(weights: dict[str, np.ndarray]) -> tuple[Layer, ...]:

@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from course_utils.diagnose.numbers import differs, region, same, same_values, samples
-from course_utils.diagnose.reference import Layer, Mistake, evaluate, sources
+from course_utils.diagnose.reference import Layer, Mistake, arguments, evaluate, sources, suppose
 from course_utils.report import ErrorPicture, Finding
 
 
@@ -21,6 +20,7 @@ class Probe:
     value: np.ndarray
     node: str = ""
     where: str = ""
+    is_scratch: bool = False  #: A buffer inside a kernel, as opposed to a call's result.
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,21 @@ def hypotheses(layer: Layer) -> Iterator[Mistake]:
         lambda *a: (lambda y: y[:1].expand_as(y))(compute(*a)),
         "Index the input with the batch index, not with a constant.",
     )
+    index = "Go through the indices with which this step reads its input."
+    for axis, word in enumerate(layer.axes):
+        yield Mistake(
+            "index-fixed",
+            f"reads its input only at {word} 0",
+            lambda x, *rest, axis=axis: compute(x.narrow(axis, 0, 1).expand_as(x), *rest),
+            index,
+        )
+        for other in range(axis):
+            yield Mistake(
+                "index-swapped",
+                f"reads its input with the {layer.axes[other]} and {word} indices swapped",
+                lambda x, *rest, axes=(axis, other): compute(x.transpose(*axes), *rest),
+                index,
+            )
 
 
 class _Search:
@@ -65,6 +80,11 @@ class _Search:
     ):
         self.layers, self.inputs, self.probes, self.tolerance = layers, inputs, probes, tol
         self.right = evaluate(layers, inputs)
+        self.parts = [
+            part.numpy()
+            for number, layer in enumerate(layers)
+            for part in (layer.parts(*arguments(layers, number, inputs, self.right)) if layer.parts else ())
+        ]
 
     def holder(self, value: np.ndarray, any_order: bool = False) -> int | None:
         """The first probe that holds this value."""
@@ -104,9 +124,14 @@ class _Search:
             *range(first, min(first + 3, len(self.layers))),
             *range(first - 1, max(first - 4, -1), -1),
         ):
+            right = self.right[number]
+            is_seen = any(
+                p.value.shape == right.shape and same(p.value, right, self.tolerance) for p in self.probes
+            )
             for mistake in hypotheses(self.layers[number]):
-                with torch.no_grad():
-                    values = evaluate(self.layers, self.inputs, (number, mistake.compute))
+                if is_seen and mistake.code != "extra-step":
+                    continue
+                values = suppose(self.layers, self.inputs, self.right[:number], mistake.compute)
                 shown = [
                     (later, held)
                     for later in range(max(number, first), len(values))
@@ -128,7 +153,10 @@ class _Search:
         if number == len(self.layers) - 1:
             output = self.probes[-1].value
             return value.shape == output.shape and same(output, value, self.tolerance)
-        return not any(same(value, right, self.tolerance) for right in (*self.inputs, *self.right))
+        return not self.is_right(value)
+
+    def is_right(self, value: np.ndarray) -> bool:
+        return any(same(value, right, self.tolerance) for right in (*self.inputs, *self.right, *self.parts))
 
     def nearest(self, number: int, after: int) -> Probe | None:
         """The learner's version of a layer's value: of the next probes of its size, the one most like it."""
@@ -149,7 +177,7 @@ def _orders(layers: Sequence[Layer], inputs: Sequence[np.ndarray]) -> Iterator[S
     for number in range(1, len(layers) - 2):
         for past in range(number + 1, len(layers) - 1):
             order = [*layers[:number], *layers[number + 1 : past + 1], layers[number]]
-            values = evaluate(order, inputs, (0, order[0].compute))
+            values = suppose(order, inputs, right[:number], order[number].compute)
             if len(values) <= past or not same(values[past], right[past]):
                 break
             yield [*order, *layers[past + 1 :]]
@@ -185,4 +213,6 @@ def locate(
     elif probe.value.shape == right.shape and (wrong := differs(probe.value, right, tolerance)).any():
         message += f" Wrong in {region(wrong, layers[number].axes)}: {samples(probe.value, right, wrong)}."
         picture = ErrorPicture(sentence(layers[number].name), probe.value, right, wrong)
+    if layers[number].parts:
+        probe = next((p for p in probes[after:] if not search.is_right(p.value)), probe)
     return Located(Finding(code, message, probe.where, advice), probe.node, picture)

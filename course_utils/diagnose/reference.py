@@ -29,6 +29,9 @@ class Layer:
     inputs: tuple[str | int, ...] = ()
     mistakes: tuple[Mistake, ...] = ()
     axes: tuple[str, ...] = ()
+    #: Values that right answers may make on the way. They narrow down the line within a layer of several
+    #: steps.
+    parts: Callable[..., Sequence[torch.Tensor]] | None = None
 
 
 def sources(layers: Sequence[Layer], number: int) -> tuple[str | int, ...]:
@@ -39,20 +42,31 @@ def as_torch(array: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(array.astype(np.float64 if array.dtype.kind == "f" else np.int64))
 
 
-def evaluate(
-    layers: Sequence[Layer], inputs: Sequence[np.ndarray], swap: tuple[int, Compute] | None = None
-) -> list[np.ndarray]:
-    """Each layer's value. `swap` replaces one layer's computation; the list then ends where shapes stop
-    fitting."""
-    values: dict[str | int, torch.Tensor] = {number: as_torch(array) for number, array in enumerate(inputs)}
-    results = []
+def arguments(
+    layers: Sequence[Layer], number: int, inputs: Sequence[np.ndarray], values: Sequence[np.ndarray]
+) -> list[torch.Tensor]:
+    """What layer `number` is given, from the values of the layers before it."""
+    known = {layer.name: value for layer, value in zip(layers, values, strict=False)}
+    return [as_torch(inputs[s] if isinstance(s, int) else known[s]) for s in sources(layers, number)]
+
+
+def evaluate(layers: Sequence[Layer], inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each layer's value."""
+    values: list[np.ndarray] = []
     for number, layer in enumerate(layers):
-        compute = swap[1] if swap and swap[0] == number else layer.compute
+        values.append(layer.compute(*arguments(layers, number, inputs, values)).detach().contiguous().numpy())
+    return values
+
+
+def suppose(
+    layers: Sequence[Layer], inputs: Sequence[np.ndarray], before: Sequence[np.ndarray], compute: Compute
+) -> list[np.ndarray]:
+    """Each layer's value if the one after `before` did `compute`. The list ends where shapes stop fitting."""
+    values = list(before)
+    for number in range(len(before), len(layers)):
+        step = compute if number == len(before) else layers[number].compute
         try:
-            values[layer.name] = compute(*(values[source] for source in sources(layers, number)))
+            values.append(step(*arguments(layers, number, inputs, values)).detach().contiguous().numpy())
         except (RuntimeError, IndexError, ValueError):
-            if swap is None:
-                raise
             break
-        results.append(values[layer.name].detach().contiguous().numpy())
-    return results
+    return values

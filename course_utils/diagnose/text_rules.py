@@ -111,6 +111,24 @@ _RULES = (
         "A `te.reduce_axis` must be listed in the `axis=` of the reduction whose body uses it.",
     ),
     (
+        "call-not-emitted",
+        r"not supported type in emit_te: <class '[\w.]+\.Call'>",
+        "`emit_te` was handed a call that has not been emitted, so there is no variable for its result yet.",
+        "Pass the call to `bb.emit(...)` first, and use what that returns.",
+    ),
+    (
+        "prim-func-not-added",
+        r"Do not have a default for tirx\.PrimFunc",
+        "`call_tir` was given a PrimFunc itself, but calls one by its name in the module.",
+        "`bb.add_func(function, name)` adds it, and returns the name to call.",
+    ),
+    (
+        "relax-value-in-te",
+        r"Cannot convert from type `(?:ir|relax[\w.]*)\.(?:Dataflow)?Var` to `ir\.Expr`",
+        "A Relax value was used where a tensor expression belongs.",
+        "Let `bb.emit_te(function, value)` call the function.",
+    ),
+    (
         "array-in-emit-te",
         r"not supported type in emit_te: <class '([\w.]+)'>",
         "`emit_te` was handed a `{0}`, but tensors enter a Relax function only as Relax values.",

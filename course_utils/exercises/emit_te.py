@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from tvm import te, topi
 
 from course_utils.diagnose import layers
-from course_utils.diagnose.bounds import out_of_bounds
 from course_utils.diagnose.numbers import region
 from course_utils.diagnose.reference import Compute, Layer, Mistake
 from course_utils.exercises.network import cnn_cases, secret_cnn_cases
@@ -28,11 +27,6 @@ from course_utils.report import Finding
 from course_utils.settings import Settings
 
 
-def _stray_reads(attempt: Attempt) -> Iterator[Finding]:
-    if finding := out_of_bounds(attempt.kernel):
-        yield finding
-
-
 def _relu_case(rng: np.random.Generator, *shape: int) -> Case:
     # Wide enough to show a ceiling as well as a floor.
     return Case.of(f"a tensor of shape {shape}", [signed(rng, *shape) * 5], [layers.relu()])
@@ -44,7 +38,6 @@ RELU = Exercise(
     points=1,
     answer="relu",
     form=Tensors(),
-    explain=_stray_reads,
     cases=lambda rng: (_relu_case(rng, *shape) for shape in ((4, 6), (2, 3, 4, 5), (9,))),
     secret_cases=lambda rng: [_relu_case(rng, *sizes(rng, 3))],
     hints=(
@@ -62,7 +55,6 @@ DENSE = Exercise(
     points=2,
     answer="dense",
     form=Tensors(),
-    explain=_stray_reads,
     cases=dense_cases,
     secret_cases=secret_dense_cases,
     hints=(
@@ -80,7 +72,6 @@ CONV2D = Exercise(
     points=3,
     answer="conv2d",
     form=Tensors(),
-    explain=_stray_reads,
     cases=conv_cases,
     secret_cases=secret_conv_cases,
     hints=(
@@ -118,7 +109,6 @@ MAX_POOL = Exercise(
     points=2,
     answer="max_pool",
     form=Tensors(),
-    explain=_stray_reads,
     cases=lambda rng: [_pool_case(rng, 2, 2, 3, 6, 6), _pool_case(rng, 3, 3, 2, 8, 13)],
     secret_cases=lambda rng: [_pool_case(rng, 4, *sizes(rng, 2), *sizes(rng, 2, least=8))],
     hints=(
@@ -146,7 +136,6 @@ def _softmax_case(label: str, scores: np.ndarray) -> Case:
 
 
 def _softmax_causes(attempt: Attempt) -> Iterator[Finding]:
-    yield from _stray_reads(attempt)
     # Large scores are tried only once small ones are right. Every unsafe shift leaves the same NaNs, so
     # the output does not tell which one was used.
     if attempt.case.label == _LARGE and (lost := ~np.isfinite(attempt.outputs[0])).any():

@@ -34,6 +34,7 @@ class Access:
     indices: tuple[Index, ...]
     lanes: int = 1  #: Above 1 for a vector that is written out, as in `C[i, 0:16]`.
     stride: int = 1  #: Between those lanes.
+    conditional: bool = False  #: A condition may keep it from happening, as in padding.
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Block:
     where: Index | None = None  #: The `T.where` guard that an uneven split leaves.
     calls: tuple[str, ...] = ()  #: Intrinsics, such as `tirx.exp`.
     body: tuple[Loop | Block, ...] = ()
+    line: int = 0  #: Of its last statement, where it was written in TVMScript.
 
     @property
     def reduces(self) -> bool:

@@ -6,24 +6,29 @@ import tvm
 from tvm import relax, s_tir, tirx
 
 from course_utils.ir.read_graph import GraphReader, bindings, tensor_type
-from course_utils.ir.read_kernel import read_shape
+from course_utils.ir.read_kernel import read_kernel, read_shape
 from course_utils.ir.read_module import functions_of
 
 
-def expose_buffers(func: tirx.PrimFunc) -> tuple[tirx.PrimFunc, list[Any]]:
-    """`func` with the buffers that it allocates turned into further outputs, and those buffers."""
+def expose_buffers(func: tirx.PrimFunc) -> tuple[tirx.PrimFunc, dict[str, Any]]:
+    """`func` with the buffers that it allocates turned into further outputs, and those buffers by their
+    names in its outline."""
     if not isinstance(func.body, s_tir.SBlockRealize):
-        return func, []
+        return func, {}
     root = func.body.block
-    exposed: list[Any] = []
-    kept: list[Any] = []
-    for var in root.alloc_buffers:
+    names = [buffer.name for buffer in read_kernel("", func).buffers if not buffer.is_param]
+    exposed: dict[str, Any] = {}
+    kept = []
+    for name, var in zip(names, root.alloc_buffers, strict=False):
         is_static = all(isinstance(dim, int) for dim in read_shape(var.ty.shape))
-        (exposed if is_static and var.ty.storage_scope in ("", "global") else kept).append(var)
+        if is_static and var.ty.storage_scope in ("", "global"):
+            exposed[name] = var
+        else:
+            kept.append(var)
     head = root.iter_vars, root.reads, root.writes, root.name_hint
     root = s_tir.SBlock(*head, root.body, root.init, kept, root.match_buffers, root.annotations)
     body = s_tir.SBlockRealize([], True, root)
-    return tirx.PrimFunc([*func.params, *exposed], body, func.ret_type, func.attrs), exposed
+    return tirx.PrimFunc([*func.params, *exposed.values()], body, func.ret_type, func.attrs), exposed
 
 
 def expose_values(mod: tvm.IRModule, entry: str) -> tuple[tvm.IRModule, list[tuple[str, str]]]:
@@ -43,19 +48,19 @@ def expose_values(mod: tvm.IRModule, entry: str) -> tuple[tvm.IRModule, list[tup
     with builder.function("probe", list(main.params), pure=main.is_pure):
         for name, binding in zip(names, bindings(main), strict=True):
             node = reader.nodes.get(name)
-            buffers: list[Any] = []
+            buffers: dict[str, Any] = {}
             if node and node.dtype and _is_plain_call_tir(binding.value):
                 func, buffers = expose_buffers(functions[node.callee])
             if buffers:
                 types = [
                     binding.var.ty,
-                    *(relax.TensorType(var.ty.shape, str(var.ty.dtype)) for var in buffers),
+                    *(relax.TensorType(var.ty.shape, str(var.ty.dtype)) for var in buffers.values()),
                 ]
                 callee = builder.add_func(func.without_attr("global_symbol"), "probed")
                 results = builder.emit(relax.call_tir(callee, binding.value.args[1], types))
                 binding = relax.VarBinding(binding.var, builder.normalize(relax.TupleGetItem(results, 0)))
                 values += [builder.emit(relax.TupleGetItem(results, i + 1)) for i in range(len(buffers))]
-                labels += [(name, str(var.name)) for var in buffers]
+                labels += [(name, buffer) for buffer in buffers]
             builder.emit_normalized(binding)
             if node and node.is_call and tensor_type(binding.var.ty)[1]:
                 values.append(binding.var)

@@ -1,5 +1,6 @@
 """PrimFunc -> `Kernel`."""
 
+from dataclasses import replace
 from typing import Any
 
 import tvm
@@ -68,7 +69,7 @@ def read_kernel(name: str, func: tirx.PrimFunc) -> Kernel:
     body = reader.statement(func.body)
     if len(body) == 1 and isinstance(body[0], Block) and body[0].name == "root":
         root = body[0]
-        body = root.body + ((Block("", (), root.reads, root.writes),) if root.writes else ())
+        body = root.body + ((replace(root, name="", body=()),) if root.writes else ())
     return Kernel(name, tuple(reader.buffers.values()), body)
 
 
@@ -81,6 +82,7 @@ class _Reader:
         self.names = Names()
         self.buffer_names = Names()
         self.buffers: dict[str, Buffer] = {}
+        self.conditions = 0  #: How many the current statement is under.
 
     def buffer(self, var: Any, is_param: bool = False) -> str:
         name = self.buffer_names(var)
@@ -107,12 +109,11 @@ class _Reader:
             return Op("select", tuple(map(self.index, (expr.condition, expr.true_value, expr.false_value))))
         return Op("?")
 
-    def access(self, var: Any, indices: Any) -> Access:
-        last = indices[-1] if len(indices) else None
-        vector = (
-            (_constant(last.lanes) or 1, _constant(last.stride) or 0) if isinstance(last, tirx.Ramp) else ()
-        )
-        return Access(self.buffer(var), tuple(map(self.index, indices)), *vector)
+    def access(self, var: Any, indices: Any, conditional: bool) -> Access:
+        access = Access(self.buffer(var), tuple(map(self.index, indices)), conditional=conditional)
+        if len(indices) and isinstance(ramp := indices[-1], tirx.Ramp):
+            return replace(access, lanes=_constant(ramp.lanes) or 1, stride=_constant(ramp.stride) or 0)
+        return access
 
     def statement(self, stmt: Any) -> tuple[Loop | Block, ...]:
         if isinstance(stmt, tirx.For):
@@ -123,28 +124,37 @@ class _Reader:
             return (self.block(stmt),)
         if isinstance(stmt, tirx.SeqStmt):
             return tuple(node for part in stmt.seq for node in self.statement(part))
-        if isinstance(stmt, tirx.IfThenElse):
-            return self.statement(stmt.then_case) + self.statement(stmt.else_case)
-        if isinstance(stmt, tirx.AttrStmt | tirx.While):
+        if isinstance(stmt, tirx.IfThenElse | tirx.While):
+            parts = [stmt.body] if isinstance(stmt, tirx.While) else [stmt.then_case, stmt.else_case]
+            self.conditions += 1
+            nodes = tuple(node for part in parts for node in self.statement(part))
+            self.conditions -= 1
+            return nodes
+        if isinstance(stmt, tirx.Break | tirx.Continue | tirx.Return):
+            self.conditions += 1  # Whatever follows may be skipped.
+        if isinstance(stmt, tirx.AttrStmt):
             return self.statement(stmt.body)
         if isinstance(stmt, tirx.BufferStore | tirx.Evaluate | tirx.Bind):
             return (self.bare(stmt),)
         return ()
 
     def bare(self, stmt: Any) -> Block:
-        reads, writes, calls = [], [], []
-
-        def load(node: Any) -> None:
-            if isinstance(node.source, tvm.ir.Var) and is_buffer(node.source):
-                reads.append(self.access(node.source, node.indices))
-
-        def call(node: Any) -> None:
-            calls.append(str(getattr(node.op, "name", "")))
-
-        tvm_ffi.structural_walk(stmt.value, [(tvm.ir.TensorLoad, load), (tvm.ir.Call, call)])
-        if isinstance(stmt, tirx.BufferStore):
-            writes.append(self.access(stmt.buffer, stmt.indices))
-        return Block("", reads=tuple(reads), writes=tuple(writes), calls=tuple(calls))
+        found: list[Any] = []
+        tvm_ffi.structural_walk(stmt.value, ((tvm.ir.TensorLoad, tvm.ir.Call, tirx.Select), found.append))
+        calls = tuple(str(getattr(node.op, "name", "")) for node in found if isinstance(node, tvm.ir.Call))
+        chooses = any("if_then_else" in name for name in calls) or any(
+            isinstance(n, tirx.Select) for n in found
+        )
+        reads = tuple(
+            self.access(node.source, node.indices, chooses or self.conditions > 0)
+            for node in found
+            if isinstance(node, tvm.ir.TensorLoad)
+            and isinstance(node.source, tvm.ir.Var)
+            and is_buffer(node.source)
+        )
+        is_store = isinstance(stmt, tirx.BufferStore)
+        writes = (self.access(stmt.buffer, stmt.indices, self.conditions > 0),) if is_store else ()
+        return Block("", reads=reads, writes=writes, calls=calls, line=int(getattr(stmt.span, "line", 0)))
 
     def block(self, realize: Any) -> Block:
         block = realize.block
@@ -171,4 +181,5 @@ class _Reader:
             where=None if where == 1 else where,
             calls=tuple(dict.fromkeys(call for node in own for call in node.calls)),
             body=tuple(node for node in inside if isinstance(node, Loop) or node.name),
+            line=own[-1].line if own else 0,
         )

@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from course_utils.diagnose import flow
+from course_utils.diagnose.bounds import out_of_bounds
 from course_utils.diagnose.externs import bad_output
 from course_utils.diagnose.locate import Located, Probe, locate
 from course_utils.diagnose.numbers import differs, is_poison, region, samples
+from course_utils.diagnose.places import buffer_place
 from course_utils.diagnose.reference import Layer
 from course_utils.ir.graph import Graph
 from course_utils.ir.read_trace import changes_program
@@ -41,28 +43,33 @@ def mismatch(outputs: tuple[np.ndarray, ...], case: Case, tolerance: float) -> L
     return None
 
 
-def from_graph(graph: Graph, lines: dict[str, str], case: Case, finished: bool) -> Located | None:
+def _from_graph(
+    graph: Graph, lines: dict[str, str], case: Case, finished: bool, symptom: str
+) -> Located | None:
     """A cause that shows without running anything."""
     # While a graph with branches is being built, a result may simply not be used yet.
     is_chain = bool(case.layers) and not any(
         isinstance(s, str) for layer in case.layers for s in layer.inputs
     )
     located = flow.unused_result(graph, lines) if finished or is_chain else None
-    return located or (flow.wrong_shape(graph, lines, case.layers, case.inputs) if case.layers else None)
+    if case.layers and symptom != "wrong-values":
+        located = located or flow.wrong_shape(graph, lines, case.layers, case.inputs)
+    if is_chain and symptom in ("wrong-shape", "dense-inner-size", "broadcast"):
+        located = located or flow.first_odd_shape(graph, lines, case.layers, case.inputs)
+    return located
 
 
 def with_graph_cause(
     wrong: Wrong, graph: Graph | None, lines: dict[str, str], case: Case, finished: bool
 ) -> Wrong:
     """An error is often only where an earlier mistake comes to light. Put that mistake first."""
-    located = from_graph(graph, lines, case, finished) if graph else None
-    if graph is None or located is None:
+    if graph is None or not wrong.findings:
         return wrong
-    later = [
-        replace(finding, message=f"That leads to: {finding.message}", advice="")
-        for finding in wrong.findings[:1]
-    ]
-    return Wrong(located.finding, *later, pictures=[GraphPicture(graph, located.node)])
+    symptom = wrong.findings[0]
+    if (located := _from_graph(graph, lines, case, finished, symptom.code)) is None:
+        return wrong
+    later = replace(symptom, message=f"After that: {symptom.message}", advice="")
+    return Wrong(located.finding, later, pictures=[GraphPicture(graph, located.node)])
 
 
 def wrong_numbers(attempt: Attempt, case: Case, outputs: tuple[np.ndarray, ...], observed: Located) -> Wrong:
@@ -74,7 +81,8 @@ def wrong_numbers(attempt: Attempt, case: Case, outputs: tuple[np.ndarray, ...],
     with suppress(Wrong):
         if not causes and (located := _locate(attempt, case, outputs, observed)):
             causes.append(located)
-    if not causes or (observed.finding.code != "wrong-values" or not any(cause.picture for cause in causes)):
+    is_said = any(cause.picture or str(case.expected[0].shape) in cause.finding.message for cause in causes)
+    if not is_said:
         causes.append(observed)
     pictures: list[Picture] = [cause.picture for cause in causes if cause.picture]
     del pictures[1:]
@@ -87,57 +95,48 @@ def _locate(
     attempt: Attempt, case: Case, outputs: tuple[np.ndarray, ...], observed: Located
 ) -> Located | None:
     graph, lines, tolerance = attempt.outline.graph, attempt.artefact.lines, attempt.exercise.tolerance
-    if graph and (located := flow.unused_result(graph, lines)):
+    if graph and (located := _from_graph(graph, lines, case, True, observed.finding.code)):
         return located
-    wrong_shape = graph and case.layers and observed.finding.code == "wrong-shape"
-    if graph and wrong_shape and (located := flow.wrong_shape(graph, lines, case.layers, case.inputs)):
+    if located := out_of_bounds(attempt.outline, lines):
         return located
     if len(outputs) != len(case.expected) or not outputs:
         return None
 
-    probes = _probes(attempt, case, second=False)
-    last = probes[-1] if graph and probes else Probe(outputs[0])
-    probes.append(replace(last, value=outputs[0]))
-    # With a wrong shape, reads beyond a buffer can look like reads of unwritten memory.
-    if observed.finding.code != "wrong-shape" and any(is_poison(probe.value).any() for probe in probes):
-        again = [
-            *(probe.value for probe in _probes(attempt, case, second=True)),
-            attempt.run(case, second=True)[0],
-        ]
-        for probe, second in zip(probes, again, strict=False):
-            if probe.value.shape != second.shape:
+    probes = _probes(attempt, case, outputs[0], second=False)
+    if observed.finding.code == "wrong-values" and any(is_poison(probe.value).any() for probe in probes):
+        again = _probes(attempt, case, attempt.run(case, second=True)[0], second=True)
+        for probe, second in zip(probes, (probe.value for probe in again), strict=False):
+            # Scratch buffers may be partly unused, so only a call's result is held to this.
+            if probe.is_scratch or probe.value.shape != second.shape:
                 continue
             axes = next((layer.axes for layer in case.layers[::-1] if len(layer.axes) == second.ndim), ())
-            # Scratch buffers may be partly unused, so only a whole call's output is held to this.
-            is_result = probe is probes[-1] or "buffer" not in probe.where.rpartition(",")[2]
             name = flow.label(graph.node(probe.node)) if graph and probe.node else "your function"
-            if is_result and (finding := bad_output(name, probe.value, second, extern=False, axes=axes)):
+            if finding := bad_output(name, probe.value, second, extern=False, axes=axes):
                 return Located(replace(finding, where=probe.where), probe.node, observed.picture)
-    if case.layers and mismatch(outputs[:1], replace(case, expected=case.expected[:1]), tolerance):
-        if (
-            outputs[0].shape == case.expected[0].shape
-            and not differs(outputs[0], case.expected[0], tolerance).any()
-        ):
-            return None  # Only the dtype is wrong.
-        located = locate(case.layers, case.inputs, probes, tolerance)
-        # With a single layer and no cause, that only repeats what was observed.
-        return (
-            None
-            if len(case.layers) == 1 and located.finding.code == "wrong-values" and not located.picture
-            else located
-        )
-    return None
+    first, wanted = outputs[0], case.expected[0]
+    if not case.layers or (first.shape == wanted.shape and not differs(first, wanted, tolerance).any()):
+        return None
+    return locate(case.layers, case.inputs, probes, tolerance)
 
 
-def _probes(attempt: Attempt, case: Case, second: bool) -> list[Probe]:
-    graph, probes = attempt.outline.graph, []
+def _probes(attempt: Attempt, case: Case, output: np.ndarray, second: bool) -> list[Probe]:
+    """The values that reach the output, and last the output itself."""
+    outline, lines, graph = attempt.outline, attempt.artefact.lines, attempt.outline.graph
+    live = graph.live() if graph else {""}
+
+    def place(node: str, buffer: str) -> str:
+        kernel = outline.kernels.get(graph.node(node).callee if graph else outline.entry)
+        inside = buffer_place(kernel, buffer or kernel.params[-1].name, node, lines) if kernel else ""
+        return flow.place(graph.node(node), lines) if graph and not (inside and node in lines) else inside
+
     values = attempt.probe(case, second)
-    live = graph.live() if graph else set()
-    for (node, buffer), value in zip(values.labels, values.arrays, strict=False):
-        where = [flow.place(graph.node(node), attempt.artefact.lines)] if graph and node in live else []
-        if where or not graph:
-            probes.append(Probe(value, node, ", ".join(where + ([f"buffer `{buffer}`"] if buffer else []))))
-    return probes
+    probes = [
+        Probe(value, node, place(node, buffer), is_scratch=bool(buffer))
+        for (node, buffer), value in zip(values.labels, values.arrays, strict=False)
+        if node in live
+    ]
+    last = (probes[-1] if probes else Probe(output)) if graph else Probe(output, where=place("", ""))
+    return [*probes, replace(last, value=output)]
 
 
 def broken_schedule(attempt: Attempt, case: Case, symptom: Wrong) -> Wrong:

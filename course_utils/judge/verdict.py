@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from course_utils.diagnose.bounds import out_of_bounds
 from course_utils.diagnose.externs import ANSWER_PREFIX, not_registered
 from course_utils.diagnose.text_rules import from_text
 from course_utils.ir.read_trace import changes_program
@@ -146,6 +147,7 @@ def _try(exercise: Exercise, case: Case, answer: AnswerSide, runner: Runner) -> 
             _load(attempt)
             for tried in (*case.also, case) if case.expected else ():
                 _run(attempt, tried)
+            _check_bounds(attempt)
         if findings := tuple(exercise.requires(attempt) if exercise.requires else ()):
             raise Wrong(*findings, pictures=_structure_pictures(attempt))
     except Wrong as wrong:
@@ -227,6 +229,13 @@ def _check_signature(attempt: Attempt) -> None:
                 )
 
 
+def _check_bounds(attempt: Attempt, *symptoms: Finding) -> None:
+    if not isinstance(attempt.exercise.form, Scheduled) and (
+        stray := out_of_bounds(attempt.outline, attempt.artefact.lines)
+    ):
+        raise Wrong(stray.finding, *symptoms)
+
+
 def _run(attempt: Attempt, case: Case) -> None:
     form = attempt.exercise.form
     try:
@@ -234,6 +243,7 @@ def _run(attempt: Attempt, case: Case) -> None:
     except Wrong as wrong:
         if isinstance(form, Scheduled) and wrong.findings and wrong.findings[0].code != "timeout":
             raise diagnosis.broken_schedule(attempt, case, wrong) from None
+        _check_bounds(attempt, *wrong.findings[:1])
         if isinstance(form, Extern) or (wrong.failure and wrong.failure.unanswered):
             raise
         raise diagnosis.with_graph_cause(

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import traceback
 import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,6 +17,7 @@ import tvm_ffi
 from tvm import relax, s_tir, te
 
 from course_utils.diagnose.frames import Raised, caller, is_learners
+from course_utils.diagnose.places import stage_key
 from course_utils.ir.graph import Graph, Node
 from course_utils.ir.read_graph import GraphReader
 from course_utils.ir.read_kernel import read_shape
@@ -32,6 +34,8 @@ class Watch:
     def __init__(self) -> None:
         self.lines: dict[str, str] = {}
         self._emitted: list[tuple[Any, Any]] = []
+        self._computes: list[tuple[Any, str]] = []
+        self._stages: list[str] = []  #: Of the PrimFunc that was made last.
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -40,6 +44,9 @@ class Watch:
             for owner, names, note in (
                 (relax.BlockBuilder, ("emit", "emit_output"), self._note_value),
                 (s_tir.Schedule, _PRIMITIVES, self._note_step),
+                (te, ("compute",), self._note_compute),
+                (te, ("create_prim_func",), self._note_stages),
+                (relax.utils, ("create_prim_func",), self._note_stages),
             ):
                 for name in names:
                     stack.enter_context(mock.patch.object(owner, name, _followed(getattr(owner, name), note)))
@@ -50,10 +57,28 @@ class Watch:
             )
             stack.enter_context(again)
             yield
+        self._keep_stages("")
+
+    def _note_compute(self, _shape: Any, result: Any) -> None:
+        tensor = result if isinstance(result, te.Tensor) else result[0]
+        self._computes.append((tensor.op, caller(inspect.currentframe())))
+
+    def _note_stages(self, tensors: Any, _func: Any) -> None:
+        lines = {op.__chandle__(): line for op, line in self._computes}
+        ops = [tensor.op for tensor in upstream([t for t in tensors if isinstance(t, te.Tensor)])]
+        self._stages = [lines.get(op.__chandle__(), "") for op in ops if isinstance(op, te.ComputeOp)]
+
+    def _keep_stages(self, node: str) -> None:
+        self.lines |= {stage_key(node, number): line for number, line in enumerate(self._stages) if line}
+        self._stages = []
 
     def _note_value(self, builder: Any, var: Any) -> None:
         self.lines[str(var.name)] = caller(inspect.currentframe())
         self._emitted.append((var, builder.lookup_binding(var)))
+        # Only `emit_te` is sure to call the PrimFunc that was made last, unchanged.
+        if any(frame.f_code.co_name == "emit_te" for frame, _ in traceback.walk_stack(None)):
+            self._keep_stages(str(var.name))
+        self._stages = []
 
     def _note_step(self, sch: Any, _result: Any) -> None:
         if sch.trace is not None:
@@ -87,9 +112,9 @@ class Watch:
 
 def _followed(method: Callable[..., Any], note: Callable[[Any, Any], None]) -> Callable[..., Any]:
     @wraps(method)
-    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        result = method(self, *args, **kwargs)
-        note(self, result)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        note(args[0] if args else next(iter(kwargs.values())), result)
         return result
 
     return wrapper

@@ -138,13 +138,13 @@ class Worker:
     ) -> tuple[list[Any], int, list[str]]:
         func = self._module[self._outline.entry]
         count = len(func.params) - len(inputs)
-        func, buffers = expose_buffers(func) if expose else (func, [])
+        func, buffers = expose_buffers(func) if expose else (func, {})
         key = f"kernel {expose}"
         if key not in self._compiled:
             self._compiled[key] = tvm.compile(as_module(func), _target(self._target))["main"]
         outputs = list(map(to_tvm, self._outputs(func, inputs, shapes, second)))
         self._compiled[key](*map(to_tvm, inputs), *outputs)
-        return [output.numpy() for output in outputs], count, [str(buffer.name) for buffer in buffers]
+        return [output.numpy() for output in outputs], count, list(buffers)
 
     @staticmethod
     def _machine(module: tvm.IRModule, target: Any) -> relax.VirtualMachine:

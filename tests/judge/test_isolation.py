@@ -33,7 +33,7 @@ def right(x: T.Buffer((8,), "float32"), y: T.Buffer((8,), "float32")):
 @T.prim_func(s_tir=True)
 def wild_store(x: T.Buffer((8,), "float32"), y: T.Buffer((8,), "float32")):
     for i in range(8):
-        y[T.Cast("int64", i + 1) * T.int64(1 << 42)] = x[i]
+        y[T.Cast("int64", T.abs(x[i]) * 1e15)] = x[i]
 
 
 @T.prim_func(s_tir=True)
@@ -60,6 +60,24 @@ def no_init(x: T.Buffer((8,), "float32"), y: T.Buffer((8,), "float32")):
     for i in range(8):
         total[i] = total[i] + T.max(x[i], 0.0)
         y[i] = total[i]
+
+
+@T.prim_func(s_tir=True)
+def lucky(x: T.Buffer((8,), "float32"), y: T.Buffer((8,), "float32")):
+    for i in range(9):
+        y[i] = T.max(x[i], 0.0)
+
+
+@T.prim_func(s_tir=True)
+def guarded(x: T.Buffer((8,), "float32"), y: T.Buffer((8,), "float32")):
+    for i in range(9):
+        if i < 8:
+            y[i] = T.max(x[i], 0.0)
+
+
+def test_a_stray_access_fails_even_with_right_numbers_and_a_guarded_one_does_not():
+    assert "`x` is read out of bounds" in verdict(lucky).findings[0].message
+    assert verdict(guarded).passed
 
 
 def hog():
