@@ -1,5 +1,6 @@
 """Errors that say too little by themselves, explained from the arguments of the call that failed."""
 
+import linecache
 import re
 
 import tvm_ffi
@@ -75,8 +76,9 @@ def tvm_tensor_in_torch(raised: Raised) -> Finding | None:
 
 def script_error(raised: Raised) -> Finding | None:
     """TVMScript's parser reports its own position."""
-    match = re.match(r"error: (.*?)\n.*?--> .*?:(\d+):\d+\n.*?\d+ \|\s*(.*?)\n", raised.text, re.DOTALL)
+    match = re.match(r"error: (.*?)\n.*?--> ([^\n]*):(\d+):\d+\n", raised.text, re.DOTALL)
     if not match:
         return None
+    text = linecache.getline(match[2], int(match[3])).strip()
     message = f"TVMScript could not read this function: {match[1][:300]}"
-    return Finding("tvmscript", message, where=f"line {match[2]}: `{match[3].strip()}`")
+    return Finding("tvmscript", message, where=f"line {match[3]}" + (f": `{text}`" if text else ""))

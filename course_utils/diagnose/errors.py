@@ -8,6 +8,7 @@ from course_utils.diagnose.call_rules import dense_operands, pool_arguments, scr
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.old_names import old_name
 from course_utils.diagnose.schedule_rules import schedule_error
+from course_utils.diagnose.script_rules import script_mistake
 from course_utils.diagnose.text_rules import known_text
 from course_utils.report import Finding
 
@@ -17,6 +18,7 @@ _RULES = (
     dense_operands,
     pool_arguments,
     tvm_tensor_in_torch,
+    script_mistake,
     known_text,
     script_error,
 )

@@ -39,8 +39,8 @@ def hypotheses(layer: Layer) -> Iterator[Mistake]:
     compute = layer.compute
     follow = "Follow the data through this layer, and check that the next one is given its result."
     extra = "Compare your steps with the network's, one by one."
-    yield Mistake("missing-step", "is missing", lambda x, *_: x, follow)
     yield from layer.mistakes
+    yield Mistake("missing-step", "is missing", lambda x, *_: x, follow)
     yield Mistake("extra-step", "is applied twice", lambda x, *rest: compute(compute(x, *rest), *rest), extra)
     yield Mistake("extra-step", "is followed by an extra ReLU", lambda *a: compute(*a).relu(), extra)
     yield Mistake("extra-step", "is followed by an extra softmax", lambda *a: compute(*a).softmax(1), extra)

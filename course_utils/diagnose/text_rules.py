@@ -202,6 +202,12 @@ _RULES = (
         "Write `relax.Var(name, relax.TensorType(shape, dtype))`.",
     ),
     (
+        "nested-vectorize",
+        r"VectorizeLoop before LiftStorageAlloc",
+        "One vectorized loop lies inside another, or around a buffer of its own, which TVM cannot compile.",
+        "Vectorize only the innermost loop: fuse the two, or unroll the outer one.",
+    ),
+    (
         "nested-parallel",
         r"Nested parallel loop is not supported",
         "One parallel loop lies inside another, which TVM's CPU runtime cannot run.",

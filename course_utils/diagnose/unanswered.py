@@ -4,10 +4,20 @@ import ast
 import dis
 import inspect
 import textwrap
+from collections.abc import Sequence
 from types import CodeType
 from typing import Any
 
+from course_utils.report import Finding
+
 _DOES_NOTHING = {"RESUME", "NOP", "LOAD_CONST", "RETURN_CONST", "RETURN_VALUE", "POP_TOP", "COPY_FREE_VARS"}
+
+
+def placeholder(findings: Sequence[Finding]) -> Finding:
+    """What else went wrong most likely follows from the `...`, so it is folded away."""
+    advice = "Replace it with your code, or delete it if your code is already there, and run that cell again."
+    detail = "\n".join(map(str, findings))
+    return Finding("placeholder", "A `...` still stands in place of code.", advice=advice, detail=detail)
 
 
 def is_blank(answer: Any) -> bool:
@@ -33,7 +43,7 @@ def has_placeholder(answer: Any) -> bool:
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(answer)))
     except (OSError, TypeError, SyntaxError):
-        return False
+        return inspect.isfunction(answer) and _has_dots(answer.__code__)
     indices = {id(n) for s in ast.walk(tree) if isinstance(s, ast.Subscript) for n in ast.walk(s.slice)}
     return any(
         isinstance(n, ast.Constant) and n.value is ... and id(n) not in indices for n in ast.walk(tree)
@@ -55,3 +65,11 @@ def _names(code: CodeType) -> set[str]:
     return set(code.co_names).union(
         *(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType))
     )
+
+
+def _has_dots(code: CodeType) -> bool:
+    """Without the source: a `...` statement compiles to an empty instruction that is three columns wide."""
+    spans = (step.positions for step in dis.get_instructions(code) if step.opname == "NOP" and step.positions)
+    return any(
+        s.lineno == s.end_lineno and (s.end_col_offset or 0) - (s.col_offset or 0) == 3 for s in spans
+    ) or any(_has_dots(inner) for inner in code.co_consts if isinstance(inner, CodeType))

@@ -18,7 +18,7 @@ from course_utils.diagnose.errors import explain
 from course_utils.diagnose.externs import wrong_signature
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.locate import sentence
-from course_utils.diagnose.unanswered import blank_helpers, has_placeholder, is_blank
+from course_utils.diagnose.unanswered import blank_helpers, has_placeholder, is_blank, placeholder
 from course_utils.judge import wire
 from course_utils.judge.convert import to_plain, to_tvm
 from course_utils.judge.forms import Form, WrongResult
@@ -89,9 +89,7 @@ class LocalAnswer:
             # Frees a failed BlockBuilder now, while the warning that it prints is still being captured.
             traceback.clear_frames(error.__traceback__)
             if has_placeholder(self._answer):
-                return Failure(
-                    (Finding("placeholder", "A `...` still stands in place of code."), *findings), True
-                )
+                return Failure((placeholder(findings),), unanswered=True)
             return Failure(tuple(findings), graph=graph, lines=watch.lines)
 
     def _call(self, request: Call) -> Called | Failure:

@@ -4,6 +4,7 @@ These run in the answer's process. By default an answer gets its case's `given` 
 `call` replaces that, for instance to hand the answer a module or a traced network that is made from `given`.
 """
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -35,7 +36,13 @@ def _with_given(answer: Answer, given: Given) -> Any:
 
 def _module_artefact(result: Any) -> Artefact:
     if not isinstance(result, tvm.IRModule | tirx.PrimFunc | s_tir.Schedule):
-        raise WrongResult(result, "an IRModule, such as `bb.get()` gives, or a PrimFunc")
+        is_undecorated = inspect.isfunction(result)
+        wanted = (
+            "a PrimFunc, which takes `@T.prim_func(s_tir=True)` above the inner function"
+            if is_undecorated
+            else "an IRModule or a PrimFunc"
+        )
+        raise WrongResult(result, wanted)
     module = as_module(result)
     missing = tuple(
         name for name in extern_names(module) if tvm.get_global_func(name, allow_missing=True) is None

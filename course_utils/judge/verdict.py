@@ -11,6 +11,7 @@ import numpy as np
 from course_utils.diagnose.bounds import out_of_bounds
 from course_utils.diagnose.externs import ANSWER_PREFIX, not_registered
 from course_utils.diagnose.text_rules import from_text
+from course_utils.diagnose.unanswered import placeholder
 from course_utils.ir.read_trace import changes_program
 from course_utils.judge import diagnosis
 from course_utils.judge.answer import AnswerSide
@@ -153,8 +154,7 @@ def _try(exercise: Exercise, case: Case, answer: AnswerSide, runner: Runner) -> 
     except Wrong as wrong:
         if not attempt.artefact.has_placeholder:
             raise
-        note = Finding("placeholder", "A `...` still stands in place of code.")
-        raise Wrong(note, *wrong.findings, failure=Failure((), unanswered=True)) from None
+        raise Wrong(placeholder(wrong.findings), failure=Failure((), unanswered=True)) from None
     return attempt
 
 
@@ -194,6 +194,7 @@ def _load(attempt: Attempt) -> None:
 
 def _check_signature(attempt: Attempt) -> None:
     outline, case = attempt.outline, attempt.case
+    name_of_entry = f"`{outline.entry}`" if outline.graph else "Your PrimFunc"
     if outline.graph:
         params = [(node.name, node.shape, node.dtype) for node in outline.graph.nodes if node.kind == "input"]
         count, wanted = len(case.inputs), "its inputs; weights go in as constants"
@@ -204,7 +205,7 @@ def _check_signature(attempt: Attempt) -> None:
         raise Wrong(
             Finding(
                 "wrong-signature",
-                f"`{outline.entry}` takes {len(params)} tensors. It should take {count}: {wanted}.",
+                f"{name_of_entry} takes {len(params)} tensors. It should take {count}: {wanted}.",
             )
         )
     for tried in (case, *case.also):
@@ -215,7 +216,7 @@ def _check_signature(attempt: Attempt) -> None:
             )
             if not fits or dtype not in ("", array.dtype.name):
                 message = (
-                    f"`{outline.entry}` declares `{name}` as {dtype} of shape {shape}, but for "
+                    f"{name_of_entry} declares `{name}` as {dtype} of shape {shape}, but for "
                     f"{tried.label} it is "
                     f"given {array.dtype} of shape {array.shape}."
                 )

@@ -121,7 +121,13 @@ def half_written(weights, batch_size):
     return module(lambda bb, x: y, (batch_size, 1, 28, 28))
 
 
-@pytest.mark.parametrize("answer", [blank, half_written, ..., None])
+def without_source():
+    names = {}
+    exec("def build(weights, batch_size):\n    weights.clear()\n    ...\n    return module", names)
+    return names["build"]
+
+
+@pytest.mark.parametrize("answer", [blank, half_written, without_source(), ..., None])
 def test_a_starter_is_not_answered_yet(answer):
     report = assess("cnn", answer)
     assert (report.status, report.score) == ("unanswered", 0)
