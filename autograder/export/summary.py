@@ -1,6 +1,5 @@
 """The class report: marks by exercise, the commonest mistakes, and what needs attention."""
 
-import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,10 +8,11 @@ from functools import cache
 from pathlib import Path
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from autograder.export.filling import two_decimals
 from autograder.grading.results import ExerciseResult, Result
+from course_utils.render.markup import prose
 from course_utils.report import Finding
 
 _MOST_MISTAKES = 12
@@ -120,5 +120,4 @@ def _mistakes(graded: Sequence[Result]) -> list[_Mistake]:
 
 def _prose(text: str) -> Markup:
     """Untrusted text, cut to a readable length, with `code` set as code."""
-    text = text if len(text) <= 600 else f"{text[:600]}…"
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(text)))
+    return prose(text if len(text) <= 600 else f"{text[:600]}…")

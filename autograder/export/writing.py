@@ -42,6 +42,7 @@ def write_all(
     problems = known.problems | intake.problems
     results = _with_problems(assignment, results, problems)
     whos = {r.student: Identity("folder", r.student) for r in results} | known.identities | intake.identities
+    people = [r for r in results if r.student not in problems or r.student in intake.students]
     if sheet and sheet.resolve() == (out / GRADES).resolve():
         raise CourseError(f"{sheet} would be written over by Loopcraft's own {GRADES}. Rename the sheet.")
     try:
@@ -49,7 +50,7 @@ def write_all(
         sheet_notes, failure = list[str](), None
         if sheet:
             try:
-                filled, sheet_notes = filling.fill(_read(course, assignment, sheet, column), results, whos)
+                filled, sheet_notes = filling.fill(_read(course, assignment, sheet, column), people, whos)
                 written.append(_write(out / f"{sheet.stem}-filled{sheet.suffix}", filled))
             except CourseError as error:
                 sheet_notes, failure = [f"It was not filled in. {error.message}"], error

@@ -102,8 +102,7 @@ class _Collector:
             students = self._by_student(download.attempts)
             for student, attempts in students.items():
                 *earlier, latest = sorted(attempts, key=_order)
-                for attempt in earlier:
-                    self._set_aside(student, self._stage(student, attempt).folder)
+                self._keep_earlier(student, earlier)
                 self._install(student, latest)
                 if latest.folder and source.is_dir():
                     self._check_owner(student, latest.who.name, source.joinpath(*latest.folder))
@@ -140,8 +139,11 @@ class _Collector:
         """Files past a student's own limits don't count: they cost that student alone."""
         if source.is_file():
             self.room = min(self.room, max(CLASS_RATIO_FROM, unpack.MAX_RATIO * source.stat().st_size))
-        sizes = (sum(e.size for e in a.files if not unpack.own_fault(e)) for a in download.attempts)
-        self._check_room(sum(min(size, unpack.MAX_STUDENT) for size in sizes))
+        sizes: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for attempt in download.attempts:
+            size = sum(entry.size for entry in attempt.files if not unpack.own_fault(entry))
+            sizes[attempt.who.name, attempt.who.number].append(min(size, unpack.MAX_STUDENT))
+        self._check_room(sum(map(max, sizes.values())))
 
     def _check_room(self, size: int) -> None:
         if size > self.room:
@@ -172,13 +174,13 @@ class _Collector:
         folder.mkdir(parents=True)
         unpacker = unpack.Unpacker(folder)
         unpacker.write(attempt)
-        self._check_room(unpacker.size)  # Students' own zips show their size only now.
-        self.room -= unpacker.size
         return unpacker
 
     def _install(self, student: str, attempt: Attempt) -> None:
         folder = self.submitted / student / self.assignment
         staged = self._stage(student, attempt)
+        self._check_room(staged.size)  # Students' own zips show their size only now.
+        self.room -= staged.size
         who = replace(attempt.who, name=printable(attempt.who.name), prefix=printable(attempt.who.prefix))
         new = Record(who=who, digest=digest(staged.folder), time=attempt.time, serial=attempt.serial)
         if refused := some(staged.refused, "; ", most=3):
@@ -204,6 +206,16 @@ class _Collector:
         with contextlib.suppress(OSError):
             staged.folder.parent.rmdir()
         self.ledger.students[student] = new
+
+    def _keep_earlier(self, student: str, attempts: list[Attempt]) -> None:
+        size = 0
+        for attempt in reversed(attempts):
+            if size > unpack.MAX_STUDENT:
+                self.notes.append(f"{student}: the oldest attempts are too large to copy; keep the source.")
+                return
+            staged = self._stage(student, attempt)
+            size += staged.size
+            self._set_aside(student, staged.folder)
 
     def _set_aside(self, student: str, folder: Path) -> str:
         place = self.submitted / student / ".earlier" / self.assignment / digest(folder)

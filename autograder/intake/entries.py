@@ -3,6 +3,7 @@
 import io
 import os
 import stat
+import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -70,7 +71,11 @@ def listing(source: Path) -> Iterator[list[Entry]]:
         raise Unreadable(f"can't be opened: {error.strerror}") from None
     with file:
         try:
-            archive = zipfile.ZipFile(file)
+            try:
+                archive = zipfile.ZipFile(file)
+            except UnicodeDecodeError:
+                file.doubt_utf8 = True
+                archive = zipfile.ZipFile(file)
         except READ_ERRORS:
             raise Unreadable("is not a zip, or is damaged or incomplete") from None
         with archive:
@@ -80,10 +85,24 @@ def listing(source: Path) -> Iterator[list[Entry]]:
 class _BoundedReader(io.BufferedReader):
     """zipfile reads a zip's whole index in one call, and then needs many times its size in memory."""
 
+    doubt_utf8 = False  #: zipfile gives up on the whole zip if one name is wrongly marked as UTF-8.
+
     def read(self, size: int | None = -1, /) -> bytes:
         if size is not None and size > _MAX_INDEX:
             raise Unreadable(f"lists too many files: its index is over the limit of {_MAX_INDEX // MB} MB")
-        return super().read(size)
+        data = super().read(size)
+        return _without_utf8_marks(data) if self.doubt_utf8 else data
+
+
+def _without_utf8_marks(block: bytes) -> bytes:
+    """Clears flag 0x800 if the block is a file's 30-byte header, or the index."""
+    data, at = bytearray(block), 0
+    if len(data) == 30 and data.startswith(b"PK\x03\x04"):
+        data[7] &= ~0x08
+    while data.startswith(b"PK\x01\x02", at) and at + 46 <= len(data):
+        data[at + 9] &= ~0x08
+        at += 46 + sum(struct.unpack_from("<3H", data, at + 28))
+    return bytes(data)
 
 
 def _tidy(entries: Iterator[Entry]) -> list[Entry]:

@@ -16,7 +16,7 @@ from autograder.build.leaks import Secrets
 from autograder.build.regions import BEGIN, replace, stubbed
 from autograder.cli import main
 from autograder.course import Course
-from autograder.export.gradescope.run import as_results
+from autograder.export.gradescope import run
 from autograder.grading.results import ExerciseResult, Result
 from course_utils.report import Finding
 
@@ -51,27 +51,25 @@ def test_the_gradescope_zip_grades_by_its_own_script(kit, tmp_path):
     shutil.copy(root / "source/run_autograder", root)
     (root / "submission").mkdir()
 
-    def run(text):
-        (root / "submission/mine (1).ipynb").write_text(text, encoding="utf-8")
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        subprocess.run(
-            ["bash", root / "run_autograder"], env=os.environ | {"PATH": path}, check=True, cwd=root
-        )
-        return json.loads((root / "results/results.json").read_text())
-
+    handed_in, written = root / "submission/mine (1).ipynb", root / "results/results.json"
     notebook = nbformat.read(kit.solution(NAME), 4)
     right, wrong, *blank = [c for c in notebook.cells if c.cell_type == "code" and BEGIN in c.source]
     wrong.source = replace(wrong.source, lambda _: "raise ValueError('on purpose')")
     for cell in blank:
         cell.source = stubbed(cell.source)
-    results = run(nbformat.writes(notebook))
+    nbformat.write(notebook, handed_in)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["bash", root / "run_autograder"], env=os.environ | {"PATH": path}, check=True, cwd=root)
+    results = json.loads(written.read_text())
     first, second, *rest = results["tests"]
     assert first["name"].endswith(f"({right.metadata.nbgrader.grade_id})") and first["status"] == "passed"
     assert results["score"] == first["score"] == first["max_score"] > 0
     assert second["status"] == "failed" and "on purpose" in second["output"]
     assert [test["score"] for test in rest] == [0] * len(blank)
 
-    results = run(nbformat.writes(notebook)[:500])
+    handed_in.write_bytes(handed_in.read_bytes()[:500])
+    run.main(root)
+    results = json.loads(written.read_text())
     assert "not graded. mine (1).ipynb" in results["output"] and '"score"' not in json.dumps(results)
 
 
@@ -86,7 +84,7 @@ def test_no_zip_is_made_with_a_solution_in_it(kit):
 
 def test_a_fault_of_the_grader_is_no_score_on_gradescope():
     exercises = (ExerciseResult("cnn", "CNN", "error", 0, 8, (Finding("fault", "No LLVM"),)),)
-    results = as_results(Result("s", NAME, "error", cause="No LLVM", exercises=exercises))
+    results = run.as_results(Result("s", NAME, "error", cause="No LLVM", exercises=exercises))
     assert "No LLVM" in results["output"] and '"score"' not in json.dumps(results)
 
 

@@ -231,6 +231,7 @@ def test_the_report_counts_causes_and_keeps_text_as_text(course, tmp_path):
     page = write_all(course, LAB, results, None, tmp_path)[-1].read_text()
     assert "<script" not in page and "<img" not in page and "&lt;b&gt;" in page and "second" not in page
     assert page.index("<b>2</b><small>of 3") < page.index("usual") < page.index("<b>1</b><small>of 3")
+    assert ">&lt;script&gt;usual&lt;/script&gt;</" in page
     assert "Mean<b>2 <small>of 8" in page and "sandbox was on" in page
     page = write_all(course, LAB, [wrong("s1", "x", sandboxed=False)], None, tmp_path)[-1].read_text()
     assert "sandbox was off" in page and "sandbox was on" not in page

@@ -206,6 +206,23 @@ def test_a_students_own_zip_and_unmarked_names(course, tmp_path):
     assert list(intake.problems) == ["jZ_1003"] and "damaged" in intake.problems["jZ_1003"]
 
 
+def test_a_name_wrongly_marked_as_utf8_costs_nobody(course, tmp_path):
+    data = zipped({"s1/é.ipynb": "1", "sü/a.ipynb": "2"}).replace("/é.".encode(), b"/\x82\x82.")
+    collect(as_zip(tmp_path, data), course, LAB)
+    assert collected(course) == {"s1": {"éé.ipynb": "1"}, "sü": {"a.ipynb": "2"}}
+
+
+def test_one_students_many_attempts_do_not_fill_the_classs_room(course, tmp_path, monkeypatch):
+    monkeypatch.setattr(collecting, "MAX_CLASS", 30)
+    monkeypatch.setattr(unpack, "MAX_STUDENT", 15)
+    files = {f"Lab_s1_attempt_2026-03-0{day}-07-00-00_a.ipynb": f"{day}" * 10 for day in range(1, 9)}
+    intake = collect(
+        as_zip(tmp_path, files | {"Lab_s2_attempt_2026-03-01-07-00-00_a.ipynb": "2"}), course, LAB
+    )
+    assert intake.students == ["s1", "s2"] and "oldest attempts" in intake.notes[0]
+    assert collected(course)["s1"]["a.ipynb"] == "8" * 10
+
+
 def test_bad_entries_stay_in_and_cost_only_their_owner(course, tmp_path, monkeypatch):
     monkeypatch.setattr(unpack, "RATIO_FROM", 10_000)
     monkeypatch.setattr(unpack, "MAX_FILE", 500_000)
