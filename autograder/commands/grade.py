@@ -46,6 +46,7 @@ def command(
     from autograder.grading.publish import publish
     from autograder.grading.summary import attention, overview
     from autograder.intake import collect, recall
+    from autograder.intake.entries import printable
 
     course, assignment, console = Course.find(), Path(assignment).name, Console(stderr=True)
     out = (out or course.root).resolve()
@@ -57,8 +58,8 @@ def command(
     )
     with Book.of(course) as book:
         batch = Batch(book, assignment)
-        if sheet and not column:
-            check_sheet(course, assignment, sheet)
+        if sheet:
+            check_sheet(course, assignment, sheet, column)
         intake = collect(source, course, assignment) if source else recall(course, assignment)
         if not (students := submitters(book, assignment)):
             raise CourseError(f"Nobody has handed in {assignment}. Name a zip or a folder of submissions.")
@@ -69,8 +70,8 @@ def command(
             results = book.results(assignment)
             pages = bars.add_task("Feedback", total=len(results))
             written = publish(course, assignment, out, intake, sheet, column, lambda: bars.advance(pages))
-    for line in overview(results, batch.judged):
-        click.echo(line)
+    for line in (*intake.notes, *overview(results, batch.judged)):
+        click.echo(printable(line))
     for path in written:
         click.echo(f"Wrote {path}")
     if lines := list(attention(results, intake.problems)):

@@ -65,15 +65,12 @@ class Batch:
             self._book.register(self._grader.lesson)
             self._tasks: dict[str, _Task] = {}
             self._running: dict[Future[Verdict], str] = {}
-            self._lost: list[str] = []
             for student in students:
                 yield from self._start(student)
                 # Reading only a little ahead keeps memory flat however large the class is.
                 while self._running and len(self._running) >= 2 * self._workers.slots():
                     yield from self._collect()
-            while self._running or self._lost:
-                if not self._running:
-                    self._submit(self._lost.pop())
+            while self._running:
                 yield from self._collect()
 
     def _cache(self, key: str) -> Path:
@@ -108,10 +105,9 @@ class Batch:
             try:
                 verdict = future.result()
             except Exception as error:
-                # A dying worker takes other jobs with it, so each gets a second try, alone.
                 if not task.retried:
                     task.retried = True
-                    self._lost.append(key)
+                    self._submit(key)
                     continue
                 verdict = Verdict(fault=clip(f"Its worker died twice ({type(error).__name__}).", 300))
             if not verdict.fault:

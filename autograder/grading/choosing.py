@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from autograder.grading.jobs import Refused, clip
-from autograder.grading.lesson import Lesson, defines, normal
+from autograder.grading.lesson import Lesson, normal
 from autograder.grading.reading import MOST_CHARACTERS, Cell, read_cells
+from autograder.grading.statements import defines
 
 _MOST_NOTEBOOKS = 20
 _NOTEBOOK = re.compile(r"\.ipynb|\.json$|\.txt$|^[^.]+$", re.IGNORECASE)

@@ -5,10 +5,9 @@ from dataclasses import replace
 
 from autograder.grading.jobs import Code, Job, Judged, Refused, Verdict, clip
 from autograder.grading.kernel import Kernel
-from autograder.grading.lesson import defines
 from autograder.grading.plan import Plan
 from autograder.grading.results import ExerciseResult
-from autograder.grading.statements import parse
+from autograder.grading.statements import defines, parse
 from autograder.sandbox.launch import Sandbox
 from course_utils.exercises import assignments
 from course_utils.judge.exercise import Exercise

@@ -7,7 +7,7 @@ from pathlib import Path
 from nbgrader.api import Assignment, Gradebook, Student, SubmittedAssignment
 from nbgrader.plugins import CsvExportPlugin
 
-from autograder.export.writing import _as_text as as_text
+from autograder.export.writing import as_text
 from autograder.grading.book import is_unmarked
 
 _COLUMNS = [

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from nbformat import NotebookNode
 
 from autograder.grading.jobs import Code, Role
-from autograder.grading.lesson import Lesson, defines, grade_id, normal
+from autograder.grading.lesson import Lesson, grade_id, normal
 from autograder.grading.reading import Cell
+from autograder.grading.statements import defines
 
 
 @dataclass(frozen=True)

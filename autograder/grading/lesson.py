@@ -18,11 +18,6 @@ def normal(source: str) -> str:
     return "\n".join(line.rstrip() for line in source.strip().splitlines())
 
 
-def defines(source: str, name: str) -> bool:
-    """Judged by the text alone, so that it works for a cell with a syntax error too."""
-    return bool(re.search(rf"^(?:(?:def|class) +{name}\b|{name} *=)", source, re.MULTILINE))
-
-
 def grade_id(cell: NotebookNode) -> str:
     return cell.metadata.get("nbgrader", {}).get("grade_id", "")
 
@@ -51,7 +46,9 @@ class Lesson:
                     f"{name} is an ordinary nbgrader assignment: run `nbgrader autograde {name}`."
                 )
             raise CourseError(f"There is no assignment {name!r}.{suggest(name, built_assignments(course))}")
-        return cls(name, starter_notebook(solution))
+        # Only a starter has checksums. One stands in for the solution where that must not be shipped.
+        is_starter = any("checksum" in cell.metadata.get("nbgrader", {}) for cell in solution.cells)
+        return cls(name, solution if is_starter else starter_notebook(solution))
 
     @cached_property
     def graded(self) -> dict[str, NotebookNode]:

@@ -9,8 +9,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
-from IPython.core.inputtransformer2 import TransformerManager
-
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef, ast.Import, ast.ImportFrom)
 # These magics run their code in the notebook's namespace, so the code stays.
@@ -40,6 +38,11 @@ class Parsed:
     error: str = ""
 
 
+def defines(source: str, name: str) -> bool:
+    """Judged by the text alone, so that it works for a cell with a syntax error too."""
+    return bool(re.search(rf"^(?:(?:def|class) +{name}\b|{name} *=)", source, re.MULTILINE))
+
+
 @lru_cache(maxsize=512)
 def parse(source: str) -> Parsed:
     with warnings.catch_warnings(action="ignore"):
@@ -57,6 +60,8 @@ def parse(source: str) -> Parsed:
 
 
 def _without_magics(source: str) -> str:
+    from IPython.core.inputtransformer2 import TransformerManager
+
     plain = _TRANSPARENT.sub(lambda match: match[1] or match[2] or "", source)
     # IPython drops leading blank lines, and the messages' line numbers would be off.
     blank = "\n" * plain[: len(plain) - len(plain.lstrip())].count("\n")

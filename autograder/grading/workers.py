@@ -1,21 +1,23 @@
 """Where jobs run: in warm processes on this machine, or on a Dask cluster."""
 
-import multiprocessing
 import os
-import signal
+import pickle
+import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from contextlib import AbstractContextManager, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 import psutil
 
 from autograder.course import CourseError
 from autograder.grading.jobs import Job, Terms, Verdict, clip, fingerprint
-from autograder.sandbox.walls import support
+from autograder.sandbox.walls import ONE_THREAD, support
 
 if TYPE_CHECKING:
     from autograder.sandbox.launch import Sandbox
@@ -77,39 +79,59 @@ def _default_jobs() -> int:
 
 @contextmanager
 def _local(count: int) -> Iterator[Workers]:
-    context = multiprocessing.get_context("spawn")
-    # Workers end when this pipe closes, as it does even if this process is killed.
-    lifeline, held = context.Pipe(duplex=False)
-    pools: list[ProcessPoolExecutor] = []
+    """Not multiprocessing: that runs the main script again in each worker, and one death ends its pool."""
+    own = threading.local()
+    started: list[subprocess.Popen[bytes]] = []
+    code = (
+        f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); import {__name__} as w; w.serve()"
+    )
+    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
-    def submit(job: Job) -> "Future[Verdict]":
-        if pools:
-            try:
-                return pools[-1].submit(work, job)
-            except BrokenProcessPool:
-                pools.pop().shutdown()
-        pools.append(ProcessPoolExecutor(count, context, _start_worker, (lifeline,)))
-        return pools[-1].submit(work, job)
-
-    try:
-        yield Workers(submit, lambda: count)
-    finally:
-        held.close()
-        for pool in pools:
-            pool.shutdown(cancel_futures=True)
-        lifeline.close()
-
-
-def _start_worker(lifeline: Any) -> None:
-    def watch() -> None:
+    def run(job: Job) -> Verdict:
+        if not hasattr(own, "process"):
+            command = [sys.executable, "-P", "-c", code]
+            own.process = subprocess.Popen(
+                command, env=os.environ | ONE_THREAD, start_new_session=True, **pipes
+            )
+            started.append(own.process)
         try:
-            lifeline.recv_bytes()
+            # Both ends are the grader's own. What students' processes send never comes this way.
+            pickle.dump(job, own.process.stdin)
+            own.process.stdin.flush()
+            return pickle.load(own.process.stdout)
+        except Exception:
+            del own.process
+            raise
+
+    with ThreadPoolExecutor(count) as threads:
+        try:
+            yield Workers(lambda job: threads.submit(run, job), lambda: count)
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+            for process in started:
+                process.kill()
+    for process in started:
+        with suppress(OSError), process:
+            process.kill()
+
+
+def serve() -> None:
+    """A local worker's main program. It ends when its input does, even in the middle of a job."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    jobs: SimpleQueue[Job] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                jobs.put(pickle.load(sys.stdin.buffer))
         finally:
             os._exit(0)
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.environ.update({f"{name}_NUM_THREADS": "1" for name in ("TVM", "OMP", "OPENBLAS", "MKL")})
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        pickle.dump(work(jobs.get()), replies)
+        replies.flush()
 
 
 @contextmanager

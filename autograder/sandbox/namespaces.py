@@ -26,9 +26,11 @@ def _unshare_as_new_user(kinds: int) -> None:
 
 
 def carry_on_in_child() -> None:
-    """Returns in a child only. This process waits, and passes on its end as a shell would."""
+    """Returns in a child only. This process waits, and passes on its end as a shell would.
+
+    It keeps the child's files open, so whoever sees them close can already have the exit status.
+    """
     if child := os.fork():
-        os.closerange(3, 1024)
         while (ended := os.wait())[0] != child:
             pass
         status = os.waitstatus_to_exitcode(ended[1])

@@ -19,6 +19,8 @@ _SYSTEM = [
     *("/usr/share/zoneinfo", "/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system/cpu"),
 ]
 _PACKAGES = ("tvm", "tvm_ffi", "torch", "numpy", "IPython")
+#: This keeps results and CPU time repeatable, and lets a process fork after importing TVM.
+ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("TVM", "OMP", "OPENBLAS", "MKL")}
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,9 @@ def python(*arguments: str) -> list[str]:
 def environment(home: str) -> dict[str, str]:
     """All that students' code gets: none of the instructor's variables but those that libraries load by."""
     kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "SYSTEMROOT") if name in os.environ}
-    # One thread keeps results and CPU time repeatable, and lets a process fork after importing TVM.
-    threads = {f"{name}_NUM_THREADS": "1" for name in ("TVM", "OMP", "OPENBLAS", "MKL")}
     return {
         **kept,
-        **threads,
+        **ONE_THREAD,
         **dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR", "TEMP"), home),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
         "USER": "student",
