@@ -35,7 +35,7 @@ def _levels(placed: Placed, names: Sequence[str]) -> list[_Level]:
     steps: dict[int, list[int]] = {}
     for cover in (cover for _, covers in loops for cover in covers):
         steps.setdefault(cover.axis, []).append(cover.step)
-    levels = []
+    levels: list[_Level] = []
     for loop, covers in loops:
         pieces = {(c.axis, sum(step > c.step for step in steps[c.axis])): c.count for c in covers}
         text = _in_words(covers, names)
@@ -88,7 +88,7 @@ def compare(found: Kernel, wanted: Kernel, before: Kernel | None = None) -> list
     return [entry for entry in properties if not (entry.ok and entry.name in free)]
 
 
-def compare_tiling(found: Kernel, wanted: Kernel, before: Kernel) -> Iterator[Property]:
+def compare_tiling(found: Kernel, wanted: Kernel, before: Kernel | None = None) -> Iterator[Property]:
     """Only the target's outermost loop and the blocks under it. The loops inside a tile are left free."""
     yield from _unwanted_blocks(found, wanted, before)
     main = next(placed for placed in wanted.blocks() if placed.block.reduces)

@@ -69,7 +69,7 @@ def test_grading_tries_other_sizes():
     ("exercise", "edit", "expected"),
     [
         ("scale_add", ("2 * X[vi] + Y[vi]", "X[vi] + 2 * Y[vi]"), ("wrong-operand", "doubles `Y`")),
-        ("transpose_loops", ("A[vj, vi]", "A[vi, vj]"), ("missing-step",)),
+        ("transpose_loops", ("A[vj, vi]", "A[vi, vj]"), ("missing-step", "plain copy")),
         ("transpose_loops", ("grid(n, m)", "grid(m, n)"), ("out-of-bounds", "reaches 4")),
         ("broadcast_add", ("B[vj]", "B[vi]"), ("wrong-axis", "by the row")),
         ("row_max", ('T.min_value("float32")', "0.0"), ("wrong-init", "negative")),
