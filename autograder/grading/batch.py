@@ -82,8 +82,9 @@ class Batch:
         except Refused as refusal:
             yield self._enter(student, None, Verdict(refusal=str(refusal)))
             return
-        except OSError as error:
-            yield self._enter(student, None, Verdict(fault=f"The files can't be read: {error.strerror}."))
+        except Exception as error:  # Whatever one folder holds, the rest of the class is graded.
+            fault = clip(f"Reading the files failed with {type(error).__name__}: {error}", 300)
+            yield self._enter(student, None, Verdict(fault=fault))
             return
         key = work.job.key
         known = store.load(self._cache(key), Verdict)
@@ -99,7 +100,9 @@ class Batch:
         self._running[self._workers.submit(self._tasks[key].students[0][1].job)] = key
 
     def _collect(self) -> Iterator[Result]:
-        for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+        done = wait(self._running, timeout=5, return_when=FIRST_COMPLETED).done
+        self._workers.slots()  # Raises if the cluster is gone, which is no job's fault.
+        for future in done:
             key = self._running.pop(future)
             task = self._tasks[key]
             try:
@@ -110,7 +113,7 @@ class Batch:
                     self._submit(key)
                     continue
                 verdict = Verdict(fault=clip(f"Its worker died twice ({type(error).__name__}).", 300))
-            if not verdict.fault:
+            if verdict.is_final:
                 store.save(self._cache(key), verdict)
             self.judged += 1
             for student, work in self._tasks.pop(key).students:

@@ -185,7 +185,12 @@ class Book:
             store.load(path, Record) for path in self.record_path("", assignment).parent.glob("*.json")
         )
         results = sorted((record.result for record in records if record), key=lambda result: result.student)
-        return list(map(self.with_totals, results))
+        # Removing a submission that has no marks, such as a stray folder, is the end of it.
+        return [
+            self.with_totals(result)
+            for result in results
+            if result.status == "graded" or self.folder("submitted", result.student, assignment).exists()
+        ]
 
     def with_totals(self, result: Result) -> Result:
         notebook = self._submitted(result.student, result.assignment)

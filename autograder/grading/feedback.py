@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +11,6 @@ from nbconvert.filters import Highlight2HTML
 from nbgrader.converters import GenerateFeedback, NbGraderException
 from nbgrader.utils import rmtree
 
-from autograder.course import CourseError
 from autograder.grading import store
 from autograder.grading.book import Book
 from autograder.grading.jobs import digest
@@ -79,9 +79,6 @@ def write_feedback(
 
     converter = _Feedback(book, assignment, list(stale))
     converter.on_page = on_page
-    try:
+    # nbgrader has logged whose page failed and why, and has gone on. The grades must still be written.
+    with suppress(NbGraderException):
         converter.start()
-    except NbGraderException as error:
-        raise CourseError(
-            f"The marks are in the gradebook, but some feedback pages failed. {error}"
-        ) from None

@@ -68,7 +68,13 @@ class Verdict:
     notes: tuple[str, ...] = ()
     sandboxed: bool = True
     refusal: str = ""  #: The limit that the notebook as a whole is past.
-    fault: str = ""  #: A failure of the grader's own. Such a verdict is never reused.
+    fault: str = ""  #: A failure of the grader's own.
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it may be reused. SIGKILL can be the work of a machine that ran out of memory."""
+        findings = (finding.message for judged in self.exercises for finding in judged.result.findings)
+        return not self.fault and not any("SIGKILL" in text for text in (*self.notes, *findings))
 
 
 class Refused(Exception):

@@ -77,7 +77,7 @@ class Kernel:
                 f"The notebook's cells ran for over {most:g} seconds in all, or had to be cut off "
                 f"more than {_MOST_CUTS} times."
             )
-        if step.statement.light or step.code.role == "setup":
+        if step.statement.light or step.code.role != "student":
             return True
         if spent > most / 2 and not step.code.answer:
             self.skipped.add(at)
@@ -88,7 +88,7 @@ class Kernel:
         step, before, first = self._plan.steps[at], process.usage()[0], at not in self._seconds
         name, limits = f"<cell {step.cell}>", self._limits
         # The course's own code is not held to a limit that is meant for experiments.
-        if step.code.role == "setup":
+        if step.code.role != "student":
             limits = replace(limits, seconds=max(limits.seconds, 60))
         try:
             if step.cell not in self._read:
@@ -100,7 +100,7 @@ class Kernel:
             self._seconds[at] = limits.seconds if ended.code == "timeout" else 0
             return False
         if first:
-            self._seconds[at] = max(0, process.usage()[0] - before) if step.code.role != "setup" else 0
+            self._seconds[at] = max(0, process.usage()[0] - before) if step.code.role == "student" else 0
             self._record(at, step, reply)
         return True
 

@@ -17,6 +17,7 @@ from autograder.grading.reading import Cell
 Node = dict[str, Any]
 
 _ACTIVE = re.compile(r"[<\[$\\]|```|~~~")
+_LONG = 2000  #: nbconvert's renderer can take very long over a long and odd text.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
 
 
@@ -31,7 +32,7 @@ _MARKDOWN.add_render_rule("image", _picture)
 
 def inert(cell: Cell) -> str:
     """Markdown that shows the cell's text and can run nothing, whichever renderer gets it."""
-    if not _ACTIVE.search(cell.source):
+    if len(cell.source) < _LONG and not _ACTIVE.search(cell.source):
         return cell.source
     html = _MARKDOWN.render(cell.source, dict(cell.pictures))
     # As one line of HTML it is passed through unread, and MathJax, which can make links, keeps out.

@@ -1,5 +1,6 @@
 """Where jobs run: in warm processes on this machine, or on a Dask cluster."""
 
+import logging
 import os
 import pickle
 import subprocess
@@ -64,7 +65,7 @@ def _sandbox(terms: Terms) -> "Sandbox":
 @dataclass(frozen=True)
 class Workers:
     submit: "Callable[[Job], Future[Verdict]]"
-    slots: Callable[[], int]  #: How many jobs can run at once.
+    slots: Callable[[], int]  #: How many jobs can run at once. Raises when none ever will.
     remote: bool = False
 
 
@@ -144,8 +145,20 @@ def _cluster(address: str) -> Iterator[Workers]:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise CourseError(f"Can't reach a Dask scheduler at {address}: {error}") from None
+    executor = client.get_executor(pure=False)
+
+    def submit(job: Job) -> "Future[Verdict]":
+        return executor.submit(work_remotely, job)
+
+    def slots() -> int:
+        try:
+            if client.status == "running":
+                return len(client.nthreads()) or 1
+        except OSError:
+            pass
+        raise CourseError(f"The scheduler at {address} is gone. What was graded is kept: run this again.")
+
     with client:
-        executor = client.get_executor(pure=False)
-        yield Workers(
-            lambda job: executor.submit(work_remotely, job), lambda: len(client.nthreads()) or 1, remote=True
-        )
+        if not client.nthreads():
+            logging.getLogger(__name__).warning("Waiting for workers to join the scheduler at %s.", address)
+        yield Workers(submit, slots, remote=True)

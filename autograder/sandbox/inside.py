@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any
 
 from autograder.sandbox import namespaces
@@ -88,6 +89,8 @@ def _limit(options: dict[str, Any]) -> None:
     if sys.platform == "linux":
         used = psutil.Process(int(os.readlink("/proc/self"))).memory_info().data
         limits[resource.RLIMIT_DATA] = used + 2 * (options["megabytes"] << 20)
+        with suppress(OSError):  # If the machine runs out of memory, this process should be the one to go.
+            Path("/proc/self/oom_score_adj").write_text("1000")
         if options["walled"]:
             limits[resource.RLIMIT_NPROC] = _MOST_PROCESSES
     for kind, most in limits.items():

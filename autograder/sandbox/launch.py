@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import IO, Any
 
 import psutil
@@ -46,15 +47,15 @@ class _Tree(Process):
 
     def usage(self) -> tuple[float, int]:
         now, cpu, memory, awake = time.monotonic(), 0.0, 0, False
-        if not self._members or now - self._listed > 0.25:  # Listing reads every process of the machine.
-            with suppress(psutil.Error):
-                self._members = [*([] if self._waits else [self._root]), *self._root.children(recursive=True)]
+        if not self._members or now - self._listed > 0.25:
+            with suppress(psutil.Error, OSError):
+                self._members = [*([] if self._waits else [self._root]), *_descendants(self._root)]
             self._listed = now
         for member in self._members:
             with suppress(psutil.Error), member.oneshot():
                 cpu += sum(member.cpu_times()[:4])
                 memory += member.memory_info().rss
-                awake |= member.status() != psutil.STATUS_SLEEPING
+                awake |= member.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
         # A process that waits for a core or a disk is not asleep. A long gap was this process's own wait.
         if not awake and cpu == self._cpu:
             self._asleep += min(now - self._measured, 0.06)
@@ -64,6 +65,20 @@ class _Tree(Process):
     def kill(self) -> int:
         status = self._stop()
         return 128 - status if self._waits and 128 < status < 160 else status
+
+
+def _descendants(process: psutil.Process) -> list[psutil.Process]:
+    """psutil reads every process of the machine for this, while Linux usually keeps a list."""
+    lists = list(Path(f"/proc/{process.pid}/task").glob("*/children"))
+    if not lists:
+        return process.children(recursive=True)
+    found = []
+    for path in lists:
+        with suppress(OSError):
+            for pid in path.read_text().split():
+                with suppress(psutil.Error):
+                    found += [child := psutil.Process(int(pid)), *_descendants(child)]
+    return found
 
 
 class Sandbox:

@@ -1,0 +1,50 @@
+import shutil
+
+import pytest
+
+from autograder.course import Course
+from autograder.grading import workers
+from autograder.grading.batch import Batch, submitters
+from autograder.grading.book import Book
+from tests.grading.classroom import NAME, in_this_process, make_course
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    """Shared, so leave it as it is."""
+    return make_course(tmp_path_factory.mktemp("built"))
+
+
+@pytest.fixture(scope="session")
+def copy_of(tmp_path_factory):
+    return lambda course: Course(shutil.copytree(course.root, tmp_path_factory.mktemp("copy") / "course"))
+
+
+@pytest.fixture(scope="session")
+def _workspace(built, copy_of):
+    course = copy_of(built)
+    with Book.of(course) as book:
+        book.register(Batch(book, NAME)._grader.lesson)
+    return course.root, copy_of(course).root
+
+
+@pytest.fixture
+def course(_workspace):
+    """A fresh course, always in one place, so that the warm sandbox serves every test."""
+    root, fresh = _workspace
+    shutil.rmtree(root)
+    return Course(shutil.copytree(fresh, root))
+
+
+@pytest.fixture
+def grade(monkeypatch):
+    """Grades submitted/ without starting workers. Gives the results by student."""
+    monkeypatch.setattr(workers, "open_workers", in_this_process)
+
+    def run(course, name=NAME):
+        with Book.of(Course(course.root)) as book:
+            run.batch = Batch(book, name)
+            list(run.batch.run(submitters(book, name)))
+            return {result.student: result for result in book.results(name)}
+
+    return run
