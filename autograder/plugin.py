@@ -13,6 +13,7 @@ from nbgrader.converters import Autograde, NbGraderException
 from traitlets.config import Config
 
 from autograder.course import Course, CourseError
+from autograder.grading.book import Book, find_alembic
 from autograder.grading.lesson import built_assignments
 
 _stock_start = Autograde.start
@@ -22,6 +23,7 @@ def configure(c: Config) -> None:
     """Call this from nbgrader_config.py."""
     c.ExportApp.plugin_class = "autograder.grading.gradebook_csv.GradebookCsv"
     Autograde.start = _start
+    find_alembic()
 
 
 def _start(converter: Autograde) -> None:
@@ -49,7 +51,6 @@ def _start(converter: Autograde) -> None:
 
 def _grade(converter: Autograde, course: Course, assignment: str) -> int:
     from autograder.grading.batch import Batch, submitters
-    from autograder.grading.book import Book
     from autograder.grading.summary import attention
 
     log, results = converter.log, []

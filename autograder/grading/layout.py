@@ -26,7 +26,8 @@ class Layout:
 
 
 def lay_out(cells: list[Cell], lesson: Lesson) -> Layout:
-    cells, repairs, places = list(cells), [], {}
+    cells, repairs = list(cells), []
+    places: dict[str, int] = {}
     originals = [lesson.by_text.get((cell.kind, normal(cell.source))) for cell in cells]
     for exercise, function in lesson.answers.items():
         claims = _claims(cells, lesson.graded[exercise])

@@ -9,7 +9,7 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markupsafe import escape
 
-from autograder.grading.jobs import Judged, Verdict
+from autograder.grading.jobs import Judged, Verdict, clip
 from autograder.grading.layout import Layout
 from autograder.grading.lesson import Lesson, grade_id
 from autograder.grading.reading import Cell
@@ -18,6 +18,8 @@ Node = dict[str, Any]
 
 _ACTIVE = re.compile(r"[<\[$\\]|```|~~~")
 _LONG = 2000  #: nbconvert's renderer can take very long over a long and odd text.
+# nbgrader's pages leave no room between a table's cells.
+_STYLE = "<style>.rendered_html td, .rendered_html th {padding: 2px 16px 6px 0; vertical-align: top}</style>"
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table")
 
 
@@ -48,10 +50,7 @@ def marked_notebook(lesson: Lesson, layout: Layout, verdict: Verdict, remarks: l
         node["metadata"] = {"nbgrader": dict(lesson.graded[name].metadata.nbgrader)}
         return [node, _check(lesson, name, judged[name])] if name in judged else [node]
 
-    nodes = []
-    if remarks:
-        items = "".join(f"<li>{_remark(remark)}</li>" for remark in remarks)
-        nodes.append(_markdown(f'<div class="tex2jax_ignore"><b>Notes on grading</b><ul>{items}</ul></div>'))
+    nodes = [_opening(verdict, remarks)]
     for at, (cell, original) in enumerate(zip(layout.cells, layout.originals, strict=True)):
         if (
             original
@@ -73,6 +72,21 @@ def marked_notebook(lesson: Lesson, layout: Layout, verdict: Verdict, remarks: l
     cells = [node | {"id": f"cell-{number}"} for number, node in enumerate(nodes)]
     metadata = {key: lesson.starter.metadata[key] for key in ("kernelspec", "language_info")}
     return {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+
+
+def _opening(verdict: Verdict, remarks: list[str]) -> Node:
+    """nbgrader's own list at the top of the page names neither the exercises nor what went wrong."""
+    rows = ""
+    for result in (judged.result for judged in verdict.exercises):
+        mark = "no mark" if result.status == "error" else f"{result.score:g} / {result.points:g}"
+        cause = clip(result.findings[0].message, 300) if result.findings else result.status
+        link = f'<a href="#{result.id}_check">{_remark(result.title)}</a>'
+        rows += f'<tr><td>{link}</td><td style="white-space:nowrap">{mark}</td><td>{_remark(cause)}</td></tr>'
+    items = "".join(f"<li>{_remark(remark)}</li>" for remark in remarks)
+    notes = f"<p><b>Notes on grading</b></p><ul>{items}</ul>" if items else ""
+    return _markdown(
+        f'<div class="tex2jax_ignore">{_STYLE}<p><b>Automatic marks</b></p><table>{rows}</table>{notes}</div>'
+    )
 
 
 def _remark(text: str) -> str:

@@ -108,7 +108,8 @@ def _end_with(pid: int) -> None:
 
 
 def _fork_on_request(control: socket.socket, roles: dict[int, Serve], options: dict[str, Any]) -> None:
-    walled, children = options["walled"], set()
+    walled = options["walled"]
+    children: set[int] = set()
 
     def end(child: int) -> int:
         children.remove(child)

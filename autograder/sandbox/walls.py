@@ -119,5 +119,5 @@ def bubblewrap(hidden: Iterable[str]) -> list[str]:
 def _import_folders() -> list[Path]:
     """Not all of `sys.path`: that holds the working folder, and in an editable install the checkout."""
     specs = filter(None, map(importlib.util.find_spec, _PACKAGES))
-    folders = [*site.getsitepackages(), *(Path(spec.origin).parents[1] for spec in specs if spec.origin)]
-    return list(dict.fromkeys(map(Path, folders)))
+    homes = [Path(spec.origin).parents[1] for spec in specs if spec.origin]
+    return list(dict.fromkeys([*map(Path, site.getsitepackages()), *homes]))

@@ -3,6 +3,7 @@
 import copy
 import csv
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -224,7 +225,10 @@ def command(module, *arguments):
     return [sys.executable, "-m", module, *map(str, arguments)]
 
 
-def run(course, module, *arguments, env=None):
+def run(course, module, *arguments):
+    """As from a shell in which the environment is not active."""
+    bubblewrap = Path(shutil.which("bwrap") or "/usr/bin/bwrap")
+    env = os.environ | {"PATH": os.pathsep.join([os.defpath, str(bubblewrap.parent)])}
     done = subprocess.run(
         command(module, *arguments), cwd=course.root, env=env, capture_output=True, text=True, timeout=1500
     )
