@@ -13,6 +13,8 @@ _GITIGNORE = """\
 /exchange/
 /gradebook.db*
 /grades.csv
+/*-report.html
+/*-filled.*
 /.loopcraft/
 /site/
 /demo/

@@ -49,6 +49,22 @@ def wrong_kinds(kernel: Kernel, lines: Mapping[str, str]) -> Iterator[Finding]:
             yield Finding("axis-kind", message, place, advice)
 
 
+def wrong_extents(kernel: Kernel, lines: Mapping[str, str]) -> Iterator[Finding]:
+    """An axis that is declared shorter than the loop which drives it. It runs, but misleads every
+    schedule."""
+    for placed in kernel.blocks():
+        extents = {loop.var: loop.extent for loop in placed.loops if loop.start == 0}
+        for axis in placed.block.axes if placed.block.where is None else ():
+            steps = extents.get(axis.binding) if isinstance(axis.binding, str) else None
+            if steps and axis.extent and steps > axis.extent:
+                message = (
+                    f"`{_written(axis.name)}` is declared with {axis.extent} values, but its "
+                    f"loop has {steps}."
+                )
+                place = block_place(kernel, placed.block, "", lines)
+                yield Finding("axis-extent", message, place, "Give each axis the extent of its own loop.")
+
+
 def _kind(axis: Axis) -> str:
     return {"spatial": "declared spatial", "reduce": "declared a reduction axis"}.get(axis.kind, "opaque")
 

@@ -4,7 +4,7 @@ import linecache
 import re
 
 import tvm_ffi
-from tvm import te
+from tvm import te, tirx
 
 from course_utils.diagnose.frames import Raised
 from course_utils.ir.read_kernel import read_shape
@@ -47,12 +47,21 @@ def pool_arguments(raised: Raised) -> Finding | None:
             return Finding(
                 "pool-argument",
                 f"The pooling layer `pool2d` wants {count} values for `{name}` ({meaning}), and "
-                f"was given {value}.",
+                f"was given {value if hasattr(value, '__len__') else 'a single number instead of a tuple'}.",
                 advice=(
                     "Its arguments are data, kernel, stride, dilation, padding and pool_type, in that order."
                 ),
             )
     return None
+
+
+def prim_func_in_emit_te(raised: Raised) -> Finding | None:
+    if not isinstance(raised.inside("call_te").get("func"), tirx.PrimFunc):
+        return None
+    message = "`emit_te` takes a Python function of tensor expressions, and was given a finished PrimFunc."
+    return Finding(
+        "prim-func-in-emit-te", message, advice="A PrimFunc takes `bb.add_func`, then `relax.call_tir`."
+    )
 
 
 def tvm_tensor_in_torch(raised: Raised) -> Finding | None:

@@ -4,7 +4,13 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from course_utils.diagnose.call_rules import dense_operands, pool_arguments, script_error, tvm_tensor_in_torch
+from course_utils.diagnose.call_rules import (
+    dense_operands,
+    pool_arguments,
+    prim_func_in_emit_te,
+    script_error,
+    tvm_tensor_in_torch,
+)
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.old_names import old_name
 from course_utils.diagnose.schedule_rules import schedule_error
@@ -17,6 +23,7 @@ _RULES = (
     schedule_error,
     dense_operands,
     pool_arguments,
+    prim_func_in_emit_te,
     tvm_tensor_in_torch,
     script_mistake,
     known_text,

@@ -71,6 +71,13 @@ def wrong_shape(
                 )
                 advice = "Take the batch size from the input instead of writing a number."
                 return Located(Finding("fixed-batch", message, place(node, lines), advice), node.name)
+            if node.kind == "extern" and node.shape and len(node.shape) == len(shape):
+                message = (
+                    f"The output of {label(node)} is declared with shape {node.shape}, but "
+                    f"{name} gives {shape}."
+                )
+                advice = "TVM can't see inside the function: the type that you state must be the true one."
+                return Located(Finding("extern-shape", message, place(node, lines), advice), node.name)
             for mistake in hypotheses(layers[number]):
                 if mistake.code in ("missing-step", "extra-step", "transposed", "index-swapped"):
                     continue  # Right answers hold these shapes too, in their intermediate values.
@@ -83,6 +90,31 @@ def wrong_shape(
                     return Located(
                         Finding(mistake.code, message, place(node, lines), mistake.advice), node.name
                     )
+    return None
+
+
+def skipped_layer(
+    graph: Graph, lines: Mapping[str, str], layers: Sequence[Layer], inputs: Sequence[np.ndarray]
+) -> Located | None:
+    """A layer whose shape never appears, while the shape that the next one would have without it does."""
+    values = evaluate(layers, inputs)
+    present = {node.shape: node for node in _on_data(graph)}
+    for number, layer in enumerate(layers[:-1]):
+        supposed = suppose(layers[: number + 2], inputs, values[:number], lambda x, *_: x)[number + 1 :]
+        shape = supposed[0].shape if supposed else None
+        if (
+            values[number].shape not in present
+            and shape
+            and shape in present
+            and all(shape != v.shape for v in values)
+        ):
+            message = (
+                f"{sentence(layer.name)} is missing: no value has its shape, "
+                f"{values[number].shape}, and {label(present[shape])} gives {shape}, as it would without it."
+            )
+            return Located(
+                Finding("missing-step", message, place(present[shape], lines)), present[shape].name
+            )
     return None
 
 

@@ -29,8 +29,8 @@ def is_learners(filename: str) -> bool:
 
 
 def place(frame: FrameType, line: int) -> str:
-    name = frame.f_code.co_name
-    owner = "the cell" if name.startswith("<") else f"`{name}`"
+    name = next((part for part in frame.f_code.co_qualname.split(".")[::-1] if part[0] != "<"), "")
+    owner = f"`{name}`" if name else "the cell"
     text = linecache.getline(frame.f_code.co_filename, line).strip()
     return f"line {line}, in {owner}" + (f": `{text[:120]}`" if text else "")
 

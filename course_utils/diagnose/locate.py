@@ -117,7 +117,7 @@ class _Search:
 
     def best_hypothesis(self, first: int) -> tuple[int, Mistake, int] | None:
         """The mistake that explains the learner's values furthest, and the probe where it first shows."""
-        best, best_reach = None, -1
+        best, best_fit = None, (-1, False)
         # Layers just before the first wrong one may have had the right values in a wrong order, or an extra
         # step.
         for number in (
@@ -138,10 +138,17 @@ class _Search:
                     if self.is_telling(values[later], later)
                     and (held := self.holder(values[later])) is not None
                 ]
-                if shown and shown[-1][0] > best_reach:
-                    own = self.holder(values[number]) if self.is_telling(values[number], number) else None
-                    best, best_reach = (number, mistake, shown[0][1] if own is None else own), shown[-1][0]
-                    if best_reach == len(self.layers) - 1:
+                if not shown:
+                    continue
+                # A later layer can hide the difference between two mistakes, so its own value counts too.
+                own = self.holder(values[number])
+                if (fit := (shown[-1][0], own is not None)) > best_fit:
+                    is_news = own is not None and self.is_telling(values[number], number)
+                    best, best_fit = (
+                        (number, mistake, own if own is not None and is_news else shown[0][1]),
+                        fit,
+                    )
+                    if fit == (len(self.layers) - 1, True):
                         return best
         return best
 

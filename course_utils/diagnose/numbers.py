@@ -56,8 +56,13 @@ def samples(found: np.ndarray, wanted: np.ndarray, wrong: np.ndarray) -> str:
 def poison(shape: tuple[int, ...], dtype: str | np.dtype, second: bool = False) -> np.ndarray:
     """What an output holds before it is written. Running again with the `second` filling tells an element
     that is never written (it follows the filling) from one that is read first (it only depends on it)."""
+    if np.dtype(dtype).kind == "f" and second:
+        # TVM's `max` and `min` drop a NaN, but not values far out on both sides.
+        filling = np.full(shape, 1000.5, dtype)
+        filling.reshape(-1)[1::2] = -1000.5
+        return filling
     if np.dtype(dtype).kind == "f":
-        return np.full(shape, 0.8125 if second else np.nan, dtype)
+        return np.full(shape, np.nan, dtype)
     return np.full(shape, 37 if second else 85).astype(dtype)
 
 
@@ -68,6 +73,6 @@ def is_poison(array: np.ndarray) -> np.ndarray:
 def unwritten(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From one output under both fillings: the elements never written, and those read before being
     written."""
-    never = is_poison(first) & (second == poison((), second.dtype, second=True))
+    never = is_poison(first) & (second == poison(second.shape, second.dtype, second=True))
     changed = ~((first == second) | (is_poison(first) & is_poison(second)))
     return never, changed & ~never

@@ -159,6 +159,36 @@ _RULES = (
         "`split` and `fuse` return the loops that replace their arguments. Use those, or fetch them again.",
     ),
     (
+        "split-factors",
+        r'In "Schedule\.split", "factors" has wrong type',
+        "`split` takes a list of factors, one for each new loop.",
+        "Write, say, `factors=[None, 8]`: TVM works out the `None`.",
+    ),
+    (
+        "slice-in-compute",
+        r"ffi\.OpaquePyObject",
+        "TVM was handed a Python object where it needs an expression, such as a slice used as an index.",
+        "A tensor expression reads one element at a time. A range of elements takes a `te.reduce_axis`.",
+    ),
+    (
+        "func-output-inside-dataflow",
+        r"no block is being built",
+        "The function was closed while its dataflow block was still open.",
+        "Move `bb.emit_func_output(...)` out of `with bb.dataflow():`, to just after it.",
+    ),
+    (
+        "array-in-call",
+        r"Cannot convert .* with type <class '(numpy\.ndarray|torch\.Tensor)'>",
+        "A call's argument is a `{0}`, but tensors enter a Relax function only as Relax values.",
+        "Wrap a NumPy array in `relax.const(...)`.",
+    ),
+    (
+        "function-for-name",
+        r"call_dps_packed.*got `ffi\.Function`",
+        "`call_dps_packed` takes the name under which a function is registered, not the function.",
+        "Pass that name as a string.",
+    ),
+    (
         "handle-type",
         r"In \"Schedule\.(\w+)\", \"(\w+)\" has wrong type\. Expected \"(.*?)\", but gets: \"(.*?)\"",
         "`sch.{0}` wants a {2} as `{1}`, and was given a {3}.",

@@ -1,6 +1,7 @@
 """00-tensor-programs"""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -199,8 +200,14 @@ def _script(
         secret_cases=secret_cases,
         structure=lambda attempt: _structure(attempt, reduces),
         explain=_explain,
+        requires=lambda attempt: islice(blocks.wrong_extents(attempt.kernel, attempt.artefact.lines), 1),
         **fields,
     )
+
+
+def _far_below_zero(rng: np.random.Generator) -> Case:
+    values = (signed(rng, 3, 4) - 9) * np.float32(1e5)
+    return Case.of("rows near minus a million", [values], [_ROW_MAX], "float32", m=3, n=4)
 
 
 def _scripts() -> Iterator[Exercise]:
@@ -247,7 +254,7 @@ def _scripts() -> Iterator[Exercise]:
             "There are two spatial axes. `B` is indexed by only one: the one that runs along a row.",
         ),
     )
-    yield _script(
+    row_max = _script(
         _ROW_MAX,
         ["m n"],
         [{"m": 4, "n": 4}, {"m": 9, "n": 3}, {"m": 5, "n": 7}],
@@ -262,6 +269,7 @@ def _scripts() -> Iterator[Exercise]:
             "Follow `make_column_sum`, with the axes' roles swapped and `T.max` in place of `+`.",
         ),
     )
+    yield replace(row_max, cases=lambda rng: [*row_max.cases(rng), _far_below_zero(rng)])
     yield _script(
         _MATMUL,
         ["m k", "k n"],

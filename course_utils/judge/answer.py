@@ -24,7 +24,7 @@ from course_utils.judge.convert import to_plain, to_tvm
 from course_utils.judge.forms import Form, WrongResult
 from course_utils.judge.messages import Artefact, Build, Call, Called, Failure
 from course_utils.judge.process import Ended, Limits, Process
-from course_utils.judge.watch import Allocations, Watch, original_errors
+from course_utils.judge.watch import Allocations, Watch, traced_call
 from course_utils.report import Finding
 
 
@@ -97,7 +97,7 @@ class LocalAnswer:
         allocations = Allocations(args)
         try:
             function = tvm.get_global_func(request.name)
-            with _time_limit(self._seconds), allocations.counting(), original_errors():
+            with _time_limit(self._seconds), allocations.counting(), traced_call() as entered:
                 result = function(*args)
             returned = to_plain(result) if isinstance(result, tvm_ffi.Tensor) else None
             if returned is None and hasattr(result, "__dlpack__"):
@@ -117,7 +117,7 @@ class LocalAnswer:
                 f"{', '.join(map(str, shapes))}."
             )
             return Failure((finding, Finding("extern-raised", context)), has_placeholder(self._answer))
-        return Called(tuple(map(to_plain, args)), returned, allocations.bytes)
+        return Called(tuple(map(to_plain, args)), returned, allocations.bytes, "".join(entered))
 
     def _explain(self, error: BaseException) -> Finding:
         if isinstance(error, WrongResult):

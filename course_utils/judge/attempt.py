@@ -1,7 +1,7 @@
 """One answer on one case: its artefact, loaded in the throwaway process, and what can be asked of it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -71,6 +71,7 @@ class ExternCall:
     inputs: tuple[np.ndarray, ...]
     outputs: tuple[np.ndarray, ...]
     allocated: int  #: Bytes of temporaries, as counted in the answer's own process.
+    where: str = ""
 
 
 #: Given a call's number within the run and one of its outputs, gives the output to use instead.
@@ -207,7 +208,7 @@ class Attempt:
                 if finding := bad_output(
                     call.subject, after[i], again[i], extern=True, returned=returned, axes=axes
                 ):
-                    raise Wrong(finding)
+                    raise Wrong(replace(finding, where=called.where))
         changed = [i for i in before if i not in outputs and before[i].tobytes() != after[i].tobytes()]
         if outputs and changed:
             message = (
@@ -221,7 +222,7 @@ class Attempt:
             )
         inputs = tuple(array for i, array in before.items() if i not in outputs)
         results = [after[i] for i in outputs] or [array for array in [called.result] if array is not None]
-        self.calls.append(ExternCall(call.name, inputs, tuple(results), called.allocated))
+        self.calls.append(ExternCall(call.name, inputs, tuple(results), called.allocated, called.where))
         if tamper is None:
             return called
         number = len(self.calls) - 1

@@ -10,7 +10,7 @@ from course_utils.diagnose import flow
 from course_utils.diagnose.bounds import out_of_bounds
 from course_utils.diagnose.externs import bad_output
 from course_utils.diagnose.locate import Located, Probe, locate
-from course_utils.diagnose.numbers import differs, is_poison, region, samples
+from course_utils.diagnose.numbers import differs, region, samples
 from course_utils.diagnose.places import buffer_place
 from course_utils.diagnose.reference import Layer
 from course_utils.ir.graph import Graph
@@ -55,6 +55,7 @@ def _from_graph(
     if case.layers and symptom != "wrong-values":
         located = located or flow.wrong_shape(graph, lines, case.layers, case.inputs)
     if is_chain and symptom in ("wrong-shape", "dense-inner-size", "broadcast"):
+        located = located or flow.skipped_layer(graph, lines, case.layers, case.inputs)
         located = located or flow.first_odd_shape(graph, lines, case.layers, case.inputs)
     return located
 
@@ -103,7 +104,7 @@ def _locate(
         return None
 
     probes = _probes(attempt, case, outputs[0], second=False)
-    if observed.finding.code == "wrong-values" and any(is_poison(probe.value).any() for probe in probes):
+    if observed.finding.code == "wrong-values":
         again = _probes(attempt, case, attempt.run(case, second=True)[0], second=True)
         for probe, second in zip(probes, (probe.value for probe in again), strict=False):
             # Scratch buffers may be partly unused, so only a call's result is held to this.
@@ -127,6 +128,9 @@ def _probes(attempt: Attempt, case: Case, output: np.ndarray, second: bool) -> l
     def place(node: str, buffer: str) -> str:
         kernel = outline.kernels.get(graph.node(node).callee if graph else outline.entry)
         inside = buffer_place(kernel, buffer or kernel.params[-1].name, node, lines) if kernel else ""
+        called = {call.name: call.where for call in attempt.calls}
+        if graph and graph.node(node).kind == "extern" and called.get(graph.node(node).callee):
+            return called[graph.node(node).callee]
         return flow.place(graph.node(node), lines) if graph and not (inside and node in lines) else inside
 
     values = attempt.probe(case, second)

@@ -70,6 +70,7 @@ class Called:
     args: tuple[np.ndarray | int | float | str | tuple[int, ...] | None, ...]
     result: np.ndarray | None = None
     allocated: int = 0
+    where: str = ""  #: The line that defines the function.
 
 
 @message

@@ -111,6 +111,10 @@ def compare_tiling(found: Kernel, wanted: Kernel, before: Kernel | None = None) 
         under = f"under the loop over {have.text}"
         text = under if is_under else "it in a loop nest of its own" if placed else "none"
         where = "it under the tile loop" + ("" if is_under else ", by `reverse_compute_at`")
+        shared = _shared(placed, mine) if placed else set()
+        if any(level.reduces and level.loop.var in shared for level in _levels(mine, names)):
+            text, where = "it inside a reduction loop, where it runs once for every term", "it after the sum"
+            is_under = False
         yield Property(f"Block `{name}`", is_under, text, where, _MOVE_CONSUMER, weight=2)
 
 
@@ -205,6 +209,7 @@ def _kind(kind: LoopKind, have: list[_Level], want: list[_Level]) -> Property:
     unmarked = [level for level in have if level.loop.kind != kind and pieces[1].intersection(level.pieces)]
     if unmarked:
         found = f"that the loop over {unmarked[0].text} is {unmarked[0].loop.kind}"
+        advice += " Do it after `split` and `fuse`: the loops that they make are unmarked."
     elif pieces[0] > pieces[1]:
         extra = next(level for level in mine if not pieces[1].issuperset(level.pieces))
         if same := next((level for level in want if level.pieces.keys() == extra.pieces.keys()), None):

@@ -10,6 +10,7 @@ import numpy as np
 
 from course_utils.diagnose.bounds import out_of_bounds
 from course_utils.diagnose.externs import ANSWER_PREFIX, not_registered
+from course_utils.diagnose.places import buffer_place
 from course_utils.diagnose.text_rules import from_text
 from course_utils.diagnose.unanswered import placeholder
 from course_utils.ir.read_trace import changes_program
@@ -208,6 +209,16 @@ def _check_signature(attempt: Attempt) -> None:
                 f"{name_of_entry} takes {len(params)} tensors. It should take {count}: {wanted}.",
             )
         )
+    for (name, shape, _), wanted_array in zip(params[len(case.inputs) :], case.expected, strict=False):
+        if any(isinstance(size, int) and size <= 0 for size in shape or ()):
+            where = buffer_place(attempt.kernel, name, "", attempt.artefact.lines)
+            raise Wrong(
+                Finding(
+                    "wrong-shape",
+                    f"The output has shape {shape}; it should have {wanted_array.shape}.",
+                    where,
+                )
+            )
     for tried in (case, *case.also):
         for (name, shape, dtype), array in zip(params, tried.inputs, strict=False):
             fits = shape is None or (
@@ -240,6 +251,7 @@ def _check_bounds(attempt: Attempt, *symptoms: Finding) -> None:
 def _run(attempt: Attempt, case: Case) -> None:
     form = attempt.exercise.form
     try:
+        refilled = attempt.run(case, second=True)
         attempt.outputs = attempt.run(case)
     except Wrong as wrong:
         if isinstance(form, Scheduled) and wrong.findings and wrong.findings[0].code != "timeout":
@@ -250,7 +262,10 @@ def _run(attempt: Attempt, case: Case) -> None:
         raise diagnosis.with_graph_cause(
             wrong, attempt.outline.graph, attempt.artefact.lines, case, True
         ) from None
-    if observed := diagnosis.mismatch(attempt.outputs, case, attempt.exercise.tolerance):
+    tolerance = attempt.exercise.tolerance
+    if observed := diagnosis.mismatch(attempt.outputs, case, tolerance) or diagnosis.mismatch(
+        refilled, case, tolerance
+    ):
         if isinstance(form, Scheduled):
             symptom = Wrong(observed.finding, pictures=[observed.picture] if observed.picture else [])
             raise diagnosis.broken_schedule(attempt, case, symptom)

@@ -121,21 +121,28 @@ def _followed(method: Callable[..., Any], note: Callable[[Any, Any], None]) -> C
 
 
 @contextmanager
-def original_errors() -> Iterator[None]:
-    """An error that crosses TVM's call boundary is rebuilt from its text. Raise the one that the learner's
+def traced_call() -> Iterator[list[str]]:
+    """Gives a list that receives the place of the learner's function that is entered first.
+
+    An error that crosses TVM's call boundary is rebuilt from its text. Raise the one that the learner's
     code raised instead: its frames still hold the values that explain it."""
     caught: list[BaseException] = []
+    entered: list[str] = []
 
     def trace(frame: FrameType, event: str, arg: Any) -> Any:
+        if not is_learners(frame.f_code.co_filename):
+            return None
+        if not entered:
+            entered.append(f"line {frame.f_code.co_firstlineno}, the function `{frame.f_code.co_name}`")
         if event == "exception":
             caught[:] = [arg[1].with_traceback(arg[2])]
         frame.f_trace_lines = False
-        return trace if is_learners(frame.f_code.co_filename) else None
+        return trace
 
     previous = sys.gettrace()
     sys.settrace(trace)
     try:
-        yield
+        yield entered
     except BaseException as error:
         if caught and str(caught[0]) in str(error):
             raise caught[0] from None

@@ -50,6 +50,14 @@ def test_a_bias_left_in_its_own_nest_is_named_with_how_to_move_it():
     assert report.score == report.points / 2
 
 
+def test_a_bias_inside_the_reduction_loses_its_marks():
+    def schedule(sch):
+        conv_schedule(decompose=None, reduction_last=True, lanes="unroll")(sch)
+        sch.reverse_compute_at(sch.get_sblock("T_add"), sch.get_loops("conv2d_nchw")[-1])
+
+    assert_wrong("bias_under_tile", schedule, "structure: Block `T_add`", "reduction loop", status="partial")
+
+
 def test_the_loops_inside_the_bias_tile_are_free():
     def schedule(sch):
         conv_schedule()(sch)

@@ -73,6 +73,13 @@ def test_grading_tries_other_sizes():
         ("transpose_loops", ("grid(n, m)", "grid(m, n)"), ("out-of-bounds", "reaches 4")),
         ("broadcast_add", ("B[vj]", "B[vi]"), ("wrong-axis", "by the row")),
         ("row_max", ('T.min_value("float32")', "0.0"), ("wrong-init", "negative")),
+        ("row_max", ('T.min_value("float32")', "-100.0"), ("wrong-values", "minus a million")),
+        ("row_max", ('M[vi] = T.min_value("float32")', "pass"), ("output-read-first",)),
+        (
+            "transpose_loops",
+            ('vi, vj = T.axis.remap("SS", [i, j])', "vi = T.axis.spatial(m, i); vj = T.axis.spatial(n, j)"),
+            ("axis-extent",),
+        ),
         ("matmul_loops", ('"SSR"', '"SSS"'), ("axis-kind", "`vr`", "declared spatial")),
         ("matmul_loops", (INIT, "pass"), ("no-init", "T.init()")),
         ("matmul_loops", (INIT, "C[vi, vj] = 0"), ("no-init", "T.init()")),

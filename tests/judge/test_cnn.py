@@ -77,6 +77,17 @@ def test_the_first_wrong_layer_is_named_however_the_calls_are_grouped(name, grou
     assert report.findings[0].where
 
 
+@pytest.mark.parametrize(
+    ("changed", "expected"),
+    [
+        ({"pool": None}, ("missing-step", "The max-pool is missing")),
+        ({"pool": lambda x: pool(x, dilation=(2, 1))}, ("wrong-shape", "(4, 32, 12, 13)", "max-pool")),
+    ],
+)
+def test_a_shape_error_is_traced_back_to_its_layer(changed, expected):
+    assert_wrong("cnn", cnn(**changed), *expected)
+
+
 def test_a_wrong_pool_is_found_when_it_comes_before_the_relu():
     assert_wrong("cnn", cnn(order=POOL_FIRST, pool=lambda x: pool(x, "avg")), "pool-kind")
 

@@ -99,6 +99,15 @@ MISTAKES = [
     ("call-not-emitted", lambda: module(lambda bb, v: bb.emit_te(topi.abs, relax.op.abs(v)), (1,))),
     ("prim-func-not-added", lambda: module(lambda bb, v: bb.emit(relax.call_tir(conv2d(), [v], v.ty)), (1,))),
     ("relax-value-in-te", lambda: module(lambda bb, v: topi.add(v, v), (1,))),
+    ("prim-func-in-emit-te", lambda: emit(conv2d())),
+    ("split-factors", lambda: scheduled(lambda s, loops: s.split(loops[1], 8))),
+    ("slice-in-compute", lambda: row(lambda i: x[i, 0:2] * 2)),
+    ("func-output-inside-dataflow", lambda: module(lambda bb, v: bb.emit_func_output(v), (1,), False)),
+    ("array-in-call", lambda: module(lambda bb, v: relax.call_dps_packed("f", [v, np.ones(2)], v.ty), (1,))),
+    (
+        "function-for-name",
+        lambda: module(lambda bb, v: relax.call_dps_packed(tvm.runtime.convert(print), [v], v.ty), (1,)),
+    ),
     ("no-tensor-returned", lambda: emit(lambda value: None)),
     ("relax-value-in-te", lambda: module(lambda bb, value: topi.nn.relu(value), (4, 6))),
     ("pool-argument", lambda: topi.nn.pool2d(te.placeholder((1, 1, 4, 4)), 2, 2, 1, 0, "max")),
@@ -123,7 +132,7 @@ MISTAKES = [
     ("old-api", lambda: relax.Var("x", (1, 2), None)),
     ("old-api", without_s_tir),
     ("old-api", old_block),
-    ("tvmscript", unknown_name),
+    ("undefined-name", unknown_name),
 ]
 
 
