@@ -1,0 +1,37 @@
+import pytest
+from playwright.sync_api import expect
+
+from course_utils.exercises import find
+from tests.browser.jupyterlab import PATIENCE, open_lesson
+
+
+@pytest.mark.timeout(400)
+def test_a_student_errs_reads_the_cause_mends_it_and_moves_the_stepper(need, tmp_path):
+    name = find("inline_padding").answer
+    with open_lesson(
+        "03-schedule", tmp_path, need("chromium", "chromium-browser", "google-chrome")
+    ) as notebook:
+
+        def answer(line):
+            notebook.run(f"def {name}(", typing=f"def {name}(sch):\n    {line}")
+            return notebook.run('check("inline_padding"')
+
+        notebook.cell("stepper(blur_func")
+        notebook.command("notebook:run-all-above")
+        assert "not answered yet" in notebook.run('check("inline_padding"').inner_text()
+
+        report = answer('sch.compute_inline(sch.get_block("pad_temp"))')
+        expect(report).to_contain_text("is from an older TVM. Today it is sch.get_sblock")
+        expect(report).to_contain_text("line 2")
+        expect(report.get_by_text("Traceback")).to_be_hidden()
+        expect(answer('sch.compute_inline(sch.get_sblock("pad_temp"))')).to_contain_text("passed (1 / 1)")
+
+        stepper = notebook.run("stepper(blur_func")
+        stepper.locator(".noUi-handle").press("ArrowRight")
+        expect(stepper).to_contain_text("Step 2 of", timeout=PATIENCE)
+
+        error = notebook.run(
+            "stepper(blur_func", typing="sch.parallel(sch.get_loops(sch.get_sblock('nowhere'))[0])"
+        )
+        expect(error).to_contain_text("There is no block named nowhere")
+        assert len(error.inner_text().splitlines()) < 15
