@@ -1,0 +1,57 @@
+"""Timing kernel by kernel, and timing programs that use several threads."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax, tirx
+
+from course_utils.timing import compare, host_target
+
+
+def kernel_calls(
+    module: tvm.IRModule, images: np.ndarray, runs: int = 5, target: Any = None
+) -> list[list[tuple[str, float]]]:
+    """For each of `runs` runs of `main`, its kernel calls in order, as (name, seconds)."""
+    kernels = {var.name_hint for var, func in module.functions_items() if isinstance(func, tirx.PrimFunc)}
+    machine = relax.VirtualMachine(tvm.compile(module, target or host_target()), tvm.cpu())
+    log: list[list[tuple[str, float]]] = []
+    started = 0.0
+
+    def watch(_function: Any, name: str, before: bool, *_rest: Any) -> int:
+        nonlocal started
+        if not before and name in kernels:
+            log[-1].append((str(name), time.perf_counter() - started))
+        started = time.perf_counter()
+        return 0  # Carry on as usual.
+
+    machine.set_instrument(watch)
+    for _ in range(runs):
+        log.append([])
+        machine["main"](tvm.runtime.tensor(images))
+    return log
+
+
+def _wait_for_idle_threads() -> None:
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.002:
+            return
+
+
+def compare_threaded(
+    contenders: Mapping[str, Callable[[], object]], *, rounds: int = 3, turn: float = 0.05
+) -> dict[str, float]:
+    """Like `timing.compare`, with a pause before each turn.
+
+    A runtime's threads spin for a while after a call, and would take the cores from the next contender.
+    """
+    best = dict.fromkeys(contenders, float("inf"))
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            _wait_for_idle_threads()
+            best[name] = min(best[name], compare({name: call}, seconds=turn, rounds=1)[name])
+    return best
