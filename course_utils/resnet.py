@@ -1,0 +1,167 @@
+"""ResNet-18 (He, Zhang, Ren and Sun, 2015), and its ImageNet weights from the model hub or a folder."""
+
+import logging
+import os
+import socket
+from importlib.util import find_spec
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import getproxies
+
+import numpy as np
+import torch
+from matplotlib import cbook
+from PIL import Image, ImageOps
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import nn
+
+MODEL = "timm/resnet18.a1_in1k"
+WEIGHTS_FILE = "model.safetensors"
+#: Names a folder that holds the weights, or is `random` for no weights and no network.
+VARIABLE = "LOOPCRAFT_RESNET"
+
+
+class Block(nn.Module):
+    """Two convolutions, and a shortcut around them."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+        self.bn1 = nn.BatchNorm2d(outputs)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, padding=1, bias=False)
+        self.bn2 = nn.BatchNorm2d(outputs)
+        self.relu = nn.ReLU()
+        self.downsample = None
+        if (inputs, stride) != (outputs, 1):
+            shrink = nn.Conv2d(inputs, outputs, 1, stride, bias=False)
+            self.downsample = nn.Sequential(shrink, nn.BatchNorm2d(outputs))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        y = self.relu(self.bn1(self.conv1(x)))
+        y = self.bn2(self.conv2(y))
+        return self.relu(y + (x if self.downsample is None else self.downsample(x)))
+
+
+class ResNet18(nn.Module):
+    """Its parameters have the names that published checkpoints use."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False)
+        self.bn1 = nn.BatchNorm2d(64)
+        self.relu = nn.ReLU()
+        self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)
+        self.layer1 = nn.Sequential(Block(64, 64), Block(64, 64))
+        self.layer2 = nn.Sequential(Block(64, 128, 2), Block(128, 128))
+        self.layer3 = nn.Sequential(Block(128, 256, 2), Block(256, 256))
+        self.layer4 = nn.Sequential(Block(256, 512, 2), Block(512, 512))
+        self.avgpool = nn.AdaptiveAvgPool2d(1)
+        self.fc = nn.Linear(512, 1000)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
+        x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
+        return self.fc(torch.flatten(self.avgpool(x), 1))
+
+
+def randomised(network: nn.Module, seed: int = 0) -> nn.Module:
+    """`network`, ready for inference, with random weights and batch-norm statistics.
+
+    A new batch norm has mean 0, variance 1, scale 1 and shift 0, behind which most mistakes would hide.
+    """
+    rng = np.random.default_rng(seed)
+    for name, tensor in network.state_dict().items():
+        if not tensor.is_floating_point():
+            continue
+        values = rng.standard_normal(tuple(tensor.shape), dtype=np.float32)
+        if tensor.ndim > 1:
+            values /= np.sqrt(tensor[0].numel())
+        elif name.endswith(("running_var", "weight")):
+            values = np.exp(values / 2)
+        else:
+            values /= 2
+        tensor.copy_(torch.from_numpy(values))
+    return network.eval().requires_grad_(False)
+
+
+class _Unavailable(Exception):
+    """Says why the hub's weights can't be had."""
+
+
+def load_resnet18(folder: str | Path | None = None) -> nn.Module:
+    """ResNet-18 for inference. It prints where its weights came from, and `.pretrained` tells too.
+
+    They come from `folder`, or the folder that LOOPCRAFT_RESNET names, or the hub's cache, or the hub.
+    When the hub can't be reached they are random. A folder without usable weights is an error.
+    """
+    folder = folder or os.environ.get(VARIABLE)
+    try:
+        if folder == "random":
+            raise _Unavailable("they were asked for")
+        path = Path(folder).expanduser() / WEIGHTS_FILE if folder else _from_hub()
+    except _Unavailable as reason:
+        print(
+            f"ResNet-18 has random weights, because {reason}. Its answers mean nothing; comparisons and "
+            f"timings still hold. For trained ones, pass a folder with the {WEIGHTS_FILE} of {MODEL}."
+        )
+        network = randomised(ResNet18())
+        network.pretrained = False
+        return network
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no {path}. The folder should hold the {WEIGHTS_FILE} of {MODEL}.")
+    network = ResNet18()
+    try:
+        network.load_state_dict(load_file(path))
+    except (SafetensorError, RuntimeError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise ValueError(f"{path} does not hold the weights of a ResNet-18: {cause}") from None
+    print(f"ResNet-18 has the weights {f'in {folder}' if folder else f'of {MODEL}'}.")
+    network.pretrained = True
+    return network.eval().requires_grad_(False)
+
+
+def _from_hub() -> Path:
+    if find_spec("huggingface_hub") is None:
+        raise _Unavailable("huggingface_hub is not installed (it comes with the `peers` extra)")
+    import huggingface_hub as hub
+
+    if isinstance(cached := hub.try_to_load_from_cache(MODEL, WEIGHTS_FILE), str):
+        return Path(cached)
+    if hub.constants.HF_HUB_OFFLINE or not _answers(hub.constants.ENDPOINT):
+        raise _Unavailable("the model hub can't be reached")
+    logger = logging.getLogger("huggingface_hub")
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # It would advise a token, which a public model does not need.
+    try:
+        with hub.utils.disable_progress_bars():
+            return Path(hub.hf_hub_download(MODEL, WEIGHTS_FILE))
+    except Exception as error:  # The client lets through the errors of whichever HTTP library it uses.
+        raise _Unavailable(f"the download failed ({type(error).__name__})") from error
+    finally:
+        logger.setLevel(level)
+
+
+def _answers(url: str) -> bool:
+    """One short knock. Offline, the hub's client would keep trying for far longer."""
+    address = urlsplit(url)
+    if getproxies().keys() & {address.scheme, "all"}:
+        return True  # Only the client knows its way through a proxy.
+    try:
+        port = address.port or (443 if address.scheme == "https" else 80)
+        socket.create_connection((address.hostname, port), timeout=2).close()
+    except OSError:
+        return False
+    return True
+
+
+def photograph(path: str | Path | None = None, size: int = 224) -> np.ndarray:
+    """An image file as ResNet's input, of shape (1, 3, size, size).
+
+    By default it is the public-domain portrait of Grace Hopper that comes with Matplotlib.
+    """
+    with Image.open(path or cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)) as image:
+        square = ImageOps.fit(ImageOps.exif_transpose(image).convert("RGB"), (size, size))
+    # ImageNet's mean and deviation for red, green and blue.
+    pixels = (np.asarray(square) / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], "float32")
