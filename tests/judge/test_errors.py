@@ -1,6 +1,7 @@
 """Each rule is held to an error that this TVM really raises."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -155,3 +156,8 @@ def test_every_old_name_is_really_gone_and_recognised(old):
 def test_where_no_rule_fits_the_error_is_reported_as_it_is():
     finding = explain(KeyError("fc3_weight"))
     assert (finding.message, finding.advice) == ("KeyError: 'fc3_weight'", "")
+
+
+def test_the_page_of_names_lists_what_the_notebook_knows():
+    page = (Path(__file__).parents[2] / "docs/course/tvm-names.md").read_text(encoding="utf-8")
+    assert [entry.old for entry in RENAMED if f"| `{entry.old}` | {entry.new} |" not in page] == []
