@@ -134,7 +134,7 @@ def _partly_dynamic(rng: np.random.Generator) -> Case:
 
 
 def _offload_cases(rng: np.random.Generator) -> Iterator[Case]:
-    return (make(rng) for make in (_gated, _two_gaps, _partly_dynamic))
+    return (make(rng) for make in (_gated, _partly_dynamic, _two_gaps))
 
 
 def _generated(answer: Answer, given: Given) -> Any:
@@ -160,7 +160,7 @@ def _has_regions(attempt: Attempt) -> Iterator[Finding]:
         yield Finding(
             "nothing-offloaded",
             "Every call is still on the host: the backend got no region.",
-            advice="See that your check can return True, and that you return the module from the last pass.",
+            advice="See that your guard can return True, and that you return the module from the last pass.",
         )
 
 
@@ -208,8 +208,8 @@ OFFLOAD = Exercise(
     hints=(
         "One small pattern for each entry of `backend.OPERATORS` is enough: merging builds the big regions.",
         "`is_op(name)(*arguments)` takes a list of wildcards of any length. Every pattern can share one "
-        "check function.",
-        "The check looks at `context.matched_expr` and at each of its `args`. Whichever of those is a tensor "
+        "guard.",
+        "The guard looks at `context.matched_expr` and at each of its `args`. Whichever of those is a tensor "
         "must have a `static_shape`. Compare with None: a scalar's shape is the empty tuple.",
     ),
 )

@@ -35,7 +35,7 @@ _TO_THE_END = np.iinfo(np.int64).max  #: How exporters write a missing upper bou
 def _literal(rng: np.random.Generator) -> Case:
     s, rows, columns = Sketch(rng), int(rng.integers(3, 6)), int(rng.integers(8, 12))
     x, end = s.input("x", rows, columns), s.input("end", 2, dtype="int64")
-    left = s("slice", x, ints(0, 1), ints(_TO_THE_END, rng.integers(3, 7)), ints(1, 1))
+    left = s("slice", x, ints(0, 1), ints(_TO_THE_END, int(rng.integers(3, 7))), ints(1, 1))
     outputs = (
         s("concat", s("relu", left), x),
         s("slice", x, ints(1, -2), ints(rows, 0), ints(1, -2)),
@@ -49,7 +49,7 @@ def _literal(rng: np.random.Generator) -> Case:
 def _arithmetic(rng: np.random.Generator) -> Case:
     s, shape = Sketch(rng), (3, int(rng.integers(7, 10)), 9)
     x, step = s.input("x", *shape), s.input("step", 3, dtype="int64")
-    begin = s("subtract", ints(1, rng.integers(3, 5), 5), ints(1, 2, 3))
+    begin = s("subtract", ints(1, int(rng.integers(3, 5)), 5), ints(1, 2, 3))
     end = s("add", begin, s("multiply", s("floor_divide", ints(5, 5, 7), ints(2, 2, 2)), ints(1, 2, 2)))
     outputs = (
         s("slice", x, begin, end, ints(1, 1, 2)),

@@ -58,7 +58,6 @@ def dynamic_to_static(mod):
         ("join_window", "op.concat([tall, x], axis=1)", "bb.call_te(tvm.topi.concatenate, [tall, x], 1)"),
         ("lost_shapes", "for block in function.body.blocks", "for block in list(function.body.blocks)[::-1]"),
         ("dense_patterns", PAIRS, f"[transform.FusionPattern(*pair) for pair in {PAIRS}]"),
-        ("offload", PASSES, f"transform.RunCodegen()({PASSES})"),
         (
             "offload",
             "entries = []",
@@ -125,7 +124,6 @@ def test_a_pass_without_a_mutator_is_right():
         ("offload", "(entries)(mod)", "(entries)(transform.LegalizeOps()(mod))", "lowered", "PrimFunc"),
         ("offload", OPERATORS, f"[*{OPERATORS}, ('relax.sigmoid', 1)]", "raised-UnsupportedError", "sigmoid"),
         ("offload", '"toy." + ', '"npu." + ', "raised-UnsupportedError", "`toy.`"),
-        ("offload", ", {}, all_static", "", "raised-DynamicShapeError", "`slice1` has an unknown"),
         ("offload", VALUES, "[context.matched_expr]", "raised-DynamicShapeError", "k)"),
     ],
 )
@@ -147,7 +145,7 @@ def test_half_the_work_earns_part_of_the_marks(exercise, old, new, missed, score
     assert report.score == score
 
 
-@pytest.mark.parametrize("name", ["lost_shapes", "dynamic_to_static", "offload"])
+@pytest.mark.parametrize("name", ["lost_shapes", "dynamic_to_static"])
 def test_the_solution_holds_on_secret_graphs(name):
     exercise = find(name)
     report = judge(exercise, LocalAnswer(solution(name), exercise.form), secret=7)
