@@ -1,7 +1,7 @@
 """The lessons' pictures. Each call draws at once and returns None; docs/pictures.md lists them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from course_utils.ir.read_module import outline
 from course_utils.ir.read_trace import changes_program, replay, steps, trace_data
 from course_utils.render import changes, charts, code, dataflow, heat, machine_code, nest
 from course_utils.render.digits import digits_view, journey_view
+from course_utils.render.losses import follow
 from course_utils.render.tiles import factors_view, tiles_view
 from course_utils.report import ErrorPicture
 from course_utils.settings import CONV_OUTPUT
@@ -119,6 +120,11 @@ def bars(
 ) -> None:
     """Bars for timings in seconds, or for amounts in another `unit`, with their ratios to `baseline`."""
     charts.bars_view({name: float(value) for name, value in values.items()}, unit, baseline, title).draw()
+
+
+def losses(sources: Mapping[str, Iterable[float]], steps: int) -> None:
+    """Loss curves that grow as `sources` yield their losses, one from each in turn, for `steps` steps."""
+    follow(sources, steps)
 
 
 def grid(

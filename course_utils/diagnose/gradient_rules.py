@@ -33,7 +33,7 @@ _RULES = (
     ),
     (
         "gradient-count",
-        r"args->fields\.size\(\) == (?:1\b|\w*(?:partial|adjoint))",
+        r"args->fields\.size\(\) == \w+",
         "The gradient rule does not return one tensor for each input of its kernel.",
         "Return a list of gradients, in the order of the kernel's inputs.",
     ),
@@ -46,7 +46,7 @@ _RULES = (
     ),
     (
         "loss-not-scalar",
-        r"differentiation target must be a [Ss]calar",
+        r"differentiation target must be a float scalar",
         "`Gradient` differentiates a single number, and this function returns a tensor with axes.",
         "Reduce the result to shape (), with a sum or a mean.",
     ),

@@ -1,0 +1,114 @@
+"""Loss curves, redrawn in place while training runs."""
+
+import sys
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle, islice
+from math import floor, isfinite, log10
+
+import numpy as np
+
+from course_utils.render import markup as m
+from course_utils.render.view import View
+
+_WIDTH, _HEIGHT = 600, 270
+_LEFT, _RIGHT, _TOP, _BOTTOM = 48, 584, 12, 228
+_SECONDS_A_FRAME = 0.2
+# Curves that agree lie on top of each other, so the first is broad and pale and the others are thin.
+_FIRST = (m.BLUE, 5, 0.55)
+_OTHERS = ((m.AMBER, 1.5, 1.0), (m.PINK, 1.5, 1.0), (m.GREEN, 1.5, 1.0))
+
+
+def _ticks(low: float, high: float, least: float = 0) -> list[float]:
+    """About five round numbers between the two."""
+    unit = 10.0 ** floor(log10((high - low) / 6))
+    step = max(least, next(unit * n for n in (1, 2, 5, 10, 20) if (high - low) / (unit * n) <= 7))
+    return [n * step for n in range(-floor(-low / step), floor(high / step) + 1)]
+
+
+def _label(x: float, y: float, text: str, anchor: str = "middle") -> str:
+    return (
+        f'<text x="{x:.1f}" y="{y:.1f}" font-size="12" fill="{m.GREY}" text-anchor="{anchor}">{text}</text>'
+    )
+
+
+def _summary(curves: Mapping[str, Sequence[float]], steps: int) -> str:
+    done = min(map(len, curves.values()))
+    words = [f"Step {done:,} of {steps:,}."]
+    values = np.array([curve[:done] for curve in curves.values()])
+    if not (finite := np.isfinite(values).all(axis=0)).all():
+        words.append(f"A loss is not a finite number at step {finite.argmin() + 1}: is the rate too high?")
+    elif len(curves) > 1 and done:
+        gaps = np.ptp(values, axis=0)
+        words.append(f"The curves are at most {gaps.max():.1e} apart.")
+    return " ".join(words)
+
+
+def losses_view(curves: Mapping[str, Sequence[float]], steps: int) -> View:
+    """The losses so far, on an axis with room for `steps` of them."""
+    seen = [value for curve in curves.values() for value in curve if isfinite(value)]
+    low = min([0.0, *seen])
+    high = low + ((max(seen, default=1) - low) * 1.05 or 1)
+
+    def across(step: float) -> float:
+        return _LEFT + (_RIGHT - _LEFT) * step / steps
+
+    def up(value: float) -> float:
+        return _BOTTOM - (_BOTTOM - _TOP) * (value - low) / (high - low)
+
+    shapes = [_label((_LEFT + _RIGHT) / 2, _HEIGHT - 6, "step")]
+    for tick in _ticks(low, high):
+        shapes.append(f'<path d="M{_LEFT} {up(tick):.1f}H{_RIGHT}" stroke="{m.GREY}" stroke-opacity="0.3"/>')
+        shapes.append(_label(_LEFT - 6, up(tick) + 4, f"{tick:.3g}", "end"))
+    shapes += [_label(across(tick), _BOTTOM + 18, f"{tick:,.0f}") for tick in _ticks(0, steps, least=1)]
+
+    legend, lines = [], []
+    looks = [_FIRST, *islice(cycle(_OTHERS), len(curves) - 1)]
+    for (name, curve), (hue, width, opacity) in zip(curves.items(), looks, strict=True):
+        points = " ".join(f"{across(n):.1f},{up(v):.1f}" for n, v in enumerate(curve, 1) if isfinite(v))
+        shapes.append(
+            f'<polyline points="{points}" fill="none" stroke="{hue}" stroke-width="{width}" '
+            f'stroke-opacity="{opacity}" stroke-linejoin="round" stroke-linecap="round"/>'
+        )
+        line = f"border-top:{width}px solid {m.tint(hue, opacity)}"
+        swatch = m.span(
+            style=f"display:inline-block;width:22px;margin-right:6px;vertical-align:middle;{line}"
+        )
+        change = f"{curve[0]:.4f} → {curve[-1]:.4f}" if curve else "not started"
+        legend.append(m.span(swatch, m.span(name, style=m.BOLD), " ", m.mono(change)))
+        lines.append(f"{name}: {change}")
+    summary = _summary(curves, steps)
+    chart = m.drawing(shapes, _WIDTH, _HEIGHT, f"Loss at each step. {'; '.join(lines)}.")
+    html = m.root(m.row(m.span("Loss", style=m.BOLD), *legend), chart, m.div(m.quiet(summary)))
+    return View(html, "\n".join([*lines, summary]))
+
+
+def follow(sources: Mapping[str, Iterable[float]], steps: int) -> None:
+    """Take a loss from each source in turn, for `steps` steps or until one ends, and draw them."""
+    if not sources or steps < 1:
+        raise ValueError("Loss curves need at least one source of losses, and at least one step.")
+    curves: dict[str, list[float]] = {name: [] for name in sources}
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    handle, drawn = None, time.monotonic()
+
+    def frame() -> dict[str, str]:
+        view = losses_view(curves, steps)
+        return {"text/html": str(view.html), "text/plain": view.text}
+
+    if getattr(shell, "kernel", None) is not None:
+        from IPython.display import display
+
+        # An updated output, unlike a widget, is saved with its last frame.
+        handle = display(frame(), raw=True, display_id=True)
+    try:
+        for losses in islice(zip(*sources.values(), strict=False), steps):
+            for curve, loss in zip(curves.values(), losses, strict=True):
+                curve.append(float(loss))
+            if handle and time.monotonic() - drawn > _SECONDS_A_FRAME:
+                handle.update(frame(), raw=True)
+                drawn = time.monotonic()
+    finally:  # An interrupted run still shows how far it came.
+        if handle:
+            handle.update(frame(), raw=True)
+        else:
+            losses_view(curves, steps).draw()
