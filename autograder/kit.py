@@ -14,6 +14,7 @@ _GITIGNORE = """\
 /gradebook.db*
 /grades.csv
 /*-report.html
+/*-leaderboard.*
 /*-filled.*
 /.loopcraft/
 /site/

@@ -53,7 +53,7 @@ def page(
     scores = [result.score for result in graded if result.score is not None]
     top = max((result.max_score for result in results), default=0)
     mistakes = _mistakes(graded)
-    return _template().render(
+    return template("report.html.j2").render(
         assignment=assignment,
         title=title,
         results=results,
@@ -73,7 +73,7 @@ def page(
 
 
 @cache
-def _template() -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -82,7 +82,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters |= {"mark": two_decimals, "prose": _prose}
-    return environment.get_template("report.html.j2")
+    return environment.get_template(name)
 
 
 def _by_exercise(graded: Iterable[Result]) -> dict[str, dict[str, ExerciseResult]]:

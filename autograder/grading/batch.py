@@ -25,6 +25,14 @@ from autograder.sandbox.walls import support
 UNSANDBOXED = "This notebook was graded without a sandbox."
 
 
+def private_paths(book: Book) -> list[Path | str]:
+    """Where nbgrader keeps students' work and marks, which may lie outside the course folder."""
+    folders = book.folders
+    steps = (folders.submitted_directory, folders.autograded_directory, folders.feedback_directory)
+    others = filter(None, [make_url(folders.db_url).database, book.config.Exchange.get("root")])
+    return [*(book.course.root / step for step in steps), *others]
+
+
 def submitters(book: Book, assignment: str, pattern: str = "*") -> list[str]:
     """The students who have a folder for the assignment, whatever is in it."""
     before, _, after = str(book.folder("submitted", "\0", assignment)).partition("\0")
@@ -46,10 +54,7 @@ class Batch:
     def __init__(self, book: Book, assignment: str, permissions: int | None = None) -> None:
         self._book, self._assignment = book, assignment
         folders = book.folders
-        steps = (folders.submitted_directory, folders.autograded_directory, folders.feedback_directory)
-        private = [book.course.root / step for step in steps]
-        private += filter(None, [make_url(folders.db_url).database, book.config.Exchange.get("root")])
-        self._grader = Grader(book.course, assignment, private)
+        self._grader = Grader(book.course, assignment, private_paths(book))
         self._mode = int(str(permissions or (664 if folders.groupshared else 444)), 8)
         self.judged = 0  #: How many notebooks had to be run; the others' verdicts were known.
 

@@ -37,7 +37,7 @@ def work(job: Job) -> Verdict:
             )
         # A worker does one job at a time, so no two students' processes ever share a sandbox.
         with _lock:
-            sandbox = _sandbox(job.terms)
+            sandbox = warm_sandbox(job.terms)
             from autograder.grading.examine import examine
 
             return examine(job, sandbox)
@@ -51,7 +51,7 @@ def work_remotely(job: Job) -> Verdict:
     return work(job)
 
 
-def _sandbox(terms: Terms) -> "Sandbox":
+def warm_sandbox(terms: Terms) -> "Sandbox":
     from autograder.sandbox.launch import Sandbox
 
     key = (terms.settings.model_dump_json(), terms.preload, terms.hidden, support())

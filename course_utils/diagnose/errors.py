@@ -12,6 +12,7 @@ from course_utils.diagnose.call_rules import (
     tvm_tensor_in_torch,
 )
 from course_utils.diagnose.frames import Raised
+from course_utils.diagnose.gradient_rules import gradient_error
 from course_utils.diagnose.old_names import old_name
 from course_utils.diagnose.schedule_rules import schedule_error
 from course_utils.diagnose.script_rules import script_mistake
@@ -26,6 +27,7 @@ _RULES = (
     prim_func_in_emit_te,
     tvm_tensor_in_torch,
     script_mistake,
+    gradient_error,
     known_text,
     script_error,
 )

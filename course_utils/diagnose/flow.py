@@ -28,6 +28,10 @@ def _on_data(graph: Graph) -> list[Node]:
     return [node for node in graph.calls if node.name in reached]
 
 
+def _of_known_shape(graph: Graph) -> list[Node]:
+    return [node for node in _on_data(graph) if node.shape and all(isinstance(n, int) for n in node.shape)]
+
+
 def unused_result(graph: Graph, lines: Mapping[str, str]) -> Located | None:
     """A call whose result is dropped, and the later call that took its input instead."""
     live, calls = graph.live(), _on_data(graph)
@@ -57,7 +61,7 @@ def wrong_shape(
     """The first call with a shape that no layer has, when a known mistake gives exactly that shape."""
     values = evaluate(layers, inputs)
     right = [value.shape for value in values]
-    calls = [node for node in _on_data(graph) if node.shape]
+    calls = _of_known_shape(graph)
     present = {node.shape for node in calls}
     missing = [number for number, shape in enumerate(right) if shape not in present]
     for node in (node for node in calls if node.shape not in right):
@@ -124,7 +128,7 @@ def first_odd_shape(
     """For a graph that is known to have a wrong shape: the call after which no value has a layer's size
     again."""
     right = [value.shape for value in evaluate(layers, inputs)]
-    calls = [node for node in _on_data(graph) if node.shape and all(isinstance(n, int) for n in node.shape)]
+    calls = _of_known_shape(graph)
     reached, start = -1, 0
     for position, node in enumerate(calls):
         sizes = [number for number, shape in enumerate(right) if np.prod(shape) == np.prod(node.shape or ())]

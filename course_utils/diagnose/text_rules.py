@@ -177,6 +177,24 @@ _RULES = (
         "Move `bb.emit_func_output(...)` out of `with bb.dataflow():`, to just after it.",
     ),
     (
+        "numpy-integer",
+        r"Cannot convert .* with type <class 'numpy\.u?int\d+'> to",
+        "Relax takes Python's integers and lists here, not NumPy's.",
+        "Convert with `int(...)` or `.tolist()`.",
+    ),
+    (
+        "unknown-shape",
+        r"emit_te now only supports Tensor that has ShapeExpr|CodeGenVM cannot emit this Relax operator",
+        "An operator could not be lowered to loops. That happens when the shape of its argument is unknown.",
+        "Make the shape known first, or state it with `bb.match_cast`.",
+    ),
+    (
+        "undefined-variable",
+        r"Var (\w+) is not defined",
+        "`{0}` is used, but nothing defines it. Two variables of the same name are still two objects.",
+        "Make it once, and use that object everywhere.",
+    ),
+    (
         "array-in-call",
         r"Cannot convert .* with type <class '(numpy\.ndarray|torch\.Tensor)'>",
         "A call's argument is a `{0}`, but tensors enter a Relax function only as Relax values.",

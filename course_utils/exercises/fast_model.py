@@ -13,7 +13,7 @@ from course_utils.diagnose.reference import Layer
 from course_utils.exercises import fast_model_schedules as schedules
 from course_utils.exercises import fast_model_values as values
 from course_utils.exercises.fast_model_network import explain_network, network_structure, spills_here
-from course_utils.exercises.network import cnn_case
+from course_utils.exercises.network import cnn_case, pytorch_baseline
 from course_utils.ir.read_trace import changes_program, trace_data
 from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.judge.exercise import Assignment, Case, Exercise, signed
@@ -284,6 +284,7 @@ _EXERCISES = (
         structure=network_structure,
         explain=explain_network,
         notes=_network_notes,
+        baseline=pytorch_baseline,
     ),
     Exercise(
         "search_space",

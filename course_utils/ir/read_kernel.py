@@ -1,5 +1,6 @@
 """PrimFunc -> `Kernel`."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +30,7 @@ _BINARY = {
     tirx.And: "and",
     tirx.Or: "or",
 }
+_TYPED = re.compile(r"T\.int64\((-?\d+)\)")
 _LOOP_KINDS: dict[int, LoopKind] = {0: "serial", 1: "parallel", 2: "vectorized", 3: "unrolled", 4: "thread"}
 
 
@@ -55,7 +57,9 @@ class Names:
 
 
 def read_shape(dims: Any) -> Shape:
-    return tuple(int(dim) if isinstance(dim, int | tirx.IntImm) else str(dim) for dim in dims)
+    return tuple(
+        int(dim) if isinstance(dim, int | tirx.IntImm) else _TYPED.sub(r"\1", str(dim)) for dim in dims
+    )
 
 
 def is_buffer(var: Any) -> bool:

@@ -71,6 +71,8 @@ class Exercise:
     explain: Callable[[Attempt], Iterable[Finding]] | None = None
     #: Lines that carry no marks, from the first case.
     notes: Callable[[Attempt], Iterable[str]] | None = None
+    #: For the ungraded leaderboard: makes the run of the first case that answers are timed against.
+    baseline: Callable[[Case], Callable[[], object]] | None = None
     target_nest: Kernel | None = None  #: Drawn beside the learner's loops.
     allows: tuple[
         str, ...

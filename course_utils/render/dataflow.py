@@ -38,6 +38,8 @@ class Stop:
 
     @property
     def title(self) -> str:
+        if self.node.backend:  # TVM names a region after everything in it.
+            return "region"
         return self.node.callee.removeprefix("relax.") or self.node.name
 
     @property
@@ -47,7 +49,8 @@ class Stop:
 
     @property
     def shape(self) -> str:
-        shape = "" if self.node.shape is None else m.shape_text(self.node.shape)
+        unknown = "? (unknown)" if self.node.dtype else ""
+        shape = unknown if self.node.shape is None else m.shape_text(self.node.shape)
         return shape if self.node.dtype in ("", "float32") else f"{shape} {self.node.dtype}"
 
 
@@ -147,7 +150,8 @@ def _card(stop: Stop, height: int) -> Markup:
         m.mono(stop.shape, style="margin-left:auto"),
     ]
     first = m.div(*parts, style="display:flex;gap:8px;align-items:center")
-    second = m.div(m.quiet(f"fuses {stop.members}"), style="line-height:16px") if stop.members else None
+    one_line = "line-height:16px;white-space:nowrap;overflow:hidden;text-overflow:ellipsis"
+    second = m.div(m.quiet(f"fuses {stop.members}"), style=one_line) if stop.members else None
     edge = f"{2 if stop.wrong else 1}px {'dashed' if stop.dead or stop.node.kind == 'extern' else 'solid'}"
     look = (
         f"box-sizing:border-box;height:{height - 6}px;margin:3px 0 6px;padding:0 10px;border-radius:6px;"

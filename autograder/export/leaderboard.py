@@ -1,0 +1,40 @@
+"""The leaderboard as a page to show the class, and as a table for the instructor."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from autograder.course import CourseError
+from autograder.export.summary import template
+from autograder.export.writing import as_text
+from autograder.grading.race import Entry
+from autograder.intake.ledger import replace_file
+from course_utils.render.charts import duration
+
+
+def write(assignment: str, case: str, entries: Sequence[Entry], out: Path) -> list[Path]:
+    """The page names only those who have a time; the table says why the others have none."""
+    entries = sorted(entries, key=lambda entry: (-entry.speedup, entry.student))
+    text = io.StringIO()
+    table = csv.writer(text, lineterminator="\n")
+    table.writerow(["student", "speedup", "seconds", "baseline_seconds", "cause"])
+    for entry in entries:
+        figures = (
+            f"{value:.4g}" if value else "" for value in (entry.speedup, entry.seconds, entry.baseline)
+        )
+        table.writerow([as_text(entry.student), *figures, as_text(entry.cause)])
+    timed = [entry for entry in entries if entry.speedup]
+    page = template("leaderboard.html.j2").render(
+        assignment=assignment, case=case, entries=timed, duration=duration
+    )
+    files = {
+        out / f"{assignment}-leaderboard.html": page,
+        out / f"{assignment}-leaderboard.csv": text.getvalue(),
+    }
+    try:
+        for path, content in files.items():
+            replace_file(path, content.encode(errors="replace"))
+    except OSError as error:
+        raise CourseError(f"Can't write to {out}: {error}.") from None
+    return list(files)

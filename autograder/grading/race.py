@@ -1,0 +1,80 @@
+"""Times a class's answers for the leaderboard, one at a time and in the sandbox. No mark depends on it."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from autograder.course import CourseError
+from autograder.grading.grader import Grader
+from autograder.grading.jobs import Refused, clip
+from autograder.grading.kernel import Kernel
+from autograder.grading.plan import Plan
+from autograder.grading.workers import warm_sandbox
+from course_utils.exercises import assignments
+from course_utils.judge.attempt import Attempt
+from course_utils.judge.verdict import judge
+from course_utils.timing import compare
+
+_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Entry:
+    student: str
+    seconds: float | None = None
+    baseline: float | None = None  #: Measured just before and after, so that both met the same machine.
+    cause: str = ""  #: Why there is no time.
+
+    @property
+    def speedup(self) -> float:
+        return self.baseline / self.seconds if self.baseline and self.seconds else 0
+
+
+class Race:
+    def __init__(self, grader: Grader) -> None:
+        self._grader, terms = grader, grader.terms
+        self._exercises = assignments(terms.settings)[terms.assignment].exercises
+        ranked = [exercise for exercise in self._exercises if exercise.baseline]
+        if not ranked:
+            raise CourseError(f"{terms.assignment} has no exercise that is timed for a leaderboard.")
+        self.exercise = ranked[0]
+        grader.require_sandbox()
+        torch.set_num_threads(1)  # As for the answers.
+
+    def time(self, student: str, folder: Path) -> Entry:
+        entries = []
+
+        def measure(attempt: Attempt) -> list[str]:
+            assert self.exercise.baseline
+            baseline = {"": self.exercise.baseline(attempt.case)}
+            before = compare(baseline, seconds=_SECONDS / 2)[""]
+            seconds = attempt.time(_SECONDS)
+            entries.append(Entry(student, seconds, min(before, compare(baseline, seconds=_SECONDS / 2)[""])))
+            return []
+
+        # Right numbers on every case are the entry ticket; structure is not.
+        timed = replace(self.exercise, structure=None, notes=measure)
+        try:
+            job = self._grader.prepare(folder).job
+            plan, sandbox = (
+                Plan(job.cells, {e.id: e.answer for e in self._exercises}),
+                warm_sandbox(job.terms),
+            )
+            kernel = Kernel(job, plan, sandbox.notebook)
+            try:
+                stop = plan.stops[timed.id]
+                for position in (stop.position, len(plan.steps))[: 1 + stop.changes_later]:
+                    report = judge(
+                        timed, kernel.answer(timed.id, position), sandbox.throwaway, job.terms.secret
+                    )
+                    if report.passed:
+                        return entries[-1]
+            finally:
+                kernel.close()
+        except Refused as refusal:
+            return Entry(student, cause=str(refusal))
+        is_explained = report.findings and report.status != "unanswered"
+        return Entry(
+            student, cause=clip(report.findings[0].message, 300) if is_explained else "Not answered."
+        )
