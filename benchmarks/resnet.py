@@ -7,7 +7,6 @@ import copy
 import os
 import statistics
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +14,12 @@ import click
 
 LESSON = Path(__file__).parents[1] / "solutions" / "05-import-resnet" / "lesson.md"
 #: The lesson's cells that define these make the fast network, along with its set-up and its solutions.
-DEFINITIONS = ("optimised", "convert_conv2d_last", "fast_resnet")
+DEFINITIONS = ("optimised", "emit_conv", "fast_resnet", "convert_winograd")
 TARGET = 1.5
 
 
-def from_lesson() -> Callable[..., Any]:
-    """The lesson's `fast_resnet`, with every exercise solved."""
+def from_lesson() -> dict[str, Any]:
+    """What the lesson defines, with every exercise solved."""
     from autograder.build.lesson import read_lesson
     from course_utils.settings import Settings
 
@@ -31,7 +30,7 @@ def from_lesson() -> Callable[..., Any]:
             exec(cell.source, names)
     names["fx_passes"].append(lambda traced: names["fold_batch_norms"](traced, names["fold"]))
     names["relax_passes"].append(names["fuse_kernels"])
-    return names["fast_resnet"]
+    return names
 
 
 @click.command(help=__doc__)
@@ -52,13 +51,18 @@ def main(weights: str | None, rounds: int, cpu_time: bool) -> None:
         network, image = load_resnet18(weights), photograph()
     except (FileNotFoundError, ValueError) as error:
         raise click.ClickException(str(error)) from None
-    ours = compiled(from_lesson()(network, image.shape), image)
+    lesson = from_lesson()
+    direct, winograd = (
+        compiled(lesson["fast_resnet"](network, image.shape, lesson[converter]), image)
+        for converter in ("convert_channels_last", "convert_winograd")
+    )
     last = {"memory_format": torch.channels_last}
     contenders = peers(network, image) | {
         "PyTorch, folded, channels last": eager(
             fuse(copy.deepcopy(network)).to(**last), torch.tensor(image).to(**last)
         ),
-        "Loopcraft": lambda: ours().numpy(),
+        "The lesson, scheduled": lambda: direct().numpy(),
+        "The lesson, with Winograd": lambda: winograd().numpy(),
     }
 
     wanted = contenders["PyTorch"]()
@@ -82,7 +86,10 @@ def main(weights: str | None, rounds: int, cpu_time: bool) -> None:
         print(
             f"{name:32}{min(seen):9.1f}{statistics.median(seen):11.1f}{speed[name]:11.2f}{errors[name]:15.1e}"
         )
-    print(f"The target of {TARGET} times PyTorch is {'met' if speed['Loopcraft'] >= TARGET else 'not met'}.")
+    for name in list(contenders)[-2:]:
+        print(
+            f"{name}: the target of {TARGET} times PyTorch is {'met' if speed[name] >= TARGET else 'missed'}."
+        )
 
 
 if __name__ == "__main__":

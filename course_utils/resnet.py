@@ -125,16 +125,17 @@ def _from_hub() -> Path:
     if find_spec("huggingface_hub") is None:
         raise _Unavailable("huggingface_hub is not installed (it comes with the `peers` extra)")
     import huggingface_hub as hub
+    from huggingface_hub import constants, utils
 
     if isinstance(cached := hub.try_to_load_from_cache(MODEL, WEIGHTS_FILE), str):
         return Path(cached)
-    if hub.constants.HF_HUB_OFFLINE or not _answers(hub.constants.ENDPOINT):
+    if constants.HF_HUB_OFFLINE or not _answers(constants.ENDPOINT):
         raise _Unavailable("the model hub can't be reached")
     logger = logging.getLogger("huggingface_hub")
     level = logger.level
     logger.setLevel(logging.ERROR)  # It would advise a token, which a public model does not need.
     try:
-        with hub.utils.disable_progress_bars():
+        with utils.disable_progress_bars():
             return Path(hub.hf_hub_download(MODEL, WEIGHTS_FILE))
     except Exception as error:  # The client lets through the errors of whichever HTTP library it uses.
         raise _Unavailable(f"the download failed ({type(error).__name__})") from error

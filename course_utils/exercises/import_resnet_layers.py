@@ -160,7 +160,8 @@ def _normalise(s: _Statistics, x: torch.Tensor) -> torch.Tensor:
 
 def _slips(s: _Statistics, before: Callable[[torch.Tensor], torch.Tensor]) -> Iterator[Mistake]:
     for code, message, change, advice in _SLIPS:
-        yield Mistake(code, message, lambda x, t=s | change(s): _normalise(t, before(x)), advice)
+        slipped = s | change(s)
+        yield Mistake(code, message, lambda x, t=slipped: _normalise(t, before(x)), advice)
 
 
 def _with_quiet_channel(given: Given) -> Given:
@@ -203,7 +204,7 @@ BATCH_NORM = Exercise(
     hints=(
         "Write the formula as a function of five TE tensors, as `convert_prelu` does for two, and hand that "
         "function to `emit_te`.",
-        "Nothing is summed, so one `te.compute` will do. `layer.eps` is a plain number that its rule can use.",
+        "Nothing is summed, so one `te.compute` will do. Its rule can use `layer.eps` as it is.",
         "The rule has four indices. `x` is read at all four, and each of the vectors at the second alone.",
     ),
 )

@@ -161,12 +161,12 @@ def _title(node: fx.Node) -> str:
 def _layer(graph: fx.GraphModule, node: fx.Node) -> Layer:
     sources = [source for source in node.all_input_nodes if source.op != "get_attr"]
 
-    def compute(*values: torch.Tensor, plain_keywords: bool = True) -> torch.Tensor:
+    def compute(*values: torch.Tensor, all_keywords: bool = True) -> torch.Tensor:
         interpreter = fx.Interpreter(graph)
         interpreter.env = {p: interpreter.run_node(p) for p in node.all_input_nodes if p not in sources}
-        interpreter.env |= zip(sources, values, strict=True)
+        interpreter.env |= zip(sources, values, strict=False)
         args, kwargs = interpreter.fetch_args_kwargs_from_env(node)
-        kept = {key: value for key, value in kwargs.items() if plain_keywords or torch.is_tensor(value)}
+        kept = {key: value for key, value in kwargs.items() if all_keywords or torch.is_tensor(value)}
         return getattr(interpreter, node.op)(node.target, args, kept)
 
     mistakes = []
@@ -175,7 +175,7 @@ def _layer(graph: fx.GraphModule, node: fx.Node) -> Layer:
             Mistake(
                 "keywords-dropped",
                 "is translated without its keyword arguments",
-                lambda *values: compute(*values, plain_keywords=False),
+                lambda *values: compute(*values, all_keywords=False),
                 "A converter needs all of `node.kwargs` as well as `node.args`.",
             )
         )
@@ -187,5 +187,11 @@ def _layer(graph: fx.GraphModule, node: fx.Node) -> Layer:
             Mistake("wrong-operand", f"is given {second} twice", lambda a, b: compute(b, b), advice),
             Mistake("wrong-operand", "has its operands swapped", lambda a, b: compute(b, a), advice),
         ]
-    inputs = tuple(0 if source.op == "placeholder" else _title(source) for source in sources)
+    read = sources
+    if len(sources) == 1 and node.prev.op.startswith("call_") and node.prev not in sources:
+        read = [*sources, node.prev]  # A branch starts here. Only the mistake uses the second value.
+        message = f"is given the value of the node before it, `{node.prev.name}`"
+        advice = f"It reads `{sources[0].name}`. Keep every node's value, and look up those in `node.args`."
+        mistakes.append(Mistake("previous-value", message, lambda _, previous: compute(previous), advice))
+    inputs = tuple(0 if source.op == "placeholder" else _title(source) for source in read)
     return Layer(_title(node), compute, inputs, tuple(mistakes), IMAGE_AXES)

@@ -124,7 +124,7 @@ FOLD_GRAPH = Exercise(
     hints=(
         "Start from `drop_dropout`, and look for batch norms. A node's input is `node.args[0]`.",
         "Two tests come before a fold: does that input call a `Conv2d`, and how many `users` has it?",
-        "Add the folded module under a name made from the node's, which is unique, and make that the `target` "
+        "Add the folded module under a name made from the node's, which is unique. Make that the `target` "
         "of the convolution's node. Then remove the batch norm as you would a dropout.",
     ),
 )
@@ -154,6 +154,13 @@ def _fused(attempt: Attempt) -> Iterator[Property]:
     # A kernel for each layer with a reduction; a flatten comes with every pool, and has none to join.
     wanted = _layers_of(attempt, nn.Conv2d | nn.Linear) + 2 * _layers_of(attempt, nn.AdaptiveAvgPool2d)
     yield Property(
+        "Work on constants",
+        constant == 0,
+        f"{constant or 'no'} call{'s' * (constant != 1)} on constants alone",
+        "none",
+        "Those give the same result in every run. A pass can compute them now; run it before grouping.",
+    )
+    yield Property(
         "Groups",
         len(on_data) <= wanted,
         f"{len(on_data)} calls in `main` that depend on the input",
@@ -165,15 +172,8 @@ def _fused(attempt: Attempt) -> Iterator[Property]:
         kernels <= wanted,
         f"{kernels} kernel calls on the way from input to output",
         f"at most {wanted}",
-        "A group is a Relax function that still calls its kernels one by one. Another pass makes it one kernel.",
+        "A group still calls its kernels one by one, until another pass makes one kernel of it.",
         weight=2,
-    )
-    yield Property(
-        "Work on constants",
-        constant == 0,
-        f"{constant or 'no'} call{'s' * (constant != 1)} on constants alone",
-        "none",
-        "Those give the same result in every run. A pass can compute them now; run it before grouping.",
     )
 
 
@@ -191,7 +191,7 @@ FUSE = Exercise(
     structure=_fused,
     hints=(
         "A pass returns a new module. Try one at a time, and look at each result with `pictures.graph`.",
-        "For each pass in the table, ask what it needs to find in the module, and which pass puts that there.",
+        "For each pass in the table, ask what it needs to find in the module, and which pass puts it there.",
         "Four passes will do. Deal with the constants, then label, then group, then merge each group.",
     ),
 )

@@ -62,7 +62,7 @@ def test_offline_it_says_so_and_is_random(monkeypatch, capsys, is_connected, rea
     def refuse(*_, **__):
         raise OSError("no route")
 
-    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(hub, "hf_hub_download", refuse)
     monkeypatch.setattr(resnet.socket, "create_connection", refuse)
@@ -71,11 +71,15 @@ def test_offline_it_says_so_and_is_random(monkeypatch, capsys, is_connected, rea
     assert reason in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("with_passes", [False, True])
-def test_the_finale_needs_only_the_translator(with_passes):
+@pytest.mark.parametrize(
+    ("with_passes", "converter"), [(False, "convert_channels_last"), (True, "convert_winograd")]
+)
+def test_the_finale_is_right_with_or_without_the_passes(with_passes, converter):
     names = {"__name__": "__main__"}
     for cell in read_lesson(SOLUTIONS / "05-import-resnet" / "lesson.md", Settings()):
-        defines = any(f"def {name}(" in cell.source for name in ("optimised", "tile_for", "fast_resnet"))
+        defines = any(
+            f"def {name}(" in cell.source for name in ("optimised", "tile_for", "fast_resnet", "mix")
+        )
         if cell.is_code and (defines or cell.options.answer or "setup" in cell.options.tags):
             run_cell(cell.source, names)
     if with_passes:
@@ -85,6 +89,6 @@ def test_the_finale_needs_only_the_translator(with_passes):
     stem = nn.Conv2d(3, 32, 3, padding=1, bias=False), nn.BatchNorm2d(32), nn.MaxPool2d(3, 2, 1)
     rest = nn.Conv2d(32, 32, 1), resnet.Block(32, 32, 2), nn.AdaptiveAvgPool2d(1)
     small, image = resnet.randomised(nn.Sequential(*stem, *rest)), resnet.photograph(size=12)
-    found = run(names["fast_resnet"](small, image.shape), image)
+    found = run(names["fast_resnet"](small, image.shape, names[converter]), image)
     np.testing.assert_allclose(found.ravel(), small(torch.tensor(image)).ravel(), rtol=1e-4, atol=1e-4)
     assert names["missing_operators"](fx.symbolic_trace(resnet.ResNet18()), names["resnet_table"]()) == []
