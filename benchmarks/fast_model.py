@@ -89,7 +89,7 @@ def inspect(build: Callable[..., Any], cpu: str) -> None:
             (o for o in loops if bool(_MAXIMUM.search(o)) == pools), key=lambda o: len(_FMA.findall(o))
         )
         cells.append(
-            f"{len(_FMA.findall(loop))} of {loop.count(chr(10))}; {len(_SPILL.findall(loop))} spills"
+            f"{len(_FMA.findall(loop))} of {loop.count(chr(10))}; spills: {len(_SPILL.findall(loop))}"
         )
     row(cpu, "{1} × {0} lanes".format(*vector_unit(target)), *cells)
 

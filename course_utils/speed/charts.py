@@ -48,7 +48,7 @@ class Ladder:
             self._peers[threads] = peers(self._weights, self._images, threads)
         before = {step: other for (step, count), other in self._last.items() if count == threads}
         contenders = {**before, name: call, **self._peers[threads]}
-        times = compare(contenders, seconds=0.06, rounds=2) if threads == 1 else compare_threaded(contenders)
+        times = compare(contenders, seconds=0.05, rounds=2) if threads == 1 else compare_threaded(contenders)
         self._steps[rung] = times[name]
         for other, seconds in times.items():
             best = self._others if other in self._peers[threads] else self._steps
