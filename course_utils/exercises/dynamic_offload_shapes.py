@@ -15,7 +15,6 @@ from course_utils.exercises.dynamic_offload_sketch import (
     ints,
     is_static,
     live_calls,
-    read_before_running,
     shape_text,
 )
 from course_utils.ir.graph import Graph
@@ -34,7 +33,7 @@ def _batch_cases(rng: np.random.Generator, *batches: int) -> Iterator[Case]:
         replace(Case.of(f"a batch of {n}", [signed(rng, n, 1, 28, 28)], cnn(weights)), layers=())
         for n in batches
     )
-    return read_before_running([replace(first, given={"weights": weights}, also=tuple(others))])
+    yield replace(first, given={"weights": weights}, also=tuple(others))
 
 
 def _batch_is_free(attempt: Attempt) -> Iterator[Finding]:
@@ -56,7 +55,7 @@ ANY_BATCH = Exercise(
     form=Module(),
     cases=lambda rng: _batch_cases(rng, 3, 1, 4),
     secret_cases=lambda rng: _batch_cases(rng, 2, int(rng.integers(5, 9))),
-    requires=_batch_is_free,
+    before_run=_batch_is_free,
     hints=(
         "The function is not told the batch size, so a symbol must stand in the input's type.",
         "`features` gives shape (n, 32, 13, 13), and `classify` wants (n, 5408). One operator goes between.",
@@ -71,7 +70,7 @@ def _bind_cases(rng: np.random.Generator, *batches: tuple[str, int]) -> Iterator
         hidden = s("relu", s.dense(s.input("x", symbol, width), width, 6))
         given = s.given(s("reshape", hidden, (symbol, 2, 3)), batch=batch)
         label = f"a module whose symbol is `{symbol}`, and a batch of {batch}"
-        yield from read_before_running([case(label, given, [signed(rng, batch, width)])])
+        yield case(label, given, [signed(rng, batch, width)])
 
 
 def _is_specialised(attempt: Attempt) -> Iterator[Finding]:
@@ -110,7 +109,7 @@ BIND_BATCH = Exercise(
     form=Module(lambda answer, given: answer(build(given), given["batch"])),
     cases=lambda rng: _bind_cases(rng, ("n", 4), ("rows", 7)),
     secret_cases=lambda rng: _bind_cases(rng, (f"size{rng.integers(100)}", int(rng.integers(1, 12)))),
-    requires=_is_specialised,
+    before_run=_is_specialised,
     hints=(
         "Two passes do it. Which of them writes the loops, and what should it know by then?",
         "Don't guess the symbol's name. It is in the type of `mod[\"main\"].params[0]`.",
@@ -127,7 +126,7 @@ def _window_cases(rng: np.random.Generator, *shapes: tuple[int, int]) -> Iterato
         given = s.given(s("concat", s("slice", x, *bounds, ints(1, 1)), x))
         windows = ((1, 3), (0, columns), (2, columns - 2))
         runs = ([signed(rng, rows, columns), ints(0, low), ints(rows, high)] for low, high in windows)
-        yield from read_before_running([case(f"windows of a {rows} × {columns} table", given, *runs)])
+        yield case(f"windows of a {rows} × {columns} table", given, *runs)
 
 
 def _window_is_cast(attempt: Attempt) -> Iterator[Finding]:
@@ -178,7 +177,7 @@ JOIN_WINDOW = Exercise(
     form=Module(lambda answer, given: answer(*given["inputs"][0][1])),
     cases=lambda rng: _window_cases(rng, (3, 6), (5, 8)),
     secret_cases=lambda rng: _window_cases(rng, (int(rng.integers(2, 9)), int(rng.integers(9, 14)))),
-    requires=_window_is_cast,
+    before_run=_window_is_cast,
     explain=_window_order,
     hints=(
         "Print `window.ty`. What would TVM have to know in order to join that with `x`?",

@@ -1,7 +1,7 @@
 """Small models written down as plain data, which becomes a Relax module for the answer and arrays for the
 judge."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -131,14 +131,6 @@ def case(label: str, given: Given, *runs: Sequence[np.ndarray]) -> Case:
     """One module, run on each list of inputs."""
     first, *others = (Case(label, tuple(inputs), evaluate(given, inputs), given) for inputs in runs)
     return replace(first, also=tuple(others))
-
-
-def read_before_running(cases: Iterable[Case]) -> Iterator[Case]:
-    """Each case twice, first with nothing to run. A shape mistake shows plainly in the graph, where
-    `requires` can name it; compiling it gives only an error from deep inside TVM."""
-    for each in cases:
-        yield replace(each, expected=(), also=())
-        yield each
 
 
 def is_static(node: Node) -> bool:

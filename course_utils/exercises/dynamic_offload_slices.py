@@ -11,7 +11,6 @@ from course_utils.exercises.dynamic_offload_sketch import (
     evaluate,
     ints,
     is_static,
-    read_before_running,
     shape_text,
 )
 from course_utils.ir.graph import Graph, Node
@@ -76,7 +75,7 @@ def _shapes(rng: np.random.Generator) -> Case:
 
 
 def _cases(rng: np.random.Generator) -> Iterator[Case]:
-    return read_before_running(make(rng) for make in (_literal, _arithmetic, _shapes))
+    return (make(rng) for make in (_literal, _arithmetic, _shapes))
 
 
 def _results(graph: Graph, names: tuple[str, ...]) -> Iterator[Node]:
@@ -144,7 +143,7 @@ DYNAMIC_TO_STATIC = Exercise(
     form=Module(lambda answer, given: answer(build(given))),
     cases=_cases,
     secret_cases=_cases,
-    requires=_is_sound,
+    before_run=_is_sound,
     structure=_rewritten,
     hints=(
         "Begin with bounds that are plain constants, and check. Then teach `value_of` one more kind of "

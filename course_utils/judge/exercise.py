@@ -62,6 +62,8 @@ class Exercise:
     #: What grading adds, drawn from the course's secret seed. By default, the last of `cases` with other
     #: numbers.
     secret_cases: Cases | None = None
+    #: Asked of the outline before compiling, where a mistake would give only an error from deep inside TVM.
+    before_run: Callable[[Attempt], Iterable[Finding]] | None = None
     #: Asked once the numbers are right. Any finding fails the answer.
     requires: Callable[[Attempt], Iterable[Finding]] | None = None
     #: Asked once the numbers are right. The mark is the weighted share of the properties that hold in every

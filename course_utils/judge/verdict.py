@@ -3,6 +3,7 @@ here."""
 
 import hashlib
 import traceback
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import lru_cache
 
@@ -147,16 +148,21 @@ def _try(exercise: Exercise, case: Case, answer: AnswerSide, runner: Runner) -> 
                 raise Wrong(*known, *mistake.findings, pictures=mistake.pictures)
         else:
             _load(attempt)
+            _require(attempt, exercise.before_run)
             for tried in (*case.also, case) if case.expected else ():
                 _run(attempt, tried)
             _check_bounds(attempt)
-        if findings := tuple(exercise.requires(attempt) if exercise.requires else ()):
-            raise Wrong(*findings, pictures=_structure_pictures(attempt))
+        _require(attempt, exercise.requires)
     except Wrong as wrong:
         if not attempt.artefact.has_placeholder:
             raise
         raise Wrong(placeholder(wrong.findings), failure=Failure((), unanswered=True)) from None
     return attempt
+
+
+def _require(attempt: Attempt, rule: Callable[[Attempt], Iterable[Finding]] | None) -> None:
+    if findings := tuple(rule(attempt) if rule else ()):
+        raise Wrong(*findings, pictures=_structure_pictures(attempt))
 
 
 def _load(attempt: Attempt) -> None:
