@@ -7,6 +7,8 @@ import pytest
 for _name in ("TVM_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(_name, "1")
 os.environ.setdefault("TVM_BIND_THREADS", "0")
+# No test downloads a model.
+os.environ.setdefault("LOOPCRAFT_RESNET", "random")
 
 
 @pytest.fixture(scope="session")

@@ -148,7 +148,6 @@ def _try(exercise: Exercise, case: Case, answer: AnswerSide, runner: Runner) -> 
                 raise Wrong(*known, *mistake.findings, pictures=mistake.pictures)
         else:
             _load(attempt)
-            _require(attempt, exercise.before_run)
             for tried in (*case.also, case) if case.expected else ():
                 _run(attempt, tried)
             _check_bounds(attempt)
@@ -195,6 +194,7 @@ def _load(attempt: Attempt) -> None:
         raise Wrong(
             Finding("no-main", f"The module has no function named `main`. Its functions: {names_text}.")
         )
+    _require(attempt, attempt.exercise.before_run)
     if case.expected:
         _check_signature(attempt)
 
