@@ -116,7 +116,7 @@ def check_compiler() -> Result:
         "Darwin": "Run: xcode-select --install",
         "Windows": "Install LLVM's clang and put it on PATH, or work in WSL.",
     }.get(platform.system(), "Run: sudo apt install g++ (or dnf install gcc-c++)")
-    return Result("note", "C compiler", "none found; only tuning and exporting a library need one", remedy)
+    return Result("note", "C compiler", "none found; no lesson needs one, but `torch.compile` does", remedy)
 
 
 def check_sandbox() -> Result:
