@@ -90,7 +90,12 @@ def _causes(attempt: Attempt, *mistakes: Mistake) -> Iterator[Finding]:
     general = (
         Mistake("strides-lost", "The strides are lost", with_(strides=(1, 1)), keep),
         Mistake("padding-lost", "The padding is lost", with_(padding=(0, 0, 0, 0)), keep),
-        Mistake("padding-order", "The sides are mixed up", with_(padding=(top, bottom, left, right)), order),
+        Mistake(
+            "padding-order",
+            "The padding's sides are mixed up",
+            with_(padding=(top, bottom, left, right)),
+            order,
+        ),
     )
     if narrow := list(narrow_accumulators(attempt.graph)):
         yield from narrow

@@ -203,7 +203,7 @@ def _blocked_convs(attempt: Attempt) -> Iterator[Finding]:
         layouts = dict.fromkeys(node.attrs["data_layout"] for node in calls if node.callee == CONV)
         message = f"{blocked} of the 2 convolutions work in NCHW16c"
         message += f"; the layout found is {' and '.join(layouts)}." if layouts else "."
-        advice = "A pass returns a new module and leaves its argument alone. Return the converted one."
+        advice = "Ask `ConvertLayout` for NCHW16c, and keep its result: a pass leaves its argument alone."
         yield Finding("not-blocked", message, advice=advice)
 
 

@@ -116,3 +116,18 @@ def float_dense(batch: int, inputs: int, outputs: int, rows: int) -> s_tir.Sched
     sch.vectorize(lane)
     sch.decompose_reduction(dense.op.name, terms)
     return sch
+
+
+def predict(mod: tvm.IRModule, images: np.ndarray) -> np.ndarray:
+    """A network's outputs for `images`, which are a whole number of its batches."""
+    batch = int(mod["main"].params[0].ty.shape[0])
+    sch = s_tir.Schedule(relax.transform.LegalizeOps()(mod))
+    for name in (name for name in outline(sch).kernels if name.startswith("matmul")):
+        # With the outputs innermost, the weights are read in order and LLVM vectorizes the loop.
+        sch.work_on(name)
+        *_, outputs, terms = sch.get_loops("matmul")
+        sch.reorder(terms, outputs)
+        sch.decompose_reduction("matmul", terms)
+    main = relax.VirtualMachine(tvm.compile(sch.mod, host_target()), tvm.cpu())["main"]
+    parts = images.reshape(-1, batch, *images.shape[1:])
+    return np.concatenate([main(tvm.runtime.tensor(part)).numpy() for part in parts])

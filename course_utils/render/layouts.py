@@ -23,14 +23,14 @@ def _cell(name: str) -> Markup:
     hue = _CHANNELS.get(name[:1], m.GREY)
     # The first pixel is outlined, so that the eye can follow its channels from one layout to the next.
     edge = hue if name[1:] == "0" else "transparent"
-    box = f"width:26px;line-height:24px;text-align:center;border:2px solid {edge};border-radius:3px;"
-    return m.div(name, style=f"{box}{m.MONO}font-size:12px;background-color:{m.tint(hue, 0.24)}")
+    box = f"box-sizing:content-box;width:19px;line-height:22px;text-align:center;border:2px solid {edge};"
+    return m.div(name, style=f"{box}{m.MONO}font-size:11.5px;background-color:{m.tint(hue, 0.24)}")
 
 
 def _strip(title: str, array: np.ndarray) -> Markup:
     runs = (m.div(*map(_cell, run), style="display:flex;gap:1px") for run in _runs(array))
     head = m.div(m.span(title, style=m.BOLD), " ", m.quiet(m.shape_text(array.shape)))
-    return m.div(head, m.row(*runs, gap=7), style="margin-bottom:10px")
+    return m.div(head, m.row(*runs, gap=6), style="margin-bottom:10px")
 
 
 def _runs(array: np.ndarray) -> list[list[str]]:
