@@ -1,8 +1,8 @@
 """What `relax.transform.Gradient` and the registry of gradients say, in a learner's words."""
 
-import re
 
 from course_utils.diagnose.frames import Raised
+from course_utils.diagnose.text_rules import first_match
 from course_utils.report import Finding
 
 # code, pattern, cause, next step; {0} is the pattern's group
@@ -54,7 +54,4 @@ _RULES = (
 
 
 def gradient_error(raised: Raised) -> Finding | None:
-    for code, pattern, message, advice in _RULES:
-        if match := re.search(pattern, raised.text, re.DOTALL):
-            return Finding(code, message.format(*match.groups()), advice=advice)
-    return None
+    return first_match(_RULES, raised.text)

@@ -125,7 +125,7 @@ class _Search:
             *range(first - 1, max(first - 4, -1), -1),
         ):
             right = self.right[number]
-            is_seen = any(
+            is_seen = number < len(self.layers) - 1 and any(
                 p.value.shape == right.shape and same(p.value, right, self.tolerance) for p in self.probes
             )
             for mistake in hypotheses(self.layers[number]):

@@ -5,6 +5,7 @@ import re
 from tvm import s_tir
 
 from course_utils.diagnose.frames import Raised
+from course_utils.diagnose.text_rules import first_match
 from course_utils.ir.read_module import outline
 from course_utils.report import Finding
 
@@ -90,8 +91,7 @@ def schedule_error(raised: Raised) -> Finding | None:
                 f"Call `decompose_reduction` last, after `{step}`: the init block inherits the loops' kinds."
             ),
         )
-    for code, pattern, message, advice in _RULES:
-        if re.search(pattern, reason):
-            return Finding(code, message.format(step=step), advice=advice)
+    if finding := first_match(_RULES, reason, step=step):
+        return finding
     first_line = re.sub(r"\s*(s_tir|tirx)\.\w+#\d+", "", reason.strip().partition("\n")[0])
     return Finding("schedule-refused", f"TVM refused `{step}`: {first_line[:300]}")

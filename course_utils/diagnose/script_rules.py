@@ -1,8 +1,8 @@
 """What TVMScript's parser says about a beginner's mistakes, in a beginner's words."""
 
-import re
 
 from course_utils.diagnose.frames import Raised
+from course_utils.diagnose.text_rules import first_match
 from course_utils.report import Finding
 
 # code, pattern, cause, next step; {0}, {1} are the pattern's groups
@@ -61,7 +61,4 @@ _RULES = (
 def script_mistake(raised: Raised) -> Finding | None:
     if not any(str(frame.f_globals.get("__name__")).startswith("tvm.script") for frame, _ in raised.frames):
         return None
-    for code, pattern, message, advice in _RULES:
-        if match := re.search(pattern, raised.text):
-            return Finding(code, message.format(*match.groups()), advice=advice.format(*match.groups()))
-    return None
+    return first_match(_RULES, raised.text)

@@ -1,6 +1,7 @@
 """Errors that their text alone identifies. A pattern's groups fill in the message and the advice."""
 
 import re
+from collections.abc import Iterable
 
 from course_utils.diagnose.frames import Raised
 from course_utils.report import Finding
@@ -264,11 +265,18 @@ _RULES = (
 )
 
 
-def from_text(text: str) -> Finding | None:
-    for code, pattern, message, advice in _RULES:
+def first_match(rules: Iterable[tuple[str, str, str, str]], text: str, **names: str) -> Finding | None:
+    """A rule is a code, a pattern, a cause and a next step. The pattern's groups and `names` fill in those
+    two."""
+    for code, pattern, *texts in rules:
         if match := re.search(pattern, text, re.DOTALL):
-            return Finding(code, message.format(*match.groups()), advice=advice.format(*match.groups()))
+            message, advice = (template.format(*match.groups(), **names) for template in texts)
+            return Finding(code, message, advice=advice)
     return None
+
+
+def from_text(text: str) -> Finding | None:
+    return first_match(_RULES, text)
 
 
 def known_text(raised: Raised) -> Finding | None:
