@@ -45,6 +45,8 @@ def stubbed(source: str) -> str:
 
     def stub(solution: str) -> str:
         count = sum(1 for line in solution.splitlines() if line.strip() and line.strip()[0] != "#")
+        if stated := re.match(r"\s*# Full marks take about (\d+) line", solution):
+            count = int(stated[1])
         return f"...  # your code: about {count} line{'' if count == 1 else 's'}"
 
     return _WHOLE_BODY.sub(r"\1\2\3\n\2...", replace(source, stub))

@@ -14,6 +14,7 @@ from course_utils.diagnose.call_rules import (
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.gradient_rules import gradient_error
 from course_utils.diagnose.old_names import old_name
+from course_utils.diagnose.operator_rules import operator_error
 from course_utils.diagnose.schedule_rules import schedule_error
 from course_utils.diagnose.script_rules import script_mistake
 from course_utils.diagnose.text_rules import known_text
@@ -21,6 +22,7 @@ from course_utils.report import Finding
 
 _RULES = (
     old_name,
+    operator_error,
     schedule_error,
     dense_operands,
     pool_arguments,
@@ -54,6 +56,7 @@ def explain(error: BaseException) -> Finding:
 def _observed(raised: Raised) -> Finding:
     name = type(raised.error).__name__
     text = re.sub(r"Check failed: .*?(is false:|\) :) +(?=\S)", "", raised.text.strip())
+    text = re.sub(r'ir\.Op\(.*?name="([\w.]+)".*?support_level=\d+\)', r"`\1`", text)
     text = " ".join(text.splitlines()[:2])[:300]
     if isinstance(raised.error, SystemExit):
         return Finding("exit", "The code asked Python to exit.")

@@ -1,8 +1,8 @@
 """Errors from Relax's operators and from `tensorize`, as a cause and a next step."""
 
-import re
 
 from course_utils.diagnose.frames import Raised
+from course_utils.diagnose.text_rules import first_match
 from course_utils.report import Finding
 
 _TENSORIZE = r"doesn't match the tensor intrin.*"
@@ -78,7 +78,4 @@ _RULES = (
 
 
 def operator_error(raised: Raised) -> Finding | None:
-    for code, pattern, message, advice in _RULES:
-        if found := re.search(pattern, raised.text, re.DOTALL):
-            return Finding(code, message.format(*found.groups()), advice=advice)
-    return None
+    return first_match(_RULES, raised.text)

@@ -190,6 +190,12 @@ _RULES = (
         "Make the shape known first, or state it with `bb.match_cast`.",
     ),
     (
+        "layout-mismatch",
+        r"Could not parse mapping as sum of iterators",
+        "A change of layout does not fit the tensor that it is applied to.",
+        "After `ConvertLayout`, this comes from a channel sum with `keepdims=True`: see `07-layout-int8`.",
+    ),
+    (
         "undefined-variable",
         r"Var (\w+) is not defined",
         "`{0}` is used, but nothing defines it. Two variables of the same name are still two objects.",

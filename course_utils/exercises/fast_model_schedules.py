@@ -178,7 +178,7 @@ def _sampled_axes(instructions: list[Any]) -> set[int]:
         places = sorted(map(nest.index, loops))
         if kind == "GetLoops" and len(outputs) == len(nest):
             handles.update(zip(outputs, nest, strict=True))
-        elif kind == "SamplePerfectTile" or (kind == "SampleCategorical" and len(attributes[0]) > 1):
+        elif kind == "SamplePerfectTile" and attributes[:2] != [2, 1] or kind == "SampleCategorical" and len(attributes[0]) > 1:  # That has only one outcome.
             drawn.update(outputs)
         elif kind == "Reorder":
             for place, loop in zip(places, loops, strict=True):

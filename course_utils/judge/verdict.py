@@ -69,11 +69,10 @@ def _judge(exercise: Exercise, answer: AnswerSide, runner: Runner, cases: tuple[
             return _failed(exercise, wrong, case, cases[:number])
         if not pictures and not all(entry.ok for entry in found):
             pictures = _structure_pictures(attempt)
-        properties |= {
-            entry.name: entry
-            for entry in found
-            if properties.get(entry.name, entry).ok or entry.name not in properties
-        }
+        for entry in found:
+            if entry.name not in properties or properties[entry.name].ok and not entry.ok:
+                properties[entry.name] = entry
+                notes += [f"{entry.name} was judged for {case.label}."] if number and not entry.ok else []
 
     labels = dict.fromkeys(tried.label for case in cases for tried in (case, *case.also))
     notes.insert(

@@ -200,6 +200,11 @@ def test_a_space_of_listed_candidates_with_loops_fetched_again_passes():
     assert_right("search_space", space)
 
 
+def test_a_draw_with_one_outcome_is_not_a_space():
+    answer = solution("search_space", ("max_innermost_factor=1024", "max_innermost_factor=1"))
+    assert missed("search_space", answer) == {"Terms in a block": "fixed"}
+
+
 def test_a_draw_that_is_not_used_is_not_a_space():
     drawn = "sch.sample_perfect_tile(image, n=2, max_innermost_factor=12)"
     answer = solution("search_space", (drawn, f"{drawn} and [None, 4]"))
