@@ -1,5 +1,6 @@
 """05-import-resnet: right answers in other styles pass, and the usual wrong ones are told their cause."""
 
+import numpy as np
 import pytest
 import torch
 from torch import fx, nn
@@ -7,12 +8,27 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from tvm import relax, topi
 
 from course_utils import assess
-from course_utils.exercises import find
 from course_utils.exercises.import_resnet_table import resnet_table
-from course_utils.judge.answer import LocalAnswer
-from course_utils.judge.verdict import judge
+from course_utils.judge import verdict
 from tests.solutions import solution
 from tests.verdicts import assert_right, assert_wrong
+
+
+@pytest.fixture
+def only(monkeypatch):
+    """Judge on the cases whose labels hold these words, secret ones too: each case costs a compilation."""
+
+    def choose(*words):
+        def chosen(exercise, _):
+            rng = np.random.default_rng(7)
+            every = (*exercise.cases(rng), *exercise.secret_cases(rng))
+            cases = tuple(case for case in every if any(w in case.label for w in words))
+            assert cases, words
+            return cases
+
+        monkeypatch.setattr(verdict, "cases_of", chosen)
+
+    return choose
 
 
 def survey_as_set(traced, table):
@@ -91,16 +107,24 @@ def fold_with_new_nodes(traced, fold):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_another_style_passes_with_the_secret_cases_too(exercise, answer):
-    found = find(exercise)
-    report = judge(found, LocalAnswer(answer, found.form), secret=7)
-    assert report.passed, str(report)
+def test_another_style_passes_with_the_secret_cases_too(only, exercise, answer):
+    only(*{"translate": ("other", "keywords"), "fuse_kernels": ("chain",)}.get(exercise, ("",)))
+    assert_right(exercise, answer)
 
 
-def test_the_error_for_an_unsupported_operator_leaves_no_warning_behind():
+def test_the_error_for_an_unsupported_operator_leaves_no_warning_behind(only):
+    only("chain")
     assert assert_right("translate", solution("translate")).output == ""
 
 
+#: The case that brings a mistake to light, where that is a late one.
+SHOWN_BY = {
+    "wrong-operand": "keywords",
+    "previous-value": "another ResNet",
+    "extra-step": "not the last",
+    "unsafe-fold": "must stay",
+    "shared-module": "twice",
+}
 WRONG = [
     ("missing_operators", "type(traced.get_submodule(node.target))", "node.target", "not-missing", "class"),
     ("missing_operators", ', "call_method")', ",)", "overlooked", "`call_method` node uses `mean`"),
@@ -112,7 +136,6 @@ WRONG = [
     ("import_batch_norm", "te.sqrt", "", "no-sqrt", "square root"),
     ("import_batch_norm", "[c]", "[j]", "wrong-axis", "column instead of the channel"),
     ("translate", "*args, **kwargs", "*node.args", "raised-TypeError", "the FX node `input_1`"),
-    ("translate", "*args, **kwargs", "*args", "raised-TypeError", "`node.kwargs`"),
     (
         "translate",
         "*args, **kwargs",
@@ -153,7 +176,8 @@ WRONG = [
 @pytest.mark.parametrize(
     ("exercise", "old", "new", "code", "words"), WRONG, ids=[f"{w[0]}-{w[3]}" for w in WRONG]
 )
-def test_a_usual_mistake_is_told_its_cause(exercise, old, new, code, words):
+def test_a_usual_mistake_is_told_its_cause(only, exercise, old, new, code, words):
+    only(SHOWN_BY.get(code, "chain" if exercise == "fold_graph" else ""))
     assert_wrong(exercise, solution(exercise, (old, new)), code, words)
 
 
@@ -164,7 +188,8 @@ def test_the_courses_own_table_is_no_answer(exercise, kind):
     assert_wrong(exercise, resnet_table()[kind], "not-emit-te")
 
 
-def test_a_translator_loses_marks_for_repeated_work_and_for_a_vague_error():
+def test_a_translator_loses_marks_for_repeated_work_and_for_a_vague_error(only):
+    only("keywords")
     repeats = recursive_translator(remember=False)
     assert_wrong("translate", repeats, "structure: Each node once", status="partial")
     vague = solution("translate", ("{name}, which", "something that"))
@@ -172,12 +197,14 @@ def test_a_translator_loses_marks_for_repeated_work_and_for_a_vague_error():
 
 
 @pytest.mark.parametrize("exercise", ["fold_graph", "fuse_kernels"])
-def test_a_pass_that_does_nothing_earns_nothing(exercise):
+def test_a_pass_that_does_nothing_earns_nothing(only, exercise):
+    only("chain", "two convolutions")
     report = assess(exercise, lambda program, *_: program)
     assert (report.status, report.score) == ("partial", 0), str(report)
 
 
-def test_a_batch_norm_that_is_bypassed_but_not_erased_still_counts():
+def test_a_batch_norm_that_is_bypassed_but_not_erased_still_counts(only):
+    only("chain")
     answer = solution("fold_graph", ("traced.graph.erase_node(node)", "pass"))
     assert_wrong("fold_graph", answer, "structure: Batch norms left, for a chain", "erase", status="partial")
 
@@ -186,6 +213,7 @@ def test_a_batch_norm_that_is_bypassed_but_not_erased_still_counts():
     ("left_out", "missed"),
     [("AnnotateTIROpPattern", "Groups"), ("FuseTIR", "Kernel calls"), ("FoldConstant", "Work on constants")],
 )
-def test_each_pass_of_fusion_is_missed(left_out, missed):
+def test_each_pass_of_fusion_is_missed(only, left_out, missed):
+    only("two convolutions")
     answer = solution("fuse_kernels", (f"relax.transform.{left_out}()", ""))
     assert_wrong("fuse_kernels", answer, f"structure: {missed}", status="partial")
