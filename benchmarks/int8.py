@@ -23,7 +23,7 @@ from course_utils.timing import compare, compiled, host_target
 from tests.solutions import solution
 
 #: Batch, inputs, outputs. The last is the network's first dense layer, with its outputs padded.
-SIZES = ((64, 512, 256), (128, 1024, 1024), (64, 5408, 112))
+SIZES = ((64, 512, 256), (32, 1024, 1024), (64, 5408, 112))
 VNNI_TARGET = 3
 
 

@@ -122,12 +122,14 @@ def predict(mod: tvm.IRModule, images: np.ndarray) -> np.ndarray:
     """A network's outputs for `images`, which are a whole number of its batches."""
     batch = int(mod["main"].params[0].ty.shape[0])
     sch = s_tir.Schedule(relax.transform.LegalizeOps()(mod))
-    for name in (name for name in outline(sch).kernels if name.startswith("matmul")):
-        # With the outputs innermost, the weights are read in order and LLVM vectorizes the loop.
-        sch.work_on(name)
-        *_, outputs, terms = sch.get_loops("matmul")
-        sch.reorder(terms, outputs)
-        sch.decompose_reduction("matmul", terms)
+    for name, kernel in outline(sch).kernels.items():
+        if name.startswith(("conv2d", "matmul")):
+            # With the output's last axis innermost, LLVM vectorizes the loop.
+            block = next(placed.block for placed in kernel.blocks() if placed.block.reduces)
+            sch.work_on(name)
+            loops, last = sch.get_loops(block.name), sum(axis.kind == "spatial" for axis in block.axes) - 1
+            sch.reorder(*loops[last + 1 :], loops[last])
+            sch.decompose_reduction(block.name, loops[last + 1])
     main = relax.VirtualMachine(tvm.compile(sch.mod, host_target()), tvm.cpu())["main"]
     parts = images.reshape(-1, batch, *images.shape[1:])
     return np.concatenate([main(tvm.runtime.tensor(part)).numpy() for part in parts])
