@@ -133,8 +133,19 @@ def _partly_dynamic(rng: np.random.Generator) -> Case:
     return case("a graph with symbolic and unknown shapes", given, *runs)
 
 
+def _edges(rng: np.random.Generator) -> Case:
+    s = Sketch(rng)
+    gain, x, y = s.input("gain"), s.input("x", 4, 6), s.input("y", "n", 3)
+    # A scalar's shape is static. The reshape reads a static tensor, and makes one that is not.
+    given = s.given(
+        s("add", s("reshape", s("multiply", s("relu", x), s("relu", gain)), ("n", 3)), y), regions=1
+    )
+    inputs = [np.array(rng.uniform(1, 2), np.float32), signed(rng, 4, 6), signed(rng, 8, 3)]
+    return case("a scalar, and a reshape to a symbolic size", given, inputs)
+
+
 def _offload_cases(rng: np.random.Generator) -> Iterator[Case]:
-    return (make(rng) for make in (_gated, _partly_dynamic, _two_gaps))
+    return (make(rng) for make in (_gated, _partly_dynamic, _two_gaps, _edges))
 
 
 def _generated(answer: Answer, given: Given) -> Any:
@@ -179,7 +190,11 @@ def _placement(attempt: Attempt) -> Iterator[Property]:
             yield Property(name, False, f"no `{next(iter(taken))}` on the host", "it left there")
         return
     heavy, left = {"relax.nn.conv2d", "relax.matmul"}, set(on_host - must_stay)
-    advice = "Make a pattern for each entry of `backend.OPERATORS`, and turn down only dynamic tensors."
+    advice = (
+        "Make a pattern for each entry of `backend.OPERATORS`, with a new wildcard for each "
+        "argument, and turn "
+        "down only dynamic tensors."
+    )
     for name, missed in (("Heavy operators", left & heavy), ("Light operators", left - heavy)):
         listed = ", ".join(f"`{callee}`" for callee in sorted(missed))
         found = f"{listed} on the host" if missed else "on the backend, wherever it can take them"
@@ -207,7 +222,7 @@ OFFLOAD = Exercise(
     allows=("extern",),
     hints=(
         "One small pattern for each entry of `backend.OPERATORS` is enough: merging builds the big regions.",
-        "`is_op(name)(*arguments)` takes a list of wildcards of any length. Every pattern can share one "
+        "`is_op(name)(*arguments)` takes any number of separate wildcards. Every pattern can share one "
         "guard.",
         "The guard looks at `context.matched_expr` and at each of its `args`. Whichever of those is a tensor "
         "must have a `static_shape`. Compare with None: a scalar's shape is the empty tuple.",

@@ -25,8 +25,8 @@ _ADVICE = {
     _LITERAL: "Where all three bounds have values, return an `op.strided_slice` in place of the call.",
     _ARITHMETIC: "Follow a variable to its call with `lookup_binding`, and work out that call's arguments "
     "in the same way, however deep they go.",
-    _SHAPES: "The value of `shape_of` is in its argument's type. Read it after `visit_expr_post_order`, "
-    "when earlier slices have been rewritten.",
+    _SHAPES: "The value of `shape_of` is in its argument's type. That call has a variable of its own, so "
+    "`lookup_binding` it, after `visit_expr_post_order` has rewritten earlier slices.",
 }
 _TO_THE_END = np.iinfo(np.int64).max  #: How exporters write a missing upper bound.
 

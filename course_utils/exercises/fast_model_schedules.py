@@ -167,6 +167,13 @@ def threaded(attempt: Attempt) -> Iterator[Property]:
     )
 
 
+def _is_a_choice(kind: str, attributes: list[Any]) -> bool:
+    """Whether an instruction draws from more than one outcome."""
+    if kind == "SamplePerfectTile":
+        return attributes[:2] != [2, 1]  # Two factors, of which the inner is at most 1.
+    return kind == "SampleCategorical" and len(attributes[0]) > 1
+
+
 def _sampled_axes(instructions: list[Any]) -> set[int]:
     """The axes of `dense` whose loops a trace splits by a drawn factor."""
     nest = [(axis, str(axis)) for axis in range(4)]  # Each loop's axis, and a name that tells it apart.
@@ -178,7 +185,7 @@ def _sampled_axes(instructions: list[Any]) -> set[int]:
         places = sorted(map(nest.index, loops))
         if kind == "GetLoops" and len(outputs) == len(nest):
             handles.update(zip(outputs, nest, strict=True))
-        elif kind == "SamplePerfectTile" and attributes[:2] != [2, 1] or kind == "SampleCategorical" and len(attributes[0]) > 1:  # That has only one outcome.
+        elif _is_a_choice(kind, attributes):
             drawn.update(outputs)
         elif kind == "Reorder":
             for place, loop in zip(places, loops, strict=True):

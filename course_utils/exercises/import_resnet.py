@@ -27,7 +27,10 @@ def _name(key: Any) -> str:
 
 
 def _survey(answer: Answer, given: Given) -> list[str]:
-    table = {key: value for key, value in resnet_table().items() if _name(key) not in given["without"]}
+    without = [
+        key for key in resnet_table() if _name(key) in given["without"] or f".{key}" in given["without"]
+    ]
+    table = {key: value for key, value in resnet_table().items() if key not in without}
     names = answer(traced(given), table)
     if not isinstance(names, list | tuple | set | frozenset):
         raise WrongResult(names, "a list of names")
@@ -44,7 +47,7 @@ _FOREIGN = {"foreign": {"GELU": "call_module", "sigmoid": "call_function", "mean
 def _survey_findings(attempt: Attempt) -> Iterator[Finding]:
     given, value = attempt.case.given, attempt.artefact.value
     foreign = _FOREIGN.get(given["network"], {})
-    wanted = {*given["without"], *foreign}
+    wanted = {*(name.removeprefix(".") for name in given["without"]), *foreign}
     found = [str(name)[:60] for name in value[:200]] if isinstance(value, list | tuple) else []
     targets = {str(node.target): node.op for node in traced(given).graph.nodes}
     if extra := next((name for name in found if name not in wanted), None):
@@ -83,6 +86,7 @@ SURVEY = Exercise(
     cases=lambda rng: [
         _survey_case(rng, "a table without two layers", ["Conv2d", "ReLU"], "chain", 2),
         _survey_case(rng, "a network with every kind of node", [], "foreign", 2),
+        _survey_case(rng, "a table with the function `relu` but not the method", [".relu"], "foreign", 2),
         _survey_case(rng, "a table that lacks nothing", [], "residual", 2, 1),
     ],
     secret_cases=_secret_survey,

@@ -93,11 +93,11 @@ class _Tapped(nn.Module):
 class _Shared(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(CHANNELS, width, 3)
+        self.conv, self.other = nn.Conv2d(CHANNELS, width, 3), nn.Conv2d(CHANNELS, width, 3)
         self.bn1, self.bn2 = nn.BatchNorm2d(width), nn.BatchNorm2d(width)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.bn1(self.conv(x)) + self.bn2(self.conv(torch.relu(x)))
+        return self.bn1(self.conv(x)) + self.bn2(self.conv(torch.relu(x))) + self.bn2(self.other(x))
 
 
 def _conv_norm(options: dict[str, Any], eps: float) -> nn.Module:

@@ -56,7 +56,7 @@ def _layers_of(attempt: Attempt, kind: type) -> int:
 
 #: The batch norms that must stay, by network.
 _UNFOLDABLE = {"tapped": 2}
-_TAPPED, _SHARED = "batch norms that must stay", "one convolution called twice"
+_TAPPED, _SHARED = "batch norms that must stay", "modules that are called twice"
 
 
 def _fold_causes(attempt: Attempt) -> Iterator[Finding]:
@@ -71,9 +71,12 @@ def _fold_causes(attempt: Attempt) -> Iterator[Finding]:
     if attempt.case.label == _SHARED and not _norms(attempt.graph):
         yield Finding(
             "shared-module",
-            "Here two nodes call the same `Conv2d`, each with a batch norm of its own after it, and folding "
-            "has changed their sum.",
-            advice="Replacing a module changes every node that calls it. Give each folded one a new name.",
+            "Here two nodes call the same `Conv2d`, and two the same `BatchNorm2d`. Folding has "
+            "changed the result.",
+            advice=(
+                "Replacing a module changes every node that calls it. Give each folded one a new "
+                "name: `node.name` is unique, and `node.target` is not."
+            ),
         )
 
 
@@ -107,7 +110,7 @@ def _fold_cases(rng: np.random.Generator) -> Iterator[Case]:
     yield network_case(rng, "a chain", "chain", 4)
     yield network_case(rng, "a residual block", "residual", 4, 2)
     yield network_case(rng, _TAPPED, "tapped", 4)
-    yield network_case(rng, _SHARED, "shared", 4)
+    yield network_case(rng, _SHARED, "shared", 3)
 
 
 FOLD_GRAPH = Exercise(
@@ -165,7 +168,8 @@ def _fused(attempt: Attempt) -> Iterator[Property]:
         len(on_data) <= wanted,
         f"{len(on_data)} calls in `main` that depend on the input",
         f"at most {wanted}",
-        "`FuseOps` takes a kernel without a label for opaque, and leaves it alone. Are they labelled first?",
+        "`FuseOps` takes a kernel without a label for opaque, and leaves it alone. Fold the "
+        "constants, then label, then group.",
     )
     yield Property(
         "Kernel calls",

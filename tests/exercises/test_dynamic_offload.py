@@ -124,6 +124,7 @@ def test_a_pass_without_a_mutator_is_right():
         ("offload", "(entries)(mod)", "(entries)(transform.LegalizeOps()(mod))", "lowered", "PrimFunc"),
         ("offload", OPERATORS, f"[*{OPERATORS}, ('relax.sigmoid', 1)]", "raised-UnsupportedError", "sigmoid"),
         ("offload", '"toy." + ', '"npu." + ', "raised-UnsupportedError", "`toy.`"),
+        ("offload", VALUES, "context.matched_expr.args", "raised-DynamicShapeError", "n"),
         ("offload", VALUES, "[context.matched_expr]", "raised-DynamicShapeError", "k)"),
     ],
 )
@@ -137,6 +138,7 @@ def test_a_usual_mistake_gets_its_cause(exercise, old, new, cause, words):
         ("dynamic_to_static", SHAPE, "return None", "Bounds from shapes", 4),
         ("dynamic_to_static", "self.value_of(self.lookup_binding(expr))", "None", "Computed bounds", 2),
         ("offload", PASSES, "transform.FuseOpsByPattern(entries, annotate_codegen=True)(mod)", "Regions", 4),
+        ("offload", "static_shape(v) is not None", "static_shape(v)", "Light operators", 2),
         ("offload", OPERATORS, f"[o for o in {OPERATORS} if 'pool' not in o[0]]", "Light operators", 2),
     ],
 )

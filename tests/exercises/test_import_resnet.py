@@ -162,6 +162,7 @@ WRONG = [
         "changed `conv.weight`",
     ),
     ("fold_graph", " and len(source.users) == 1", "", "unsafe-fold", "no other user"),
+    ("fold_graph", 'f"{source.name}_folded"', "node.target", "shared-module", "`node.name` is unique"),
     ("fold_graph", 'source.target = f"{source.name}_folded"', "pass", "shared-module", "new name"),
     (
         "fold_graph",
