@@ -97,28 +97,24 @@ def wrong_shape(
     return None
 
 
-def skipped_layer(
+def shape_downstream(
     graph: Graph, lines: Mapping[str, str], layers: Sequence[Layer], inputs: Sequence[np.ndarray]
 ) -> Located | None:
-    """A layer whose shape never appears, while the shape that the next one would have without it does."""
+    """A layer whose shape never appears, and a mistake in it that explains an odd shape further on."""
     values = evaluate(layers, inputs)
-    present = {node.shape: node for node in _on_data(graph)}
-    for number, layer in enumerate(layers[:-1]):
-        supposed = suppose(layers[: number + 2], inputs, values[:number], lambda x, *_: x)[number + 1 :]
-        shape = supposed[0].shape if supposed else None
-        if (
-            values[number].shape not in present
-            and shape
-            and shape in present
-            and all(shape != v.shape for v in values)
-        ):
-            message = (
-                f"{sentence(layer.name)} is missing: no value has its shape, "
-                f"{values[number].shape}, and {label(present[shape])} gives {shape}, as it would without it."
-            )
-            return Located(
-                Finding("missing-step", message, place(present[shape], lines)), present[shape].name
-            )
+    right, present = [value.shape for value in values], {node.shape: node for node in _on_data(graph)[::-1]}
+    for number, layer in ((n, layer) for n, layer in enumerate(layers) if right[n] not in present):
+        for mistake in hypotheses(layer):
+            shapes = [v.shape for v in suppose(layers, inputs, values[:number], mistake.compute)[number:]]
+            odd = next((shape for shape in shapes if shape not in right), None)
+            if odd in present and shapes[0] in present:
+                node = present[odd if mistake.code == "missing-step" else shapes[0]]
+                message = (
+                    f"{sentence(layer.name)} {mistake.message}, to judge by the shapes: no value "
+                    "has its shape, "
+                    f"{right[number]}, and {label(present[odd])} gives {odd}, as it then would."
+                )
+                return Located(Finding(mistake.code, message, place(node, lines), mistake.advice), node.name)
     return None
 
 

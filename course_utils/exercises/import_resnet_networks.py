@@ -93,7 +93,7 @@ class _Tapped(nn.Module):
 class _Shared(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.conv, self.other = nn.Conv2d(CHANNELS, width, 3), nn.Conv2d(CHANNELS, width, 3)
+        self.conv, self.other = (nn.Conv2d(CHANNELS, width, 3, padding=1) for _ in range(2))
         self.bn1, self.bn2 = nn.BatchNorm2d(width), nn.BatchNorm2d(width)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:

@@ -55,7 +55,7 @@ def _from_graph(
     if case.layers and symptom != "wrong-values":
         located = located or flow.wrong_shape(graph, lines, case.layers, case.inputs)
     if is_chain and symptom in ("wrong-shape", "dense-inner-size", "broadcast"):
-        located = located or flow.skipped_layer(graph, lines, case.layers, case.inputs)
+        located = located or flow.shape_downstream(graph, lines, case.layers, case.inputs)
         located = located or flow.first_odd_shape(graph, lines, case.layers, case.inputs)
     return located
 

@@ -80,6 +80,7 @@ def test_the_first_wrong_layer_is_named_however_the_calls_are_grouped(name, grou
 @pytest.mark.parametrize(
     ("changed", "expected"),
     [
+        ({"conv": lambda x, w: topi.nn.conv2d(x, w, 2, 0, 1)}, ("conv-stride", "The convolution")),
         ({"pool": None}, ("missing-step", "The max-pool is missing")),
         ({"pool": lambda x: pool(x, dilation=(2, 1))}, ("wrong-shape", "(4, 32, 12, 13)", "max-pool")),
     ],
