@@ -107,7 +107,7 @@ def shape_downstream(
         for mistake in hypotheses(layer):
             shapes = [v.shape for v in suppose(layers, inputs, values[:number], mistake.compute)[number:]]
             odd = next((shape for shape in shapes if shape not in right), None)
-            if odd in present and shapes[0] in present:
+            if odd and odd in present and shapes[0] in present:
                 node = present[odd if mistake.code == "missing-step" else shapes[0]]
                 message = (
                     f"{sentence(layer.name)} {mistake.message}, to judge by the shapes: no value "

@@ -67,7 +67,10 @@ def with_graph_cause(
     if graph is None or not wrong.findings:
         return wrong
     symptom = wrong.findings[0]
-    if (located := _from_graph(graph, lines, case, finished, symptom.code)) is None:
+    located = None
+    with suppress(Exception):  # The graph may be unfinished or forged. The answer has failed either way.
+        located = _from_graph(graph, lines, case, finished, symptom.code)
+    if located is None:
         return wrong
     later = replace(symptom, message=f"After that: {symptom.message}", advice="")
     return Wrong(located.finding, later, pictures=[GraphPicture(graph, located.node)])
@@ -76,10 +79,10 @@ def with_graph_cause(
 def wrong_numbers(attempt: Attempt, case: Case, outputs: tuple[np.ndarray, ...], observed: Located) -> Wrong:
     graph = attempt.outline.graph
     causes: list[Located] = []
-    # The second look can fail where the first did not. What was observed is then still true.
-    with suppress(Wrong):
+    # The second look can fail where the first did not. What was observed is still true, and decides the mark.
+    with suppress(Exception):
         causes += map(Located, attempt.exercise.explain(attempt) if attempt.exercise.explain else ())
-    with suppress(Wrong):
+    with suppress(Exception):
         if not causes and (located := _locate(attempt, case, outputs, observed)):
             causes.append(located)
     is_said = any(cause.picture or str(case.expected[0].shape) in cause.finding.message for cause in causes)
