@@ -1,6 +1,7 @@
 """Mistakes that show in a graph's wiring and shapes, even when it could not be finished or run."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 
 import numpy as np
 
@@ -127,7 +128,9 @@ def first_odd_shape(
     calls = _of_known_shape(graph)
     reached, start = -1, 0
     for position, node in enumerate(calls):
-        sizes = [number for number, shape in enumerate(right) if np.prod(shape) == np.prod(node.shape or ())]
+        sizes = [
+            number for number, shape in enumerate(right) if prod(shape) == prod(map(int, node.shape or ()))
+        ]
         if sizes:
             reached, start = sizes[-1], position + 1
     if start == len(calls) or reached == len(layers) - 1:

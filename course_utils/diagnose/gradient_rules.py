@@ -1,6 +1,5 @@
 """What `relax.transform.Gradient` and the registry of gradients say, in a learner's words."""
 
-
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.text_rules import first_match
 from course_utils.report import Finding

@@ -1,6 +1,5 @@
 """Errors from Relax's operators and from `tensorize`, as a cause and a next step."""
 
-
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.text_rules import first_match
 from course_utils.report import Finding

@@ -1,6 +1,5 @@
 """What TVMScript's parser says about a beginner's mistakes, in a beginner's words."""
 
-
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.text_rules import first_match
 from course_utils.report import Finding

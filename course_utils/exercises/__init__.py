@@ -1,4 +1,5 @@
-"""The exercises. Each module here with an `assignment(settings)` function describes one assignment."""
+"""The exercises. Each module or package here with an `assignment(settings)` function describes one
+assignment."""
 
 import importlib
 import pkgutil
@@ -13,7 +14,8 @@ _DEFAULTS = Settings()
 
 
 def assignments(settings: Settings = _DEFAULTS) -> dict[str, Assignment]:
-    """By name, in course order, with the points changed and the exercises left out that `settings` asks for."""
+    """By name, in course order, with the points changed and the exercises left out that `settings` asks
+    for."""
     return _assignments(settings.model_dump_json())
 
 

@@ -3,6 +3,7 @@
 It reports what happened and decides nothing. A request is `(method, *arguments)` of `Worker`.
 """
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -194,3 +195,4 @@ def warm_up() -> None:
         builder.emit_func_output(builder.emit_te(lambda t: te.compute(t.shape, lambda i: t[i] + 1), x))
     Worker._machine(builder.get(), None)
     wire.warm_up()
+    gc.freeze()  # Else each child's first collection would touch, and so copy, all of the parent's pages.

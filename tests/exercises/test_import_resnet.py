@@ -8,7 +8,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from tvm import relax, topi
 
 from course_utils import assess
-from course_utils.exercises.import_resnet_table import resnet_table
+from course_utils.exercises.import_resnet.table import resnet_table
 from course_utils.judge import verdict
 from tests.solutions import solution
 from tests.verdicts import assert_right, assert_wrong

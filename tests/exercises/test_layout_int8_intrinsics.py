@@ -4,8 +4,8 @@ import tvm
 from tvm import s_tir
 
 from course_utils import intrinsics
-from course_utils.exercises.layout_int8_convs import full_range
-from course_utils.exercises.layout_int8_programs import float_dense, int8_dense, pack_weight
+from course_utils.exercises.layout_int8.convs import full_range
+from course_utils.exercises.layout_int8.programs import float_dense, int8_dense, pack_weight
 from course_utils.render.layouts import labelled_image, memory_order
 from course_utils.timing import run
 from tests.solutions import solution

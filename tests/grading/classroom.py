@@ -123,10 +123,10 @@ def {0.answer}():
 SETTINGS = """omit = {omit}
 
 [grading]
-answer_seconds = 1
+answer_seconds = 3
 cell_seconds = 0.5
 notebook_seconds = 6
-memory_megabytes = 800
+memory_megabytes = 700
 notebook_megabytes = 60
 
 [points]

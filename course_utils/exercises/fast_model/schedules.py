@@ -8,7 +8,7 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from course_utils.exercises.fast_model_network import SCRATCH, stored
+from course_utils.exercises.fast_model.network import SCRATCH, stored
 from course_utils.ir.loops import Placed
 from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.judge.registers import lanes_of, tile_of, turns, vector_lanes

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from course_utils.exercises.dynamic_offload_sketch import (
+from course_utils.exercises.dynamic_offload.sketch import (
     Sketch,
     build,
     case,

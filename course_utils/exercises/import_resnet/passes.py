@@ -9,7 +9,7 @@ from torch import fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 from tvm import relax
 
-from course_utils.exercises.import_resnet_networks import network_case, traced
+from course_utils.exercises.import_resnet.networks import network_case, traced
 from course_utils.ir.graph import Graph, Node
 from course_utils.judge.attempt import Attempt
 from course_utils.judge.exercise import Case, Exercise

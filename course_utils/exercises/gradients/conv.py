@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from course_utils.diagnose.numbers import differs, same
 from course_utils.diagnose.reference import Layer, Mistake, as_torch
-from course_utils.exercises.gradients_rules import Shape, pull_back
+from course_utils.exercises.gradients.rules import Shape, pull_back
 from course_utils.exercises.single_layers import sizes
 from course_utils.judge.attempt import Attempt
 from course_utils.judge.exercise import Case, signed

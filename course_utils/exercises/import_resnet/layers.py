@@ -14,8 +14,8 @@ from tvm import relax
 
 from course_utils.diagnose import layers
 from course_utils.diagnose.reference import Layer, Mistake
-from course_utils.exercises.import_resnet_networks import draw, in_float64, rebuild
-from course_utils.exercises.import_resnet_table import Converter, resnet_table
+from course_utils.exercises.import_resnet.networks import draw, in_float64, rebuild
+from course_utils.exercises.import_resnet.table import Converter, resnet_table
 from course_utils.judge.attempt import Attempt
 from course_utils.judge.exercise import Case, Exercise, signed
 from course_utils.judge.forms import Answer, Given, Module, WrongResult

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from tvm import relax
 
 from course_utils.diagnose.reference import Mistake, as_torch
-from course_utils.exercises.layout_int8_programs import CONV, apply_rule, module_of
+from course_utils.exercises.layout_int8.programs import CONV, apply_rule, module_of
 from course_utils.exercises.single_layers import sizes
 from course_utils.ir.graph import Graph, Node
 from course_utils.judge.attempt import Attempt

@@ -9,8 +9,8 @@ import tvm
 from tvm import s_tir
 
 from course_utils import intrinsics
-from course_utils.exercises.layout_int8_convs import full_range
-from course_utils.exercises.layout_int8_programs import int8_dense, pack_weight
+from course_utils.exercises.layout_int8.convs import full_range
+from course_utils.exercises.layout_int8.programs import int8_dense, pack_weight
 from course_utils.ir.loops import Cover
 from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.judge.exercise import Case, Exercise

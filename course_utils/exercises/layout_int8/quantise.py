@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 
 from course_utils.diagnose.reference import as_torch
-from course_utils.exercises.layout_int8_convs import narrow_accumulators, operand_types, products
+from course_utils.exercises.layout_int8.convs import narrow_accumulators, operand_types, products
 from course_utils.judge.attempt import Attempt
 from course_utils.judge.exercise import Case, Exercise, signed
 from course_utils.judge.forms import Module

@@ -11,10 +11,10 @@ import tvm
 from torch import fx, nn
 from tvm import relax
 
-from course_utils.exercises.import_resnet_layers import BATCH_NORM, CONV, FOLD_WEIGHTS
-from course_utils.exercises.import_resnet_networks import blend, draw, network_case, rebuild, traced
-from course_utils.exercises.import_resnet_passes import FOLD_GRAPH, FUSE
-from course_utils.exercises.import_resnet_table import Converter, resnet_table
+from course_utils.exercises.import_resnet.layers import BATCH_NORM, CONV, FOLD_WEIGHTS
+from course_utils.exercises.import_resnet.networks import blend, draw, network_case, rebuild, traced
+from course_utils.exercises.import_resnet.passes import FOLD_GRAPH, FUSE
+from course_utils.exercises.import_resnet.table import Converter, resnet_table
 from course_utils.judge.attempt import Attempt
 from course_utils.judge.exercise import Assignment, Case, Exercise
 from course_utils.judge.forms import Answer, Given, Module, Value, WrongResult

@@ -1,8 +1,6 @@
 """08-gradients: five backward rules as tensor expressions, a registered gradient, and a training step."""
 
-from course_utils.exercises import gradients_conv as conv
-from course_utils.exercises import gradients_rules as rules
-from course_utils.exercises import gradients_training as training
+from course_utils.exercises.gradients import conv, rules, training
 from course_utils.judge.exercise import Assignment, Exercise
 from course_utils.judge.forms import Module, Tensors
 from course_utils.settings import Settings

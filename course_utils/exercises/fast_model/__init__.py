@@ -10,9 +10,8 @@ from tvm import s_tir
 
 from course_utils.diagnose import layers
 from course_utils.diagnose.reference import Layer
-from course_utils.exercises import fast_model_schedules as schedules
-from course_utils.exercises import fast_model_values as values
-from course_utils.exercises.fast_model_network import explain_network, network_structure, spills_here
+from course_utils.exercises.fast_model import schedules, values
+from course_utils.exercises.fast_model.network import explain_network, network_structure, spills_here
 from course_utils.exercises.network import cnn_case, pytorch_baseline
 from course_utils.ir.read_trace import changes_program, trace_data
 from course_utils.judge.attempt import Attempt, Wrong

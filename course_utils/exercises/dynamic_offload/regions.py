@@ -9,7 +9,7 @@ import tvm
 from tvm import relax
 
 from course_utils import backend
-from course_utils.exercises.dynamic_offload_sketch import Sketch, build, case, ints, is_static, live_calls
+from course_utils.exercises.dynamic_offload.sketch import Sketch, build, case, ints, is_static, live_calls
 from course_utils.ir.graph import Node
 from course_utils.ir.read_module import outline
 from course_utils.judge.attempt import Attempt

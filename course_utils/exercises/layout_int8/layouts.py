@@ -11,7 +11,7 @@ import tvm
 
 from course_utils.diagnose.numbers import differs
 from course_utils.diagnose.reference import as_torch
-from course_utils.exercises.layout_int8_programs import CONV, lower_blocked, module_of, residual_network
+from course_utils.exercises.layout_int8.programs import CONV, lower_blocked, module_of, residual_network
 from course_utils.exercises.single_layers import sizes
 from course_utils.ir.graph import Graph, Node
 from course_utils.judge.attempt import Attempt

@@ -8,7 +8,7 @@ import numpy as np
 
 from course_utils.diagnose import flow
 from course_utils.diagnose.layers import cnn
-from course_utils.exercises.dynamic_offload_sketch import (
+from course_utils.exercises.dynamic_offload.sketch import (
     Sketch,
     build,
     case,
