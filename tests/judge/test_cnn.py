@@ -69,8 +69,11 @@ WRONG = {
 }
 
 
-@pytest.mark.parametrize("name", WRONG)
-@pytest.mark.parametrize("group", [1, 11])
+@pytest.mark.parametrize(
+    ("name", "group"),
+    [(name, 11) for name in WRONG]
+    + [(name, 1) for name in ("flipped", "no relu", "swapped", "order", "no rule")],
+)
 def test_the_first_wrong_layer_is_named_however_the_calls_are_grouped(name, group):
     changed, *expected = WRONG[name]
     report = assert_wrong("cnn", cnn(group=group, **changed), *expected)

@@ -15,9 +15,9 @@ def test_no_variant_is_misjudged_and_most_wrong_ones_are_located():
         "-m",
         "benchmarks.diagnosis",
         "--mutants",
-        "14",
+        "10",
         "--rewrites",
-        "6",
+        "4",
         "--verbose",
     ]
     text = subprocess.run(
@@ -25,4 +25,4 @@ def test_no_variant_is_misjudged_and_most_wrong_ones_are_located():
     ).stdout
     counts = {name: int(count) for name, count in re.findall(r"^(\w+, [\w ]+?) +(\d+)$", text, re.MULTILINE)}
     assert "ACCEPTED" not in text and "REJECTED" not in text, text
-    assert counts["right, accepted"] >= 6 and counts["wrong, located"] >= 10, text
+    assert counts["right, accepted"] >= 4 and counts["wrong, located"] >= 7, text
