@@ -12,8 +12,9 @@ from pathlib import Path
 from nbgrader.converters import Autograde, NbGraderException
 from traitlets.config import Config
 
+from autograder.build.release import find_alembic
 from autograder.course import Course, CourseError
-from autograder.grading.book import Book, find_alembic
+from autograder.grading.book import Book
 from autograder.grading.lesson import built_assignments
 
 _stock_start = Autograde.start

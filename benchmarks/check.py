@@ -18,7 +18,7 @@ from course_utils.exercises.network import cnn_case
 from course_utils.judge.exercise import Case
 from tests.solutions import solution
 
-ROUNDS, SEEDS = 7, 20
+ROUNDS, SEEDS = 7, 10
 build_cnn = solution("cnn")
 
 

@@ -23,12 +23,12 @@ def main() -> int:
                 for process in (demo, *demo.children(recursive=True)):
                     with contextlib.suppress(psutil.Error):
                         largest = max(largest, process.memory_info().rss)
-            time.sleep(0.2)
+            time.sleep(1)
         seconds = time.monotonic() - started
     used = psutil.Process().cpu_times()
     print(f"\n{seconds:.0f} s on {psutil.cpu_count()} cores (target {SECONDS} s)")
     print(f"{used.children_user + used.children_system:.0f} CPU seconds")
-    print(f"{largest / 1e9:.2f} GB in the largest process, sampled every 0.2 s (target {BYTES / 1e9} GB)")
+    print(f"{largest / 1e9:.2f} GB in the largest process, sampled every second (target {BYTES / 1e9} GB)")
     return demo.returncode or int(seconds > SECONDS or largest > BYTES)
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import os
+import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -78,12 +80,20 @@ def side_files(course: Course, name: str) -> list[Path]:
     return sorted(Path(file).relative_to(folder) for file in found)
 
 
+def find_alembic() -> None:
+    """nbgrader runs this program to make a gradebook. It is not on PATH unless the environment is active."""
+    scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
+    if scripts not in path.split(os.pathsep):
+        os.environ["PATH"] = os.pathsep.join([scripts, path])
+
+
 def register(course: Course, name: str, db_url: str | None = None, course_id: str = COURSE_ID) -> None:
     """Enter an assignment's cells and points in the gradebook as `generate_assignment` does."""
     solution = read_notebook(course.solution(name))
     if solution is None:
         raise CourseError(f"{course.solution(name)} is missing or damaged. Run `loopcraft build`.")
     db_url = db_url or f"sqlite:///{course.root / 'gradebook.db'}"
+    find_alembic()
     with Gradebook(db_url, course_id) as gradebook:
         gradebook.update_or_create_assignment(name)
     try:

@@ -38,6 +38,10 @@ def prepare(out: Path) -> Course:
         (out / MARKER).write_text("`loopcraft demo` replaces this course each time it runs.\n")
         with tempfile.TemporaryDirectory() as scratch:
             kit.copy_course(fresh := Path(scratch, "course"))
+            with (fresh / "loopcraft.toml").open("a", encoding="utf-8") as settings:
+                settings.write(
+                    "\n[grading]\njobs = 1  # For so small a class, a second worker only costs time.\n"
+                )
             records = [path for path in Course(out).state.glob("*") if path.name != "executed"]
             for path in (*(out / name for name in ("solutions", *_RESULTS)), *records):
                 if path.is_dir() and not path.is_symlink():

@@ -1,8 +1,6 @@
 """nbgrader's gradebook and folders, and the record of how each mark in them came about."""
 
 import logging
-import os
-import sysconfig
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -37,17 +35,10 @@ class Marks:
     is_new: bool  #: Whether the work differs from what was last entered.
 
 
-def find_alembic() -> None:
-    """nbgrader runs this program to make a gradebook. It is not on PATH unless the environment is active."""
-    scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
-    if scripts not in path.split(os.pathsep):
-        os.environ["PATH"] = os.pathsep.join([scripts, path])
-
-
 class Book:
     def __init__(self, course: Course, folders: CourseDirectory, config: Config) -> None:
         self.course, self.folders, self.config = course, folders, config
-        find_alembic()
+        release.find_alembic()
         self.gradebook = Gradebook(folders.db_url, folders.course_id)
 
     @classmethod
