@@ -12,7 +12,6 @@ from course_utils.diagnose.externs import bad_output
 from course_utils.diagnose.locate import Located, Probe, locate
 from course_utils.diagnose.numbers import differs, region, samples
 from course_utils.diagnose.places import buffer_place
-from course_utils.diagnose.reference import Layer
 from course_utils.ir.graph import Graph
 from course_utils.ir.read_trace import changes_program
 from course_utils.judge.attempt import Attempt, Wrong
@@ -201,8 +200,7 @@ def wrong_value(value: object, case: Case, tolerance: float) -> Wrong | None:
         observed = Located(
             Finding("wrong-values", f"It gives {outputs[0]:g}; the right value is {wanted[0]:g}.")
         )
-    layers: tuple[Layer, ...] = case.layers
-    if layers and outputs:
-        located = locate(layers, case.inputs, [Probe(outputs[0])], tolerance)
+    if case.layers and outputs:
+        located = locate(case.layers, case.inputs, [Probe(outputs[0])], tolerance)
         observed = observed if located.finding.code == "wrong-values" else located
     return Wrong(observed.finding, pictures=[observed.picture] if observed.picture and wanted[0].ndim else [])

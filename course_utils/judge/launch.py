@@ -7,7 +7,6 @@ starts while the last is in use.
 import atexit
 import os
 import socket
-import struct
 import subprocess
 import sys
 import threading
@@ -19,6 +18,7 @@ from typing import IO, Any
 import psutil
 
 from course_utils.judge.process import Process
+from course_utils.judge.spawn import NUMBER
 
 #: One thread keeps results and CPU time repeatable, and lets a process fork after importing TVM.
 WORKER_ENVIRONMENT = {
@@ -27,7 +27,6 @@ WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
-_NUMBER = struct.Struct("<q")
 
 
 def _python(*arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
@@ -115,8 +114,8 @@ class Forker:
 
     def _request(self, pid: int, *fds: int) -> bytes:
         try:
-            socket.send_fds(self._control, [_NUMBER.pack(pid)], fds)
-            return self._control.recv(_NUMBER.size, socket.MSG_WAITALL)
+            socket.send_fds(self._control, [NUMBER.pack(pid)], fds)
+            return self._control.recv(NUMBER.size, socket.MSG_WAITALL)
         except OSError:
             return b""
         except BaseException:  # Interrupted: the late reply would be taken for the next request's.
@@ -131,13 +130,13 @@ class Forker:
                 self._start()
                 reply = self._request(0, theirs.fileno())
             _wait_until_ready(self._parent, reply)
-            (pid,) = _NUMBER.unpack(reply)
+            (pid,) = NUMBER.unpack(reply)
             return _Local(ours.makefile("rb"), ours.makefile("wb"), pid, lambda: self._stop(pid))
 
     def _stop(self, pid: int) -> int:
         with self._lock:
             reply = self._request(pid)
-        return _NUMBER.unpack(reply)[0] if reply else -9
+        return NUMBER.unpack(reply)[0] if reply else -9
 
 
 @cache

@@ -9,7 +9,8 @@ import threading
 
 import psutil
 
-_NUMBER = struct.Struct("<q")
+#: A process id or an exit status, between `launch` and the forking parent.
+NUMBER = struct.Struct("<q")
 
 
 def main() -> None:
@@ -52,8 +53,8 @@ def _fork_on_request(control: socket.socket) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     children: set[int] = set()
     try:
-        while (request := socket.recv_fds(control, _NUMBER.size, 1))[0]:
-            (pid,) = _NUMBER.unpack(request[0])
+        while (request := socket.recv_fds(control, NUMBER.size, 1))[0]:
+            (pid,) = NUMBER.unpack(request[0])
             if request[1]:
                 with socket.socket(fileno=request[1][0]) as connection:
                     if (reply := os.fork()) == 0:
@@ -69,7 +70,7 @@ def _fork_on_request(control: socket.socket) -> None:
                 reply = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
             else:
                 reply = -signal.SIGKILL
-            control.sendall(_NUMBER.pack(reply))
+            control.sendall(NUMBER.pack(reply))
     finally:
         for pid in children:
             os.kill(pid, signal.SIGKILL)
