@@ -6,6 +6,7 @@ import pkgutil
 import click
 
 from autograder import commands
+from autograder.record import faults
 
 
 class _Commands(click.Group):
@@ -16,6 +17,10 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         return importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+
+    def invoke(self, ctx: click.Context) -> object:
+        with faults.explained():
+            return super().invoke(ctx)
 
 
 @click.group(cls=_Commands)

@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 from pydantic import ValidationError
 
-from course_utils.settings import Settings
+from course_utils.settings import Grading, Late, Settings
 
 SETTINGS_FILE = "loopcraft.toml"
 LESSON_FILE = "lesson.md"
@@ -57,6 +57,13 @@ class Course:
             raise CourseError(f"{path}: {_explain(error)}") from None
         self._check_ids(settings)
         return settings
+
+    @cached_property
+    def submitted(self) -> Path:
+        """Where nbgrader's configuration puts the students' work."""
+        from autograder.build.release import configuration_of
+
+        return self.root / configuration_of(self).CourseDirectory.get("submitted_directory", "submitted")
 
     def lessons(self, names: Iterable[str] = ()) -> list[str]:
         """The names of the lessons in teaching order: those in `names`, or all of them."""
@@ -134,8 +141,10 @@ def _explain(error: ValidationError) -> str:
     for problem in error.errors():
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))
         table, _, name = key.partition(".")
-        if problem["type"] == "extra_forbidden":
-            problems.append(f"there is no setting {key!r}.{suggest(key, Settings.model_fields)}")
+        if problem["type"] == "extra_forbidden" and name not in Settings.model_fields:
+            tables = {"grading": Grading.model_fields, "late": Late.model_fields}
+            known = tables.get(table, Settings.model_fields)
+            problems.append(f"there is no setting {key!r}.{suggest(name or key, known)}")
         elif name in Settings.model_fields:
             problems.append(f"`{name}` must stand above the line [{table}].")
         elif problem["type"] in ("tuple_type", "missing", "too_long"):

@@ -13,6 +13,8 @@ _GITIGNORE = """\
 /exchange/
 /gradebook.db*
 /grades.csv
+/*-grades.csv
+/*-similar.*
 /*-report.html
 /*-leaderboard.*
 /*-filled.*

@@ -1,76 +1,238 @@
-"""Puts Loopcraft's grader behind the unchanged `nbgrader autograde` and the formgrader's button.
+"""Puts Loopcraft's grader and record behind nbgrader's unchanged commands and the formgrader's buttons.
 
 nbgrader's own hooks come too late: before any of them runs, it has passed over a misnamed notebook,
-failed on a damaged one, or kept an old mark. So the converter's `start` is wrapped, and ordinary assignments
-go on to it.
+failed on a damaged one, or kept an old mark. So the steps' `start` is wrapped, and ordinary assignments
+go on to nbgrader's own.
 """
 
 import glob
+from collections.abc import Callable
 from fnmatch import fnmatchcase
-from pathlib import Path
+from functools import wraps
+from typing import Any
 
-from nbgrader.converters import Autograde, NbGraderException
-from traitlets.config import Config
+from nbgrader.apps import DbAssignmentRemoveApp, DbStudentRemoveApp, ExportApp, NbGraderAPI
+from nbgrader.converters import Autograde, GenerateFeedback, NbGraderException
+from nbgrader.exchange import ExchangeError, abc, default
+from nbgrader.utils import temp_attrs
+from traitlets.config import Application, Config
 
+from autograder import configuration
+from autograder.build import handouts
 from autograder.build.release import find_alembic
-from autograder.course import Course, CourseError
+from autograder.build.stamp import is_stamped, read_notebook
+from autograder.course import SETTINGS_FILE, Course, CourseError
 from autograder.grading.book import Book
 from autograder.grading.lesson import built_assignments
+from autograder.record import faults
 
-_stock_start = Autograde.start
+Stock = Callable[[], None]
 
 
 def configure(c: Config) -> None:
     """Call this from nbgrader_config.py."""
-    c.ExportApp.plugin_class = "autograder.grading.gradebook_csv.GradebookCsv"
-    Autograde.start = _start
+    ours = "autograder.grading.gradebook_csv.GradebookCsv"
+    c.ExportApp.plugin_class = configuration.outer().ExportApp.get("plugin_class", ours)
+    for step, start in _STARTS.items():
+        step.start = start
+    for name, button in _BUTTONS.items():
+        setattr(NbGraderAPI, name, button)
     find_alembic()
 
 
-def _start(converter: Autograde) -> None:
-    folders = converter.coursedir
-    course = Course(folders.root)
-    ours = [name for name in built_assignments(course) if fnmatchcase(name, folders.assignment_id)]
+def _wrapped(kind: Any, command: str, run: Callable[[Any, Book, Stock], None]) -> Callable[[Any], None]:
+    stock = kind.start
+
+    def start(step: Any) -> None:
+        course = Course(step.coursedir.root)
+        # One server may hold other courses too.
+        if not (course.root / SETTINGS_FILE).exists() and not built_assignments(course):
+            return stock(step)
+        try:
+            with faults.explained(), Book(course, step.coursedir, step.config) as book:
+                failure = None
+                with book.changing(f"nbgrader {command} {step.coursedir.assignment_id}".strip()):
+                    try:
+                        run(step, book, lambda: stock(step))
+                    except (CourseError, NbGraderException) as error:
+                        failure = error  # What was done before it must still be kept and told.
+                for line in book.tell():
+                    step.log.warning("%s", line)
+                if failure:
+                    raise failure
+        except CourseError as error:
+            step.log.error(error.message)
+            if isinstance(step, Application):
+                raise SystemExit(1) from None
+            raise (ExchangeError if isinstance(step, abc.Exchange) else NbGraderException)(
+                error.message
+            ) from None
+
+    return start
+
+
+def _ours(step: Any, course: Course) -> list[str]:
+    wanted = step.coursedir.assignment_id
+    ours = [name for name in built_assignments(course) if fnmatchcase(name, wanted)]
     # A lesson that is not built must not fall to nbgrader, which would run it without a sandbox.
-    ours += [name for name in course.lessons() if name == folders.assignment_id and name not in ours]
-    try:
-        count = sum(_grade(converter, course, name) for name in ours)
-    except CourseError as error:
-        converter.log.error(error.message)
-        raise NbGraderException(error.message) from None
+    return ours + [name for name in course.lessons() if name == wanted and name not in ours]
+
+
+def _convert(
+    converter: Any, book: Book, stock: Stock, own: Callable[[Any, Book, str], int], step: str
+) -> None:
+    folders, ours = converter.coursedir, _ours(converter, book.course)
+    count = sum(own(converter, book, name) for name in ours)
     if not ours or glob.has_magic(folders.assignment_id):
-        skipped = {*ours, *course.lessons()}
-        converter.init_destination = lambda assignment, student: (
-            assignment not in skipped and Autograde.init_destination(converter, assignment, student)
+        skipped, left, is_wanted = (
+            {*ours, *book.course.lessons()},
+            book.left_out(),
+            converter.init_destination,
         )
-        _stock_start(converter)
+        converter.init_destination = lambda assignment, student: (
+            assignment not in skipped and student not in left and is_wanted(assignment, student)
+        )
+        book.gradebook.db.commit()
+        stock()
     elif not count:
-        where = Path(folders.format_path(folders.submitted_directory, folders.student_id, ours[0]))
-        converter.log.error("No submissions were matched by '%s'", where)
-        raise NbGraderException(f"No submissions were matched by '{where}'")
+        raise CourseError(
+            f"No submissions were matched by '{book.folder(step, folders.student_id, ours[0])}'"
+        )
 
 
-def _grade(converter: Autograde, course: Course, assignment: str) -> int:
-    from autograder.grading.batch import Batch, submitters
-    from autograder.grading.summary import attention
+def _autograde(converter: Autograde, book: Book, assignment: str) -> int:
+    from autograder.grading.batch import Batch, admitted
+    from autograder.grading.summary import attention, before_use
+    from autograder.record.joining import join
 
-    log, results = converter.log, []
-    with Book(course, converter.coursedir, converter.config) as book:
-        batch = Batch(book, assignment, converter.permissions)
-        students = submitters(book, assignment, converter.coursedir.student_id)
-        unknown = [] if converter.create_student else set(students) - {s.id for s in book.gradebook.students}
-        converter.run_pre_convert_hook()
-        for result in batch.run(student for student in students if student not in unknown):
-            results.append(result := book.with_totals(result))
-            marks = "no score" if result.score is None else f"{result.score:g} of {result.max_score:g}"
-            log.info("[%d/%d] %r, %s: %s", len(results), len(students), result.student, assignment, marks)
-            for repair in result.repairs:
-                log.info("    %r", repair)
-        converter.run_post_convert_hook()
-    for line in attention(
-        results, dict.fromkeys(unknown, "There is no student with this id in the database.")
-    ):
+    log, pattern = converter.log, converter.coursedir.student_id
+    batch = Batch(book, assignment, converter.permissions)
+    for note in join(book, assignment) if converter.create_student else ():
+        log.warning("%s", note)
+    students, kept_out = admitted(book, assignment, pattern)
+    unknown = set() if converter.create_student else set(students) - book.students()
+    converter.run_pre_convert_hook()
+    for number, result in enumerate(batch.run(student for student in students if student not in unknown), 1):
+        result = book.with_totals(result)
+        marks = "no score" if result.score is None else f"{result.score:g} of {result.max_score:g}"
+        log.info("[%d/%d] %r, %s: %s", number, len(students), result.student, assignment, marks)
+        for repair in result.repairs:
+            log.info("    %r", repair)
+    converter.run_post_convert_hook()
+    results = [result for result in book.results(assignment) if result.student in {*students} - unknown]
+    problems = kept_out | dict.fromkeys(unknown, "There is no student with this id in the database.")
+    lines = list(attention(results, problems))
+    for line in (*before_use(results), *lines):
         log.warning("%s", line)
     if unknown or any(result.status == "error" for result in results):
         raise CourseError("Some submissions have no score through no fault of their own: see above.")
-    return len(students)
+    # The formgrader's button is for one student, and its success would say that they have a score.
+    is_button = isinstance(converter.parent, NbGraderAPI) and not glob.has_magic(
+        converter.coursedir.assignment_id
+    )
+    if is_button and lines and not any(result.status == "graded" for result in results):
+        raise CourseError(lines[0])
+    return len(students) + len(kept_out)
+
+
+def _generate_feedback(step: Any, book: Book, assignment: str, only_existing: bool = False) -> int:
+    from autograder.grading.feedback import write_feedback
+    from autograder.grading.summary import attention, before_use
+
+    pattern = step.coursedir.student_id or "*"
+    results = [r for r in book.results(assignment) if r.student == pattern or fnmatchcase(r.student, pattern)]
+    if only_existing:
+        results = [
+            result for result in results if book.folder("feedback", result.student, assignment).exists()
+        ]
+    for line in (*before_use(results), *attention(results, {})):
+        step.log.warning("%s", line)
+    write_feedback(book, assignment, results)
+    return sum(result.status == "graded" for result in results)
+
+
+def _grading(converter: Autograde, book: Book, stock: Stock) -> None:
+    _convert(converter, book, stock, _autograde, "submitted")
+
+
+def _feedback(converter: GenerateFeedback, book: Book, stock: Stock) -> None:
+    book.settle()
+    converter.run_pre_convert_hook()
+    _convert(converter, book, stock, _generate_feedback, "autograded")
+    converter.run_post_convert_hook()
+
+
+def _release_feedback(exchange: Any, book: Book, stock: Stock) -> None:
+    """The exchange hands a page only to one who submitted through it, and fails on anyone else."""
+    from autograder.grading.feedback import EXCHANGE_FILES
+
+    folders, name = exchange.coursedir, exchange.coursedir.assignment_id
+    if name in book.course.lessons():
+        _generate_feedback(exchange, book, name, only_existing=True)
+    pages = {s for s in book.students_in("feedback", name) if fnmatchcase(s, folders.student_id or "*")}
+    pages -= (left := book.left_out().keys())
+    if not pages:
+        raise CourseError(f"There is no feedback on {name} to release. Generate it first.")
+    outside = sorted(
+        s for s in pages if not all((book.folder("feedback", s, name) / f).exists() for f in EXCHANGE_FILES)
+    )
+    news = (
+        f"Not released, as this work did not come through the exchange: {', '.join(outside)}. Their pages "
+        f"are in {folders.feedback_directory}/, and `loopcraft export {name}` packs them for a learning "
+        "platform."
+    )
+    if len(outside) == len(pages):
+        raise CourseError(news)
+    with temp_attrs(folders, student_id_exclude=",".join([folders.student_id_exclude, *outside, *left])):
+        stock()
+    if outside:
+        exchange.log.warning("%s", news)
+
+
+def _release_assignment(exchange: Any) -> None:
+    _stock_release(exchange)
+    course = Course(exchange.coursedir.root)
+    starter = read_notebook(course.starter(name := exchange.coursedir.assignment_id))
+    if starter and is_stamped(starter):
+        handouts.keep(course, name, starter, released=True)
+
+
+def _export(_app: ExportApp, book: Book, stock: Stock) -> None:
+    book.settle()
+    stock()
+
+
+def _plainly(button: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
+    """The formgrader shows a failure's traceback, where the last line is all that there is to say."""
+
+    @wraps(button)
+    def press(*arguments: Any, **options: Any) -> dict[str, Any]:
+        outcome = button(*arguments, **options)
+        kind, _, sentence = outcome.get("error", "").strip().rpartition("\n")[2].partition(": ")
+        return (
+            outcome | {"error": sentence}
+            if kind.endswith(("NbGraderException", "ExchangeError"))
+            else outcome
+        )
+
+    return press
+
+
+_stock_release = abc.ExchangeReleaseAssignment.start
+_STARTS = {
+    Autograde: _wrapped(Autograde, "autograde", _grading),
+    GenerateFeedback: _wrapped(GenerateFeedback, "generate_feedback", _feedback),
+    default.ExchangeReleaseFeedback: _wrapped(
+        default.ExchangeReleaseFeedback, "release_feedback", _release_feedback
+    ),
+    abc.ExchangeReleaseAssignment: _release_assignment,
+    ExportApp: _wrapped(ExportApp, "export", _export),
+    DbStudentRemoveApp: _wrapped(DbStudentRemoveApp, "db student remove", lambda _app, _book, stock: stock()),
+    DbAssignmentRemoveApp: _wrapped(
+        DbAssignmentRemoveApp, "db assignment remove", lambda _app, _book, stock: stock()
+    ),
+}
+_BUTTONS = {
+    name: _plainly(getattr(NbGraderAPI, name))
+    for name in ("autograde", "generate_feedback", "release_feedback")
+}

@@ -24,6 +24,17 @@ class Grading(BaseModel):
     scheduler: str | None = None  #: The address of a Dask scheduler.
 
 
+class Late(BaseModel):
+    """The `[late]` table, which docs/term.md explains."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    #: Of the assignment's points, for each day or part of a day.
+    percent_per_day: Annotated[float, Field(ge=0, le=100)] = 0
+    grace_minutes: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
+    zero_after_days: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -34,6 +45,7 @@ class Settings(BaseModel):
     #: The target tile of `03-schedule`: images, channels, rows, columns.
     tile: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (2, 4, 2, 2)
     grading: Grading = Grading()
+    late: Late | None = None  #: Without it, nbgrader's own plug-in decides.
 
     @field_validator("tile")
     @classmethod

@@ -15,6 +15,7 @@ from nbgrader.coursedir import CourseDirectory
 from nbgrader.utils import find_all_files
 from traitlets.config import Config
 
+from autograder import configuration
 from autograder.build import regions
 from autograder.build.stamp import State, is_stamped, read_notebook, stamp, state_of
 from autograder.course import LESSON_FILE, Course, CourseError
@@ -54,23 +55,48 @@ _STEPS = [
 
 def configure(c: Config, root: Path) -> None:
     """Tell nbgrader where a course's folders are and how its starters are made."""
-    course = Course(root)
+    course, outer = Course(root), configuration.outer()
     c.CourseDirectory.root = str(course.root)
-    c.CourseDirectory.course_id = COURSE_ID
+    # The course's file is read last, so a default that is set here would win over the user's own choice.
+    c.CourseDirectory.course_id = outer.CourseDirectory.get("course_id", COURSE_ID)
     c.CourseDirectory.source_directory = course.solutions.name
     c.CourseDirectory.release_directory = course.assignments.name
-    c.CourseDirectory.ignore = _IGNORE
+    ignored = outer.CourseDirectory.get("ignore")
+    c.CourseDirectory.ignore = list(
+        dict.fromkeys([*_IGNORE, *(ignored if isinstance(ignored, list) else ())])
+    )
     c.GenerateAssignment.preprocessors = _STEPS
     # The starters ship built, so nbgrader would skip them and never tell the gradebook about them.
     c.GenerateAssignment.force = _nothing_to_lose(course)
-    exchange = course.root / "exchange"
-    c.Exchange.root = str(exchange)
-    with contextlib.suppress(OSError):  # nbgrader reports this itself when it needs the folder.
-        exchange.mkdir(exist_ok=True)
+    c.Exchange.root = outer.Exchange.get("root", str(course.root / "exchange"))
+    if "root" not in outer.Exchange:
+        with contextlib.suppress(OSError):  # nbgrader reports this itself when it needs the folder.
+            Path(c.Exchange.root).mkdir(exist_ok=True)
+
+
+def configuration_of(course: Course) -> Config:
+    """What `nbgrader` reads in the course's folder."""
+    defaults = Config()
+    if not (course.root / "nbgrader_config.py").exists():
+        configure(defaults, course.root)
+    config = configuration.load(course.root, defaults)
+    # nbgrader would take the working folder, which for `loopcraft` may be one inside the course.
+    config.CourseDirectory.setdefault("root", str(course.root))
+    return config
 
 
 def starter_notebook(solution: NotebookNode) -> NotebookNode:
     return _apply([step for step in _STEPS if step is not stock.SaveCells], solution, {})
+
+
+def built_starter(course: Course, name: str) -> NotebookNode | None:
+    """The starter that goes with the built solution; None where `loopcraft build` has made none."""
+    solution = read_notebook(course.solution(name))
+    if solution is None or not is_stamped(solution):
+        return None
+    # Only a starter has checksums. One stands in for the solution where that must not be shipped.
+    is_starter = any("checksum" in cell.metadata.get("nbgrader", {}) for cell in solution.cells)
+    return solution if is_starter else starter_notebook(solution)
 
 
 def side_files(course: Course, name: str) -> list[Path]:

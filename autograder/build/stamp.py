@@ -25,6 +25,11 @@ def stamp(notebook: NotebookNode) -> NotebookNode:
     return notebook
 
 
+def content_digest(notebook: NotebookNode) -> str:
+    """Of the cells' text and roles, whatever the notebook says of itself."""
+    return _digests(notebook)["cells"]
+
+
 def is_stamped(notebook: NotebookNode) -> bool:
     return KEY in notebook.metadata
 

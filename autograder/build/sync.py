@@ -9,8 +9,9 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
+from autograder.build import handouts
 from autograder.build.leaks import Secrets
-from autograder.build.release import side_files, starter_notebook
+from autograder.build.release import built_starter, side_files, starter_notebook
 from autograder.build.source import source_notebook
 from autograder.build.stamp import State, read_notebook, state_of
 from autograder.course import Course, CourseError
@@ -52,7 +53,13 @@ def build(course: Course, names: Iterable[str] = (), *, force: bool = False) -> 
             "\n  ".join(["These generated files have been edited, so nothing was written:", *edited])
             + "\nMove the edits into lesson.md, or pass --force to replace the files and keep a copy of each."
         )
-    return [_write(course, change) for change in changes]
+    changed = {change.path for change in changes}
+    news = [
+        handouts.supersede(course, name, old, starter)
+        for name, starter in starters.items()
+        if course.solution(name) in changed and (old := built_starter(course, name))
+    ]
+    return [*(_write(course, change) for change in changes), *filter(None, news)]
 
 
 def problems(course: Course, names: Iterable[str] = ()) -> list[str]:

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 
 import course_utils
 from autograder import kit
-from autograder.build import release, sync
+from autograder.build import handouts, release, sync
 from autograder.build.leaks import Secrets
 from autograder.course import Course, CourseError
 
@@ -22,7 +22,7 @@ _KIT_FILES = ("run.py", "environment.yml", "LICENSE")
 _PACKAGE_FILES = ("*.py", "*.css", "*.html", "*.j2", "*.js", "NOTICE.md", "digits.npz", "weights.safetensors")
 _STUDENT_EXTRAS = ("peers", "tune")
 #: import-linter keeps course_utils from importing these.
-_INSTRUCTOR_PINS = ("jupytext", "sphinx", "myst-nb", "furo", "tomlkit")
+_INSTRUCTOR_PINS = ("jupytext", "sphinx", "myst-nb", "furo", "tomlkit", "dateparser", "pyyaml")
 
 
 def write(course: Course, names: Sequence[str], path: Path) -> None:
@@ -41,6 +41,8 @@ def write(course: Course, names: Sequence[str], path: Path) -> None:
             if leaks := Secrets.of(course, sync.solution_notebooks(course, names)).in_files([draft]):
                 lines = [str(leak).removeprefix(f"{draft}: ") for leak in leaks]
                 raise CourseError("\n  ".join(["No zip was made: students would see a solution.", *lines]))
+            for name in course.lessons(names):
+                handouts.release(course, name)
             draft.replace(path)
     except OSError as error:
         raise CourseError(f"Can't make {path}: {error}") from error

@@ -5,10 +5,13 @@ from pathlib import Path
 import click
 
 from autograder.course import Course, CourseError
+from autograder.terminal import say
+
+_FIRST = "Before you use these grades:"
 
 
 @click.command()
-@click.argument("assignment")
+@click.argument("assignment", required=False)
 @click.option(
     "--sheet",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -20,26 +23,63 @@ from autograder.course import Course, CourseError
     type=click.Path(file_okay=False, path_type=Path),
     help="Where grades.csv, feedback/ and the class report go.  [default: the course folder]",
 )
-def command(assignment: str, sheet: Path | None, column: str, out: Path | None) -> None:
-    """Write grades, feedback and the class report from the gradebook, without grading again."""
-    from autograder.grading.lesson import Lesson
-    from autograder.grading.publish import publish
-    from autograder.grading.results import load_results
-    from autograder.grading.summary import attention
-    from autograder.intake import recall
+def command(assignment: str | None, sheet: Path | None, column: str, out: Path | None) -> None:
+    """Write grades, feedback and the class report from the gradebook, without grading again.
 
-    course, assignment = Course.find(), Path(assignment).name
+    With no ASSIGNMENT, write the term's table: a row a student, a column an assignment, and the total.
+    """
+    if assignment is None and (sheet or column):
+        raise click.UsageError("A sheet is filled in for one assignment at a time. Name the assignment.")
+    course = Course.find()
+    out = (out or course.root).resolve()
+    if assignment is None:
+        _export_term(course, out)
+    else:
+        _export_one(course, Path(assignment).name, sheet, column, out)
+
+
+def _export_one(course: Course, assignment: str, sheet: Path | None, column: str, out: Path) -> None:
+    from autograder.export.writing import read_sheet
+    from autograder.grading.book import Book
+    from autograder.grading.lesson import Lesson
+    from autograder.grading.publish import of_the_class, write_views
+    from autograder.grading.summary import attention, before_use
+    from autograder.intake import recall
+    from autograder.record import from_sheet
+
     Lesson.of(course, assignment)  # Names a misspelt assignment.
-    if not (results := load_results(course, assignment)):
-        raise CourseError(
-            f"Nothing of {assignment} is graded yet. Run `loopcraft grade {assignment} SOURCE`."
-        )
-    intake = recall(course, assignment)
-    for path in publish(course, assignment, (out or course.root).resolve(), intake, sheet, column):
-        click.echo(f"Wrote {path}")
-    lines = list(attention(results, intake.problems))
-    if waiting := sum(result.needs_manual_grade for result in results):
-        lines.append(f"Totals that still lack a manual mark from the formgrader: {waiting}.")
-    if lines:
-        click.secho("Needs your attention:", fg="yellow", bold=True)
-        click.echo("\n".join(f"  {line}" for line in lines))
+    with Book.of(course) as book, book.sole_writer():
+        try:
+            rows = read_sheet(course, assignment, sheet, column) if sheet else None
+        except CourseError:
+            rows = None  # It is raised again below, once the other files are written.
+        with book.changing(f"export {assignment}"):
+            say(from_sheet.take_in(book, assignment, rows) if rows else ())
+        say(book.tell())
+        if not (results := book.results(assignment)):
+            raise CourseError(
+                f"Nothing of {assignment} is graded yet. Run `loopcraft grade {assignment} SOURCE`."
+            )
+        intake = of_the_class(book, recall(course, assignment))
+        say([*before_use(results), *attention(results, intake.problems)], _FIRST)
+        say(f"Wrote {path}" for path in write_views(book, assignment, results, out, intake, sheet, column))
+
+
+def _export_term(course: Course, out: Path) -> None:
+    from autograder.export import term_table
+    from autograder.grading.book import Book
+    from autograder.grading.summary import attention, before_use
+    from autograder.record.joining import unjoined
+    from autograder.record.term import Term
+
+    with Book.of(course) as book, book.sole_writer():
+        with book.changing("export"):
+            term, lines = Term.of(book), unjoined(book)
+        say(book.tell())
+        for own in term.columns:
+            results = list(own.results.values())
+            lines += [
+                f"{own.name}: {line}" for line in (*before_use(results), *attention(results, own.problems))
+            ]
+        say(lines, _FIRST)
+        click.echo(f"Wrote {term_table.write(term, out)}")

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from autograder.course import Course, CourseError
+from autograder.terminal import say
 
 
 @click.command()
@@ -34,19 +35,22 @@ def command(
 ) -> None:
     """Grade a class into nbgrader's gradebook, and write grades and feedback.
 
-    SOURCE is a Canvas, Moodle or Blackboard zip, a folder of <student>/*.ipynb, or nbgrader's exchange.
-    Without it, what is already in submitted/ is graded. Unchanged work is not run again.
+    SOURCE is a download from Canvas, Moodle, Blackboard, Brightspace or Gradescope, a folder of
+    <student>/*.ipynb, or nbgrader's exchange. Without it, what is already in submitted/ is graded.
+    Unchanged work is not run again.
     """
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from autograder.export import check_sheet
-    from autograder.grading.batch import Batch, submitters
+    from autograder.export.writing import read_sheet
+    from autograder.grading.batch import Batch, admitted
     from autograder.grading.book import Book
-    from autograder.grading.publish import publish
-    from autograder.grading.summary import attention, overview
-    from autograder.intake import collect, recall
-    from autograder.intake.entries import printable
+    from autograder.grading.publish import of_the_class, write_views
+    from autograder.grading.summary import attention, before_use, overview
+    from autograder.intake import Intake, collect, recall
+    from autograder.intake.ledger import Roster, save
+    from autograder.record import from_sheet
+    from autograder.record.joining import load_roster
 
     course, assignment, console = Course.find(), Path(assignment).name, Console(stderr=True)
     out = (out or course.root).resolve()
@@ -56,26 +60,28 @@ def command(
         console=console,
         disable=not console.is_terminal,
     )
-    with Book.of(course) as book:
+    with Book.of(course) as book, book.sole_writer():
         batch = Batch(book, assignment)
-        if sheet:
-            check_sheet(course, assignment, sheet, column)
-        intake = collect(source, course, assignment) if source else recall(course, assignment)
-        if not (students := submitters(book, assignment)):
-            raise CourseError(f"Nobody has handed in {assignment}. Name a zip or a folder of submissions.")
-        with bars:
-            grading = bars.add_task("Grading", total=len(students))
-            for _ in batch.run(students, jobs, scheduler):
-                bars.advance(grading)
-            results = book.results(assignment)
-            pages = bars.add_task("Feedback", total=len(results))
-            written = publish(course, assignment, out, intake, sheet, column, lambda: bars.advance(pages))
-    for line in (*intake.notes, *overview(results, batch.judged)):
-        click.echo(printable(line))
-    for path in written:
-        click.echo(f"Wrote {path}")
-    if lines := list(attention(results, intake.problems)):
-        click.secho("Needs your attention:", fg="yellow", bold=True)
-        click.echo("\n".join(f"  {line}" for line in lines))
+        rows = read_sheet(course, assignment, sheet, column) if sheet else None
+        with book.changing(f"grade {assignment}"):
+            save(load_roster(book), Roster.path(course))  # So that no newcomer gets an id that is taken.
+            fresh = collect(source, course, assignment, batch.recognise) if source else Intake()
+            joined = from_sheet.take_in(book, assignment, rows, fresh.students)
+            intake = of_the_class(book, recall(course, assignment))
+            intake.notes = list(dict.fromkeys([*fresh.notes, *joined, *intake.notes]))
+            say(intake.notes)
+            students, kept_out = admitted(book, assignment)
+            if not students and not kept_out:
+                raise CourseError(
+                    f"Nobody has handed in {assignment}. Name a zip or a folder of submissions."
+                )
+            with bars:
+                grading = bars.add_task("Grading", total=len(students))
+                for _ in batch.run(students, jobs, scheduler):
+                    bars.advance(grading)
+        results = book.results(assignment)
+        say([*overview(results, batch.judged), *book.tell()])
+        say([*before_use(results), *attention(results, kept_out | intake.problems)], "Needs your attention:")
+        say(f"Wrote {path}" for path in write_views(book, assignment, results, out, intake, sheet, column))
     if any(result.status == "error" for result in results):
         raise CourseError("The grader itself failed on some submissions. Mend the cause and run this again.")

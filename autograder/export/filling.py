@@ -2,22 +2,30 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from decimal import ROUND_HALF_UP, Decimal
 
 from autograder.course import CourseError
+from autograder.export import worksheet
 from autograder.export.matching import match
-from autograder.export.sheets import Sheet, plain
+from autograder.export.sheets import Sheet
 from autograder.export.table import number
 from autograder.grading.results import Result
 from autograder.intake import Identity
 from autograder.intake.collecting import some
+from autograder.intake.people import Person, plain
 
 _EXCUSED = {"ex", "excused", "exempt"}
 
 
-def fill(sheet: Sheet, results: Sequence[Result], whos: Mapping[str, Identity]) -> tuple[bytes, list[str]]:
+def fill(
+    sheet: Sheet,
+    results: Sequence[Result],
+    whos: Mapping[str, Identity],
+    people: Mapping[str, Person] | None = None,
+) -> tuple[bytes, list[str]]:
     """The filled sheet, and what the instructor should know before uploading it."""
-    rows, missing = match(sheet, {result.student: whos[result.student] for result in results})
+    rows, missing = match(sheet, {result.student: whos[result.student] for result in results}, people)
     if missing and not rows:
         student, reason = next(iter(missing.items()))
         raise CourseError(
@@ -31,12 +39,16 @@ def fill(sheet: Sheet, results: Sequence[Result], whos: Mapping[str, Identity]) 
         for row in rows.get(result.student, []):
             old = row[sheet.column]
             where = f"{result.student} (row {row.number})"
+            holds = f"still holds {old}" if old else "stays empty"
             if plain(old) in _EXCUSED or row.number in sheet.locked:
                 notes.append(f"{where} is {'locked' if row.number in sheet.locked else 'excused'}; left so.")
             elif result.status != "graded" or result.score is None:
-                notes.append(
-                    f"{where} has no score; the cell {f'still holds {old}' if old else 'stays empty'}."
+                notes.append(f"{where} has no score; the cell {holds}.")
+            elif result.doubts or worksheet.is_draft(sheet, row):
+                why = (
+                    "has a score that is in doubt" if result.doubts else "is a draft, not submitted in Moodle"
                 )
+                notes.append(f"{where} {why}, and was held back; the cell {holds}.")
             else:
                 score = max(result.score, 0)
                 if maximum and result.max_score:
@@ -44,6 +56,11 @@ def fill(sheet: Sheet, results: Sequence[Result], whos: Mapping[str, Identity]) 
                 if maximum and sheet.kind == "moodle" and round(score, 2) > maximum:
                     notes.append(f"{where} has {score:g}; entered {maximum:g}, as Moodle takes no more.")
                     score = maximum
+                if maximum and sheet.kind == "brightspace" and round(score, 2) > maximum:
+                    notes.append(
+                        f"{where} has {score:g}, which Brightspace cuts unless the item may exceed "
+                        f"{maximum:g}."
+                    )
                 new = two_decimals(score)
                 if number(old) != float(new):
                     values[row.number] = new.replace(".", mark)
@@ -58,7 +75,19 @@ def fill(sheet: Sheet, results: Sequence[Result], whos: Mapping[str, Identity]) 
         notes.append(f"The sheet gives no maximum, so scores are out of {ours:g}.")
     elif ours and maximum != ours:
         notes.append(f"Scores out of {ours:g} were scaled to the sheet's {maximum:g}.")
-    return sheet.table.changed(sheet.rows, sheet.column, values), sheet.notes + notes
+    named = f"Filled in the column {sheet.header[sheet.column]!r}."
+    if sheet.others:
+        named += " The other grades' columns are left out, so that an upload can't change them."
+    first_notes = [named, *sheet.notes]
+    if sheet.kind == "moodle":
+        first_notes += worksheet.notes(
+            sheet, rows, {result.student for result in results if result.late_penalty}
+        )
+    filled = sheet.table.changed(sheet.rows, sheet.column, values)[len(sheet.table.bom) :]
+    table = replace(sheet.table, text=filled.decode(sheet.table.encoding)).without(
+        sheet.others, sheet.header.number
+    )
+    return table.bom + table.text.encode(table.encoding), first_notes + notes
 
 
 def two_decimals(score: float) -> str:

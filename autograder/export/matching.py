@@ -4,15 +4,32 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
-from autograder.export.sheets import Sheet, plain
+from autograder.export import class_list
+from autograder.export.sheets import Sheet
 from autograder.export.table import Row
 from autograder.intake import Identity
+from autograder.intake.people import Directory, Person, plain, words
 
 
-def match(sheet: Sheet, students: Mapping[str, Identity]) -> tuple[dict[str, list[Row]], dict[str, str]]:
+def rows_by_id(sheet: Sheet, students: Mapping[str, Identity]) -> dict[str, list[Row]]:
+    """The rows that the platform's own number or group ties to a download, and nothing less certain."""
+    index = _Index(sheet)
+    own = {
+        s: who for s, who in students.items() if who.kind == sheet.kind and who.kind in ("canvas", "moodle")
+    }
+    found = {student: index.find(who) for student, who in own.items() if not who.team}
+    return {student: rows for student, rows in found.items() if isinstance(rows, list)}
+
+
+def match(
+    sheet: Sheet, students: Mapping[str, Identity], people: Mapping[str, Person] | None = None
+) -> tuple[dict[str, list[Row]], dict[str, str]]:
     """The rows of each student that has some, and for each other student the reason."""
     index = _Index(sheet)
-    found = {student: index.find(who) for student, who in students.items()}
+    found = {
+        student: index.find_student(student, who, (people or {}).get(student))
+        for student, who in students.items()
+    }
     rows = {student: result for student, result in found.items() if isinstance(result, list)}
     missing = {student: result for student, result in found.items() if isinstance(result, str)}
     claims = defaultdict(list)
@@ -27,7 +44,7 @@ def match(sheet: Sheet, students: Mapping[str, Identity]) -> tuple[dict[str, lis
 
 
 def _words(text: str) -> list[str]:
-    return sorted(filter(None, map(plain, re.split(r"[\s,._-]+", text))))
+    return sorted(words(text))
 
 
 class _Index:
@@ -41,31 +58,54 @@ class _Index:
         for row in sheet.rows:
             self.ids[sheet.id_of(row)].append(row)
             self.groups[" ".join(_words(row[sheet.group]))].append(row)
-            texts = [row[column] for column in sheet.about]
+            texts = [row[column].removeprefix("#") for column in sheet.about]
             for login in {form.casefold() for text in texts for form in (text, text.partition("@")[0])}:
                 self.logins[login].append(row)
             for name in {tuple(_words(text)) for text in [*texts, " ".join(row[c] for c in split_name)]}:
                 if len(name) > 1:
                     self.names[name].append(row)
 
+        places = class_list.columns(sheet.header, sheet.rows)
+        listed = ((row, class_list.person_in(row, places)) for row in sheet.rows)
+        self.people = {str(row.number): (row, entry.person) for row, entry in listed if entry}
+        self.directory = Directory(
+            {n: p.model_copy(update={"provisional": True}) for n, (_, p) in self.people.items()}
+        )
+
+    def find_student(self, student: str, who: Identity, person: Person | None) -> list[Row] | str:
+        """By the platform's own number where the sheet has it, and otherwise by all that the roster knows."""
+        if who.kind == self.sheet.kind and who.kind in ("canvas", "moodle") and not who.team:
+            return self.find(who)
+        person = (person or Person.of(who)).model_copy(deep=True)
+        if not person.provisional and not person.ids.keys() & {"login", "sis"} and not who.email:
+            person.ids["login"] = [student]
+        fit = self.directory.find(person)
+        rows = [self.people[number][0] for number in fit.students]
+        if fit.by == "clash":
+            return f"row {rows[0].number} has this name but another login or address"
+        if rows:
+            return self._one(rows)
+        return "no row has this login, id, address or name" if who.team else self.find(who)
+
     def find(self, who: Identity) -> list[Row] | str:
-        if who.anonymous:
+        if who.anonymous and who.kind == "canvas":
             return "the download was anonymous; download it again once Canvas shows the names"
         if who.kind == self.sheet.kind == "moodle":
             return self._participant(who)
         if who.kind == self.sheet.kind == "canvas":
             return self.ids.get(who.number) or f"no row has the ID {who.number}"
         rows = self.logins.get(who.name.casefold()) or self.names.get(tuple(_words(who.name)))
-        if not rows:
-            return "no row has this login, id, address or name"
+        return self._one(rows) if rows else "no row has this login, id, address or name"
+
+    def _one(self, rows: list[Row]) -> list[Row] | str:
         if len({self.sheet.id_of(row) or row.number for row in rows}) > 1:
             numbers = " and ".join(str(row.number) for row in rows[:5])
             return f"rows {numbers} fit alike; name the student's folder by their login or id"
         return rows
 
     def _participant(self, who: Identity) -> list[Row] | str:
-        words = _words(who.name)
-        if words and (members := self.groups.get(" ".join(words))):
+        own = _words(who.name)
+        if own and (members := self.groups.get(" ".join(own))):
             return members
         if not who.number or not (rows := self.ids.get(who.number)):
             return f"no row has the identifier {who.number}" if who.number else "no row is in this group"
@@ -74,8 +114,10 @@ class _Index:
         text = " ".join(rows[0][column] for column in self.sheet.about)
         name = rows[0][self.sheet.key + 1]
         nameless = not _words(name) or "@" in name or self.sheet.key + 1 == self.sheet.column
-        blind = nameless or who.number in name or words == ["participant"]
-        shared = set(words) & set(_words(text))
-        if blind or not (who.name + name).isascii() or shared == set(words) or any(w[1:] for w in shared):
+        # A blind download calls everyone by the word that starts the worksheet's identifiers.
+        hidden = who.anonymous or plain(who.name) == plain(re.sub(r"\d", "", rows[0][self.sheet.key]))
+        blind = nameless or who.number in name or hidden
+        shared = set(own) & set(_words(text))
+        if blind or not (who.name + name).isascii() or shared == set(own) or any(w[1:] for w in shared):
             return rows
         return f"row {rows[0].number} has this number but another name; a group needs the Group column"

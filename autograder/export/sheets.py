@@ -1,48 +1,26 @@
 """Recognises a platform's grade sheet: its students' rows, the column to fill, and that column's maximum."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
 
 from autograder.course import CourseError
-from autograder.export.table import Row, Table, is_ambiguous, number, readings
+from autograder.export import headers
+from autograder.export.headers import (
+    BLACKBOARD_COLUMN,
+    BRIGHTSPACE_COLUMN,
+    CANVAS_COLUMN,
+    CANVAS_TOTAL,
+    PARTICIPANT,
+    where,
+)
+from autograder.export.table import Row, Table, is_ambiguous, number, readings, unformatted
 from autograder.intake.identity import Kind
+from autograder.intake.people import plain
 
-_MAX_TITLE_ROWS = 30
-
-
-def plain(text: str) -> str:
-    """Letters and digits only, without case or accents."""
-    return "".join(c for c in unicodedata.normalize("NFKD", text).casefold() if c.isalnum())
-
-
-def _names(text: str) -> set[str]:
-    return {plain(name) for name in text.split(",")}
-
-
-# Moodle writes its headers in the teacher's language. For others, the sheet's shape gives the columns.
-_IDENTIFIER = _names(
-    "Identifier, ID, Identifiant, Identificador, Identificativo, Identificatie, Identyfikator, Tunniste, "
-    "Идентификатор, 识别码, 标识符, 識別碼, 식별자"
-)
-_GRADE = _names(
-    "Grade, Bewertung, Note, Calificación, Nota, Valutazione, Voto, Cijfer, Ocena, Betyg, Karakter, "
-    "Arvosana, Qualificació, Známka, Оценка, 評点, 成绩, 成績, 성적"
-)
-_MAXIMUM = _names(
-    "Maximum grade, Bestwertung, Note maximale, Calificación máxima, Nota máxima, Voto massimo, "
-    "Maximumcijfer, Максимальная оценка, 最大評点, 最高成绩"
-)
-_GROUP = _names("Group, Gruppe, Groupe, Grupo, Gruppo, Groep, Grupa, Grupp, Ryhmä, Группа, グループ, 小组")
-_NO = _names("No, Nein, Non, Não, Nee, Nie, Nej, Nei, Ne, Ei, Нет, いいえ, 否, 아니오")
-
-_PARTICIPANT = re.compile(r"[^\W\d]\D{0,40}?([0-9]+)|\?+ ?([0-9]+)")
-_CANVAS_COLUMN = re.compile(r"(.*?)\s*\(\d+\)", re.DOTALL)
-_CANVAS_TOTAL = re.compile(r"(current|final) (score|points|grade)|override (score|grade|status)", re.I)
-_BLACKBOARD_COLUMN = re.compile(r"(.*?)\s*\[[^:\]]*:\D*([\d.,]+)[^\]]*\]\s*\|\d+", re.DOTALL)
+_NOT_POINTS = re.compile(r"%|p[eo]u?rcent|pro[cz]ent|letter|lettre|letra|buchstabe|complete|text", re.I)
 
 
 @dataclass(frozen=True)
@@ -68,13 +46,14 @@ class Sheet:
     group: int | None = None
     locked: set[int] = field(default_factory=set)  #: Row numbers.
     notes: list[str] = field(default_factory=list)
+    #: The columns of other grades. An upload would put their old values back, so the copy leaves them out.
+    others: set[int] = field(default_factory=set)
 
     def id_of(self, row: Row) -> str:
         text = row[self.key]
         if self.kind == "moodle":
             return re.sub(r"\D", "", text)
-        # A spreadsheet may have formatted it as a number.
-        return re.sub(r"(?<=\d)[.,]0{1,2}$|(?<=\d)[\s.,'](?=\d{3})|^['=\"]+|\"$", "", text)
+        return unformatted(text.removeprefix("#"))
 
 
 def read(path: Path, wanted: Wanted) -> Sheet:
@@ -87,8 +66,9 @@ def read(path: Path, wanted: Wanted) -> Sheet:
     if sheet is None:
         raise CourseError(
             f"{path} is not a grade sheet that can be filled in. Give the CSV from Canvas's Grades > Export "
-            "(Student, ID, ..., Section), Moodle's grading worksheet for this assignment (Identifier, Grade) "
-            "or Blackboard's Work Offline download, with its header row and its students."
+            "(Student, ID, ..., Section), Moodle's grading worksheet for this assignment (Identifier, "
+            "Grade), Blackboard's Work Offline download or Brightspace's export of points, with its header "
+            "row and its students."
         )
     if sheet.maximum and (is_ambiguous(sheet.maximum) or number(sheet.maximum) is None):
         raise CourseError(
@@ -100,9 +80,9 @@ def read(path: Path, wanted: Wanted) -> Sheet:
 
 def _sheets(path: Path, wanted: Wanted) -> Iterator[Sheet]:
     # Known headers in any encoding come before a guess from the shape.
-    for readers in ((_canvas, _blackboard, _moodle), (_moodle_by_shape,)):
+    for readers in ((_brightspace, _canvas, _blackboard, _moodle), (_moodle_by_shape,)):
         for table in readings(path):
-            top = list(islice(table.rows(), _MAX_TITLE_ROWS))
+            top = list(islice(table.rows(), headers.MOST_TITLE_ROWS))
             for index, header in enumerate(top):
                 for reader in readers:
                     if sheet := reader(table, header, top[index + 1 :], wanted):
@@ -113,53 +93,83 @@ def _below(table: Table, header: Row) -> list[Row]:
     return list(islice(table.rows(), header.number, None))
 
 
-def _where(header: Row, names: set[str]) -> list[int]:
-    return [column for column, text in enumerate(header.texts) if plain(text) in names]
-
-
 def _canvas(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | None:
-    ids, who = _where(header, {"id"}), _where(header, {"student", "lastname", "studentname"})
+    ids, who = where(header, {"id"}), where(header, {"student", "lastname", "studentname"})
     if not (ids and who):
         return None
-    about = _where(
+    about = where(
         header, {"student", "studentname", "lastname", "firstname", "id", "sisuserid", "sisloginid"}
     )
-    fixed = about + _where(header, {"section", "integrationid", "rootaccount"})
+    fixed = about + where(header, {"section", "integrationid", "rootaccount"})
     rows = _below(table, header)
     labelled = [row for row in rows if "pointspossible" in map(plain, row.texts)]
     # If its label is translated or lost, it is still the row of numbers above the first student.
     above = takewhile(lambda row: not row[ids[0]], rows)
     points = [*labelled, *(row for row in above if any(map(number, row.texts))), Row(0, [])][0]
     titles = {
-        column: match[1] if (match := _CANVAS_COLUMN.fullmatch(text)) else text
+        column: match[1] if (match := CANVAS_COLUMN.fullmatch(text)) else text
         for column, text in enumerate(header.texts)
         if text
         and column not in fixed
-        and not _CANVAS_TOTAL.search(text)
+        and not CANVAS_TOTAL.search(text)
         and plain(points[column]) != "readonly"
     }
     # Canvas numbers the assignments that it knows; other columns are the instructor's own.
-    known = {column for column in titles if _CANVAS_COLUMN.fullmatch(header[column]) or points[column]}
-    column = _choose(
-        header, {c: t for c, t in titles.items() if c in known or not known or wanted.column}, wanted
-    )
+    known = {column for column in titles if CANVAS_COLUMN.fullmatch(header[column]) or points[column]}
     students = [row for row in rows if row is not points and any(row[c] for c in about)]
     students = [row for row in students if row[ids[0]] != header[ids[0]]]
-    return Sheet("canvas", table, header, students, column, points[column], ids[0], about)
+    choices = {c: title for c, title in titles.items() if c in known or not known or wanted.column}
+    column = _choose(header, choices, wanted, students)
+    graded = {c for c, text in enumerate(header.texts) if c > max(fixed) or CANVAS_TOTAL.search(text)} | known
+    return Sheet(
+        "canvas", table, header, students, column, points[column], ids[0], about, others=graded - {column}
+    )
 
 
 def _blackboard(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | None:
-    found = {c: match for c, text in enumerate(header.texts) if (match := _BLACKBOARD_COLUMN.fullmatch(text))}
-    if not found or not (logins := _where(header, {"username"})):
+    if (login := headers.blackboard_login(header)) is None:
         return None
-    column = _choose(header, {column: match[1] for column, match in found.items()}, wanted)
-    rows = [row for row in _below(table, header) if row[logins[0]]]
-    about = _where(header, {"lastname", "firstname", "username", "studentid"})
-    return Sheet("blackboard", table, header, rows, column, found[column][2], logins[0], about)
+    found = {c: match for c, text in enumerate(header.texts) if (match := BLACKBOARD_COLUMN.fullmatch(text))}
+    rows = [row for row in _below(table, header) if row[login]]
+    # `up to 40.5` is a total, which Blackboard works out itself.
+    titles = {column: match["title"] for column, match in found.items() if not match["before"].strip()}
+    column = _choose(header, titles, wanted, rows)
+    if _NOT_POINTS.search(display := found[column]["display"].strip()):
+        raise CourseError(
+            f"the column {header[column]!r} is shown as {display}, so Blackboard might not read an upload as "
+            "points. Set its primary display to Score, and download the sheet again."
+        )
+    about = list(range(login + 1)) + where(header, {"studentid"})
+    sheet = Sheet("blackboard", table, header, rows, column, found[column]["points"], login, about)
+    sheet.others = found.keys() - {column}
+    if plain(header[login]) not in headers.ABOUT["login"]:
+        sheet.notes.append(f"Took {header[login]!r} for the username's column, from its place in the sheet.")
+    if plain(display) not in ("", "score"):
+        sheet.notes.append(f"Points were entered. See that the column's display, {display!r}, means points.")
+    return sheet
+
+
+def _brightspace(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | None:
+    keys = where(header, {"username"}) + where(header, {"orgdefinedid"})
+    found = {c: match for c, text in enumerate(header.texts) if (match := BRIGHTSPACE_COLUMN.fullmatch(text))}
+    if not keys or not found:
+        return None
+    if not (ends := where(header, {"endoflineindicator"})):
+        raise CourseError(
+            "it lacks the last column, End-of-Line Indicator, which Brightspace's import needs."
+        )
+    rows = [row for row in _below(table, header) if any(row[key].strip("#") for key in keys)]
+    column = _choose(header, {column: match["title"] for column, match in found.items()}, wanted, rows)
+    maximum = re.search(r"MaxPoints:\s*([\d.,]+)", found[column]["about"] or "")
+    about = keys + where(header, {"lastname", "firstname", "email"})
+    sheet = Sheet("brightspace", table, header, rows, column, maximum[1] if maximum else "", keys[0], about)
+    sheet.others = set(range(len(header.cells))) - {column, *about, *ends}
+    sheet.notes.append("Brightspace publishes an assignment's scores to the students as it imports them.")
+    return sheet
 
 
 def _moodle(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | None:
-    keys, grades = _where(header, _IDENTIFIER), _where(header, _GRADE)
+    keys, grades = where(header, headers.IDENTIFIER), where(header, headers.GRADE)
     if not keys or not grades:
         return None
     return _worksheet(table, header, keys[0], grades, wanted)
@@ -171,9 +181,9 @@ def _moodle_by_shape(table: Table, header: Row, following: list[Row], wanted: Wa
     first = next((row for row in following if any(row.texts)), None)
     if first is None or sum(map(bool, header.texts)) < 7 or re.search(r"\d", header[key]):
         return None
-    if not _PARTICIPANT.fullmatch(first[key]):
+    if not PARTICIPANT.fullmatch(first[key]):
         return None
-    rows = [row for row in _below(table, header) if _PARTICIPANT.fullmatch(row[key])]
+    rows = [row for row in _below(table, header) if PARTICIPANT.fullmatch(row[key])]
     grades = [
         column - 1
         for column in range(key + 2, len(header.cells))
@@ -190,29 +200,29 @@ def _moodle_by_shape(table: Table, header: Row, following: list[Row], wanted: Wa
 
 
 def _worksheet(table: Table, header: Row, key: int, grades: list[int], wanted: Wanted) -> Sheet | None:
-    rows = [row for row in _below(table, header) if _PARTICIPANT.fullmatch(row[key]) or row[key].isdecimal()]
+    rows = [row for row in _below(table, header) if PARTICIPANT.fullmatch(row[key]) or row[key].isdecimal()]
     if not rows:
         return None
     if wanted.column or len(grades) > 1:
-        grades = [_choose(header, dict(enumerate(header.texts)), wanted)]
+        grades = [_choose(header, dict(enumerate(header.texts)), wanted, rows)]
     column = grades[0]
-    top = next(iter(_where(header, _MAXIMUM)), column + 1)
+    top = next(iter(where(header, headers.MAXIMUM)), column + 1)
     maxima = sorted({row[top] for row in rows if row[top]})
     if len({number(text) for text in maxima}) != 1 or not number(maxima[0]):
         raise CourseError(
             f"the column {header[top]!r} should give one maximum grade, and holds {maxima[:3]}. "
             "Set the assignment's grade type to Point in Moodle, and download the worksheet again."
         )
-    group = next(iter(_where(header, _GROUP)), None)
+    group = next(iter(where(header, headers.GROUP)), None)
     about = [c for c in range(len(header.cells)) if c not in (column, top, group)]
     if column > key + 1:
         about = [c for c in about if c < column]
-    changeable = next(iter(_where(header, {"gradecanbechanged"})), top + 1)
-    locked = {row.number for row in rows if plain(row[changeable]) in _NO}
+    changeable = next(iter(where(header, {"gradecanbechanged"})), top + 1)
+    locked = {row.number for row in rows if plain(row[changeable]) in headers.NO}
     return Sheet("moodle", table, header, rows, column, maxima[0], key, about, group, locked)
 
 
-def _choose(header: Row, titles: dict[int, str], wanted: Wanted) -> int:
+def _choose(header: Row, titles: dict[int, str], wanted: Wanted, rows: list[Row]) -> int:
     if wanted.column:
         names = {column: (header[column], title) for column, title in titles.items()}
         tries = [
@@ -223,6 +233,8 @@ def _choose(header: Row, titles: dict[int, str], wanted: Wanted) -> int:
     else:
         ours = {plain(name) for name in (wanted.assignment, wanted.title) if name}
         free = [c for c in titles if not any(plain(other) in plain(titles[c]) for other in wanted.others)]
+        # The only column is taken on trust just while it is empty: its grades may be another assignment's.
+        free = [c for c in free if all(number(row[c]) is None for row in rows)]
         tries = [
             [c for c in titles if plain(titles[c]) in ours],
             [c for c in titles if any(name in plain(titles[c]) for name in ours)],

@@ -12,6 +12,7 @@ from markupsafe import Markup
 
 from autograder.export.filling import two_decimals
 from autograder.grading.results import ExerciseResult, Result
+from autograder.grading.summary import before_use
 from course_utils.render.markup import prose
 from course_utils.report import Finding
 
@@ -22,6 +23,8 @@ _OUTCOMES = {
     "failed": "wrong",
     "unanswered": "not answered",
     "error": "no mark",
+    "marked": "marked by hand",
+    "waiting": "waiting to be marked",
 }
 
 
@@ -32,6 +35,14 @@ class _Exercise:
     points: float
     mean: float | None
     outcomes: Counter[str]
+
+
+@dataclass(frozen=True)
+class _Answer:
+    title: str
+    points: float
+    score: float | None
+    outcome: str
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,8 @@ def page(
     sheet_notes: Sequence[str],
 ) -> str:
     graded = [result for result in results if result.status == "graded"]
-    scores = [result.score for result in graded if result.score is not None]
+    # A mark of 30 for a question worth 3 would make the mean meaningless.
+    scores = [result.score for result in graded if result.score is not None and not result.doubts]
     top = max((result.max_score for result in results), default=0)
     mistakes = _mistakes(graded)
     return template("report.html.j2").render(
@@ -67,6 +79,10 @@ def page(
         mistakes=mistakes[:_MOST_MISTAKES],
         rarer=len(mistakes[_MOST_MISTAKES:]),
         problems=problems,
+        cautions=list(before_use(results)),
+        marks={
+            result.student: {name: own.score for name, own in _answers(result).items()} for result in graded
+        },
         notes=notes,
         sheet_notes=sheet_notes,
     )
@@ -93,14 +109,45 @@ def _by_exercise(graded: Iterable[Result]) -> dict[str, dict[str, ExerciseResult
     return answers
 
 
+def _answers(result: Result) -> dict[str, _Answer]:
+    """The gradebook's marks, with the judge's word on those that it gave."""
+    judged = {
+        e.id: _Answer(e.title, e.points, None if e.status == "error" else e.score, e.status)
+        for e in result.exercises
+    }
+    answers = {}
+    for mark in result.marks:
+        title = (
+            judged[mark.id].title if mark.id in judged else "Written answer" if mark.is_written else mark.id
+        )
+        if mark.score is None:
+            outcome = "waiting"
+        elif mark.manual is None and mark.id in judged:
+            outcome = judged[mark.id].outcome
+        else:
+            outcome = "unanswered" if mark.is_written and mark.manual is None and not mark.score else "marked"
+        answers[mark.id] = _Answer(title, mark.points, mark.score, outcome)
+    return answers or judged
+
+
 def _exercises(graded: Sequence[Result]) -> list[_Exercise]:
+    by_id = defaultdict(list)
+    for result in graded:
+        for name, answer in _answers(result).items():
+            by_id[name].append(answer)
     rows = []
-    for name, by_student in _by_exercise(graded).items():
-        answers = list(by_student.values())
-        marks = [answer.score for answer in answers if answer.status != "error"]
-        mean = statistics.fmean(marks) if marks else None
-        outcomes = Counter[str](answer.status for answer in answers)
-        rows.append(_Exercise(name, answers[0].title, answers[0].points, mean, outcomes))
+    for name, answers in by_id.items():
+        marks = [answer.score for answer in answers if answer.score is not None]
+        outcomes = Counter(answer.outcome for answer in answers)
+        rows.append(
+            _Exercise(
+                name,
+                answers[0].title,
+                answers[0].points,
+                statistics.fmean(marks) if marks else None,
+                outcomes,
+            )
+        )
     return rows
 
 

@@ -2,8 +2,9 @@
 
 import codecs
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from autograder.course import CourseError
@@ -80,8 +81,18 @@ class Table:
             at = cell.end
         return self.bom + "".join([*pieces, self.text[at:]]).encode(self.encoding)
 
+    def without(self, columns: Collection[int], first_row: int) -> "Table":
+        """Each of these cells goes with the separator before it. None of them is the first."""
+        pieces, at = [], 0
+        for row in islice(self.rows(), first_row - 1, None):
+            for column, cell in enumerate(row.cells):
+                if column and column in columns:
+                    pieces.append(self.text[at : cell.start - 1])
+                    at = cell.end
+        return replace(self, text="".join([*pieces, self.text[at:]]))
 
-def readings(path: Path) -> Iterator[Table]:
+
+def readings(path: Path, lone_column: bool = False) -> Iterator[Table]:
     """Each way to read the file that would write back the same bytes, the likeliest first."""
     try:
         with path.open("rb") as file:
@@ -108,7 +119,7 @@ def readings(path: Path) -> Iterator[Table]:
                 continue
         except UnicodeError:
             continue
-        yield from (Table(text, encoding, bom, mark) for mark in SEPARATORS if mark in text)
+        yield from (Table(text, encoding, bom, mark) for mark in SEPARATORS if mark in text or lone_column)
         if encoding.startswith("utf"):
             return
 
@@ -121,6 +132,13 @@ def number(text: str) -> float | None:
     if not re.fullmatch(r"[-+]?(\d{1,15}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?", text):
         return None
     return float(text.replace(",", "."))
+
+
+def unformatted(text: str) -> str:
+    """An id that a spreadsheet may have formatted as a number."""
+    text = re.sub(r"""^['="]+|"$""", "", text)
+    is_number = re.fullmatch(r"\d[\d\s.,']*", text)
+    return re.sub(r"(?<=\d)[.,]0{1,2}$|(?<=\d)[\s.,'](?=\d{3})", "", text) if is_number else text
 
 
 def is_ambiguous(text: str) -> bool:

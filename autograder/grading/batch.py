@@ -1,6 +1,5 @@
 """Grades a class. Workers judge; this process alone writes the gradebook and the course's folders."""
 
-import glob
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -14,15 +13,19 @@ from pathlib import Path
 from nbgrader.utils import parse_utc, rmtree
 from sqlalchemy import make_url
 
-from autograder.grading import store, workers
-from autograder.grading.book import Book, Marks, Record
+from autograder import store
+from autograder.build import handouts
+from autograder.grading import workers
+from autograder.grading.book import Book, Marks
+from autograder.grading.choosing import Misplaced
 from autograder.grading.grader import Grader, Work
 from autograder.grading.jobs import Refused, Verdict, clip, digest
-from autograder.grading.marked import marked_notebook
+from autograder.grading.marked import UNSANDBOXED, marked_notebook
 from autograder.grading.results import Result
+from autograder.intake.ledger import Ledger, load
+from autograder.record.standing import Files, Record
 from autograder.sandbox.walls import support
-
-UNSANDBOXED = "This notebook was graded without a sandbox."
+from course_utils.settings import Settings
 
 
 def private_paths(book: Book) -> list[Path | str]:
@@ -35,11 +38,20 @@ def private_paths(book: Book) -> list[Path | str]:
 
 def submitters(book: Book, assignment: str, pattern: str = "*") -> list[str]:
     """The students who have a folder for the assignment, whatever is in it."""
-    before, _, after = str(book.folder("submitted", "\0", assignment)).partition("\0")
-    paths = glob.glob(f"{glob.escape(before)}*{glob.escape(after)}")
-    students = {path[len(before) : len(path) - len(after)] for path in paths if Path(path).is_dir()}
+    students = book.students_in("submitted", assignment)
     chosen = {pattern} if pattern in students else {s for s in students if fnmatchcase(s, pattern)}
     return sorted(chosen - set(book.folders.student_id_exclude.split(",")))
+
+
+def admitted(book: Book, assignment: str, pattern: str = "*") -> tuple[list[str], dict[str, str]]:
+    """The submitters whose work is to be graded, and for each of the others the reason."""
+    students = submitters(book, assignment, pattern)
+    reasons = {
+        s: record.doubt for s, record in load(Ledger, Ledger.path(book.course, assignment)).students.items()
+    }
+    reasons |= {student: f"This student {reason}" for student, reason in book.left_out().items()}
+    kept_out = {student: reasons[student] for student in students if reasons.get(student)}
+    return [student for student in students if student not in kept_out], kept_out
 
 
 @dataclass
@@ -58,6 +70,13 @@ class Batch:
         self._mode = int(str(permissions or (664 if folders.groupshared else 444)), 8)
         self.judged = 0  #: How many notebooks had to be run; the others' verdicts were known.
 
+    def recognise(self, folder: Path) -> str | None:
+        """A `Recogniser` for collecting."""
+        try:
+            return self._assignment if self._grader.choose(folder).is_certain else None
+        except Refused as refusal:
+            return refusal.other if isinstance(refusal, Misplaced) else None
+
     def run(
         self, students: Iterable[str], jobs: int | None = None, scheduler: str | None = None
     ) -> Iterator[Result]:
@@ -66,17 +85,32 @@ class Batch:
         scheduler = scheduler or grading.scheduler
         if not scheduler:
             self._grader.require_sandbox()
-        with self._book.sole_writer(), workers.open_workers(jobs or grading.jobs, scheduler) as self._workers:
-            self._book.register(self._grader.lesson)
+        book, changing = self._book, self._book.changing(f"grade {self._assignment}")
+        with changing, workers.open_workers(jobs or grading.jobs, scheduler) as self._workers:
+            book.register(self._grader.lesson)
+            self._forget_the_gone()
             self._tasks: dict[str, _Task] = {}
             self._running: dict[Future[Verdict], str] = {}
-            for student in students:
-                yield from self._start(student)
-                # Reading only a little ahead keeps memory flat however large the class is.
-                while self._running and len(self._running) >= 2 * self._workers.slots():
+            self._is_released = False
+            # A worker is warm for one release's settings at a time, so each release gets a round of its own.
+            self._later = list(students)
+            while self._later:
+                students, self._later = self._later, []
+                self._round: Settings | None = None
+                for student in students:
+                    yield from self._start(student)
+                    # Reading only a little ahead keeps memory flat however large the class is.
+                    while self._running and len(self._running) >= 2 * self._workers.slots():
+                        yield from self._collect()
+                while self._running:
                     yield from self._collect()
-            while self._running:
-                yield from self._collect()
+
+    def _forget_the_gone(self) -> None:
+        """Those who have been removed from the gradebook, and whose files have been deleted too."""
+        book, assignment = self._book, self._assignment
+        for student in book.left_out().keys() - book.students() - book.students_in("submitted", assignment):
+            for suffix in (".json", ".feedback"):
+                book.record_path(student, assignment).with_suffix(suffix).unlink(missing_ok=True)
 
     def _cache(self, key: str) -> Path:
         return self._book.course.state / "verdicts" / f"{key}.json"
@@ -91,10 +125,17 @@ class Batch:
             fault = clip(f"Reading the files failed with {type(error).__name__}: {error}", 300)
             yield self._enter(student, None, Verdict(fault=fault))
             return
+        if work.is_current and not self._is_released:  # Students have it, however it reached them.
+            handouts.keep(self._book.course, self._assignment, self._grader.lesson.starter, released=True)
+            self._is_released = True
         key = work.job.key
         known = store.load(self._cache(key), Verdict)
         if known and (known.sandboxed or (not self._workers.remote and support().obstacle)):
             yield self._enter(student, work, known)
+            return
+        self._round = self._round or work.job.terms.settings
+        if work.job.terms.settings != self._round:
+            self._later.append(student)
             return
         waiting = self._tasks.setdefault(key, _Task()).students
         waiting.append((student, work))
@@ -127,10 +168,15 @@ class Batch:
     def _enter(self, student: str, work: Work | None, verdict: Verdict) -> Result:
         """Every step can be done again, and the record comes last: so a killed run is mended by the next."""
         book, assignment = self._book, self._assignment
+        verdict = work.settled(verdict) if work else verdict
         result = self._grader.result(student, work, verdict)
         handed_in = digest([asdict(cell) for cell in work.submission.cells] if work else verdict.refusal)
         before = store.load(book.record_path(student, assignment), Record)
         is_new = not before or before.work != handed_in
+        outdated = before.outdated if before else None
+        if is_new:
+            entry = book.current(assignment, student).get((assignment, student))
+            outdated = {m.id: m.manual for m in entry.marks if m.manual is not None} if entry else {}
         if work and verdict.exercises:
             try:
                 timestamp = self._timestamp(student)
@@ -144,7 +190,10 @@ class Batch:
             book.withdraw(student, assignment, is_new)
             self._remove("autograded", student)
             self._remove("feedback", student)
-        if (record := Record(result, handed_in)) != before:
+        folder, files = book.folder("submitted", student, assignment), before.files if before else None
+        with suppress(OSError):  # Files that can't be read have been reported as that.
+            files = files if files and files.are_in(folder) else Files.of(folder)
+        if (record := Record(result, handed_in, files, outdated)) != before:
             store.save(book.record_path(student, assignment), record)
         return result
 
@@ -161,8 +210,7 @@ class Batch:
         unanswered = {r.id for r in results if r.status == "unanswered" and not work.layout.is_answered(r.id)}
         for question in self._grader.lesson.questions:
             scores[question] = None
-            # An answer whose cell was not found may be anywhere, so a person has to look.
-            if question in work.layout.places and not work.layout.is_answered(question):
+            if question in work.layout.blank:
                 scores[question] = 0
                 unanswered.add(question)
         return Marks(scores, frozenset(unanswered), is_new)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from autograder.grading.reading import MOST_CHARACTERS, Cell, read_cells
 from autograder.grading.statements import defines
 
 _MOST_NOTEBOOKS = 20
+_TELLING = 60  #: A cell of fewer characters, such as an import, may be any course's.
 _NOTEBOOK = re.compile(r"\.ipynb|\.json$|\.txt$|^[^.]+$", re.IGNORECASE)
 
 
@@ -21,40 +22,79 @@ class Submission:
     cells: list[Cell]
     modules: dict[str, str]  #: Python files that lie beside it.
     repairs: list[str]
+    #: False when only its functions' names suggest that it is this assignment's.
+    is_certain: bool = True
 
 
-def choose(folder: Path, lesson: Lesson, others: Callable[[], list[Lesson]], megabytes: float) -> Submission:
-    """Raises `Refused` rather than guess. `others` gives the course's other lessons."""
-    files = list(_files(folder))
+class Misplaced(Refused):
+    """The notebooks are of something else: the assignment `other`, or none of this course's."""
+
+    def __init__(self, message: str, other: str = "") -> None:
+        super().__init__(message)
+        self.other = other
+
+
+def closest(cells: list[Cell], releases: Sequence[Lesson]) -> Lesson:
+    """The release that a notebook was made from, or the first of those that fit alike.
+
+    Only the cells' text counts. What the notebook says of itself is the student's to change.
+    """
+    texts = {(cell.kind, normal(cell.source)) for cell in cells}
+    return min(releases, key=lambda release: len(texts ^ release.by_text.keys()))
+
+
+def choose(
+    folder: Path,
+    lesson: Lesson,
+    others: Callable[[], list[Lesson]],
+    megabytes: float,
+    earlier: Sequence[Lesson] = (),
+) -> Submission:
+    """Raises `Refused` rather than guess.
+
+    `others` gives the course's other lessons, and `earlier` this lesson's other builds.
+    """
+    files, releases = list(_files(folder)), [lesson, *earlier]
     candidates = [path for path in files if _NOTEBOOK.search(path.name)]
     if sum(".ipynb" in path.name for path in candidates) > _MOST_NOTEBOOKS:
         raise Refused(f"There are more than {_MOST_NOTEBOOKS} notebooks.")
     found: dict[tuple[str, ...], tuple[Path, list[Cell], list[str]]] = {}
-    problems = []
+    problems: list[str] = []
+    misplaced: list[str] = []
     for path in sorted(candidates, key=lambda path: path.name != f"{lesson.name}.ipynb"):
         try:
             cells, repairs = _read(path, megabytes)
-            _confirm(cells, lesson, others)
+            _confirm(cells, closest(cells, releases), others)
             found.setdefault(tuple(filter(None, (normal(c.source) for c in cells))), (path, cells, repairs))
         except Refused as refusal:
             if ".ipynb" in path.name.lower():
                 problems.append(f"{_name(path, folder)} {refusal}.")
-    worked = [entry for entry in found.values() if _has_work(entry[1], lesson)]
+                misplaced += [refusal.other] if isinstance(refusal, Misplaced) else []
+    worked = [entry for entry in found.values() if _has_work(entry[1], releases)]
+    worked = [entry for entry in worked if _bears_traces(entry[1], releases)] or worked
     if len(worked) > 1:
         names = ", ".join(_name(path, folder) for path, _, _ in worked)
         raise Refused(f"There are {len(worked)} different notebooks ({names}). Remove all but one.")
     # Beside a file that can't be read, an untouched starter is probably not what was meant.
     if not worked and (problems or not found):
+        if misplaced:
+            raise Misplaced(" ".join(problems), max(misplaced))
         names = ", ".join(_name(path, folder) for path in files[:5])
         raise Refused(" ".join(problems) or f"There is no notebook{f', only {names}' if files else ''}.")
     path, cells, repairs = (worked or list(found.values()))[0]
     name = _name(path, folder)
     if name != f"{lesson.name}.ipynb":
         repairs.insert(0, f"The notebook was handed in as {name}.")
-    if len(found) > 1:
-        repairs.append("An untouched copy of the starter was left out.")
+    repairs += [
+        f"Left out: {_name(other, folder)} was not made from the starter."
+        if _has_work(theirs, releases)
+        else "An untouched copy of the starter was left out."
+        for other, theirs, _ in found.values()
+        if other != path
+    ]
     repairs += [f"Left out: {problem}" for problem in problems]
-    return Submission(name, cells, _modules([file for file in files if file.parent == path.parent]), repairs)
+    modules = _modules([file for file in files if file.parent == path.parent])
+    return Submission(name, cells, modules, repairs, _bears_traces(cells, releases))
 
 
 def _files(folder: Path) -> Iterator[Path]:
@@ -94,15 +134,29 @@ def _confirm(cells: list[Cell], lesson: Lesson, others: Callable[[], list[Lesson
         return
     for other in others():
         if sum(_likeness(cells, other)) > answers + same and answers < len(lesson.answers):
-            raise Refused(f"is the notebook of another assignment, {other.name}")
+            raise Misplaced(f"is the notebook of another assignment, {other.name}", other.name)
     if not answers:
-        raise Refused(f"holds none of the exercises of {lesson.name}")
+        raise Misplaced(f"holds none of the exercises of {lesson.name}")
+    if answers <= len(lesson.answers) / 2 and not _bears_traces(cells, [lesson]):
+        raise Misplaced(f"was not made from the starter of {lesson.name}, and lacks most of its exercises")
 
 
-def _has_work(cells: list[Cell], lesson: Lesson) -> bool:
-    return any(
-        cell.source.strip() and (cell.kind, normal(cell.source)) not in lesson.by_text for cell in cells
-    )
+def _bears_traces(cells: list[Cell], releases: Sequence[Lesson]) -> bool:
+    """Whether anything but a function's name, which another course may use too, ties it to the lesson."""
+    for release in releases:
+        names = "|".join(map(re.escape, (release.name, *release.answers)))
+        call = re.compile(rf"""^(?:start|check)\(\s*["'](?:{names})["']""", re.MULTILINE)
+        ids = {cell.id for cell in release.graded.values()}
+        for cell in cells:
+            is_ours = len(cell.source) > _TELLING and (cell.kind, normal(cell.source)) in release.by_text
+            if is_ours or cell.id in ids or call.search(cell.source):
+                return True
+    return False
+
+
+def _has_work(cells: list[Cell], releases: Sequence[Lesson]) -> bool:
+    texts = {(cell.kind, normal(cell.source)) for cell in cells if cell.source.strip()}
+    return not any(texts <= release.by_text.keys() for release in releases)
 
 
 def _modules(files: list[Path]) -> dict[str, str]:

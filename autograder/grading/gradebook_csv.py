@@ -1,14 +1,18 @@
 """`nbgrader export`, with the same columns, but no 0 for work that has no mark and no id as a formula."""
 
 import csv
+import io
 from collections.abc import Iterator
 from pathlib import Path
 
-from nbgrader.api import Assignment, Gradebook, Student, SubmittedAssignment
+from nbgrader.api import Gradebook
 from nbgrader.plugins import CsvExportPlugin
 
+from autograder.course import Course
 from autograder.export.writing import as_text
-from autograder.grading.book import is_unmarked
+from autograder.grading.book import Book
+from autograder.grading.summary import attention, before_use
+from autograder.intake.ledger import replace_file
 
 _COLUMNS = [
     *("assignment", "duedate", "timestamp", "student_id", "last_name", "first_name", "email"),
@@ -18,37 +22,31 @@ _COLUMNS = [
 
 class GradebookCsv(CsvExportPlugin):
     def export(self, gradebook: Gradebook) -> None:
-        path = self.to or "grades.csv"
+        path, folders, text = self.to or "grades.csv", self.parent.coursedir, io.StringIO()
+        with Book(Course(folders.root), folders, self.config) as book:
+            csv.writer(text, lineterminator="\n").writerows([_COLUMNS, *self._rows(book)])
         self.log.info("Exporting grades to %s", path)
-        with open(path, "w", encoding="utf-8", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows([_COLUMNS, *self._rows(gradebook)])
+        replace_file(Path(path), text.getvalue().encode())
 
-    def _rows(self, gradebook: Gradebook) -> Iterator[list[object]]:
-        names, ids = set(map(str, self.assignment)), set(map(str, self.student))
-        students = [student for student in gradebook.students if not ids or student.id in ids]
-        for assignment in (entry for entry in gradebook.assignments if not names or entry.name in names):
-            submissions = {submission.student_id: submission for submission in assignment.submissions}
+    def _rows(self, book: Book) -> Iterator[list[object]]:
+        names, ids, left = set(map(str, self.assignment)), set(map(str, self.student)), book.left_out()
+        students = [s for s in book.gradebook.students if s.id not in left and (not ids or s.id in ids)]
+        for assignment in (entry for entry in book.gradebook.assignments if not names or entry.name in names):
+            results = {r.student: r for r in book.results(assignment.name) if not ids or r.student in ids}
+            for line in (*before_use([*results.values()]), *attention([*results.values()], {})):
+                self.log.warning("%s: %s", assignment.name, line)
+            times = {submission.student_id: submission.timestamp for submission in assignment.submissions}
             for student in students:
-                submission = submissions.get(student.id)
+                scores: tuple[float | None, ...] = (0.0, 0.0, 0.0)
+                if (result := results.get(student.id)) and result.score is None:
+                    scores = (None, None, None)
+                elif result:
+                    raw = round(sum(mark.score or 0 for mark in result.marks), 6)
+                    scores = tuple(float(value or 0) for value in (raw, result.late_penalty, result.score))
                 who = (student.id, student.last_name, student.first_name, student.email)
                 yield [
-                    *(as_text(assignment.name), assignment.duedate, submission and submission.timestamp),
+                    *(as_text(assignment.name), assignment.duedate, times.get(student.id)),
                     *(as_text(text or "") for text in who),
-                    *self._scores(assignment, student, submission),
+                    *scores,
                     assignment.max_score,
                 ]
-
-    def _scores(
-        self, assignment: Assignment, student: Student, submission: SubmittedAssignment | None
-    ) -> tuple[float | None, ...]:
-        folders = self.parent.coursedir
-        if submission and not any(map(is_unmarked, submission.notebooks)):
-            penalty = submission.late_submission_penalty
-            return submission.score, penalty, max(0.0, submission.score - penalty)
-        if (
-            submission
-            or Path(folders.format_path(folders.submitted_directory, student.id, assignment.name)).exists()
-        ):
-            self.log.warning("%s handed in %s, which has no mark: left empty.", student.id, assignment.name)
-            return None, None, None
-        return 0.0, 0.0, 0.0

@@ -1,17 +1,21 @@
 """From a student's folder to a job, and from its verdict to a result. No gradebook is involved."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from autograder.build import handouts
+from autograder.build.handouts import Handout
 from autograder.course import Course, CourseError
-from autograder.grading.choosing import Submission, choose
+from autograder.grading.choosing import Submission, choose, closest
 from autograder.grading.jobs import Job, Terms, Verdict, fingerprint
 from autograder.grading.layout import Layout, lay_out
-from autograder.grading.lesson import Lesson, built_assignments
+from autograder.grading.lesson import Lesson, other_lessons
+from autograder.grading.reading import Cell
 from autograder.grading.results import Result
 from autograder.sandbox.walls import support
+from course_utils.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,18 @@ class Work:
     submission: Submission
     layout: Layout
     job: Job
+    is_current: bool = True  #: Whether it was made from the starter as that is now built.
+    notes: tuple[str, ...] = ()  #: For the instructor, about the release that it was made from.
+
+    def settled(self, verdict: Verdict) -> Verdict:
+        """A notebook that has only some names in common with the lesson must earn a mark to count."""
+        if self.submission.is_certain or verdict.fault or any(j.result.score for j in verdict.exercises):
+            return verdict
+        name = self.job.terms.assignment
+        cause = (
+            f"{self.submission.file} was not made from the starter of {name}, and no answer in it is right."
+        )
+        return Verdict(refusal=cause, sandboxed=verdict.sandboxed)
 
 
 class Grader:
@@ -26,20 +42,21 @@ class Grader:
 
     def __init__(self, course: Course, assignment: str, hidden: Iterable[Path | str] = ()) -> None:
         self.course, self.lesson = course, Lesson.of(course, assignment)
-        settings, cells = course.settings, self.lesson.graded
-        built = {
-            name: cells[name].metadata.nbgrader.points for name in self.lesson.questions
-        } | self.lesson.points
+        settings, built = course.settings, self.lesson.all_points
         if any(name in settings.omit or settings.points.get(name, now) != now for name, now in built.items()):
             raise CourseError(
                 f"loopcraft.toml has changed since {assignment} was built. Run `loopcraft build`."
             )
         self.max_score = float(sum(built.values()))
+        self._builds = [(self.lesson, Handout.of(self.lesson.starter, released=True))]
+        self._builds += [
+            (Lesson(assignment, kept.starter), kept) for kept in handouts.kept(course, assignment)
+        ]
         private = [course.root, course.solutions, course.state, course.root / ".git", *hidden]
         self.terms = Terms(
             assignment,
             self.lesson.points,
-            settings,
+            self._settings(self._builds[0][1]),
             course.secret_seed(),
             self.lesson.imports,
             tuple(map(str, private)),
@@ -48,8 +65,10 @@ class Grader:
 
     @cached_property
     def _others(self) -> list[Lesson]:
-        names = built_assignments(self.course)
-        return [Lesson.of(self.course, name) for name in names if name != self.lesson.name]
+        return other_lessons(self.course, self.lesson.name)
+
+    def _settings(self, handout: Handout) -> Settings:
+        return Settings.model_validate(self.course.settings.model_dump(exclude_unset=True) | handout.settings)
 
     def require_sandbox(self) -> None:
         if self.course.settings.grading.require_sandbox and support().obstacle:
@@ -58,12 +77,39 @@ class Grader:
                 "`loopcraft doctor` says how to get one."
             )
 
-    def prepare(self, folder: Path) -> Work:
+    def choose(self, folder: Path) -> Submission:
         """Raises `Refused`."""
         megabytes = self.course.settings.grading.notebook_megabytes
-        submission = choose(folder, self.lesson, lambda: self._others, megabytes)
-        layout = lay_out(submission.cells, self.lesson)
-        return Work(submission, layout, Job(self.terms, layout.code, submission.modules))
+        earlier = [lesson for lesson, _ in self._builds[1:]]
+        return choose(folder, self.lesson, lambda: self._others, megabytes, earlier)
+
+    def prepare(self, folder: Path) -> Work:
+        """Raises `Refused`."""
+        submission = self.choose(folder)
+        lesson, made_from = self._closest(submission.cells, self._builds)
+        released = [build for build in self._builds if build[1].released]
+        judged_by, notes = made_from, []
+        # Otherwise the published solution, for the kit's own settings, would pass in any course.
+        if made_from.settings not in [handout.settings for _, handout in released]:
+            judged_by = self._closest(submission.cells, released)[1]
+            notes.append(
+                f"It was made for {_spelled(made_from)}, which this course has no record of handing out, so "
+                f"it was judged for {_spelled(judged_by)}. If students did get that starter, put the "
+                "setting back, then build and bundle once: both releases count from then on."
+            )
+        if lacking := [name for name in self.lesson.all_points if name not in lesson.graded]:
+            notes.append(
+                f"It was made from a release without {', '.join(lacking)}. Omit that again, or mark it by "
+                "hand."
+            )
+        layout = lay_out(submission.cells, lesson)
+        job = Job(replace(self.terms, settings=self._settings(judged_by)), layout.code, submission.modules)
+        return Work(submission, layout, job, lesson is self.lesson, tuple(notes))
+
+    @staticmethod
+    def _closest(cells: list[Cell], builds: list[tuple[Lesson, Handout]]) -> tuple[Lesson, Handout]:
+        found = closest(cells, [lesson for lesson, _ in builds])
+        return next(build for build in builds if build[0] is found)
 
     def result(self, student: str, work: Work | None, verdict: Verdict) -> Result:
         """Without a total."""
@@ -77,4 +123,9 @@ class Grader:
             sandboxed=verdict.sandboxed,
             exercises=tuple(judged.result for judged in verdict.exercises),
             file=work.submission.file if work else "",
+            notes=work.notes if work else (),
         )
+
+
+def _spelled(handout: Handout) -> str:
+    return ", ".join(f"{key} = {value}" for key, value in handout.settings.items())

@@ -47,7 +47,9 @@ class Job:
     def key(self) -> str:
         """Equal for two jobs only if they must get the same verdict."""
         terms = self.terms
-        settings = terms.settings.model_dump(exclude={"grading": {"jobs", "scheduler", "require_sandbox"}})
+        settings = terms.settings.model_dump(
+            exclude={"grading": {"jobs", "scheduler", "require_sandbox"}, "late": True}
+        )
         cells = list(map(asdict, self.cells))
         return digest(
             [terms.grader, terms.secret, terms.assignment, terms.points, settings, cells, self.files]

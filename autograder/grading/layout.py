@@ -17,6 +17,8 @@ class Layout:
     places: dict[str, int]  #: The cell of each answer and written answer that was found.
     code: tuple[Code, ...]
     repairs: list[str]
+    #: Written questions that were found as the lesson asks them, with nothing written there.
+    blank: frozenset[str] = frozenset()
 
     def is_answered(self, name: str) -> bool:
         if name not in self.places:
@@ -26,6 +28,7 @@ class Layout:
 
 
 def lay_out(cells: list[Cell], lesson: Lesson) -> Layout:
+    """`lesson` is the release that the notebook was made from."""
     cells, repairs = list(cells), []
     places: dict[str, int] = {}
     originals = [lesson.by_text.get((cell.kind, normal(cell.source))) for cell in cells]
@@ -61,7 +64,14 @@ def lay_out(cells: list[Cell], lesson: Lesson) -> Layout:
     code = _code(cells, originals, places, lesson)
     if any(not entry.number for entry in code):
         repairs.append("A setup cell was missing or changed, so the lesson's own ran first.")
-    return Layout(cells, originals, places, code, repairs)
+    layout = Layout(cells, originals, places, code, repairs)
+    # Where the question or the answer's cell was not found, the answer may be anywhere: a person has to look.
+    asked = (name for name in lesson.questions if name in places and _asking(lesson, name) in originals)
+    return replace(layout, blank=frozenset(name for name in asked if not layout.is_answered(name)))
+
+
+def _asking(lesson: Lesson, question: str) -> NotebookNode:
+    return lesson.starter.cells[lesson.starter.cells.index(lesson.graded[question]) - 1]
 
 
 def _claims(cells: list[Cell], original: NotebookNode) -> list[int]:
@@ -72,8 +82,7 @@ def _claims(cells: list[Cell], original: NotebookNode) -> list[int]:
 def _written_answer(
     cells: list[Cell], originals: list[NotebookNode | None], lesson: Lesson, question: str, taken: set[int]
 ) -> int | None:
-    blank = lesson.graded[question]
-    asking = lesson.starter.cells[lesson.starter.cells.index(blank) - 1]
+    blank, asking = lesson.graded[question], _asking(lesson, question)
     claims = _claims(cells, blank)
     asked = [at for at, cell in enumerate(cells) if originals[at] is asking or cell.id == asking.id]
     # An answer may also be in a new cell under the question, or in the question's own cell.

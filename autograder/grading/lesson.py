@@ -28,6 +28,24 @@ def built_assignments(course: Course) -> list[str]:
     return [name for name in names if (found := read_notebook(course.solution(name))) and is_stamped(found)]
 
 
+def points_now(course: Course, name: str) -> dict[str, float] | None:
+    """With what loopcraft.toml has changed since the build. None for an ordinary nbgrader assignment."""
+    solution = read_notebook(course.solution(name))
+    if solution is None or not is_stamped(solution):
+        return None
+    settings, built = course.settings, Lesson(name, solution).all_points
+    return {
+        key: settings.points.get(key, points) for key, points in built.items() if key not in settings.omit
+    }
+
+
+def other_lessons(course: Course, name: str) -> "list[Lesson]":
+    """For telling whose notebook is whose. The released starters are quicker to read than to derive."""
+    names = (other for other in built_assignments(course) if other != name)
+    starters = ((other, read_notebook(course.starter(other))) for other in names)
+    return [Lesson(other, starter) if starter else Lesson.of(course, other) for other, starter in starters]
+
+
 @dataclass(frozen=True)
 class Lesson:
     name: str
@@ -35,20 +53,15 @@ class Lesson:
 
     @classmethod
     def of(cls, course: Course, name: str) -> "Lesson":
-        from autograder.build.release import starter_notebook
+        from autograder.build.release import built_starter
 
-        solution = read_notebook(course.solution(name))
-        if solution is None and course.lesson(name).exists():
+        if starter := built_starter(course, name):
+            return cls(name, starter)
+        if read_notebook(course.solution(name)) is None and course.lesson(name).exists():
             raise CourseError(f"{course.solution(name)} is missing or damaged. Run `loopcraft build`.")
-        if solution is None or not is_stamped(solution):
-            if (course.solutions / name).is_dir():
-                raise CourseError(
-                    f"{name} is an ordinary nbgrader assignment: run `nbgrader autograde {name}`."
-                )
-            raise CourseError(f"There is no assignment {name!r}.{suggest(name, built_assignments(course))}")
-        # Only a starter has checksums. One stands in for the solution where that must not be shipped.
-        is_starter = any("checksum" in cell.metadata.get("nbgrader", {}) for cell in solution.cells)
-        return cls(name, solution if is_starter else starter_notebook(solution))
+        if (course.solutions / name).is_dir():
+            raise CourseError(f"{name} is an ordinary nbgrader assignment: run `nbgrader autograde {name}`.")
+        raise CourseError(f"There is no assignment {name!r}.{suggest(name, built_assignments(course))}")
 
     @cached_property
     def graded(self) -> dict[str, NotebookNode]:
@@ -68,6 +81,12 @@ class Lesson:
     @cached_property
     def points(self) -> dict[str, float]:
         return {name: float(self.check(name).metadata.nbgrader.points) for name in self.answers}
+
+    @cached_property
+    def all_points(self) -> dict[str, float]:
+        """Of the exercises and the written questions."""
+        written = {name: float(self.graded[name].metadata.nbgrader.points) for name in self.questions}
+        return self.points | written
 
     @cached_property
     def setup(self) -> list[NotebookNode]:

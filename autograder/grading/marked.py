@@ -14,6 +14,8 @@ from autograder.grading.layout import Layout
 from autograder.grading.lesson import Lesson, grade_id
 from autograder.grading.reading import Cell
 
+UNSANDBOXED = "This notebook was graded without a sandbox."
+
 Node = dict[str, Any]
 
 _ACTIVE = re.compile(r"[<\[$\\]|```|~~~")
@@ -44,7 +46,7 @@ def inert(cell: Cell) -> str:
 
 def marked_notebook(lesson: Lesson, layout: Layout, verdict: Verdict, remarks: list[str]) -> Node:
     judged = {entry.result.id: entry for entry in verdict.exercises}
-    name_at = {at: name for name, at in layout.places.items()}
+    name_at = {at: name for name, at in layout.places.items() if name in lesson.graded}
 
     def graded(name: str, node: Node) -> list[Node]:
         node["metadata"] = {"nbgrader": dict(lesson.graded[name].metadata.nbgrader)}

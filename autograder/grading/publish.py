@@ -1,14 +1,17 @@
 """Turns what is in the gradebook into the files that an instructor hands on."""
 
-import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from autograder.course import Course, CourseError
+from autograder.course import Course
 from autograder.export import write_all
 from autograder.grading.book import Book
 from autograder.grading.feedback import write_feedback
-from autograder.intake import Intake
+from autograder.grading.results import Result
+from autograder.intake import Intake, recall
+from autograder.intake.ledger import replace_file
+from autograder.record import faults
 
 
 def publish(
@@ -21,18 +24,39 @@ def publish(
     advance: Callable[[], None] = lambda: None,
 ) -> list[Path]:
     """Write feedback/, grades.csv and the other exports to `out`. `advance` is called once a student."""
-    with Book.of(course) as book, book.sole_writer():
-        results = book.results(assignment)
-        write_feedback(book, assignment, results, advance)
-        try:
-            for result in results:
-                page = book.folder("feedback", result.student, assignment) / f"{assignment}.html"
-                copy = out / "feedback" / result.student / assignment / page.name
-                if not page.exists():
-                    copy.unlink(missing_ok=True)
-                elif copy.resolve() != page.resolve():
-                    copy.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(page, copy)
-        except OSError as error:
-            raise CourseError(f"Can't write to {out}: {error}.") from None
-        return [*write_all(course, assignment, results, intake, out, sheet, column), out / "feedback"]
+    with faults.explained(), Book.of(course) as book, book.changing(f"export {assignment}"):
+        return write_views(book, assignment, book.results(assignment), out, intake, sheet, column, advance)
+
+
+def write_views(
+    book: Book,
+    assignment: str,
+    results: Sequence[Result],
+    out: Path,
+    intake: Intake | None = None,
+    sheet: Path | None = None,
+    column: str = "",
+    advance: Callable[[], None] = lambda: None,
+) -> list[Path]:
+    write_feedback(book, assignment, results, advance)
+    for result in results:
+        page = book.folder("feedback", result.student, assignment) / f"{assignment}.html"
+        copy = out / "feedback" / result.student / assignment / page.name
+        if not page.exists():
+            copy.unlink(missing_ok=True)
+        elif copy.resolve() != page.resolve():
+            replace_file(copy, page.read_bytes())
+    # Pages are made again from the gradebook, so those of students who have left can go.
+    for page in out.glob(f"feedback/*/{assignment}/{assignment}.html"):
+        if page.parts[-3] not in {result.student for result in results}:
+            page.unlink()
+    intake = of_the_class(book, intake or recall(book.course, assignment))
+    return [*write_all(book.course, assignment, results, intake, out, sheet, column, book), out / "feedback"]
+
+
+def of_the_class(book: Book, intake: Intake) -> Intake:
+    """Without the problems of those who have left."""
+    left = book.left_out()
+    return replace(
+        intake, problems={name: cause for name, cause in intake.problems.items() if name not in left}
+    )

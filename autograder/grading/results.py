@@ -18,9 +18,29 @@ class ExerciseResult:
     id: str
     title: str
     status: ExerciseStatus
-    score: float  #: The judge's mark; the instructor's own, if any, is in `Result.score`.
+    score: float  #: The judge's mark; the one that counts is in `Result.marks`.
     points: float
     findings: tuple[Finding, ...] = ()  #: The first is the diagnosed cause. Their text is untrusted.
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What the gradebook holds for one exercise or written question."""
+
+    id: str
+    points: float
+    is_written: bool
+    automatic: float | None = None
+    manual: float | None = None
+    extra: float = 0
+    comment: str = ""
+    look_again: bool = False  #: The manual mark was given to an earlier attempt.
+
+    @property
+    def score(self) -> float | None:
+        """None while there is no mark, which is not a mark of 0."""
+        score = self.automatic if self.manual is None else self.manual
+        return None if score is None else score + self.extra
 
 
 @dataclass(frozen=True)
@@ -38,6 +58,15 @@ class Result:
     late_penalty: float = 0
     needs_manual_grade: bool = False  #: A written answer still waits for its mark.
     file: str = ""  #: The file that was graded, within the student's folder.
+    marks: tuple[Mark, ...] = ()
+    seconds_late: float = 0  #: Past the student's own deadline.
+    notes: tuple[str, ...] = ()  #: What the instructor should know about this score.
+    doubts: tuple[str, ...] = ()  #: Why the score may be wrong. It is then entered in no platform's sheet.
+
+    @property
+    def waiting(self) -> list[str]:
+        """The written answers that have no mark yet."""
+        return [mark.id for mark in self.marks if mark.score is None]
 
 
 def load_results(course: "Course", assignment: str) -> list[Result]:

@@ -18,7 +18,7 @@ def grade_folder(course: Course, assignment: str, folder: Path) -> Result:
         work = grader.prepare(folder)
     except Refused as refusal:
         return grader.result(folder.name, None, Verdict(refusal=str(refusal)))
-    result = grader.result(folder.name, work, workers.work(work.job))
+    result = grader.result(folder.name, work, work.settled(workers.work(work.job)))
     if result.status != "graded":
         return result
     return replace(

@@ -1,5 +1,6 @@
 """The lines that close a run: what was done, and what needs the instructor."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import mean
 
@@ -24,6 +25,22 @@ def attention(results: Sequence[Result], problems: Mapping[str, str]) -> Iterato
         )
 
 
+def before_use(results: Sequence[Result]) -> Iterator[str]:
+    """What is unfinished or doubtful in the scores that there are."""
+    if waiting := [result.student for result in results if result.waiting]:
+        yield (
+            f"Written answers are waiting to be marked, and add nothing to these totals yet: {some(waiting)}."
+        )
+    if again := [result.student for result in results if any(mark.look_again for mark in result.marks)]:
+        yield f"A manual mark is from before the work changed, so look at it again: {some(again)}."
+    named = defaultdict(list)
+    for result in results:
+        for line in (*result.doubts, *result.notes):
+            named[line].append(result.student)
+    for line, students in named.items():
+        yield printable(f"{some(students, most=40)}: {line}")
+
+
 def overview(results: Sequence[Result], judged: int) -> Iterator[str]:
     scores = [result.score for result in results if result.score is not None]
     average = f", mean {mean(scores):.1f} of {results[0].max_score:g}" if scores else ""
@@ -33,4 +50,4 @@ def overview(results: Sequence[Result], judged: int) -> Iterator[str]:
     if late := [result.student for result in results if result.late_penalty]:
         yield printable(f"Late penalty taken: {some(late)}.")
     if waiting := sum(result.needs_manual_grade for result in results):
-        yield f"To mark by hand in the formgrader: {waiting}. Then run this again, for the totals."
+        yield f"To mark by hand in the formgrader: {waiting}. Then `loopcraft export` gives the totals."

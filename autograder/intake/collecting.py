@@ -3,22 +3,30 @@
 import contextlib
 import os
 import shutil
-from collections import defaultdict
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from filelock import FileLock
 
 from autograder.course import Course, CourseError
+from autograder.intake import attempts as places
 from autograder.intake import layouts, unpack
-from autograder.intake.entries import MB, Entry, Unreadable, listing, printable
+from autograder.intake.entries import MB, Entry, Unreadable, listing
 from autograder.intake.identity import Identity, Kind, assign_ids
 from autograder.intake.layouts import Attempt, Download
 from autograder.intake.ledger import Ledger, Record, Roster, digest, load, save
+from autograder.intake.people import Person
 
 MAX_CLASS = 20 * 1024 * MB
 #: The ratio counts only for a class's zip that unpacks to more than this.
 CLASS_RATIO_FROM = 1024 * MB
+
+#: Given a folder, the assignment that its work is of: "" for none of the course's, None if that can't be
+#: told.
+Recogniser = Callable[[Path], str | None]
 
 
 @dataclass
@@ -32,10 +40,10 @@ class Intake:
     identities: dict[str, Identity] = field(default_factory=dict)
 
 
-def collect(source: Path, course: Course, assignment: str) -> Intake:
+def collect(source: Path, course: Course, assignment: str, recognise: Recogniser | None = None) -> Intake:
     """Copy a folder, a platform's zip or an exchange to submitted/. The source is never changed."""
     source = Path(source).resolve()
-    submitted = (course.root / "submitted").resolve()
+    submitted = course.submitted.resolve()
     if not source.exists():
         raise CourseError(f"There is no file or folder {source}.")
     if source in submitted.parents:
@@ -43,7 +51,7 @@ def collect(source: Path, course: Course, assignment: str) -> Intake:
     try:
         course.state.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(course.state / "intake.lock"):
-            collector = _Collector(course, assignment)
+            collector = _Collector(course, assignment, recognise or (lambda folder: None))
             return collector.in_place() if source == submitted else collector.copy(source)
     except Unreadable as error:
         raise CourseError(f"{source} {error}.") from None
@@ -56,21 +64,23 @@ def recall(course: Course, assignment: str) -> Intake:
     ledger = load(Ledger, Ledger.path(course, assignment))
     intake = Intake(problems=dict(ledger.strays))
     for student, record in sorted(ledger.students.items()):
-        folder = course.root / "submitted" / student / assignment
+        folder = places.folder(course, student, assignment)
         intake.identities[student] = record.who
         if not folder.is_dir():
             continue
         intake.kind = record.who.kind
         intake.students.append(student)
-        if record.problem and digest(folder) == record.digest:
+        if record.doubt:
+            intake.problems[student] = record.doubt
+        elif record.problem and digest(folder) == record.digest:
             intake.problems[student] = record.problem
         if record.note:
             intake.notes.append(f"{student}: {record.note}")
     whos = [intake.identities[student] for student in intake.students]
     if late := [student for student, who in zip(intake.students, whos, strict=True) if who.late]:
         intake.notes.append(f"Canvas marks as late, with no time, so no penalty is taken here: {some(late)}.")
-    if any(who.kind == "blackboard" for who in whos):
-        intake.notes.append("Blackboard's times have no zone; they were read in this computer's.")
+    for kind in sorted({who.kind for who in whos} & {"blackboard", "brightspace"}):
+        intake.notes.append(f"{kind.title()}'s times have no zone; they were read in this computer's.")
     return intake
 
 
@@ -79,10 +89,11 @@ def some(names: list[str], separator: str = ", ", most: int = 8) -> str:
 
 
 class _Collector:
-    def __init__(self, course: Course, assignment: str) -> None:
+    def __init__(self, course: Course, assignment: str, recognise: Recogniser) -> None:
         self.course = course
+        self.recognise = recognise
         self.assignment = assignment
-        self.submitted = course.root / "submitted"
+        self.submitted = course.submitted
         self.ledger = load(Ledger, Ledger.path(course, assignment))
         self.notes: list[str] = []
         self.room = MAX_CLASS
@@ -95,10 +106,11 @@ class _Collector:
                 found = some([entry.name for entry in download.strays], most=3)
                 raise CourseError(
                     f"{source} holds no submission of {self.assignment}{found and f' (only {found})'}. "
-                    "Give a Canvas, Moodle or Blackboard download, an exchange, or a folder that has "
-                    "a folder for each student."
+                    "Give a download from Canvas, Moodle, Blackboard, Brightspace or Gradescope, an "
+                    "exchange, or a folder that has a folder for each student."
                 )
             self._check_size(source, download)
+            self._check_assignment(source, download)
             students = self._by_student(download.attempts)
             for student, attempts in students.items():
                 *earlier, latest = sorted(attempts, key=_order)
@@ -145,6 +157,30 @@ class _Collector:
             sizes[attempt.who.name, attempt.who.number].append(min(size, unpack.MAX_STUDENT))
         self._check_room(sum(map(max, sizes.values())))
 
+    def _check_assignment(self, source: Path, download: Download) -> None:
+        """The wrong week's download would replace the whole class's work."""
+        latest = {(a.who.name, a.who.number): a for a in sorted(download.attempts, key=_order)}
+        found, size = Counter[str | None](), 0
+        for attempt in latest.values():
+            with tempfile.TemporaryDirectory(dir=self.course.state) as folder:
+                unpacker = unpack.Unpacker(Path(folder))
+                unpacker.write(replace(attempt, files=[entry for entry in attempt.files if entry.is_work]))
+                found[self.recognise(unpacker.folder)] += 1
+            self._check_room(size := size + unpacker.size)
+            if found[self.assignment] >= len(latest) / 2:
+                return
+        ours = found.pop(self.assignment, 0)
+        del found[None]
+        # A lone stranger is one student's slip, and is flagged like any other.
+        if found.total() > ours and found != {"": 1}:
+            other = found.most_common(1)[0][0]
+            hint = f" To grade them, run `loopcraft grade {other} {source.name}`." if other else ""
+            raise CourseError(
+                f"{source} is mostly of another assignment: {found.total()} of its {len(latest)} "
+                f"submissions are not of {self.assignment}, but of {other or 'no lesson of this course'}. "
+                f"Nothing was changed.{hint}"
+            )
+
     def _check_room(self, size: int) -> None:
         if size > self.room:
             raise Unreadable(
@@ -163,15 +199,22 @@ class _Collector:
             plain, named = (attempt.who.key(self.assignment, with_name) for with_name in (False, True))
             key = named if len(names[plain]) > 1 or named in roster.ids else plain
             groups[key.encode(errors="backslashreplace").decode()].append(attempt)
-        roster.ids = assign_ids({key: group[0].who for key, group in groups.items()}, roster.ids)
+        whos = {key: group[0].who for key, group in groups.items()}
+        # Anyone else who is new gets an id of their own here, and is joined to the roster afterwards.
+        for key, who in whos.items():
+            if key == f"login/{who.name}" and who.name in roster.people:
+                roster.ids.setdefault(key, who.name)
+        roster.ids = assign_ids(whos, roster.ids, roster.people)
+        students: dict[str, list[Attempt]] = defaultdict(list)
+        for key, group in groups.items():
+            roster.people.setdefault(roster.ids[key], Person.of(whos[key].printable()))
+            students[roster.ids[key]] += group
         save(roster, Roster.path(self.course))
-        return {roster.ids[key]: group for key, group in groups.items()}
+        return students
 
     def _stage(self, student: str, attempt: Attempt) -> unpack.Unpacker:
-        folder = self.submitted / student / ".earlier" / ".incoming"
-        if folder.exists():
-            shutil.rmtree(folder)
-        folder.mkdir(parents=True)
+        folder = places.incoming(self.course, student)
+        folder.mkdir()
         unpacker = unpack.Unpacker(folder)
         unpacker.write(attempt)
         return unpacker
@@ -181,7 +224,7 @@ class _Collector:
         staged = self._stage(student, attempt)
         self._check_room(staged.size)  # Students' own zips show their size only now.
         self.room -= staged.size
-        who = replace(attempt.who, name=printable(attempt.who.name), prefix=printable(attempt.who.prefix))
+        who = attempt.who.printable()
         new = Record(who=who, digest=digest(staged.folder), time=attempt.time, serial=attempt.serial)
         if refused := some(staged.refused, "; ", most=3):
             if staged.has_notebook:
@@ -191,7 +234,8 @@ class _Collector:
         elif not any(entry.open for entry in attempt.files):
             new.problem = "No file was handed in."
         old = self.ledger.students.get(student) if folder.is_dir() else None
-        if old and _is_older(new, old):
+        # However late it came, another assignment's notebook keeps out none of this one's.
+        if old and new.is_older_than(old) and self.recognise(folder) in (self.assignment, None):
             place = self._set_aside(student, staged.folder)
             self.notes.append(f"{student}: a later attempt is already collected; this one is in {place}.")
             return
@@ -199,12 +243,15 @@ class _Collector:
         if (old and old.digest == new.digest) or (folder.is_dir() and digest(folder) == new.digest):
             shutil.rmtree(staged.folder)
         else:
-            if folder.exists():
-                place = self._set_aside(student, folder)
-                self.notes.append(f"{student}: a new attempt replaces the one that is now in {place}.")
+            if kept := places.retire(self.course, student, self.assignment, old.digest if old else ""):
+                self.notes.append(
+                    f"{student}: a new attempt replaces the one that is now in {self._short(kept)}."
+                )
             staged.folder.rename(folder)
         with contextlib.suppress(OSError):
             staged.folder.parent.rmdir()
+        if old and old.digest == new.digest:
+            new.who = replace(new.who, team=new.who.team or old.who.team)
         self.ledger.students[student] = new
 
     def _keep_earlier(self, student: str, attempts: list[Attempt]) -> None:
@@ -218,16 +265,10 @@ class _Collector:
             self._set_aside(student, staged.folder)
 
     def _set_aside(self, student: str, folder: Path) -> str:
-        place = self.submitted / student / ".earlier" / self.assignment / digest(folder)
-        place.parent.mkdir(parents=True, exist_ok=True)
-        if place.exists():
-            # Renamed first, so that a kill never leaves half of a submission in place.
-            spare = self.submitted / student / ".earlier" / ".spare"
-            shutil.rmtree(spare, ignore_errors=True)
-            shutil.rmtree(folder.rename(spare))
-        else:
-            folder.rename(place)
-        return place.relative_to(self.course.root).as_posix()
+        return self._short(places.set_aside(self.course, student, self.assignment, folder))
+
+    def _short(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self.course.root)).as_posix()
 
     def _check_owner(self, student: str, login: str, folder: Path) -> None:
         """Anyone can submit to an exchange under any name."""
@@ -247,9 +288,3 @@ class _Collector:
 
 def _order(attempt: Attempt) -> tuple[float, bool, int]:
     return attempt.time.timestamp() if attempt.time else 0, attempt.who.late, attempt.serial
-
-
-def _is_older(new: Record, old: Record) -> bool:
-    if new.time and old.time:
-        return new.time < old.time
-    return 0 < new.serial < old.serial

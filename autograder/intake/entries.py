@@ -13,6 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from autograder.terminal import printable
+
 MB = 2**20
 MAX_ENTRIES = 200_000
 _MAX_INDEX = 48 * MB
@@ -52,11 +54,6 @@ class Entry:
 
     def at(self, *parts: str) -> "Entry":
         return replace(self, parts=parts)
-
-
-def printable(text: str) -> str:
-    """A name without control characters or undecodable bytes, which would upset a terminal or a database."""
-    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
 
 
 @contextmanager

@@ -3,11 +3,13 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, replace
 from typing import Literal
 
-Kind = Literal["folder", "exchange", "canvas", "moodle", "blackboard"]
+from autograder.intake.entries import printable
+
+Kind = Literal["folder", "exchange", "canvas", "moodle", "blackboard", "brightspace", "gradescope"]
 
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 _MAX_ID = 60
@@ -16,32 +18,57 @@ _MAX_ID = 60
 @dataclass(frozen=True)
 class Identity:
     kind: Kind
-    name: str  #: The folder's name, the login, or the name as Canvas or Moodle wrote it.
-    number: str = ""  #: Canvas's user id, or Moodle's participant or group id.
+    name: str  #: The folder's name, the login, or the name as the platform wrote it.
+    number: str = ""  #: Canvas's user id, Moodle's participant or group id, or the like.
     prefix: str = ""  #: How the platform wants the name of this student's feedback file to start.
     late: bool = False  #: Canvas's mark.
-    anonymous: bool = False  #: `number` is Canvas's anonymous id, which is in no grade sheet.
+    anonymous: bool = False  #: The name is hidden. Canvas's `number` is then in no grade sheet.
+    email: str = ""
+    file: str = ""  #: The upload that `prefix` belongs to. Canvas gives feedback its name.
+    team: str = ""  #: The same for all who handed in one piece of work together.
+
+    def printable(self) -> "Identity":
+        texts = ("name", "number", "prefix", "email", "file", "team")
+        return replace(self, **{name: printable(getattr(self, name)) for name in texts})  # type: ignore[arg-type]
 
     def key(self, assignment: str, with_name: bool = False) -> str:
         """Equal for the same student. A number outlasts a change of name, and the end of blind marking."""
+        if self.kind == "gradescope":
+            return f"gradescope/{self.email.casefold() or self.number or self.name}"
+        if self.kind == "brightspace":  # What its number means is not documented, so the name must agree too.
+            return f"brightspace/{self.number}/{self.name}"
         if self.kind not in ("canvas", "moodle"):
             return f"login/{self.name}"
         scope = assignment if self.kind == "moodle" or self.anonymous else ""
         return f"{self.kind}/{scope}/{self.number}/{self.name if with_name or not self.number else ''}"
 
 
-def assign_ids(identities: dict[str, Identity], known: dict[str, str]) -> dict[str, str]:
-    """`known`, a map from key to id, with an id for each new key. No two differ by case alone."""
+def assign_ids(
+    identities: dict[str, Identity], known: dict[str, str], others: Iterable[str] = ()
+) -> dict[str, str]:
+    """`known`, a map from key to id, with a new id for each new key. No two differ by case alone."""
     ids = dict(known)
-    taken = {student.casefold() for student in ids.values()}
+    taken = {student.casefold() for student in (*ids.values(), *others)}
     for key in sorted(identities.keys() - ids.keys()):
         who = identities[key]
         wanted = who.name
-        if who.kind in ("canvas", "moodle"):
+        if who.kind in ("canvas", "moodle", "brightspace"):
             wanted = "_".join(filter(None, ["-".join(who.name.split()), who.number]))
-        ids[key] = next(c for c in _candidates(wanted, key) if c.casefold() not in taken)
+        elif who.kind == "gradescope":
+            wanted = who.email.partition("@")[0] or who.number or "-".join(who.name.split())
+        ids[key] = free_id(wanted, key, taken)
         taken.add(ids[key].casefold())
     return ids
+
+
+def free_id(wanted: str, key: str, taken: Container[str]) -> str:
+    """`wanted`, respelled if it would trouble nbgrader or a file system, or is `taken` in lower case."""
+    return next(candidate for candidate in _candidates(wanted, key) if candidate.casefold() not in taken)
+
+
+def is_respelled(who: Identity, student: str) -> bool:
+    """Whether the id is only this folder's name or login, spelled otherwise."""
+    return student in _candidates(who.name, f"login/{who.name}")
 
 
 def _candidates(wanted: str, key: str) -> Iterable[str]:

@@ -6,19 +6,31 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+import yaml
 from nbgrader.utils import parse_utc
 
 from autograder.course import CourseError
-from autograder.intake.entries import READ_ERRORS, Entry, printable
+from autograder.intake.entries import MB, READ_ERRORS, Entry, printable
 from autograder.intake.identity import Identity, Kind
 
 TIMESTAMP = "timestamp.txt"
 
 _MOODLE = re.compile(r"(?P<who>.*?)_assignsubmission_(?P<plugin>[a-z]+)_?(?P<file>.*)", re.DOTALL)
-_BLACKBOARD = re.compile(r"(?P<head>.+?)_attempt_(?P<time>\d{4}(?:-\d\d){5})(?:_(?P<file>.+)|\.txt)", re.S)
+_BLIND = re.compile(
+    r"participante?|teilnehmer\W?in|deelnemer|partecipante|deltagare|uczestnik|участник", re.I
+)
+# The word before the time is `attempt` in the teacher's language.
+_BLACKBOARD = re.compile(
+    r"(?P<head>.+?)_(?P<word>[^_\d]+)_(?P<time>\d{4}(?:-\d\d){5})(?:_(?P<file>.+)|\.txt)", re.DOTALL
+)
+_BRIGHTSPACE = re.compile(
+    r"(?P<user>\d+)-\d+ +- (?P<who>.+?) *- +(?P<time>[^-]{0,30}?\d{4}[^-]{3,16}?)(?: +- (?P<file>.+))?",
+    re.DOTALL,
+)
+_GRADESCOPE, _MOST_METADATA = "submission_metadata.yml", 200 * MB
 _EXCHANGE = re.compile(r"(?P<who>.+)\+(?P<assignment>[^+]+)\+(?P<time>\d{4}-\d\d-\d\d[ T]\d\d.*)")
 _CANVAS_FILE = r"(?:(?P<attachment>[1-9][0-9]{0,18})_(?P<file>.+)|(?P<entry>(?:text|link)\.html))"
 _CANVAS_ANONYMOUS = re.compile(rf"(?P<late>LATE_|late_)?anon_(?P<user>[A-Za-z0-9]{{5}})_{_CANVAS_FILE}", re.S)
@@ -47,8 +59,9 @@ def sort_out(entries: list[Entry], assignment: str, others: Collection[str], zip
     levels = list(_unwrap([entry for entry in entries if entry.parts[0] != ".."]))
     download = _exchange(entries, assignment)
     for _, level, outside in levels:
-        if not download and (download := _moodle(level) or _blackboard(level) or _canvas(level)):
-            download.strays += outside
+        for platform in (_gradescope, _moodle, _brightspace, _blackboard, _canvas):
+            if not download and (download := platform(level)):
+                download.strays += outside
     if not download:
         _, level, outside = levels[_class_level(levels, {assignment, *others}, zipped)]
         download = folders(level, assignment, others)
@@ -165,13 +178,92 @@ def _moodle(entries: list[Entry]) -> Download | None:
         if parts := tuple(filter(None, [match["file"], *entry.parts[1:]])):
             attempt.files.append(entry.at(*parts))
     download.attempts = list(attempts.values())
+    # Blind marking calls everyone by one word, in the teacher's language.
+    names = {attempt.who.name for attempt in download.attempts}
+    for attempt in download.attempts:
+        name = attempt.who.name
+        if _BLIND.fullmatch(name) or (len(attempts) > len(names) == 1 and " " not in name):
+            attempt.who = replace(attempt.who, anonymous=True)
     return download if attempts else None
+
+
+def _brightspace(entries: list[Entry]) -> Download | None:
+    download = Download("brightspace")
+    attempts: dict[tuple[str, ...], Attempt] = {}
+    for entry in entries:
+        if not (match := _BRIGHTSPACE.fullmatch(entry.parts[0])):
+            download.strays.append(entry)
+            continue
+        name, file = " ".join(match["who"].split()), match["file"] or ""
+        if (key := (match["user"], name, match["time"])) not in attempts:
+            prefix = entry.parts[0].removesuffix(file) + ("" if file else "/")
+            # A file's name has no colon, so a quarter past one is written 115.
+            time = prose_time(re.sub(r"(?<=\d{4}) +(\d\d?)[:_]?(\d\d)(?!\d)", r" \1:\2", match["time"]))
+            if time is None:
+                raise CourseError(
+                    f"The time in {entry.name!r} can't be read, so it is not clear which attempt is the "
+                    "latest. Set Brightspace's language to English, and download again."
+                )
+            attempts[key] = Attempt(Identity("brightspace", name, match["user"], prefix), time=time)
+        if parts := tuple(filter(None, [file, *entry.parts[1:]])):
+            attempts[key].files.append(entry.at(*parts))
+    download.attempts = list(attempts.values())
+    return download if attempts else None
+
+
+def _gradescope(entries: list[Entry]) -> Download | None:
+    """Only the metadata says whose a folder is. A group's folder becomes an attempt of each member."""
+    metadata = next((entry for entry in entries if entry.parts == (_GRADESCOPE,) and entry.open), None)
+    names = _top_folders(entries)
+    numbered = [name for name in names if re.fullmatch(r"submission_\d+", name)]
+    if not metadata and numbered and len(numbered) == len(names):
+        raise CourseError(
+            f"This is Gradescope's export without its {_GRADESCOPE}, which alone says whose each folder is. "
+            "Give the whole export."
+        )
+    if not metadata or not numbered:
+        return None
+    files = defaultdict(list)
+    for entry in entries:
+        files[entry.parts[0]].append(entry)
+    download = Download("gradescope")
+    for folder, submitters, time in _submissions(metadata):
+        own = (
+            [entry.at(*entry.parts[1:]) for entry in files.pop(folder, []) if entry.parts[1:]]
+            if submitters
+            else []
+        )
+        for person in submitters:
+            name, number, email = (str(person.get(key) or "").strip() for key in (":name", ":sid", ":email"))
+            team = folder if len(submitters) > 1 else ""
+            download.attempts.append(
+                Attempt(Identity("gradescope", name, number, email=email, team=team), own, time)
+            )
+    download.strays = [entry for left in files.values() for entry in left if entry is not metadata]
+    return download
+
+
+def _submissions(metadata: Entry) -> list[tuple[str, list[dict[str, str]], datetime | None]]:
+    assert metadata.open
+    try:
+        with metadata.open() as file:
+            # This loader makes only text, lists and tables, and so keeps the zeros that lead an id.
+            found = yaml.load(file.read(_MOST_METADATA), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        return [
+            (folder, [dict(person) for person in about[":submitters"]], _time(about.get(":created_at", "")))
+            for folder, about in found.items()
+        ]
+    except (*READ_ERRORS, yaml.YAMLError, AttributeError, KeyError, TypeError):
+        raise CourseError(f"{_GRADESCOPE} is damaged, or lacks the submitters. Export it again.") from None
 
 
 def _blackboard(entries: list[Entry]) -> Download | None:
     named = [(entry, _BLACKBOARD.fullmatch(entry.parts[0])) for entry in entries]
     matches = [(entry, match) for entry, match in named if match]
-    if not matches:
+    # In a download of another kind, one student's file may happen to have a time in its name.
+    is_sure = any(match["word"] == "attempt" or not match["file"] for _, match in matches)
+    ours = [entry for entry, _ in matches if is_sure or not _canvas_readings(entry.parts[0])]
+    if not ours or len(ours) < sum(entry.is_work for entry, match in named if not match):
         return None
     # Titles and usernames may both hold underscores; only a receipt says where one ends.
     logins: dict[str, str] = {}
@@ -186,9 +278,8 @@ def _blackboard(entries: list[Entry]) -> Download | None:
     attempts: dict[tuple[str, str], Attempt] = {}
     for entry, match in matches:
         head, time = match["head"], match["time"]
-        who = Identity(
-            "blackboard", logins.get(head) or head.removeprefix(title), "", f"{head}_attempt_{time}_"
-        )
+        login = logins.get(head) or head.removeprefix(title)
+        who = Identity("blackboard", login, "", f"{head}_{match['word']}_{time}_")
         attempt = attempts.setdefault((head, time), Attempt(who, time=_local_time(time)))
         attempt.files.append(entry.at(match["file"] or "receipt.txt", *entry.parts[1:]))
     return Download("blackboard", list(attempts.values()), [entry for entry, match in named if not match])
@@ -216,13 +307,20 @@ def _canvas(entries: list[Entry]) -> Download | None:
             bool(match["late"]),
         )
         prefix = entry.parts[0].removesuffix(file)
-        who = Identity("canvas", name, match["user"], prefix, late, match.re is _CANVAS_ANONYMOUS)
+        who = Identity("canvas", name, match["user"], prefix, late, match.re is _CANVAS_ANONYMOUS, file=file)
         attempt = attempts.setdefault((name, who.number, late), Attempt(who))
-        if serial > attempt.serial:
-            attempt.who, attempt.serial = who, serial
+        # Feedback arrives under the name of the upload that it answers, so that should be the notebook.
+        if (_suits_feedback(file), serial) > (_suits_feedback(attempt.who.file), attempt.serial):
+            attempt.who = who
+        attempt.serial = max(attempt.serial, serial)
         attempt.files.append(entry.at(file, *entry.parts[1:]))
     download.attempts = list(attempts.values())
     return download
+
+
+def _suits_feedback(file: str) -> tuple[bool, ...]:
+    name = file.lower()
+    return name.endswith(".ipynb"), name.endswith(".zip"), ".ipynb" in name
 
 
 def _canvas_readings(name: str) -> list[tuple[str, re.Match[str]]]:
@@ -259,6 +357,20 @@ def _time(text: str) -> datetime | None:
         return parse_utc(text).replace(tzinfo=UTC) if re.search(r"\d{4}", text) else None
     except (ValueError, OverflowError, TypeError, OSError):
         return None
+
+
+def prose_time(text: str) -> datetime | None:
+    """A time in words of any language, and in this computer's zone. In digits alone it could mean two."""
+    if not re.search(r"\d:\d\d", text) or re.search(r"(?<!\d)\d\d?[./-]\d\d?[./-]\d", text):
+        return None
+    import dateparser
+
+    # Told that it is UTC, it leaves the clock alone. It can't make out every computer's own zone.
+    as_written = {"TIMEZONE": "UTC", "RETURN_AS_TIMEZONE_AWARE": False}
+    time = dateparser.parse(
+        text, settings={"STRICT_PARSING": True, "PARSERS": ["absolute-time"], **as_written}
+    )
+    return time and time.astimezone(UTC)
 
 
 def _local_time(text: str) -> datetime | None:

@@ -1,6 +1,7 @@
 """What intake remembers between runs, under .loopcraft/intake/."""
 
 import hashlib
+from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from autograder.course import Course, CourseError
 from autograder.intake.identity import Identity
+from autograder.intake.people import Person
 
 
 class Record(BaseModel):
@@ -20,11 +22,26 @@ class Record(BaseModel):
     serial: int = 0
     problem: str = ""
     note: str = ""
+    doubt: str = ""  #: Why it is not clear whose work this is. It is not graded until that is settled.
+
+    def is_older_than(self, other: "Record") -> bool:
+        if self.time and other.time:
+            return self.time < other.time
+        return 0 < self.serial < other.serial
 
 
 class Ledger(BaseModel):
     students: dict[str, Record] = {}
     strays: dict[str, str] = {}  #: Of the last download.
+    teams: dict[str, list[str]] = {}  #: Each group's members when it handed in. Groups may change later.
+
+    def partners(self) -> list[list[str]]:
+        """Each set of students whose work is one joint piece."""
+        joint = defaultdict(list)
+        for student, record in sorted(self.students.items()):
+            if record.who.team:
+                joint[record.who.team, record.digest].append(student)
+        return [students for students in joint.values() if len(students) > 1]
 
     @staticmethod
     def path(course: Course, assignment: str) -> Path:
@@ -33,6 +50,7 @@ class Ledger(BaseModel):
 
 class Roster(BaseModel):
     ids: dict[str, str] = {}  #: By `Identity.key`.
+    people: dict[str, Person] = {}  #: By id.
 
     @staticmethod
     def path(course: Course) -> Path:
@@ -48,7 +66,9 @@ def load(model: type[_Model], path: Path) -> _Model:
     except FileNotFoundError:
         return model()
     except (OSError, ValidationError):
-        raise CourseError(f"{path} can't be read. Restore it, or delete it and collect again.") from None
+        raise CourseError(
+            f"{path} can't be read. `loopcraft restore` lists the kept states that hold a copy of it."
+        ) from None
 
 
 def save(model: BaseModel, path: Path) -> None:
@@ -61,8 +81,11 @@ def replace_file(path: Path, data: bytes) -> None:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.part")
-    draft.write_bytes(data)
-    draft.replace(path)
+    try:
+        draft.write_bytes(data)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def digest(folder: Path) -> str:

@@ -70,7 +70,8 @@ def test_the_gradescope_zip_grades_by_its_own_script(kit, tmp_path):
     handed_in.write_bytes(handed_in.read_bytes()[:500])
     run.main(root)
     results = json.loads(written.read_text())
-    assert "not graded. mine (1).ipynb" in results["output"] and '"score"' not in json.dumps(results)
+    assert "not graded. mine (1).ipynb" in results["output"] and "submit again" in results["output"]
+    assert (results["score"], results["extra_data"]["status"]) == (0, "ungraded")
 
 
 def test_no_zip_is_made_with_a_solution_in_it(kit):
@@ -108,4 +109,6 @@ def test_export_takes_up_manual_marks(kit, tmp_path):
     with (kit.root / "out/grades.csv").open() as file:
         assert [row["score"] for row in csv.DictReader(file)] == ["1"]
     with zipfile.ZipFile(kit.root / f"out/{NAME}-feedback-canvas.zip") as archive:
-        assert b"Come to office hours" in archive.read(f"s_1001_501_{NAME}-feedback.html")
+        feedback = nbformat.reads(archive.read("s_1001_501_a.ipynb"), 4)
+    nbformat.validate(feedback)
+    assert any("Come to office hours" in cell.source for cell in feedback.cells)

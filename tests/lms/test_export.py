@@ -3,6 +3,7 @@ import os
 import random
 import zipfile
 
+import nbformat
 import pytest
 
 from autograder.course import CourseError
@@ -10,19 +11,20 @@ from autograder.export import filling, sheets, write_all
 from autograder.grading.results import ExerciseResult, Result
 from autograder.intake import Identity, collect
 from course_utils.report import Finding
-from tests.lms.downloads import LAB, as_zip
+from tests.lms.downloads import LAB, as_zip, zipped
 
-# `~` stands for the separator, `^` for the decimal mark, and <a|b> for a cell before and after.
+# `~` stands for the separator, `^` for the decimal mark, and <a|b> for text before and after.
+# `¦‹›` stand for `|<>`.
 CANVAS = """\
-Student~ID~SIS User ID~SIS Login ID~Section~Quiz (5)~01-lab (5678)~Current Score
-~~~~~~Manual Posting~
-    Points Possible~~~~~10^00~100^00~(read only)
+Student~ID~SIS User ID~SIS Login ID~Section<~Quiz (5)|>~01-lab (5678)<~Current Score|>
+~~~~<~|>~Manual Posting<~|>
+    Points Possible~~~~<~10^00|>~100^00<~(read only)|>
 "Öne, S"~1001~007~s1~"A ""x""
-B"~9^50~<|87^5>~1
-"Two, S"~1002~~s2~A~~<55|0>~=1+1
-"Three, S"~1003~~s3~A~~~
-"Four, S"~1004~~s4~A~~EX~
-"Five, S"~1005~~s5~A~~12~"""
+B"<~9^50|>~<|87^5><~1|>
+"Two, S"~1002~~s2~A<~|>~<55|0><~=1+1|>
+"Three, S"~1003~~s3~A<~|>~<~|>
+"Four, S"~1004~~s4~A<~|>~EX<~|>
+"Five, S"~1005~~s5~A<~|>~12<~|>"""
 MOODLE = """\
 Identifier~Full name~Email address~Status~Grade~Maximum Grade~Grade can be changed~Last modified (grade)
 Participant 1001~S Öne~s1@example.edu~Submitted~<|87^5>~100^00~Yes~"Monday, 2 March 2026, 1:15 PM"
@@ -31,9 +33,16 @@ Participant 1003~S Three~s3@example.edu~Submitted~~100^00~Yes~-
 Participant 1004~S Four~s4@example.edu~Submitted~~100^00~No~-
 """
 BLACKBOARD = """\
-"Last Name"~"First Name"~"Username"~"Lab 1 [Total Pts: 100 Score] |664617"~"Share"
-"Öne"~"S"~"s1"~"<|87^5>"~"0^5"
-"Two"~"S"~"s2"~"<Needs Grading|0>"~""
+"Last Name"~"First Name"~"Username"<~"Quiz [Total Pts: 5 Score] ¦7"|>\
+~"01-lab [Total Pts: 100 Score] |664617"~"Share"
+"Öne"~"S"~"s1"<~"4"|>~"<|87^5>"~"0^5"
+"Two"~"S"~"s2"<~""|>~"<Needs Grading|0>"~""
+"""
+BRIGHTSPACE = """\
+OrgDefinedId~Username~Last Name~First Name~01-lab Points Grade ‹Numeric MaxPoints:100›\
+<~Quiz Points Grade~Calculated Final Grade Numerator|>~End-of-Line Indicator
+#901~#s1~One~S~<|87^5><~4^5~9|>~#
+#902~#s2~Two~S~<55|0><~~1|>~#
 """
 NAMES = ["One", "Two", "Three", "Four", "Six"]
 NUMBERS = [1, 2, 3, 4, 6]
@@ -41,14 +50,16 @@ FILES = {
     "canvas": "s{0}_100{1}_50{1}_a.ipynb",
     "moodle": "S {0}_100{1}_assignsubmission_file/a.ipynb",
     "blackboard": "Lab_s{1}_attempt_2026-03-02-07-00-00_a.ipynb",
+    "brightspace": "3100{1}-77 - S {0} - Mar 2, 2026 115 PM - a.ipynb",
     "folder": "s{1}/a.ipynb",
 }
-SHEETS = {"canvas": CANVAS, "moodle": MOODLE, "blackboard": BLACKBOARD}
+SHEETS = {"canvas": CANVAS, "moodle": MOODLE, "blackboard": BLACKBOARD, "brightspace": BRIGHTSPACE}
 
 
 def saved(template, side, separator=",", mark=".", newline="\n", encoding="utf-8", title=""):
     head, *rest = (title + template).split("<")
     text = head + "".join(part.split(">")[0].split("|")[side] + part.split(">")[1] for part in rest)
+    text = text.translate(str.maketrans("¦‹›", "|<>"))
     return text.replace("~", separator).replace("^", mark).replace("\n", newline).encode(encoding)
 
 
@@ -60,7 +71,8 @@ def result(student, score, **more):
 def export(course, tmp_path):
     def run(kind, sheet, column="", files=None, scores=(7, 0, None, 8, 8)):
         files = files or [FILES[kind].format(*pair) for pair in zip(NAMES, NUMBERS, strict=True)]
-        intake = collect(as_zip(tmp_path, {name: str(n) for n, name in enumerate(files)}), course, LAB)
+        files = files if isinstance(files, dict) else {name: str(n) for n, name in enumerate(files)}
+        intake = collect(as_zip(tmp_path, files), course, LAB)
         homes = course.root / "submitted"
         results = [result(s, scores[int((homes / s / LAB / "a.ipynb").read_text())]) for s in intake.students]
         for student in intake.students:
@@ -164,6 +176,9 @@ def test_a_decimal_comma_between_commas_is_quoted(export):
     [
         ("Student,ID,Section,A (1),B (2)\nS,1001,A,,\n", "--column.*'A .1.', 'B .2.'"),
         ("Student,ID,Section,02-next (1)\nS,1001,A,\n", "--column"),
+        ("Student,ID,Section,Midterm (777)\nS,1001,A,88\n", "--column.*Midterm"),
+        ("Username,Lab [Total Pts: 20 Percentage] |1\ns1,\n", "shown as Percentage.*display to Score"),
+        ("Username,Lab Points Grade\n#s1,\n", "End-of-Line Indicator"),
         ("Student;ID;Section;A (1)\nPoints Possible;;;1,000\nS;1001;A;\n", "'1,000'.*two decimals"),
         ("Student,ID,Section,A (1)\nS,77,A,\n", "None of the students"),
         ("Identifier,Full name,Grade,Scale\nParticipant 1001,S One,,Pass\n", "grade type"),
@@ -179,16 +194,55 @@ def test_doubt_stops_with_the_fix_and_costs_no_other_file(export, tmp_path, shee
     assert not (tmp_path / "out/sheet-filled.csv").exists()
 
 
-@pytest.mark.parametrize(("column", "row"), [("", "7,"), ("b", ",7"), ("2", ",7"), ("B (2)", ",7")])
-def test_the_column_is_found_by_title_or_chosen(export, column, row):
-    sheet = "Student,ID,Section,Lab: Tensors by Hand (1),B (2)\nS,1001,A,"
-    assert export("canvas", f"{sheet},", column).decode() == sheet + row
+@pytest.mark.parametrize(
+    ("column", "title"),
+    [("", "Lab: Tensors by Hand (1)"), ("b", "B (2)"), ("2", "B (2)"), ("B (2)", "B (2)")],
+)
+def test_the_column_is_found_by_title_or_chosen_and_is_named(export, capsys, column, title):
+    sheet = "Student,ID,Section,Lab: Tensors by Hand (1),B (2)\nS,1001,A,88,88"
+    assert export("canvas", sheet, column).decode() == f"Student,ID,Section,{title}\nS,1001,A,7"
+    assert f"Filled in the column {title!r}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("word", ["Teilnehmer/in", "Participante ", "Katılımcı "])
+def test_blind_marking_in_any_language(export, word):
+    sheet = f"ID,Status,Bewertung,Bestwertung\n{word}1001,Zur Bewertung abgegeben,<|7>,8"
+    files = [f"{word.replace('/', '').strip()}_1001_assignsubmission_file/a.ipynb"]
+    assert export("moodle", saved(sheet, 0), files=files) == saved(sheet, 1)
+
+
+@pytest.mark.parametrize(
+    "draft", ["Draft (not submitted)", "Entwurf (nicht abgegeben)", "Borrador (no enviado)"]
+)
+def test_a_draft_is_held_back_and_moodles_traps_are_named(export, capsys, draft):
+    sheet = "Identifier,Full name,Status,Grade,Maximum grade\n"
+    sheet += f"Participant 1001,S One,{draft},,8\nParticipant 1002,S Two,Submitted - 2 days late,<|0>,8"
+    assert export("moodle", saved(sheet, 0)) == saved(sheet, 1)
+    said = capsys.readouterr().err
+    assert "S-One_1001 (row 2) is a draft" in said and "no penalty was taken: S-Two_1002" in said
+    assert "download the worksheet again" in said
+
+
+@pytest.mark.parametrize("title", ["Gebruikersnaam", "Käyttäjätunnus"])
+def test_blackboard_in_another_language(export, title):
+    sheet = BLACKBOARD.replace("Username", title)
+    files = [f"Lab_s{number}_poging_2026-03-02-07-00-00_a.ipynb" for number in (1, 2)]
+    assert export("blackboard", saved(sheet, 0), files=files) == saved(sheet, 1)
+
+
+def test_canvas_feedback_is_the_kind_of_file_that_was_handed_in(export, tmp_path):
+    files = {"s_LATE_1001_501_a.ipynb": "0", "s_LATE_1001_502_helper.py": ""}
+    export("canvas", saved(CANVAS, 0), files=files | {"t_1002_503_work.zip": zipped({"a.ipynb": "1"})})
+    with zipfile.ZipFile(tmp_path / f"out/{LAB}-feedback-canvas.zip") as archive:
+        assert archive.namelist() == ["s_LATE_1001_501_a.ipynb", "t_1002_503_work.zip"]
+        assert "Score: 7.0 / 8.0" in nbformat.reads(archive.read(archive.namelist()[0]), 4).cells[0].source
+        with zipfile.ZipFile(archive.open(archive.namelist()[1])) as inner:
+            assert inner.read(f"{LAB}-feedback.html") == b"t_1002"
 
 
 @pytest.mark.parametrize(
     ("kind", "file", "prefix"),
     [
-        ("canvas", "s_LATE_1001_501_a.ipynb", "s_LATE_1001_501_"),
         ("moodle", "S One_1001_assignsubmission_file_/a.ipynb", "S One_1001_assignsubmission_file_/"),
         ("moodle", "S One_1001_assignsubmission_file_a.ipynb", "S One_1001_assignsubmission_file_"),
     ],
@@ -255,6 +309,8 @@ def test_fuzzed_sheets_are_filled_or_refused(tmp_path):
         except CourseError:
             continue
         filled += 1
+        rest = sheet.table.without(sheet.others, sheet.header.number)
+        data = rest.bom + rest.text.encode(rest.encoding)
         start = len(os.path.commonprefix([data, after]))
         end = len(os.path.commonprefix([data[start:][::-1], after[start:][::-1]]))
         assert set(after[start : len(after) - end]) <= set(b'0123456789.,"\0')

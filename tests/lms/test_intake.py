@@ -14,6 +14,21 @@ from tests.lms.downloads import LAB, as_folder, as_zip, collected, tree, zipped
 
 RECEIPT = "Name: Student One (s_one)\nAssignment: Lab_1 (spring)\n"
 NOON = "2026-03-02 12:00:00.000000 UTC"
+METADATA = """\
+---
+submission_91:
+  :submitters:
+  - {":name": S One, ":sid": "001", ":email": s1@example.edu}
+  - :name: S Two
+    :sid: 007
+    :email:
+  :created_at: 2026-03-02 04:00:00.000000000 -08:00
+  :history: !ruby/array:List []
+submission_92:
+  :submitters:
+  - {":name": S Three, ":email": s3@example.edu}
+  :created_at: 2026-03-02 12:00:00.000000000 Z
+"""
 LAYOUTS = {
     "folder": (
         {
@@ -83,6 +98,33 @@ LAYOUTS = {
         {
             "s_one": {"a.ipynb": "1", "receipt.txt": RECEIPT, "timestamp.txt": NOON},
             "t_one": {"a.ipynb": "2", "timestamp.txt": NOON},
+        },
+    ),
+    "brightspace": (
+        {
+            "31001-77 - S One - Mar 2, 2026 700 AM - a - b.ipynb": "1",
+            "31001-77 - S One - Mar 1, 2026 1115 PM - a.ipynb": "old",
+            "31002-77 - S  Two-Barrel  - Mar 2, 2026 7:00 AM/a.ipynb": "2",
+            "31002-77 - S Two-Barrel - Feb 28, 2026 1200 PM/a.ipynb": "older",
+            "31003-77 - S One - Mar 2, 2026 700 AM/a.ipynb": "3",
+            "index.html": "comments",
+        },
+        {
+            "S-One_31001": {"a - b.ipynb": "1", "timestamp.txt": NOON},
+            "S-Two-Barrel_31002": {"a.ipynb": "2", "timestamp.txt": NOON},
+            "S-One_31003": {"a.ipynb": "3", "timestamp.txt": NOON},
+        },
+    ),
+    "gradescope": (
+        {
+            "assignment_5_export/submission_91/a.ipynb": "1",
+            "assignment_5_export/submission_92/a.ipynb": "2",
+            "assignment_5_export/submission_metadata.yml": METADATA,
+        },
+        {
+            "s1": {"a.ipynb": "1", "timestamp.txt": NOON},
+            "007": {"a.ipynb": "1", "timestamp.txt": NOON},
+            "s3": {"a.ipynb": "2", "timestamp.txt": NOON},
         },
     ),
     "exchange": (
@@ -295,6 +337,7 @@ def test_sources_that_are_no_class(course, tmp_path):
         (course.root, "course itself"),
         (course.lesson(LAB), "not a zip"),
         (as_zip(tmp_path, {"a.ipynb": ""}), "only a.ipynb"),
+        (as_folder(tmp_path, {"submission_91/a.ipynb": ""}), "without its submission_metadata.yml"),
     ]:
         with pytest.raises(CourseError, match=cause):
             collect(source, course, LAB)

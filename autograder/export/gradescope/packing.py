@@ -12,19 +12,21 @@ from packaging.requirements import Requirement
 import autograder
 import course_utils
 from autograder import kit
+from autograder.build import handouts
 from autograder.build.leaks import Secrets
 from autograder.build.regions import BEGIN
 from autograder.course import SETTINGS_FILE, Course, CourseError
-from autograder.export.writing import member
+from autograder.export.feedback_zips import member
 from autograder.grading.grader import Grader
 from autograder.grading.lesson import Lesson, built_assignments
 from autograder.intake.ledger import replace_file
 
-_NOT_FOR_GRADING = ("sphinx", "myst-nb", "furo")
+_NOT_FOR_GRADING = ("sphinx", "myst-nb", "furo", "dateparser")
 
 
 def write(course: Course, assignment: str, path: Path, torch_index: str = "") -> None:
     Grader(course, assignment)  # Refuses what could not be graded here either.
+    handouts.release(course, assignment)
     files = dict(_contents(course, assignment))
     if torch_index:
         files["torch-index.txt"] = torch_index.encode()
@@ -53,6 +55,8 @@ def _contents(course: Course, assignment: str) -> Iterator[tuple[str, bytes]]:
     yield "assignment.txt", assignment.encode()
     yield f"course/{SETTINGS_FILE}", (course.root / SETTINGS_FILE).read_bytes()
     yield "course/.loopcraft/seed", f"{course.secret_seed()}\n".encode()
+    for release in handouts.folder(course, assignment).glob("*.json"):
+        yield f"course/{release.relative_to(course.root).as_posix()}", release.read_bytes()
     # Starters stand in for the solutions. Those of other lessons let the grader name a wrong notebook.
     for name in built_assignments(course):
         place = course.solution(name).relative_to(course.root).as_posix()

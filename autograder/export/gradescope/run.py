@@ -34,9 +34,13 @@ def main(root: Path) -> None:
 
 
 def as_results(result: Result) -> dict[str, Any]:
+    if result.status == "flagged":
+        # Gradescope needs a score to show the cause, and the student can mend the file and submit again at
+        # once.
+        advice = "Mend that and submit again: until then it counts as 0."
+        return _no_score(f"{result.cause} {advice}") | {"score": 0}
     if result.status != "graded" or result.score is None:
-        failed = "The grader itself failed; tell your instructor. " if result.status == "error" else ""
-        return _no_score(failed + result.cause)
+        return _no_score(f"The grader itself failed; tell your instructor. {result.cause}")
     points = sum(exercise.points for exercise in result.exercises)
     lines = [f"Exercises: {result.score:g} of {points:g}.", *result.repairs]
     if result.max_score > points:
@@ -66,7 +70,7 @@ def _test(number: int, exercise: ExerciseResult) -> dict[str, Any]:
 
 
 def _no_score(cause: str) -> dict[str, Any]:
-    """Any number here would go into the course's grades as a mark."""
+    """With no score, Gradescope reports a failed run, which is the truth of a fault of the grader's own."""
     output = f"This submission was not graded. {cause}"
     test = {"name": "Submission", "status": "failed", "output": output, "output_format": "text"}
     return {"output": output, "output_format": "text", "tests": [test], "extra_data": {"status": "ungraded"}}

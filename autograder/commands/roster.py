@@ -1,0 +1,27 @@
+"""`loopcraft roster`."""
+
+from pathlib import Path
+
+import click
+
+from autograder.course import Course
+from autograder.terminal import say
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+def command(file: Path) -> None:
+    """Take in or update the class list.
+
+    FILE is a grade sheet from Canvas, Moodle, Blackboard or Brightspace, or a CSV with any of the columns
+    id, name, first_name, last_name, email, lms_user_id and group. A student who is no longer on it is
+    dropped, and their marks are kept.
+    """
+    from autograder.export import class_list
+    from autograder.grading.book import Book
+    from autograder.record.enrolment import enrol
+
+    course, rows = Course.find(), class_list.read(file)
+    with Book.of(course) as book, book.changing(f"roster {file.name}"):
+        say(enrol(book, rows))
+    say(book.tell())

@@ -1,0 +1,58 @@
+"""`loopcraft status`."""
+
+from statistics import fmean
+
+import click
+
+from autograder.course import Course
+from autograder.terminal import say
+
+
+@click.command()
+def command() -> None:
+    """Show the term at a glance, and what waits for a person. Nothing is changed."""
+    from rich import box
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.table import Table
+
+    from autograder.grading.book import Book
+    from autograder.grading.summary import attention, before_use
+    from autograder.intake.collecting import some
+    from autograder.record.deadlines import spelled
+    from autograder.record.joining import unjoined
+    from autograder.record.term import Term
+
+    with Book.of(Course.find()) as book:
+        term, waiting = Term.of(book), unjoined(book)
+        left = f" Dropped or removed: {some(sorted(gone))}." if (gone := book.left_out()) else ""
+        say([f"{len(term.students)} students.{left}", str(book.policy)])
+        students = [student.id for student in term.students]
+    titles = ("Assignment", "Due (UTC)", "Graded", "Mean", "Late", "To mark", "No score", "Missing")
+    table, extensions = Table(*titles, box=box.SIMPLE_HEAD, pad_edge=False), []
+    for column in term.columns:
+        results = list(column.results.values())
+        scores = [result.score for result in results if result.score is not None]
+        missing = [student for student in students if student not in column.results]
+        late, to_mark = sum(r.seconds_late > 0 for r in results), sum(r.needs_manual_grade for r in results)
+        table.add_row(
+            escape(column.name),
+            f"{column.deadline:%Y-%m-%d %H:%M}" if column.deadline else "",
+            str(len(scores)),
+            f"{fmean(scores):.1f} of {column.points:g}" if scores else "",
+            *map(str, (late, to_mark, len(results) - len(scores), len(missing))),
+        )
+        extensions += [
+            f"{s} has {column.name} until {spelled(time)}" for s, time in column.own_deadlines.items()
+        ]
+        waiting += [
+            f"{column.name}: {line}" for line in (*before_use(results), *attention(results, column.problems))
+        ]
+        if missing and column.is_graded:
+            waiting.append(f"{column.name}: Nothing was handed in by {some(missing)}.")
+    if term.columns:
+        Console(width=120).print(table)
+    else:
+        click.echo("No assignment has a deadline or any work yet.")
+    say(extensions, "Extensions:")
+    say(waiting, "Needs your attention:")

@@ -1,0 +1,177 @@
+"""One student's feedback, as a page or a notebook: their work, with the gradebook's marks and comments."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from autograder.export.filling import two_decimals
+from autograder.export.summary import template
+from autograder.grading.marked import UNSANDBOXED
+from autograder.grading.results import Mark, Result
+from autograder.record.lateness import duration
+from course_utils.render import code
+from course_utils.render.report import finding_html
+
+WAITING = "waiting to be marked"
+
+# HTML passes, because students' own text was made inert when the autograded notebook was written.
+_MARKDOWN = MarkdownIt("commonmark").enable("table")
+
+
+@dataclass(frozen=True)
+class _Row:
+    id: str
+    title: str
+    mark: str
+    remark: str
+    comment: str
+
+
+@dataclass(frozen=True)
+class _Block:
+    kind: Literal["text", "code", "mark"]
+    source: str = ""
+    printed: str = ""
+    report: str = ""  #: The judge's, as HTML.
+    row: _Row | None = None
+    is_answer: bool = False
+
+
+def page(result: Result, notebook: Path) -> str:
+    rows = _rows(result)
+    return template("feedback.html.j2").render(
+        result=result,
+        total=_total(result),
+        rows=rows.values(),
+        lines=_lines(result),
+        blocks=list(_blocks(result, rows, notebook)),
+        prose=_prose,
+        highlight=_highlight,
+        style=code.STYLE,
+    )
+
+
+def as_notebook(result: Result, notebook: Path) -> bytes:
+    """For a platform that gives feedback the name of the notebook that was handed in."""
+    rows = _rows(result)
+    lines = [f"{row.title}: {row.mark}" for row in rows.values()] + _lines(result)
+    cells = [
+        _text(
+            f"# Feedback on {result.assignment}\n\n**{_total(result)}**\n\n{_verbatim(chr(10).join(lines))}"
+        )
+    ]
+    for block in _blocks(result, rows, notebook):
+        if block.kind == "text":
+            cells.append(_text(block.source))
+        elif block.source:
+            outputs = (
+                [{"output_type": "stream", "name": "stdout", "text": block.printed}] if block.printed else []
+            )
+            if block.report:
+                data = {"text/html": block.report, "text/plain": block.row.remark if block.row else ""}
+                outputs = [{"output_type": "display_data", "metadata": {}, "data": data}]  # type: ignore[dict-item]
+            cells.append(
+                {"cell_type": "code", "source": block.source, "outputs": outputs, "execution_count": None}
+            )
+        if row := block.row:
+            comment = f"\n\nComment:\n\n{_verbatim(row.comment)}" if row.comment else ""
+            cells.append(_text(f"**Mark for `{row.id}`: {row.mark}**{comment}"))
+    cells = [cell | {"id": f"cell-{number}", "metadata": {}} for number, cell in enumerate(cells)]
+    metadata = {"language_info": {"name": "python"}}
+    return json.dumps(
+        {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}, indent=1
+    ).encode()
+
+
+def _total(result: Result) -> str:
+    score, top = (float(two_decimals(value or 0)) for value in (result.score, result.max_score))
+    return f"Score: {score} / {top}" + (" so far" if result.waiting else "")
+
+
+def _lines(result: Result) -> list[str]:
+    lines = []
+    if waiting := sum(mark.points for mark in result.marks if mark.score is None):
+        lines.append(f"Written work worth {two_decimals(waiting)} is {WAITING}, so the score is not final.")
+    if result.late_penalty:
+        lines.append(
+            f"It came {duration(result.seconds_late)} late, and {two_decimals(result.late_penalty)} was "
+            "taken off."
+        )
+    return [*lines, *result.repairs, *([] if result.sandboxed else [UNSANDBOXED])]
+
+
+def _rows(result: Result) -> dict[str, _Row]:
+    exercises, rows = {exercise.id: exercise for exercise in result.exercises}, {}
+    for mark in result.marks:
+        title, remark = f"Written answer ({mark.id})" if mark.is_written else mark.id, ""
+        if exercise := exercises.get(mark.id):
+            title = exercise.title
+            remark = exercise.findings[0].message if exercise.findings else exercise.status
+        if _is_overridden(mark):
+            remark = "The marker gave this mark."
+        rows[mark.id] = _Row(mark.id, title, _spelled(mark), remark, mark.comment)
+    return rows
+
+
+def _is_overridden(mark: Mark) -> bool:
+    return not mark.is_written and (mark.manual is not None or bool(mark.extra))
+
+
+def _spelled(mark: Mark) -> str:
+    if mark.score is None:
+        return WAITING
+    extra = f", with {two_decimals(mark.extra)} of extra credit" if mark.extra else ""
+    return f"{two_decimals(mark.score)} / {two_decimals(mark.points)}{extra}"
+
+
+def _blocks(result: Result, rows: dict[str, _Row], notebook: Path) -> Iterator[_Block]:
+    """Where the autograded notebook is gone, the marks and the comments are still all given."""
+    try:
+        cells = json.loads(notebook.read_bytes())["cells"][1:]  # The first holds the automatic marks.
+    except (FileNotFoundError, ValueError):
+        cells = []
+    marks, unseen = {mark.id: mark for mark in result.marks}, dict(rows)
+    findings = {exercise.id: exercise.findings for exercise in result.exercises}
+    for cell in cells:
+        options, source = cell["metadata"].get("nbgrader", {}), "".join(cell["source"])
+        name, outputs = options.get("grade_id", ""), cell.get("outputs", [])
+        if cell["cell_type"] != "code":
+            yield _Block("text", source, row=unseen.pop(name, None), is_answer=bool(options))
+        elif options.get("grade") and (row := unseen.pop(name.removesuffix("_check"), None)):
+            # The judge's report states the judge's mark, which must not stand beside another.
+            is_stale = _is_overridden(marks[row.id]) or not outputs
+            report = (
+                finding_html(findings.get(row.id, ()))
+                if is_stale
+                else "".join(outputs[0]["data"]["text/html"])
+            )
+            yield _Block("mark", source, report=report, row=row)
+        else:
+            printed = "".join("".join(output.get("text", "")) for output in outputs)
+            yield _Block("code", source, printed, is_answer=bool(options))
+    yield from (_Block("mark", row=row) for row in unseen.values())
+
+
+def _text(source: str) -> dict[str, Any]:
+    return {"cell_type": "markdown", "source": source}
+
+
+def _verbatim(text: str) -> str:
+    fence = "`" * max([2, *map(len, re.findall("`+", text))]) + "`"
+    return f"{fence}text\n{text}\n{fence}"
+
+
+# Most cells are the same for the whole class, so each is drawn once.
+@lru_cache(maxsize=512)
+def _prose(source: str) -> Markup:
+    return Markup(_MARKDOWN.render(source))
+
+
+_highlight = lru_cache(maxsize=512)(code.highlight)

@@ -1,0 +1,64 @@
+"""What only Moodle's worksheet says of a submission: whether it is a draft, and when it came."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+from autograder.export import headers
+from autograder.export.sheets import Sheet
+from autograder.export.table import Row
+from autograder.intake.layouts import prose_time
+from autograder.intake.people import plain
+
+_DRAFT = re.compile(
+    r"draft|entwurf|borrador|brouillon|bozza|concept|rascunho|utkast|черновик|下書き|草稿", re.I
+)
+_SUBMITTED = re.compile(r"submi|abge|envi|remis|consegn|ingest|inl[äe]|ответ|提出|提交", re.I)
+_EXTENSION = re.compile(r"extensi|verläng|prórroga|ampliaci|prolong|prorog|uitstel", re.I)
+_LATE = re.compile(r"\blate\b|spät|retraso|tarde|después|retard|ritardo|te laat|atras", re.I)
+
+
+def status(sheet: Sheet, row: Row) -> str:
+    return (
+        row[next(iter(headers.where(sheet.header, headers.STATUS)), None)] if sheet.kind == "moodle" else ""
+    )
+
+
+def is_draft(sheet: Sheet, row: Row) -> bool:
+    return bool(_DRAFT.search(status(sheet, row).partition(" - ")[0]))
+
+
+def has_extension(sheet: Sheet, row: Row) -> bool:
+    return bool(_EXTENSION.search(status(sheet, row)))
+
+
+def time_of(sheet: Sheet, row: Row) -> datetime | None:
+    """Of the two columns that start `Last modified`, in any language, the submission's is the first."""
+    titles = [plain(text) for text in sheet.header.texts]
+    if "lastmodifiedsubmission" in titles:
+        return prose_time(row[titles.index("lastmodifiedsubmission")])
+    dated = [
+        column for column, text in enumerate(sheet.header.texts) if column > sheet.column and "(" in text
+    ]
+    return prose_time(row[dated[0]]) if len(dated) > 1 else None
+
+
+def notes(sheet: Sheet, rows: Mapping[str, list[Row]], penalised: set[str]) -> Iterator[str]:
+    said = {student: status(sheet, own[0]) for student, own in rows.items()}
+    if late := [student for student, text in said.items() if _LATE.search(text) and student not in penalised]:
+        yield (
+            f"Moodle marks as late, and no penalty was taken: {', '.join(late)}. A penalty needs a "
+            "deadline, from `loopcraft due`, and a late policy."
+        )
+    opening = {text.partition(" - ")[0] for text in said.values()}
+    if unknown := sorted(
+        text for text in opening if text and not _DRAFT.search(text) and not _SUBMITTED.search(text)
+    ):
+        yield (
+            "Drafts and extensions can't be told in this language. Look at the rows with the status "
+            f"{unknown}."
+        )
+    yield (
+        "Upload this once. Moodle skips a row whose grade has changed since the worksheet was downloaded, "
+        "so for a second upload, download the worksheet again."
+    )

@@ -1,0 +1,129 @@
+"""What is known of each person, and which of them a platform's description fits."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel
+
+from autograder.intake.identity import Identity
+
+
+def plain(text: str) -> str:
+    """Letters and digits only, without case or accents."""
+    return "".join(c for c in unicodedata.normalize("NFKD", text).casefold() if c.isalnum())
+
+
+def words(text: str) -> list[str]:
+    return list(filter(None, map(plain, re.split(r"[\s,._-]+", text))))
+
+
+def spellings(name: str) -> set[str]:
+    """Run together as Canvas does it, with the family name first or last."""
+    parts = words(name)
+    return {"".join(parts[at:] + parts[:at]) for at in range(len(parts))}
+
+
+class Person(BaseModel):
+    """A student of the course, or what one source says of somebody."""
+
+    #: By kind: `login`, `email`, `sis` (the university's number) and `canvas`. The latest is the last.
+    ids: dict[str, list[str]] = {}
+    names: list[str] = []
+    group: str = ""
+    listed: bool = False  #: On a class list that `roster` took in.
+    dropped: bool = False  #: On an earlier list, and not on the latest.
+    entered: bool = False  #: Has been in the gradebook, so to be missing there is to have been removed.
+    provisional: bool = False  #: The id was made up from a platform's name, and gives way to a better one.
+
+    @classmethod
+    def having(cls, name: str = "", group: str = "", **ids: str) -> "Person":
+        known = {kind: [value] for kind, value in ids.items() if value}
+        return cls(ids=known, names=[name] if words(name) else [], group=group)
+
+    @classmethod
+    def of(cls, who: Identity) -> "Person":
+        if who.anonymous:
+            return cls(provisional=True)
+        if who.kind == "gradescope":
+            return cls.having(who.name, sis=who.number, email=who.email)
+        if who.kind == "folder" and "@" in who.name:
+            return cls(ids={"email": [who.name]}, provisional=True)
+        if who.kind in ("exchange", "blackboard") or (who.kind == "folder" and " " not in who.name):
+            return cls.having(login=who.name)
+        person = cls.having(who.name, canvas=who.number if who.kind == "canvas" else "")
+        person.provisional = True
+        return person
+
+    def latest(self, kind: str) -> str:
+        return self.ids.get(kind, [""])[-1]
+
+    def learn(self, other: "Person") -> None:
+        for kind, values in other.ids.items():
+            self.ids[kind] = [*(old for old in self.ids.get(kind, []) if old not in values), *values]
+        self.names += [name for name in other.names if name not in self.names]
+
+    def is_called(self, name: str) -> bool:
+        return any(plain(name) in spellings(own) for own in self.names)
+
+    def contradicts(self, other: "Person") -> bool:
+        """Whether the two have an id of some kind each, and it differs."""
+        return any(
+            not {value.casefold() for value in self.ids[kind]}
+            & {value.casefold() for value in other.ids[kind]}
+            for kind in self.ids.keys() & other.ids.keys()
+        )
+
+
+class Fit(NamedTuple):
+    students: list[str]
+    #: `clash`: they have the name, but other ids.
+    by: Literal["id", "name", "clash", ""]
+
+
+class Directory:
+    def __init__(self, people: Mapping[str, Person]) -> None:
+        self._people = people
+        self._index: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for student, person in people.items():
+            own = [] if person.provisional else [("login", student.casefold()), ("any", student.casefold())]
+            for key in (*own, *_exact(person), *_loose(person)):
+                self._index[key].add(student)
+            for name in person.names:
+                for spelling in spellings(name):
+                    self._index["name", spelling].add(student)
+            if person.group and not person.dropped:
+                self._index["group", plain(person.group)].add(student)
+
+    def find(self, person: Person, but: str = "") -> Fit:
+        """By an id of the same kind, then by one of another kind, then by name."""
+        if exact := self._having(_exact(person), but):
+            return Fit(exact, "id")
+        if loose := self._agreeing(person, self._having(_loose(person), but)):
+            return Fit(loose, "id")
+        named = self._having((("name", plain(name)) for name in person.names), but)
+        if agreeing := self._agreeing(person, named):
+            return Fit(agreeing, "name")
+        return Fit(named, "clash" if named else "")
+
+    def members(self, group: str) -> list[str]:
+        return sorted(self._index.get(("group", plain(group)), ()))
+
+    def _having(self, keys: Iterator[tuple[str, str]], but: str) -> list[str]:
+        return sorted({student for key in keys for student in self._index.get(key, ())} - {but})
+
+    def _agreeing(self, person: Person, students: list[str]) -> list[str]:
+        return [student for student in students if not self._people[student].contradicts(person)]
+
+
+def _exact(person: Person) -> Iterator[tuple[str, str]]:
+    return ((kind, value.casefold()) for kind, values in person.ids.items() for value in values)
+
+
+def _loose(person: Person) -> Iterator[tuple[str, str]]:
+    """A folder may be named by a login, a number or an address. Canvas's own numbers mean nothing outside."""
+    for kind, value in _exact(person):
+        if kind != "canvas":
+            yield from (("any", value), ("any", value.partition("@")[0]))

@@ -1,0 +1,21 @@
+"""Says which marks went down or were withdrawn, and how to get them back."""
+
+from collections.abc import Mapping
+
+from autograder.record.entries import Key
+from autograder.record.history import State
+
+Totals = Mapping[Key, float]
+
+
+def told(before: Totals, after: Totals, way_back: State | None, when: str = "") -> list[str]:
+    lines = []
+    for key, was in sorted(before.items()):
+        if (now := after.get(key)) is None:
+            lines.append(f"  {key[1]}, {key[0]}: {was:g} was withdrawn")
+        elif now < was:
+            lines.append(f"  {key[1]}, {key[0]}: down from {was:g} to {now:g}")
+    if not lines:
+        return []
+    back = f" (`loopcraft restore {way_back.number}` goes back)" if way_back else ""
+    return [f"Marks that went down or were withdrawn{when}{back}:", *lines]

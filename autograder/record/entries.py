@@ -1,0 +1,133 @@
+"""Reads every mark in the gradebook with a few queries. nbgrader's objects take several for each one."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from nbgrader.api import Base, Gradebook
+from sqlalchemy import Row, or_, select
+
+from autograder.grading.results import Mark
+
+Key = tuple[str, str]  #: An assignment and a student.
+
+
+@dataclass
+class Part:
+    """One submitted notebook. An ordinary nbgrader assignment may have several."""
+
+    id: str
+    penalty: float | None  #: As last stored.
+    marks: list[Mark] = field(default_factory=list)
+    commented: set[str] = field(default_factory=set)  #: The cells that have a marker's own comment.
+
+    @property
+    def score(self) -> float:
+        return sum(mark.score or 0 for mark in self.marks)
+
+    @property
+    def points(self) -> float:
+        return sum(mark.points for mark in self.marks)
+
+
+@dataclass
+class Entry:
+    """One student's row for one assignment. An extension alone makes a row, with no parts."""
+
+    timestamp: datetime | None
+    deadline: datetime | None  #: The student's own.
+    parts: list[Part] = field(default_factory=list)
+
+    @property
+    def marks(self) -> list[Mark]:
+        return [mark for part in self.parts for mark in part.marks]
+
+    @property
+    def is_marked(self) -> bool:
+        """Whether every test has a mark. nbgrader's own totals count one that has none as 0."""
+        return bool(self.parts) and all(mark.is_written or mark.score is not None for mark in self.marks)
+
+    @property
+    def seconds_late(self) -> float:
+        return seconds_late(self.timestamp, self.deadline)
+
+    @property
+    def penalty(self) -> float:
+        return sum(part.penalty or 0 for part in self.parts)
+
+    @property
+    def total(self) -> float | None:
+        """The one sum that every view shows."""
+        if not self.is_marked:
+            return None
+        return round(max(0, sum(part.score for part in self.parts) - self.penalty), 6)
+
+
+def deadline(due: datetime | None, extension: timedelta | None) -> datetime | None:
+    return due and due + (extension or timedelta())
+
+
+def seconds_late(timestamp: datetime | None, deadline: datetime | None) -> float:
+    return max(0, (timestamp - deadline).total_seconds()) if timestamp and deadline else 0
+
+
+def read(gradebook: Gradebook, assignment: str | None = None, student: str | None = None) -> dict[Key, Entry]:
+    tables = Base.metadata.tables
+    given, handed, notebook = (
+        tables[n] for n in ("assignment", "submitted_assignment", "submitted_notebook")
+    )
+    grade, comment, cell = (tables[name] for name in ("grade", "comment", "base_cell"))
+    chosen = [given.c.name == assignment] if assignment else []
+    chosen += [handed.c.student_id == student] if student else []
+    submissions = handed.join(given)
+    notebooks = notebook.join(submissions)
+
+    def rows(source: Any, *columns: Any, only: Any = True) -> list[Row]:
+        return gradebook.db.execute(select(*columns).select_from(source).where(*chosen, only)).all()
+
+    columns: tuple[Any, ...] = (
+        handed.c.id,
+        given.c.name,
+        handed.c.student_id,
+        handed.c.timestamp,
+        given.c.duedate,
+    )
+    keys, entries = {}, {}
+    for row, name, who, timestamp, due, extension in rows(submissions, *columns, handed.c.extension):
+        keys[row] = key = (name, who)
+        entries[key] = Entry(timestamp, deadline(due, extension))
+    parts = {}
+    for row, owner, penalty in rows(
+        notebooks, notebook.c.id, handed.c.id, notebook.c.late_submission_penalty
+    ):
+        entries[keys[owner]].parts.append(part := Part(row, penalty))
+        parts[row] = part
+
+    cells = {row.id: row for row in gradebook.db.execute(select(cell))}
+    by_hand = {(row.notebook_id, row.name) for row in cells.values() if row.type != "GradeCell"}
+    points = {
+        row.id: row.max_score
+        for name in ("grade_cells", "task_cells")
+        for row in gradebook.db.execute(select(tables[name]))
+    }
+    columns = (comment.c.notebook_id, comment.c.cell_id, comment.c.manual_comment, comment.c.auto_comment)
+    comments = {}
+    said = or_(comment.c.manual_comment.is_not(None), comment.c.auto_comment.is_not(None))
+    for owner, about, manual, automatic in rows(comment.join(notebooks), *columns, only=said):
+        if about in cells:
+            comments[owner, cells[about].name] = manual or automatic
+            parts[owner].commented |= {cells[about].name} if manual else set()
+    columns = (grade.c.notebook_id, grade.c.cell_id, grade.c.auto_score, grade.c.manual_score)
+    for owner, about, automatic, manual, extra, flag in rows(
+        grade.join(notebooks), *columns, grade.c.extra_credit, grade.c.needs_manual_grade
+    ):
+        if about not in points:
+            continue
+        is_written = (cells[about].notebook_id, cells[about].name) in by_hand
+        # An exercise's mark is on its check cell, and the comment on its answer's.
+        name = cells[about].name if is_written else cells[about].name.removesuffix("_check")
+        text, again = comments.get((owner, name)) or "", flag and manual is not None
+        parts[owner].marks.append(
+            Mark(name, points[about], is_written, automatic, manual, extra or 0, text, again)
+        )
+    return entries

@@ -1,0 +1,35 @@
+import shutil
+
+import pytest
+
+from tests.term.office import WEEKS, Office, make_course, use_stand_ins
+
+
+@pytest.fixture(scope="session")
+def three_weeks(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        use_stand_ins(patch)
+        return make_course(tmp_path_factory.mktemp("three-weeks"), WEEKS[:3]).root
+
+
+@pytest.fixture
+def stand_ins(tmp_path, monkeypatch):
+    use_stand_ins(monkeypatch)
+    monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(tmp_path / "jupyter"))
+    (tmp_path / "jupyter").mkdir()
+    (tmp_path / "jupyter/migrated").touch()
+
+
+@pytest.fixture
+def office(three_weeks, stand_ins, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(three_weeks, tmp_path / "course"))
+    return Office(tmp_path / "course")
+
+
+@pytest.fixture
+def graded(office):
+    """Both have 6 of 9, and a written answer that waits. s01's came a day after DUE."""
+    works = dict.fromkeys(["s01", "s02"], office.work(WEEKS[0], why="Because."))
+    office.source = office.folders(works, {"s01": "2026-03-03 12:00:00", "s02": "2026-03-01 12:00:00"})
+    office.run("grade", WEEKS[0], office.source)
+    return office

@@ -1,0 +1,271 @@
+"""An instructor's course of tiny lessons, with a stand-in for the judge so that a whole term is quick."""
+
+import csv
+import io
+import json
+import logging
+import re
+import shutil
+import zipfile
+from concurrent.futures import Future
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import dataclass
+from html import unescape
+from types import SimpleNamespace
+
+from click.testing import CliRunner
+from jupyter_core.application import NoStart
+from nbgrader.apps import NbGraderAPI, NbGraderApp
+from nbgrader.coursedir import CourseDirectory
+
+from autograder import kit
+from autograder.build import release, sync
+from autograder.cli import main
+from autograder.course import Course
+from autograder.grading import workers
+from autograder.grading.jobs import Judged, Verdict
+from autograder.grading.results import ExerciseResult
+from course_utils.render.report import report_html
+from course_utils.report import Finding, Report
+from tests.grading.classroom import Notebook, gradebook
+
+WEEKS = [f"week-{number:02}" for number in range(1, 13)]
+A, B, C = WEEKS[:3]
+POINTS = {"easy": 2, "tiled": 4, "why": 3}
+LESSON = """\
+# Lesson NN
+
+```{code-cell} ipython3
+:tags: [setup]
+
+from course_utils import check, hint, progress, start
+
+start("week-NN")
+```
+
++++ {"needs": "easyNN"}
+
+### Exercise: The easy one of week NN
+
+```{code-cell} ipython3
+:answer: easyNN
+
+def easyNN():
+    \"\"\"Gives one.\"\"\"
+    ### BEGIN SOLUTION
+    return int("1")
+    ### END SOLUTION
+```
+
+The tile of week NN has {= tile[1] =} channels, as the exercise below is about to ask you.
+
++++ {"needs": "tiledNN"}
+
+### Exercise: Give the {= tile[1] =} channels of week NN
+
+```{code-cell} ipython3
+:answer: tiledNN
+
+def tiledNN():
+    ### BEGIN SOLUTION
+    return int("{= tile[1] =}")
+    ### END SOLUTION
+```
+
+## Looking back
+
+Why did week NN go as it did? Say what you saw, and what you would do otherwise.
+
++++ {"question": "whyNN", "points": 3}
+
+### BEGIN SOLUTION
+It is a matter of opinion.
+### END SOLUTION
+"""
+
+
+@dataclass(frozen=True)
+class Exercise:
+    id: str
+    title: str
+    answer: str
+    points: float
+
+
+def assignments(settings):
+    def exercises(week):
+        ids = {f"{kind}{week[-2:]}": POINTS[kind] for kind in ("easy", "tiled")}
+        kept = {name: settings.points.get(name, n) for name, n in ids.items() if name not in settings.omit}
+        return [Exercise(name, name.title(), name, points) for name, points in kept.items()]
+
+    return {week: SimpleNamespace(name=week, title=week, exercises=exercises(week)) for week in WEEKS}
+
+
+def judge(job):
+    """`easy` must give 1, and `tiled` the channels of the tile that the job names."""
+    code, judged = "\n".join(cell.source for cell in job.cells), []
+    for name, points in job.terms.points.items():
+        given = re.search(rf"def {name}\(\): return (\d+)", code)
+        wanted = 1 if name.startswith("easy") else job.terms.settings.tile[1]
+        status = "unanswered" if not given else "passed" if int(given[1]) == wanted else "failed"
+        findings = (Finding("wrong-number", f"It gives {given[1]}."),) if status == "failed" else ()
+        report = Report(name, status, points * (status == "passed"), points, findings)
+        result = ExerciseResult(name, name.title(), status, report.score, points, findings)
+        judged.append(Judged(result, report_html(report), str(report)))
+    return Verdict(tuple(judged))
+
+
+@contextmanager
+def stand_in(jobs, scheduler):
+    def submit(job):
+        (future := Future()).set_result(judge(job))
+        return future
+
+    yield workers.Workers(submit, lambda: 1)
+
+
+def use_stand_ins(monkeypatch):
+    monkeypatch.setattr("course_utils.exercises.assignments", assignments)
+    monkeypatch.setattr(workers, "open_workers", stand_in)
+
+
+def make_course(root, weeks):
+    course = Course(root)
+    for week in weeks:
+        course.lesson(week).parent.mkdir(parents=True)
+        course.lesson(week).write_text(LESSON.replace("NN", week[-2:]))
+    (root / "loopcraft.toml").write_text("")
+    shutil.copy(kit.folder() / "nbgrader_config.py", root)
+    sync.build(course)
+    release.find_alembic()
+    gradebook(course).close()
+    return course
+
+
+class Office:
+    """Runs the commands in the working folder's course, and reads back what they wrote."""
+
+    def __init__(self, root):
+        self.root, self.downloads = root, 0
+
+    @property
+    def course(self):
+        return Course(self.root)
+
+    def run(self, *words, code=0):
+        done = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+        assert done.exit_code == code, done.output
+        return done.output
+
+    def nbgrader(self, *words):
+        """In this process, where the stand-ins are. Gives the exit status and the log."""
+        log, status = io.StringIO(), 0
+        with redirect_stderr(log):
+            app = NbGraderApp.instance()
+            try:
+                app.initialize(list(map(str, words)))
+                app.start()
+            except NoStart:
+                pass
+            except SystemExit as end:
+                status = end.code
+            finally:
+                app.reset()
+                logging.getLogger("traitlets").handlers.clear()
+        return status, log.getvalue()
+
+    def formgrader(self):
+        config = release.configuration_of(self.course)
+        return NbGraderAPI(CourseDirectory(config=config), config=config)
+
+    def edit(self, name, old, new):
+        text = (self.root / name).read_text()
+        assert old in text
+        (self.root / name).write_text(text.replace(old, new))
+
+    def append(self, name, text):
+        with (self.root / name).open("a") as file:
+            file.write(text + "\n")
+
+    def work(self, week, easy=1, tiled=4, why=None):
+        """The starter as it is now built, with these answers."""
+        notebook = Notebook(self.course, week)
+        for kind, answer in (("easy", easy), ("tiled", tiled)):
+            if answer is not None:
+                notebook.set(f"{kind}{week[-2:]}", f"def {kind}{week[-2:]}(): return {answer}")
+        return notebook.set(f"why{week[-2:]}", why) if why else notebook
+
+    def file(self, text, suffix=".csv"):
+        self.downloads += 1
+        path = self.root.parent / f"download-{self.downloads}{suffix}"
+        path.write_bytes(text.encode() if isinstance(text, str) else text)
+        return path
+
+    def zip(self, files):
+        with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+            for name, content in files.items():
+                archive.writestr(name, content if isinstance(content, str) else content.text())
+        return self.file(data.getvalue(), ".zip")
+
+    def folders(self, works, times=()):
+        files = {f"{student}/work.ipynb": work for student, work in works.items()}
+        return self.zip(
+            files | {f"{student}/timestamp.txt": f"{time} UTC" for student, time in dict(times).items()}
+        )
+
+    def mark(self, week, student, cell, score=None, extra=None, comment=None):
+        """As the formgrader does it."""
+        name = f"{cell}{week[-2:]}"
+        with gradebook(self.course) as book:
+            grade = book.find_grade(name if cell == "why" else f"{name}_check", week, week, student)
+            grade.manual_score, grade.extra_credit = score, extra
+            grade.needs_manual_grade = score is None and grade.auto_score is None
+            book.find_comment(name, week, week, student).manual_comment = comment
+            book.db.commit()
+
+    def table(self, name, key="student"):
+        with (self.root / name).open(newline="", encoding="utf-8") as file:
+            return {row[key]: row for row in csv.DictReader(file)}
+
+    def grades(self, name="grades.csv", column="score"):
+        return {
+            student: float(row[column]) if row[column] else None for student, row in self.table(name).items()
+        }
+
+    def totals(self):
+        self.run("export")
+        return self.grades("term-grades.csv", "total")
+
+    def page(self, week, student):
+        return text_of((self.root / "feedback" / student / week / f"{week}.html").read_text())
+
+    def report_rows(self, week):
+        page = (self.root / f"{week}-report.html").read_text().partition("Every student")[2]
+        rows = [
+            [text_of(cell) for cell in re.findall("<td.*?</td>", row, re.S)] for row in page.split("<tr>")
+        ]
+        return {row[0]: row[1:] for row in rows if row}
+
+    def snapshot(self):
+        """All that a refused command must leave alone."""
+        paths = [
+            path for top in ("submitted", "autograded", "feedback") for path in (self.root / top).rglob("*")
+        ]
+        paths += [self.root / "gradebook.db", *self.root.glob(".loopcraft/results/*/*.json")]
+        return {path: path.read_bytes() for path in paths if path.is_file()}
+
+
+def text_of(html):
+    return unescape(re.sub(r"<style.*?</style>|<[^>]*>", "", html, flags=re.S)).strip()
+
+
+def gradescope_metadata(submissions):
+    return json.dumps(
+        {
+            folder: {
+                ":submitters": [{":name": s, ":email": f"{s}@example.edu"} for s in who],
+                ":created_at": time,
+            }
+            for folder, (who, time) in submissions.items()
+        }
+    )
