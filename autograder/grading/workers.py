@@ -1,5 +1,6 @@
 """Where jobs run: in warm processes on this machine, or on a Dask cluster."""
 
+import gc
 import logging
 import os
 import pickle
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
@@ -37,12 +39,23 @@ def work(job: Job) -> Verdict:
             )
         # A worker does one job at a time, so no two students' processes ever share a sandbox.
         with _lock:
-            sandbox = warm_sandbox(job.terms)
-            from autograder.grading.examine import examine
-
-            return examine(job, sandbox)
+            sandbox = warm_sandbox(job.terms)  # It warms up while this process does.
+            return _examiner()(job, sandbox)
     except Exception as error:
         return Verdict(fault=clip(f"The grader failed with {type(error).__name__}: {error}", 500))
+
+
+@cache
+def _examiner() -> "Callable[[Job, Sandbox], Verdict]":
+    """Importing TVM and PyTorch makes a host of lasting objects, which every full collection would visit."""
+    gc.disable()
+    try:
+        from autograder.grading.examine import examine
+
+        gc.freeze()
+    finally:
+        gc.enable()
+    return examine
 
 
 def work_remotely(job: Job) -> Verdict:
