@@ -17,6 +17,8 @@ from course_utils.ir.outline import Outline
 from course_utils.report import Finding
 
 MOST_BYTES = 256 << 20
+#: Longer text, such as a module with its weights, goes among the raw bytes: escaping it is slow.
+_LONG_TEXT = 4096
 _HEADER = struct.Struct("<QQ")
 _DTYPES = {"bool", *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64))}
 _DTYPES |= {"float16", "float32", "float64"}
@@ -51,17 +53,24 @@ def warm_up() -> None:
 
 
 def encode(value: Any) -> tuple[bytes, bytes]:
-    data = bytearray()
+    chunks: list[bytes] = []
+    size = 0
+
+    def append(chunk: bytes) -> tuple[int, int]:
+        nonlocal size
+        chunks.append(chunk)
+        size += len(chunk)
+        return size - len(chunk), size
 
     def pack(item: Any) -> Any:
         if isinstance(item, np.generic):
             item = item.item()
+        if isinstance(item, str) and len(item) > _LONG_TEXT:
+            return ["text", *append(item.encode(errors="surrogatepass"))]
         if item is None or isinstance(item, bool | int | float | str):
             return item
         if isinstance(item, np.ndarray) and item.dtype.name in _DTYPES:
-            start = len(data)
-            data.extend(item.tobytes())
-            return ["array", item.dtype.name, item.shape, start]
+            return ["array", item.dtype.name, item.shape, append(item.tobytes())[0]]
         if isinstance(item, list | tuple):
             return ["list" if isinstance(item, list) else "tuple", *map(pack, item)]
         if isinstance(item, dict):
@@ -74,9 +83,9 @@ def encode(value: Any) -> tuple[bytes, bytes]:
         raise BadMessage(f"a {type(item).__name__} is not plain data")
 
     text = json.dumps(pack(value)).encode()
-    if len(text) + len(data) > MOST_BYTES:
+    if len(text) + size > MOST_BYTES:
         raise BadMessage(f"it is larger than {MOST_BYTES >> 20} MB")
-    return text, bytes(data)
+    return text, b"".join(chunks)
 
 
 def decode(text: bytes, data: bytes) -> Any:
@@ -99,6 +108,12 @@ def decode(text: bytes, data: bytes) -> Any:
             array = np.frombuffer(data, dtype, int(np.prod(shape, dtype=object)), start).reshape(shape).copy()
             used += array.nbytes
             return array
+        if tag == "text":
+            start, end = rest
+            if start != used or not used <= end <= len(data):
+                raise ValueError("bad text")
+            chunk, used = memoryview(data)[used:end], end
+            return str(chunk, errors="surrogatepass")
         (fields,) = rest
         fields = {key: unpack(entry) for key, entry in fields.items()}
         return fields if tag == "dict" else _validator(tag).validate_python(fields)

@@ -30,6 +30,12 @@ def test_arrays_keep_shape_dtype_and_order():
         np.testing.assert_array_equal(received, sent, strict=True)
 
 
+def test_long_text_arrives_unchanged_among_arrays():
+    text = '"é\\\n\ud800' * 5000
+    first, array, second = wire.copy([text, np.arange(3), text[1:]])
+    assert (first, array.tolist(), second) == (text, [0, 1, 2], text[1:])
+
+
 def test_an_outline_arrives_unchanged():
     sent = outline(conv2d())
     assert wire.copy(sent) == sent
@@ -47,11 +53,14 @@ def test_anything_else_is_not_sent(value):
         b'["array", "object", [1], 0]',
         b'["array", "int8", [9], 0]',
         b'["list", ["array", "int8", [8], 0], ["array", "int8", [8], 0]]',
+        b'["list", ["text", 0, 8], ["text", 0, 8]]',
+        b'["list", ["text", 0, 8], ["text", 8, 0]]',
+        b'["text", 0, 9]',
         b'["Finding", {"code": 1, "message": "x"}]',
         b'["os.system", {}]',
         b"[" * 100_000,
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_bad_messages_are_refused(text):
     with pytest.raises(wire.BadMessage):
