@@ -13,6 +13,7 @@ import numpy as np
 import tvm
 import tvm_ffi
 from tvm import relax, s_tir, te
+from tvm_ffi.serialization import from_json_graph_str
 
 from course_utils.diagnose.errors import explain
 from course_utils.diagnose.numbers import poison
@@ -21,7 +22,7 @@ from course_utils.ir.probe import expose_buffers, expose_values
 from course_utils.ir.read_kernel import read_shape
 from course_utils.ir.read_module import as_module, outline
 from course_utils.ir.read_trace import replay
-from course_utils.judge import wire
+from course_utils.judge import guards, wire
 from course_utils.judge.convert import to_plain, to_tvm
 from course_utils.judge.messages import Artefact, Call, Failure, Values
 
@@ -60,7 +61,8 @@ class Worker:
                 s_tir.TensorIntrin.register(name, *map(tvm.ir.load_json, pair), override=True)
             self._module = replay(tvm.ir.load_json(start), list(artefact.trace or ([], [])), steps).mod
         else:
-            self._module = as_module(tvm.ir.load_json(artefact.module))
+            # `load_json` would first rewrite the text, weights and all, in case an older TVM had saved it.
+            self._module = as_module(from_json_graph_str(artefact.module))
         self._outline = outline(self._module)
         for name in self._outline.externs:
             if name in _OWN_FUNCTIONS:
@@ -116,7 +118,8 @@ class Worker:
                 to_tvm(array) for array in self._outputs(self._module[self._outline.entry], inputs, shapes)
             ]
         else:
-            function = self._machine(self._module, "host")[self._outline.entry]
+            machine = relax.VirtualMachine(tvm.compile(self._module, _target("host")), tvm.cpu())
+            function = machine[self._outline.entry]
         best, deadline = float("inf"), time.perf_counter() + budget
         while (started := time.perf_counter()) < deadline or best == float("inf"):
             function(*arguments)
@@ -139,17 +142,25 @@ class Worker:
     ) -> tuple[list[Any], int, list[str]]:
         func = self._module[self._outline.entry]
         count = len(func.params) - len(inputs)
-        func, buffers = expose_buffers(func) if expose else (func, {})
-        key = f"kernel {expose}"
+        if expose:
+            if "exposed" not in self._compiled:
+                self._compiled["exposed"] = expose_buffers(func)
+            func, buffers = self._compiled["exposed"]
+        else:
+            buffers = {}
+        guarded = not guards.arrays_fit(func, inputs)
+        key = f"kernel {expose} {guarded}"
         if key not in self._compiled:
-            self._compiled[key] = tvm.compile(as_module(func), _target(self._target))["main"]
+            self._compiled[key] = guards.build(as_module(func), _target(self._target), guarded)["main"]
         outputs = list(map(to_tvm, self._outputs(func, inputs, shapes, second)))
         self._compiled[key](*map(to_tvm, inputs), *outputs)
         return [output.numpy() for output in outputs], count, list(buffers)
 
-    @staticmethod
-    def _machine(module: tvm.IRModule, target: Any) -> relax.VirtualMachine:
-        return relax.VirtualMachine(tvm.compile(module, _target(target)), tvm.cpu())
+    def _machine(self, module: tvm.IRModule, target: Any) -> relax.VirtualMachine:
+        lowered = guards.lower(module, _target(target))
+        calls_out = self._outline.externs or self._outline.outside_calls
+        guarded = bool(calls_out) or not guards.calls_fit(lowered)
+        return relax.VirtualMachine(guards.build(lowered, _target(target), guarded), tvm.cpu())
 
     @staticmethod
     def _run_machine(
@@ -193,6 +204,6 @@ def warm_up() -> None:
     builder = relax.BlockBuilder()
     with builder.function("main", [x]):
         builder.emit_func_output(builder.emit_te(lambda t: te.compute(t.shape, lambda i: t[i] + 1), x))
-    Worker._machine(builder.get(), None)
+    relax.VirtualMachine(tvm.compile(builder.get(), _target(None)), tvm.cpu())
     wire.warm_up()
     gc.freeze()  # Else each child's first collection would touch, and so copy, all of the parent's pages.
