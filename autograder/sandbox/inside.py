@@ -4,6 +4,7 @@ import gc
 import importlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -12,6 +13,8 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,14 +25,13 @@ ROLES = {"notebook": -1, "throwaway": -2}
 NUMBER = struct.Struct("<q")
 READY = b"!"
 _MOST_PROCESSES = 64
+_MOST_OF_A_USER = 4096
 
 Serve = Callable[[IO[bytes], IO[bytes]], None]
 
 
 def main() -> None:
     mode, argument = sys.argv[1:]
-    if mode == "probe":
-        return _probe(nested=argument == "fork")
     options = json.loads(argument)
     if mode == "fork" and options["walled"]:
         namespaces.become_parent()
@@ -48,15 +50,23 @@ def main() -> None:
     roles[ROLES[mode]](os.fdopen(reader, "rb"), os.fdopen(writer, "wb"))
 
 
-def _probe(nested: bool) -> None:
-    if nested:
-        namespaces.become_parent()
-        if child := namespaces.fork():
-            sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-        namespaces.confine()
+def _try_out(packages: list[str], reader: IO[bytes], writer: IO[bytes]) -> None:
+    """Does in small what a notebook's process must, and sends a line: the obstacle, if there is one."""
+    try:
+        Path("trial").write_text("trial")
+        threading.Thread().start()
+        missing = [name for name in packages if not getattr(find_spec(name), "origin", None)]
+        obstacle = f"{', '.join(missing)} can't be seen from inside" if missing else ""
+    except (OSError, RuntimeError) as error:
+        obstacle = str(error)
+    writer.write(f"{obstacle}\n".encode())
+    writer.flush()
+    reader.read()
 
 
 def _warm_up(mode: str, options: dict[str, Any]) -> dict[int, Serve]:
+    if options["trial"]:
+        return {ROLES["notebook"]: partial(_try_out, options["preload"])}
     if mode == "throwaway":
         sys.modules["torch"] = None  # type: ignore[assignment]  # TVM would import it, to no purpose.
     gc.disable()
@@ -92,7 +102,9 @@ def _limit(options: dict[str, Any]) -> None:
         with suppress(OSError):  # If the machine runs out of memory, this process should be the one to go.
             Path("/proc/self/oom_score_adj").write_text("1000")
         if options["walled"]:
-            limits[resource.RLIMIT_NPROC] = _MOST_PROCESSES
+            # Before Linux 5.14 this counts all of the instructor's threads too, in whatever namespace.
+            kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+            limits[resource.RLIMIT_NPROC] = _MOST_PROCESSES if kernel >= (5, 14) else _MOST_OF_A_USER
     for kind, most in limits.items():
         with suppress(ValueError):  # It is lower already.
             resource.setrlimit(kind, (most, most))

@@ -29,6 +29,15 @@ _PATIENCE = 100
 _STARTING_SECONDS = 600
 
 
+class NotStarted(RuntimeError):
+    """Ends the process. `said` is the last of what it wrote."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        process.kill()
+        self.said = process.communicate(timeout=10)[1].decode(errors="replace").strip()[-300:]
+        super().__init__(f"the sandbox did not start: {self.said}")
+
+
 class _Tree(Process):
     """A process and all that it starts. With `waits`, the first only waits for the others."""
 
@@ -67,6 +76,17 @@ class _Tree(Process):
         return 128 - status if self._waits and 128 < status < 160 else status
 
 
+class _TreeAndScratch(_Tree):
+    """Where nothing could give the scratch folder a size, its files count as the memory that they are."""
+
+    def usage(self) -> tuple[float, int]:
+        seconds, memory = super().usage()
+        for member in self._members:
+            with suppress(OSError):
+                return seconds, memory + shutil.disk_usage(f"/proc/{member.pid}/root{SCRATCH}").used
+        return seconds, memory
+
+
 def _descendants(process: psutil.Process) -> list[psutil.Process]:
     """psutil reads every process of the machine for this, while Linux usually keeps a list."""
     lists = list(Path(f"/proc/{process.pid}/task").glob("*/children"))
@@ -82,10 +102,19 @@ def _descendants(process: psutil.Process) -> list[psutil.Process]:
 
 
 class Sandbox:
-    """`preload` names modules that every notebook imports. `hidden` is as for `walls.bubblewrap`."""
+    """`preload` names modules that every notebook imports. `hidden` is as for `walls.bubblewrap`.
 
-    def __init__(self, settings: Settings, preload: Sequence[str], hidden: Sequence[str]) -> None:
-        support = walls.support()
+    With `trying`, it is of that kind whatever the machine allows, and a notebook's process only reports.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        preload: Sequence[str],
+        hidden: Sequence[str],
+        trying: walls.Support | None = None,
+    ) -> None:
+        support = trying or walls.support()
         self.walled, self._forks = not support.obstacle, support.forks
         self._walls = walls.bubblewrap(hidden) if self.walled else []
         self._options = {
@@ -94,6 +123,7 @@ class Sandbox:
             "settings": settings.model_dump_json(),
             "megabytes": settings.grading.memory_megabytes,
             "preload": preload,
+            "trial": trying is not None,
         }
         self._lock = threading.Lock()
         if self._forks:
@@ -148,10 +178,12 @@ class Sandbox:
             ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
             with self._lock, theirs:
                 if (child := self._request(ROLES[role], theirs.fileno())) is None:
+                    with self._parent:  # Closes its pipe, and waits.
+                        self._parent.kill()
                     self._start_parent()
                     child = self._request(ROLES[role], theirs.fileno())
                 if child is None:
-                    raise _not_started(self._parent)
+                    raise NotStarted(self._parent)
             ready, extras, _, _ = ours.recvmsg(len(READY), socket.CMSG_SPACE(_CREDENTIALS.size))
             if ready != READY:
                 raise RuntimeError("the sandbox could not isolate a new process")
@@ -172,7 +204,7 @@ class Sandbox:
         process, home = self._start(role, subprocess.PIPE)
         assert process.stdin and process.stdout and process.stderr
         if process.stdout.read(len(READY)) != READY:
-            raise _not_started(process)
+            raise NotStarted(process)
         process.stderr.close()
 
         def stop() -> int:
@@ -188,10 +220,6 @@ class Sandbox:
                 shutil.rmtree(home, ignore_errors=True)
             return status
 
-        return _Tree(process.stdout, process.stdin, process.pid, self.walled, stop)
-
-
-def _not_started(process: "subprocess.Popen[bytes]") -> RuntimeError:
-    process.kill()
-    said = process.communicate(timeout=10)[1].decode(errors="replace").strip()
-    return RuntimeError(f"the sandbox did not start: {said[-300:]}")
+        # A forked child mounts a scratch folder of its own, with a size. This one has bubblewrap's.
+        kind = _TreeAndScratch if self.walled and "--size" not in self._walls else _Tree
+        return kind(process.stdout, process.stdin, process.pid, self.walled, stop)

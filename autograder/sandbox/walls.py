@@ -18,7 +18,7 @@ _SYSTEM = [
     *(f"{top}/{name}" for top in ("", "/usr") for name in ("bin", "lib", "lib64")),
     *("/usr/share/zoneinfo", "/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system/cpu"),
 ]
-_PACKAGES = ("tvm", "tvm_ffi", "torch", "numpy", "IPython")
+_PACKAGES = ("tvm", "tvm_ffi", "torch", "numpy", "IPython", "psutil", "pydantic")
 #: This keeps results and CPU time repeatable, and lets a process fork after importing TVM.
 ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("TVM", "OMP", "OPENBLAS", "MKL")}
 
@@ -37,19 +37,21 @@ def support() -> Support:
         return Support("bubblewrap exists only on Linux", forks=False)
     if not shutil.which("bwrap"):
         return Support("bubblewrap (bwrap) is not installed", forks=True)
-    if not _failure("fork"):
+    from autograder.sandbox.trial import quick_failure  # It builds on this module.
+
+    if not quick_failure(forks=True):
         return Support("", forks=True)
     # Some systems let bubblewrap make namespaces, but not the programs that it starts.
-    if failure := _failure("once"):
+    if failure := quick_failure(forks=False):
         return Support(f"bubblewrap can't start here ({failure})", forks=True)
     return Support("", forks=False)
 
 
-def _failure(mode: str) -> str:
-    command = [*bubblewrap(()), *python("probe", mode)]
-    done = subprocess.run(command, env=environment(SCRATCH), stdin=subprocess.DEVNULL, capture_output=True)
-    lines = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit status {done.returncode}"]
-    return lines[-1] if done.returncode else ""
+@cache
+def can_size_scratch(program: str) -> bool:
+    """`--size` came with bubblewrap 0.7, and a setuid one refuses it. All our other options are in 0.4."""
+    command = [program, "--size", str(SCRATCH_BYTES), "--tmpfs", SCRATCH, "--version"]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
 
 
 def python(*arguments: str) -> list[str]:
@@ -105,19 +107,25 @@ def bubblewrap(hidden: Iterable[str]) -> list[str]:
     mounts = {path: ["--ro-bind", str(path), str(path)] for path in shown}
     for path in masks:
         mounts[path] = ["--tmpfs", str(path)] if path.is_dir() else ["--ro-bind", os.devnull, str(path)]
+    program = shutil.which("bwrap") or "bwrap"
+    size = ("--size", str(SCRATCH_BYTES)) if can_size_scratch(program) else ()
     return [
-        shutil.which("bwrap") or "bwrap",
+        program,
         *("--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--cap-drop", "ALL"),
         *("--new-session", "--hostname", "grader", "--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"),
-        *("--size", str(SCRATCH_BYTES), "--tmpfs", SCRATCH, "--chdir", SCRATCH),
+        *(*size, "--tmpfs", SCRATCH, "--chdir", SCRATCH),
         *(word for path in sorted(mounts) for word in mounts[path]),
         *(word for path in sorted(masks) if path.is_dir() for word in ("--remount-ro", str(path))),
         *("--remount-ro", "/dev", "--remount-ro", "/"),
     ]
 
 
+def packages() -> dict[str, Path]:
+    """Those that the processes inside need, each with the folder that it is imported from."""
+    specs = filter(None, map(importlib.util.find_spec, _PACKAGES))
+    return {spec.name: Path(spec.origin).parents[1] for spec in specs if spec.origin}
+
+
 def _import_folders() -> list[Path]:
     """Not all of `sys.path`: that holds the working folder, and in an editable install the checkout."""
-    specs = filter(None, map(importlib.util.find_spec, _PACKAGES))
-    homes = [Path(spec.origin).parents[1] for spec in specs if spec.origin]
-    return list(dict.fromkeys([*map(Path, site.getsitepackages()), *homes]))
+    return list(dict.fromkeys([*map(Path, site.getsitepackages()), *packages().values()]))

@@ -6,8 +6,8 @@ import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
-from importlib import metadata, util
+from collections.abc import Iterable, Iterator
+from importlib import metadata
 from typing import Literal, NamedTuple
 
 import click
@@ -34,26 +34,29 @@ class Result(NamedTuple):
 @click.command()
 def command() -> None:
     """Check versions, LLVM and the CPU, and say how to mend what is off."""
+    report(examine())
+
+
+def report(results: Iterable[Result]) -> None:
+    """Print each result as it comes. Raises if any has failed."""
     failures = 0
-    for result in _examine():
+    for result in results:
         state = click.style(f"{result.state:<5}", fg=_COLOURS[result.state])
         click.echo(f"{state} {result.subject:<15} {result.found}")
-        if result.remedy:
-            click.echo(f"{'':<22}{result.remedy}")
+        for line in result.remedy.splitlines():
+            click.echo(f"{'':<22}{line}")
         failures += result.state == "FAIL"
     if failures:
         raise click.ClickException("The course won't work until the lines marked FAIL are mended.")
     click.echo("The course is ready to run.")
 
 
-def _examine() -> Iterator[Result]:
+def examine() -> Iterator[Result]:
     where = f"{platform.system()} {platform.machine()}, {sys.executable}"
     yield Result("ok", "Python", f"{platform.python_version()} on {where}")
     yield from check_packages()
     yield from check_tvm()
     yield check_compiler()
-    if util.find_spec("autograder"):  # Only grading needs it.
-        yield check_sandbox()
 
 
 def check_packages() -> Iterator[Result]:
@@ -117,23 +120,6 @@ def check_compiler() -> Result:
         "Windows": "Install LLVM's clang and put it on PATH, or work in WSL.",
     }.get(platform.system(), "Run: sudo apt install g++ (or dnf install gcc-c++)")
     return Result("note", "C compiler", "none found; no lesson needs one, but `torch.compile` does", remedy)
-
-
-def check_sandbox() -> Result:
-    if platform.system() != "Linux":
-        remedy = "Grade on Linux, or in a Linux container or WSL."
-        return Result("note", "bubblewrap", "the sandbox for grading exists only on Linux", remedy)
-    path = shutil.which("bwrap")
-    if not path:
-        remedy = "Run: sudo apt install bubblewrap (or dnf; or conda install -c conda-forge bubblewrap)"
-        return Result("note", "bubblewrap", "missing; grading needs it to isolate students' code", remedy)
-    done = _run([path, "--unshare-all", "--ro-bind", "/", "/", "true"])
-    if done.returncode:
-        remedy = (
-            "It needs user namespaces: ask the administrator to allow them for bwrap, or in this container."
-        )
-        return Result("note", "bubblewrap", f"can't start a sandbox: {_cause(done)}", remedy)
-    return Result("ok", "bubblewrap", f"{path} starts a sandbox")
 
 
 def _version(pin: Requirement) -> str | None:

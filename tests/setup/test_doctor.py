@@ -14,7 +14,7 @@ def pretend(monkeypatch, **versions):
 def test_this_machine_is_ready():
     result = CliRunner().invoke(doctor.command)
     assert result.exit_code == 0, result.output
-    assert "a kernel compiles" in result.output
+    assert "a kernel compiles" in result.output and "sandbox " not in result.output
 
 
 def test_a_newer_ffi_and_its_crash_are_reported_with_the_remedy(monkeypatch):
@@ -44,4 +44,3 @@ def test_missing_tools_come_with_how_to_get_them(monkeypatch):
     monkeypatch.setattr(doctor.shutil, "which", lambda name: None)
     monkeypatch.setattr(doctor.platform, "system", lambda: "Linux")
     assert "apt install g++" in doctor.check_compiler().remedy
-    assert "apt install bubblewrap" in doctor.check_sandbox().remedy
