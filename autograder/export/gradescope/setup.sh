@@ -3,15 +3,35 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 
-export DEBIAN_FRONTEND=noninteractive
-apt-get update
-apt-get install -y --no-install-recommends bubblewrap python3 python3-pip python3-venv
+# The pinned packages have wheels for these versions only.
+python3_suits() {
+    python3 -c 'import sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))'
+}
 
-if python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-    python3 -m venv ../venv
+if command -v apt-get > /dev/null; then
+    export DEBIAN_FRONTEND=noninteractive
+    apt-get update
+    apt-get install -y --no-install-recommends bubblewrap python3 python3-venv
+    if python3_suits; then
+        python3 -m venv ../venv
+    else
+        # Ubuntu 22.04 has 3.10, and its package of 3.11 is a release candidate.
+        python3 -m venv ../uv
+        ../uv/bin/python -m pip install --no-cache-dir uv
+        ../uv/bin/python -m uv venv --seed --python 3.11 ../venv
+    fi
+elif command -v dnf > /dev/null; then
+    dnf install -y bubblewrap python3
+    if python3_suits; then
+        python3 -m venv ../venv
+    else
+        # Rocky 8 and 9 have 3.6 and 3.9. This goes beside the system's own, and includes venv.
+        dnf install -y python3.11
+        python3.11 -m venv ../venv
+    fi
 else
-    python3 -m pip install uv
-    python3 -m uv venv --seed --python 3.11 ../venv
+    echo "This image has neither apt-get nor dnf. Choose Ubuntu, Fedora or Rocky as the base image." >&2
+    exit 1
 fi
 
 if [ -f torch-index.txt ]; then
@@ -21,4 +41,10 @@ fi
 ../venv/bin/python -m pip install --no-cache-dir -r requirements.txt
 
 # Better a failed build now than a failure for the first student.
-PYTHONPATH="$PWD/packages" ../venv/bin/python -P -c 'import tvm, autograder.grading.single'
+export PYTHONPATH="$PWD/packages"
+../venv/bin/python -P -c 'import tvm, autograder.grading.single'
+
+# No sandbox is no reason to fail: submissions run in another container, which may allow more, or less.
+../venv/bin/python -P -c '
+from autograder.commands.doctor import check_sandbox
+print("The sandbox, in this build:", check_sandbox().found)'
