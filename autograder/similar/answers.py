@@ -1,0 +1,88 @@
+"""Reads a class's answers, and the published ones, as text."""
+
+from dataclasses import dataclass
+
+from autograder.build import regions
+from autograder.build.stamp import read_notebook
+from autograder.course import Course, CourseError
+from autograder.grading.batch import submitters
+from autograder.grading.book import Book
+from autograder.grading.grader import Grader
+from autograder.grading.jobs import Refused
+from autograder.grading.layout import Layout
+from autograder.grading.lesson import Lesson, grade_id
+from autograder.grading.results import Result
+from autograder.grading.statements import Statement, parse
+from autograder.similar.phrases import top_level
+
+
+@dataclass(frozen=True)
+class Classwork:
+    lesson: Lesson
+    published: dict[str, str]  #: By exercise or question.
+    answers: dict[str, dict[str, str]]  #: By student, then likewise.
+    results: list[Result]  #: Empty before grading.
+    unread: dict[str, str]  #: Why a student's files could not be compared.
+
+
+def read_class(course: Course, assignment: str) -> Classwork:
+    grader, answers, unread = Grader(course, assignment), {}, {}
+    given = _given(grader.lesson)
+    with Book.of(course) as book:
+        for student in submitters(book, assignment):
+            try:
+                work = grader.prepare(book.folder("submitted", student, assignment))
+                answers[student] = _answers(work.layout, grader.lesson, given)
+            except Refused as refusal:
+                unread[student] = str(refusal)
+        results = book.results(assignment)
+    if not answers and not unread:
+        raise CourseError(f"Nobody has handed in {assignment}. Run `loopcraft grade` on the class first.")
+    return Classwork(grader.lesson, published_answers(course, assignment), answers, results, unread)
+
+
+def published_answers(course: Course, assignment: str) -> dict[str, str]:
+    solution = read_notebook(course.solution(assignment))
+    solved = [cell for cell in solution.cells if regions.solutions(cell.source)] if solution else []
+    return {grade_id(cell): regions.unmarked(cell.source) for cell in solved}
+
+
+def _given(lesson: Lesson) -> set[tuple[str, bool]]:
+    """What the lesson defines. A student who edits a setup cell has not written its functions."""
+    cells = (cell for cell in lesson.starter.cells if cell.cell_type == "code")
+    statements = (statement for cell in cells for statement in parse(cell.source).statements)
+    return {(name, statement.defines) for statement in statements for name in _provides(statement)}
+
+
+def _answers(layout: Layout, lesson: Lesson, given: set[tuple[str, bool]]) -> dict[str, str]:
+    """An answer in code is its cell, after the definitions that it uses from the student's added cells."""
+    helpers = {
+        name: text
+        for at, cell in enumerate(layout.cells)
+        if cell.kind == "code" and layout.originals[at] is None and at not in layout.places.values()
+        for statement, text in zip(parse(cell.source).statements, top_level(cell.source), strict=True)
+        for name in _provides(statement)
+        if statement.light and (name, statement.defines) not in given
+    }
+    answers = {}
+    for name, at in layout.places.items():
+        if name in lesson.answers:
+            answers[name] = _with_helpers(layout.cells[at].source, helpers)
+        elif layout.is_answered(name):
+            answers[name] = layout.cells[at].source
+    return answers
+
+
+def _with_helpers(source: str, helpers: dict[str, str]) -> str:
+    parts, known = [source], {name for statement in parse(source).statements for name in _provides(statement)}
+    for part in parts:  # It grows, since helpers have helpers.
+        for statement in parse(part).statements:
+            needed = (statement.uses | statement.uses_later | statement.strings) - known
+            known |= needed
+            parts += [helpers[name] for name in sorted(needed) if name in helpers]
+    return "\n\n\n".join(dict.fromkeys(reversed(parts)))
+
+
+def _provides(statement: Statement) -> frozenset[str]:
+    """A registered function is called by a name in a string."""
+    return statement.binds | statement.strings if statement.registers else statement.binds

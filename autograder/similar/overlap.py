@@ -1,0 +1,119 @@
+"""How much every two answers to one exercise have in common, and how much that says."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from autograder.grading.lesson import Lesson
+from autograder.similar import phrases
+from autograder.similar.phrases import Passage, Phrase
+
+#: A phrase counts in full while no more students than this have it, and for less and less after that.
+RING = 10
+_TAUGHT = 0.25  # The weight of a phrase that the lesson's own code has.
+_EXAMPLE = 25  # A statement of the lesson's with so many phrases is not written again by chance.
+
+
+@dataclass(frozen=True)
+class Text:
+    source: str
+    passages: list[Passage]
+    own: Counter[Phrase]  #: Without the starter's phrases.
+
+    def lines_shared_with(self, other: "Text", least: float) -> set[int]:
+        """The lines of each passage that has more than `least` of its phrases in the other."""
+        shared = self.own & other.own
+        return {
+            line
+            for passage in self.passages
+            if sum(phrase in shared for phrase in passage.phrases) > least * len(passage.phrases)
+            for line in passage.lines
+        }
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """Square tables, in which row and column 0 are the published answer's."""
+
+    texts: list[Text]
+    shared: np.ndarray  #: The number of phrases that both have.
+    share: np.ndarray  #: Of the shorter answer's phrases. Adding statements to a copy does not lower it.
+    weight: np.ndarray  #: The shared phrases, with less for those that the lesson teaches.
+    evidence: np.ndarray  #: Likewise, and between students with less for those that many have.
+    unpublished: (
+        np.ndarray
+    )  #: The shared phrases that the published answer lacks, with less if many have them.
+    unusual: np.ndarray  #: Of those, the ones that the lesson lacks too.
+
+
+class Comparer:
+    def __init__(self, lesson: Lesson) -> None:
+        self.lesson = lesson
+        stubs = {name: lesson.graded[name].source for name in lesson.answers}
+        self._stubs = {name: phrases.count(phrases.of_code(stub)) for name, stub in stubs.items()}
+
+    @cached_property
+    def _code(self) -> Counter[Phrase]:
+        cells = (cell for cell in self.lesson.starter.cells if cell.cell_type == "code")
+        return phrases.count(passage for cell in cells for passage in phrases.of_code(cell.source))
+
+    @cached_property
+    def _examples(self) -> list[Counter[Phrase]]:
+        cells = (cell for cell in self.lesson.starter.cells if cell.cell_type == "code")
+        statements = (text for cell in cells for text in phrases.top_level(cell.source))
+        counts = (phrases.count(phrases.of_code(text)) for text in statements)
+        return [example for example in counts if example.total() >= _EXAMPLE]
+
+    @cached_property
+    def _prose(self) -> Counter[Phrase]:
+        cells = self.lesson.starter.cells
+        return phrases.count(passage for cell in cells for passage in phrases.of_prose(cell.source))
+
+    def compare(self, exercise: str, sources: Sequence[str]) -> Overlap:
+        """The first of `sources` is the published answer."""
+        read = {source: self._text(exercise, source) for source in set(sources)}
+        texts = [read[source] for source in sources]
+        holders: dict[tuple[Phrase, int], list[int]] = defaultdict(list)
+        for row, text in enumerate(texts):
+            for phrase, times in text.own.items():
+                for repeat in range(times):
+                    holders[phrase, repeat].append(row)
+        # Phrases that the same answers have are one column, which keeps the table small.
+        columns = Counter((tuple(rows), phrase in self._code) for (phrase, _), rows in holders.items())
+        has = np.zeros((len(texts), len(columns)), np.float32)
+        for column, (rows, _) in enumerate(columns):
+            has[rows, column] = 1
+        counts = np.array(list(columns.values()), np.float32)
+        taught = np.array([is_taught for _, is_taught in columns], bool)
+        weights = np.where(taught, counts * _TAUGHT, counts)
+        rarity = _rarity(has[1:].sum(axis=0), len(texts) - 1)
+
+        departures = counts * rarity * (1 - has[0])
+        shared, weight, evidence, unpublished, unusual = (
+            (has * each) @ has.T
+            for each in (counts, weights, weights * rarity, departures, departures * ~taught)
+        )
+        # However many have the published answer's phrases, each may have taken them from there.
+        evidence[0], evidence[:, 0] = weight[0], weight[0]
+        shorter = np.minimum.outer(shared.diagonal(), shared.diagonal())
+        return Overlap(texts, shared, shared / np.maximum(shorter, 1), weight, evidence, unpublished, unusual)
+
+    def _text(self, exercise: str, source: str) -> Text:
+        if exercise not in self.lesson.answers:
+            passages = phrases.of_prose(source)
+            return Text(source, passages, Counter(phrases.count(passages).keys() - self._prose.keys()))
+        passages = phrases.of_code(source)
+        written, given = phrases.count(passages), self._stubs[exercise]
+        for example in self._examples:
+            if example <= written:  # It was pasted into the answer's cell.
+                given = given | example
+        return Text(source, passages, written - given)
+
+
+def _rarity(holders: np.ndarray, students: int) -> np.ndarray:
+    # Five who agree may be a ring even if they are the whole class.
+    everyone = (holders > 5) & (holders > 0.8 * students)
+    return ~everyone * (RING / np.maximum(holders, RING))

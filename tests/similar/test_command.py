@@ -1,0 +1,98 @@
+import csv
+import random
+import shutil
+
+import pytest
+from click.testing import CliRunner
+
+from autograder.cli import main
+from autograder.course import Course
+from autograder.grading.book import Book
+from tests.grading.classroom import Notebook, submit
+from tests.similar import disguise
+from tests.similar.samples import NAME, PATCHES, PROSE, USES_PATCHES, WITH_PATCHES, WITH_RULES
+from tests.similar.test_pairing import graded
+
+HOSTILE = "=1+1<img src=x>"
+
+
+@pytest.fixture(scope="module")
+def course(built, published, tmp_path_factory):
+    course, rng = (
+        Course(shutil.copytree(built.root, tmp_path_factory.mktemp("class") / "c")),
+        random.Random(0),
+    )
+    trap = f"open({str(course.root / 'ran')!r}, 'w')  # </div><script>alert(1)</script>"
+
+    def starter():
+        return Notebook(course, NAME)
+
+    def edited_setup():
+        notebook = starter()
+        for cell in notebook.cells:
+            if cell["cell_type"] == "code" and "nbgrader" not in cell["metadata"]:
+                cell["source"] = "".join(cell["source"]) + "\n# read"
+        return notebook
+
+    work = {
+        HOSTILE: starter().set("conv2d", f"%%time\n{WITH_RULES}\n{trap}").set("two_levels", PROSE),
+        "published": starter().set("conv2d", WITH_RULES.replace("y, z):", "y, z)")).set("two_levels", PROSE),
+        "helper-1": starter().set("conv2d", "def conv2d(x, w, b):\n    return mine(x, w, b)"),
+        "helper-2": starter().set("conv2d", disguise.renamed(WITH_PATCHES, rng, "conv2d")).strip(),
+        "solution": starter().set("softmax", disguise.renamed(published["softmax"], rng, "softmax")),
+        "blank-1": edited_setup(),
+        "blank-2": edited_setup(),
+        "flagged": {f"{NAME}.ipynb": b"%PDF-1.7"},
+    }
+    work["helper-1"].add("relu", PATCHES).add("relu", USES_PATCHES.replace("def conv2d", "def mine"))
+    for student, notebook in work.items():
+        submit(course, student, notebook, NAME)
+    return course
+
+
+def similar(course, *arguments):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(course.root)
+        return CliRunner().invoke(main, ["similar", *map(str, arguments)])
+
+
+def table(folder):
+    with (folder / f"{NAME}-similar.csv").open(newline="") as file:
+        return {(row["student"], row["other"], row["exercise"]): row for row in csv.DictReader(file)}
+
+
+def test_an_ungraded_class(course):
+    done = similar(course, NAME)
+    assert done.exit_code == 0, done.output
+    assert "Compared 7 submissions: 2 pairs of students to look at, and 1 like the published" in done.output
+    assert "flagged was not compared" in done.output
+    assert set(table(course.root)) == {
+        ("published", f"'{HOSTILE}", "conv2d"),
+        ("published", f"'{HOSTILE}", "two_levels"),
+        ("helper-1", "helper-2", "conv2d"),
+        ("solution", "published", "softmax"),
+    }
+    page = (course.root / f"{NAME}-similar.html").read_text()
+    assert "<script" not in page and "<img" not in page and "&lt;script&gt;" in page
+    assert '<div class="same">    rows = 1 + height - kernel_height</div>' in page
+    assert "<div>    batch, channels, height, width = x.shape</div>" in page
+    assert "is a PDF" in page and "has not been graded" in page and "BEGIN SOLUTION" not in page
+    assert not (course.root / "ran").exists()
+
+
+def test_the_judges_findings_are_used_once_there_are_any(course, tmp_path, monkeypatch):
+    results = [graded(name, "wrong-values", "=2+2 <b>") for name in ("blank-1", "solution")]
+    monkeypatch.setattr(Book, "results", lambda *_: [*results, *map(graded, "wxyz")])
+    assert similar(course, f"solutions/{NAME}/", "--out", tmp_path / "new").exit_code == 0
+    row = table(tmp_path / "new")["blank-1", "solution", "relu"]
+    assert (row["reason"], row["mistake"]) == ("same rare mistake", "'=2+2 <b>")
+    assert "=2+2 &lt;b&gt;" in (tmp_path / "new" / f"{NAME}-similar.html").read_text()
+
+
+def test_bad_input_is_named(course, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    assert "Did you mean '01-emit-te'?" in similar(course, "01-emit").output
+    assert "Can't write to" in similar(course, NAME, "--out", tmp_path / "file" / "below").output
+    monkeypatch.setattr("autograder.similar.answers.submitters", lambda *_: [])
+    done = similar(course, NAME)
+    assert done.exit_code == 1 and "Nobody has handed in" in done.output
