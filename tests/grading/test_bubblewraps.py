@@ -103,12 +103,6 @@ def test_doctor_names_the_slower_kind(bwrap, monkeypatch):
     assert result.state == "note" and "slower kind" in result.found
 
 
-def test_doctor_loads_tvm_in_an_old_bubblewrap(bwrap):
-    bwrap(OLD)
-    result = doctor.check_sandbox()
-    assert result.state == "ok", result
-
-
 def test_doctor_fails_where_tvm_does_not_load_inside(bwrap):
     bwrap(spoiling("--ro-bind", os.devnull, walls.packages()["numpy"] / "numpy/version.py"))
     result = doctor.check_sandbox()

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from autograder import kit
+from autograder.commands import doctor
 from autograder.course import CourseError
 from autograder.grading import batch, grader, summary, workers
-from autograder.sandbox import walls
+from autograder.sandbox import trial, walls
 from autograder.sandbox.namespaces import SCRATCH
 from tests.grading.classroom import CLIP, NAME, solved, submit
 from tests.grading.submissions import SEGFAULT, beside, clip, first
@@ -84,6 +85,16 @@ def test_students_code_reaches_nothing(sandboxed, course, grade, monkeypatch):
         seen = json.loads(printed(course, student))
         assert seen.pop("rights") == [""]
         assert not any(seen.values()), seen
+
+
+def test_doctor_passes_the_sandbox_that_grades(sandboxed, course, grade, monkeypatch):
+    submit(course, "a", first(CLIP)(course))
+    assert grade(course)["a"].sandboxed
+    (warm,) = workers._warm.values()  # A new one would import TVM again.
+    monkeypatch.setattr(warm, "close", lambda: None)
+    monkeypatch.setattr(trial, "Sandbox", lambda *_: warm)
+    result = doctor.check_sandbox()
+    assert result.state == ("ok" if walls.support().forks else "note"), result
 
 
 def test_a_course_or_a_kit_within_the_libraries_is_hidden(sandboxed, tmp_path, monkeypatch):
