@@ -1,5 +1,6 @@
 """Reads a class's answers, and the published ones, as text."""
 
+import re
 from dataclasses import dataclass
 
 from autograder.build import regions
@@ -74,6 +75,9 @@ def _answers(layout: Layout, lesson: Lesson, given: set[tuple[str, bool]]) -> di
 
 
 def _with_helpers(source: str, helpers: dict[str, str]) -> str:
+    words = set(re.findall(r"\w+", source))
+    if not any(name in words if name.isidentifier() else name in source for name in helpers):
+        return source  # Parsing is slow, and most answers use no helper.
     parts, known = [source], {name for statement in parse(source).statements for name in _provides(statement)}
     for part in parts:  # It grows, since helpers have helpers.
         for statement in parse(part).statements:

@@ -108,7 +108,7 @@ class Comparer:
         passages = phrases.of_code(source)
         written, given = phrases.count(passages), self._stubs[exercise]
         for example in self._examples:
-            if example <= written:  # It was pasted into the answer's cell.
+            if example.keys() <= written.keys() and example <= written:  # Pasted into the answer.
                 given = given | example
         return Text(source, passages, written - given)
 

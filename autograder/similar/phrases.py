@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from autograder.grading.statements import parse
 
-Phrase = tuple[str | int, ...]
+Phrase = int  #: The hash of a run of tokens or words. A class has a million of them.
 
 _TOKENS_IN_A_PHRASE, _WORDS_IN_A_PHRASE = 6, 4
 _BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
@@ -48,7 +48,7 @@ def of_prose(text: str) -> list[Passage]:
     for number, line in enumerate(lines):
         end = start + len(_WORD.findall(line))
         runs = (words[at : at + _WORDS_IN_A_PHRASE] for at in range(start, end))
-        phrases = tuple(tuple(run) for run in runs if len(run) == _WORDS_IN_A_PHRASE)
+        phrases = tuple(hash(tuple(run)) for run in runs if len(run) == _WORDS_IN_A_PHRASE)
         passages.append(Passage(range(number, number + 1), phrases))
         start = end
     return passages
@@ -57,10 +57,11 @@ def of_prose(text: str) -> list[Passage]:
 def of_code(source: str) -> list[Passage]:
     """No phrase spans two statements, so moving one changes nothing."""
     if (tree := _tree(source)) is not None:
+        _make_plain(tree)
         try:
             return [
                 Passage(lines, _phrases(tokens))
-                for lines, text in _statements(_Plain(tree).visit(tree).body)
+                for lines, text in _statements(tree.body)
                 for _, tokens in _logical_lines(text)
             ]
         except RecursionError:
@@ -70,7 +71,8 @@ def of_code(source: str) -> list[Passage]:
 
 def top_level(source: str) -> list[str]:
     """The text of each top-level statement, in the order of `parse`."""
-    tree, lines = _tree(source), parse(source).python.split("\n")
+    python = parse(source).python
+    tree, lines = _tree(python), python.split("\n")
     return [
         "\n".join(lines[[*getattr(node, "decorator_list", ()), node][0].lineno - 1 : node.end_lineno])
         for node in (tree.body if tree else ())
@@ -79,51 +81,52 @@ def top_level(source: str) -> list[str]:
 
 def _tree(source: str) -> ast.Module | None:
     """With magics read as the grader reads them. None if there is a syntax error."""
-    parsed = parse(source)
     with warnings.catch_warnings(action="ignore"):
-        return None if parsed.error else ast.parse(parsed.python)
+        try:
+            return ast.parse(source)  # Several times as quick as `parse`.
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            parsed = parse(source)
+            return None if parsed.error else ast.parse(parsed.python)
 
 
-class _Plain(ast.NodeTransformer):
+def _make_plain(tree: ast.Module) -> None:
     """Undoes what can be added or reordered without understanding the code."""
-
-    def __init__(self, tree: ast.Module) -> None:
-        functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
-        self._parameters = {f.name: [a.arg for a in (*f.args.args, *f.args.kwonlyargs)] for f in functions}
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
+    calls, parameters = [], {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and node.keywords:
+            calls.append(node)
+        elif isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.FunctionDef):
+            node.returns = None
+            parameters[node.name] = [given.arg for given in (*node.args.args, *node.args.kwonlyargs)]
+    for call in calls:
         # A helper's keywords are renamed with its parameters, so they are read as positions.
-        own = self._parameters.get(getattr(node.func, "id", ""), [])
-        node.args += [given.value for name in own for given in node.keywords if given.arg == name]
-        others = (given for given in node.keywords if given.arg not in own)
-        node.keywords = sorted(others, key=lambda given: given.arg or "")
-        return self.generic_visit(node)
-
-    def visit_arg(self, node: ast.arg) -> ast.AST:
-        node.annotation = None
-        return node
-
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        node.returns = None
-        return self.generic_visit(node)
-
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST | None:
-        return node.value and ast.copy_location(ast.Assign([node.target], self.visit(node.value)), node)
+        own = parameters.get(getattr(call.func, "id", ""), [])
+        call.args += [given.value for name in own for given in call.keywords if given.arg == name]
+        others = (given for given in call.keywords if given.arg not in own)
+        call.keywords = sorted(others, key=lambda given: given.arg or "")
 
 
 def _statements(block: Iterable[ast.AST]) -> Iterator[tuple[range, str]]:
     """Each statement in Python's own format. A compound one gives its heading, then what is in it."""
     for node in block:
         blocks = [name for name in _BLOCKS if hasattr(node, name)]
-        inner = [child for name in blocks for child in getattr(node, name)]
-        if isinstance(node, ast.stmt):
+        if isinstance(node, ast.AnnAssign):
+            if node.value:
+                yield _lines([node]), f"{ast.unparse(node.target)} = {ast.unparse(node.value)}"
+        elif not blocks:
+            yield _lines([node]), ast.unparse(node)
+        elif isinstance(node, ast.stmt):
             heading = copy.copy(node)
-            vars(heading).update({name: [] for name in blocks})
-            parts = [part for part in ast.walk(heading) if part is not heading or not blocks]
-            first = min(getattr(part, "lineno", node.lineno) for part in [node, *parts])
-            last = max([node.lineno, *(getattr(part, "end_lineno", 0) for part in parts)])
-            yield range(first - 1, last), ast.unparse(heading)
-        yield from _statements(inner)
+            vars(heading).update({name: [] for name in blocks}, end_lineno=node.lineno)
+            yield _lines(ast.walk(heading)), ast.unparse(heading)
+        yield from _statements(child for name in blocks for child in getattr(node, name))
+
+
+def _lines(nodes: Iterable[ast.AST]) -> range:
+    ends = [line for node in nodes for end in ("lineno", "end_lineno") if (line := getattr(node, end, 0))]
+    return range(min(ends) - 1, max(ends))
 
 
 def _logical_lines(source: str) -> Iterator[tuple[range, list[str]]]:
@@ -165,9 +168,10 @@ def _does_work(tokens: list[str]) -> bool:
 
 def _phrases(tokens: list[str]) -> tuple[Phrase, ...]:
     """Variables are numbered anew in each phrase, which keeps `a[i, i]` apart from `a[i, j]`."""
-    padded, phrases = ["", *tokens, ""], []
+    padded, phrases = ["\n", *tokens, "\n"], []
     for start in range(max(1, len(padded) - _TOKENS_IN_A_PHRASE + 1)):
         numbers: dict[str, int] = {}
         run = padded[start : start + _TOKENS_IN_A_PHRASE]
-        phrases.append(tuple(numbers.setdefault(t, len(numbers)) if t[:1] == "$" else t for t in run))
+        numbered = [numbers.setdefault(t, len(numbers)) if t[:1] == "$" else t for t in run]
+        phrases.append(hash(tuple(numbered)))
     return tuple(phrases)

@@ -1,14 +1,16 @@
 import csv
+import json
 import random
 import shutil
 
 import pytest
 from click.testing import CliRunner
+from nbgrader.api import Base
+from sqlalchemy import create_engine
 
 from autograder.cli import main
 from autograder.course import Course
 from autograder.grading.book import Book
-from tests.grading.classroom import Notebook, submit
 from tests.similar import disguise
 from tests.similar.samples import NAME, PATCHES, PROSE, USES_PATCHES, WITH_PATCHES, WITH_RULES
 from tests.similar.test_pairing import graded
@@ -24,29 +26,35 @@ def course(built, published, tmp_path_factory):
     )
     trap = f"open({str(course.root / 'ran')!r}, 'w')  # </div><script>alert(1)</script>"
 
-    def starter():
-        return Notebook(course, NAME)
+    # With its tables already there, nbgrader does not spend seconds on setting the gradebook up.
+    Base.metadata.create_all(create_engine(f"sqlite:///{course.root / 'gradebook.db'}"))
 
-    def edited_setup():
-        notebook = starter()
-        for cell in notebook.cells:
-            if cell["cell_type"] == "code" and "nbgrader" not in cell["metadata"]:
-                cell["source"] = "".join(cell["source"]) + "\n# read"
-        return notebook
+    def notebook(*added, note="", metadata=True, **answers):
+        cells = []
+        for cell in json.loads(course.starter(NAME).read_text())["cells"]:
+            name = cell["metadata"].get("nbgrader", {}).get("grade_id")
+            cell["source"] = answers.get(name, "".join(cell["source"]) + note)
+            cells.append(cell if metadata else {key: cell[key] for key in ("cell_type", "source")})
+        return json.dumps({"cells": cells + [{"cell_type": "code", "source": text} for text in added]})
 
     work = {
-        HOSTILE: starter().set("conv2d", f"%%time\n{WITH_RULES}\n{trap}").set("two_levels", PROSE),
-        "published": starter().set("conv2d", WITH_RULES.replace("y, z):", "y, z)")).set("two_levels", PROSE),
-        "helper-1": starter().set("conv2d", "def conv2d(x, w, b):\n    return mine(x, w, b)"),
-        "helper-2": starter().set("conv2d", disguise.renamed(WITH_PATCHES, rng, "conv2d")).strip(),
-        "solution": starter().set("softmax", disguise.renamed(published["softmax"], rng, "softmax")),
-        "blank-1": edited_setup(),
-        "blank-2": edited_setup(),
-        "flagged": {f"{NAME}.ipynb": b"%PDF-1.7"},
+        HOSTILE: notebook(conv2d=f"%%time\n{WITH_RULES}\n{trap}", two_levels=PROSE),
+        "published": notebook(conv2d=WITH_RULES.replace("y, z):", "y, z)"), two_levels=PROSE),
+        "spread": notebook(
+            PATCHES,
+            USES_PATCHES.replace("def conv2d", "def mine"),
+            conv2d="def conv2d(x, w, b):\n    return mine(x, w, b)",
+        ),
+        "stripped": notebook(conv2d=disguise.renamed(WITH_PATCHES, rng, "conv2d"), metadata=False),
+        "solution": notebook(softmax=disguise.renamed(published["softmax"], rng, "softmax")),
+        "blank-1": notebook(note="\n# read"),
+        "blank-2": notebook(note="\n# read"),
+        "flagged": "%PDF-1.7",
     }
-    work["helper-1"].add("relu", PATCHES).add("relu", USES_PATCHES.replace("def conv2d", "def mine"))
-    for student, notebook in work.items():
-        submit(course, student, notebook, NAME)
+    for student, text in work.items():
+        folder = course.root / "submitted" / student / NAME
+        folder.mkdir(parents=True)
+        (folder / f"{NAME}.ipynb").write_text(text)
     return course
 
 
@@ -69,13 +77,13 @@ def test_an_ungraded_class(course):
     assert set(table(course.root)) == {
         ("published", f"'{HOSTILE}", "conv2d"),
         ("published", f"'{HOSTILE}", "two_levels"),
-        ("helper-1", "helper-2", "conv2d"),
+        ("spread", "stripped", "conv2d"),
         ("solution", "published", "softmax"),
     }
     page = (course.root / f"{NAME}-similar.html").read_text()
     assert "<script" not in page and "<img" not in page and "&lt;script&gt;" in page
-    assert '<div class="same">    rows = 1 + height - kernel_height</div>' in page
-    assert "<div>    batch, channels, height, width = x.shape</div>" in page
+    assert '<div class="same" style="--hang:8ch">    rows = 1 + height - kernel_height</div>' in page
+    assert '<div style="--hang:8ch">    batch, channels, height, width = x.shape</div>' in page
     assert "is a PDF" in page and "has not been graded" in page and "BEGIN SOLUTION" not in page
     assert not (course.root / "ran").exists()
 
