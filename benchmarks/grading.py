@@ -2,8 +2,9 @@
 
 Run: python benchmarks/grading.py [--students 40] [--large 400]
 
-Stock nbgrader executes the same notebooks, whose check cells call the same judge. Targets: 4 times its
-throughput, 20 times for a regrade, and for the large class no more time a student and no more memory.
+Stock nbgrader executes the same notebooks, whose check cells call the same judge. Targets: the whole of
+`loopcraft grade` 8 times as fast as its autograde plus its feedback, 20 times for a regrade, and for the
+large class no more time a student and no more memory.
 """
 
 import contextlib
@@ -27,7 +28,7 @@ from autograder.course import Course
 from autograder.grading.lesson import Lesson, grade_id
 from autograder.sandbox.walls import support
 
-FIRST, AGAIN, SLACK = 4, 20, 1.25
+FIRST, AGAIN, SLACK = 8, 20, 1.25
 
 
 @dataclass
@@ -57,6 +58,8 @@ def hand_in(course: Course, name: str, count: int) -> None:
 def new_class(built: Course, label: str, name: str, count: int) -> Course:
     course = Course(shutil.copytree(built.root, built.root.with_name(label)))
     hand_in(course, name, count)
+    if label != "stock":  # `loopcraft grade` has to collect the work too.
+        (course.root / "submitted").rename(course.root / "download")
     return course
 
 
@@ -94,7 +97,7 @@ def scores(course: Course, name: str) -> dict[str, float]:
 @click.option("--stock/--no-stock", default=True, help="Whether to run stock nbgrader too.")
 def main(name: str, students: int, large: int, stock: bool) -> None:
     click.echo(f"{name} on {psutil.cpu_count()} cores; sandbox: {support().obstacle or 'on'}")
-    autograde, met = ("nbgrader", "autograde", name, "--force"), []
+    grade, met = ("autograder", "grade", name, "download"), []
     with tempfile.TemporaryDirectory() as folder:
         built = Course(Path(folder, "built"))
         kit.copy_course(built.root)
@@ -102,22 +105,22 @@ def main(name: str, students: int, large: int, stock: bool) -> None:
         release.register(built, name)
 
         ours = new_class(built, "ours", name, students)
-        first = timed("nbgrader autograde", ours, students, *autograde)
-        again = timed("nbgrader autograde, nothing changed", ours, students, *autograde)
-        timed("loopcraft grade, adding feedback", ours, students, "autograder", "grade", name)
-        timed("loopcraft grade, nothing changed", ours, students, "autograder", "grade", name)
+        first = timed("loopcraft grade", ours, students, *grade)
+        again = timed("loopcraft grade, nothing changed", ours, students, *grade)
         if stock:
             theirs = new_class(built, "stock", name, students)
             config = theirs.root / "nbgrader_config.py"
             config.write_text(config.read_text().replace("plugin.configure(c)", "c.Execute.timeout = 600"))
-            usual = timed("stock nbgrader autograde", theirs, students, *autograde)
+            usual = timed("stock nbgrader autograde", theirs, students, "nbgrader", "autograde", name)
+            pages = timed("stock generate_feedback", theirs, students, "nbgrader", "generate_feedback", name)
+            usual.seconds += pages.seconds
             same = scores(ours, name) == scores(theirs, name)
             click.echo(f"The same marks: {same}")
             click.echo(f"Throughput: {usual.seconds / first.seconds:.1f} times stock (target {FIRST})")
             click.echo(f"Regrade: {usual.seconds / again.seconds:.0f} times stock (target {AGAIN})")
             met += [same, usual.seconds >= FIRST * first.seconds, usual.seconds >= AGAIN * again.seconds]
         if large:
-            big = timed("nbgrader autograde", new_class(built, "large", name, large), large, *autograde)
+            big = timed("loopcraft grade", new_class(built, "large", name, large), large, *grade)
             each = big.seconds / large / (first.seconds / students)
             memory = big.own / first.own, big.largest / first.largest
             click.echo(

@@ -29,6 +29,10 @@ def _examine() -> Iterator[Result]:
 
 
 def check_sandbox() -> Result:
+    if sys.platform == "linux" and not shutil.which("bwrap"):
+        return Result(
+            "note", "sandbox", "none, so grading is not isolated: bubblewrap is not installed", _remedy()
+        )
     try:  # The lines above may have just found a package missing.
         from autograder.sandbox.trial import full_failure
     except ImportError as error:

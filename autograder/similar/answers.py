@@ -1,12 +1,13 @@
 """Reads a class's answers, and the published ones, as text."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import combinations
 
 from autograder.build import regions
 from autograder.build.stamp import read_notebook
 from autograder.course import Course, CourseError
-from autograder.grading.batch import submitters
+from autograder.grading.batch import admitted
 from autograder.grading.book import Book
 from autograder.grading.grader import Grader
 from autograder.grading.jobs import Refused
@@ -14,6 +15,7 @@ from autograder.grading.layout import Layout
 from autograder.grading.lesson import Lesson, grade_id
 from autograder.grading.results import Result
 from autograder.grading.statements import Statement, parse
+from autograder.intake.ledger import Ledger, load
 from autograder.similar.phrases import top_level
 
 
@@ -24,13 +26,14 @@ class Classwork:
     answers: dict[str, dict[str, str]]  #: By student, then likewise.
     results: list[Result]  #: Empty before grading.
     unread: dict[str, str]  #: Why a student's files could not be compared.
+    partners: list[tuple[str, str]] = field(default_factory=list)  #: Those who handed in joint work.
 
 
 def read_class(course: Course, assignment: str) -> Classwork:
     grader, answers, unread = Grader(course, assignment), {}, {}
     given = _given(grader.lesson)
     with Book.of(course) as book:
-        for student in submitters(book, assignment):
+        for student in admitted(book, assignment)[0]:
             try:
                 work = grader.prepare(book.folder("submitted", student, assignment))
                 answers[student] = _answers(work.layout, grader.lesson, given)
@@ -39,7 +42,9 @@ def read_class(course: Course, assignment: str) -> Classwork:
         results = book.results(assignment)
     if not answers and not unread:
         raise CourseError(f"Nobody has handed in {assignment}. Run `loopcraft grade` on the class first.")
-    return Classwork(grader.lesson, published_answers(course, assignment), answers, results, unread)
+    teams = load(Ledger, Ledger.path(course, assignment)).partners()
+    partners = [pair for team in teams for pair in combinations(team, 2)]
+    return Classwork(grader.lesson, published_answers(course, assignment), answers, results, unread, partners)
 
 
 def published_answers(course: Course, assignment: str) -> dict[str, str]:
@@ -69,7 +74,7 @@ def _answers(layout: Layout, lesson: Lesson, given: set[tuple[str, bool]]) -> di
     for name, at in layout.places.items():
         if name in lesson.answers:
             answers[name] = _with_helpers(layout.cells[at].source, helpers)
-        elif layout.is_answered(name):
+        elif name in lesson.questions and layout.is_answered(name):
             answers[name] = layout.cells[at].source
     return answers
 
