@@ -1,4 +1,5 @@
 import shutil
+import time
 
 import pytest
 
@@ -33,3 +34,13 @@ def graded(office):
     office.source = office.folders(works, {"s01": "2026-03-03 12:00:00", "s02": "2026-03-01 12:00:00"})
     office.run("grade", WEEKS[0], office.source)
     return office
+
+
+@pytest.fixture
+def in_utc(monkeypatch):
+    """Some platforms' times are read in the computer's zone."""
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "UTC")
+        time.tzset()
+        yield
+    time.tzset()

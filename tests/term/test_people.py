@@ -162,7 +162,7 @@ def test_blind_work_is_graded_and_joined_when_the_names_are_shown(office):
 
 
 @pytest.mark.parametrize("command", ["grade", "export"])
-def test_moodles_lateness_comes_from_the_worksheet(office, command):
+def test_moodles_lateness_comes_from_the_worksheet(office, in_utc, command):
     office.append("loopcraft.toml", "[late]\nzero_after_days = 0")
     office.run("due", A, "2026-03-02 12:00")
     office.run("grade", A, office.zip({moodle(f"S N{n}", n): office.work(A) for n in (1, 2, 3, 4)}))

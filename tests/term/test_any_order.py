@@ -1,0 +1,189 @@
+"""The term's commands in any order, against a model that keeps the totals by itself."""
+
+import copy
+import math
+import os
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from tests.term.office import A, B, Office
+
+STUDENTS = ["s01", "s02", "s03", "s04"]
+weeks, students, days = st.sampled_from([A, B]), st.sampled_from(STUDENTS), st.integers(1, 6)
+#: Whether each exercise is right, or None for a notebook that is cut short.
+answers = st.one_of(
+    st.tuples(st.booleans(), st.booleans()), st.tuples(st.just(True), st.booleans()), st.none()
+)
+
+
+@dataclass
+class Record:
+    """What `restore` brings back."""
+
+    listed: set = field(default_factory=lambda: set(STUDENTS))
+    work: dict = field(default_factory=dict)  #: By week and student: the answers and the day.
+    manual: dict = field(default_factory=dict)
+    due: dict = field(default_factory=dict)  #: By week, and by week and student.
+
+
+class Term(RuleBasedStateMachine):
+    def __init__(self, template, scratch):
+        super().__init__()
+        os.chdir(root := shutil.copytree(template, Path(tempfile.mkdtemp(dir=scratch), "course")))
+        self.office, self.record, self.kept = Office(root), Record(), []
+        self.tile, self.percent, self.uploads, self.told = 4, 10, 0, {}
+        self.write_settings()
+
+    def write_settings(self):
+        text = f"tile = [2, {self.tile}, 2, 2]\n[late]\npercent_per_day = {self.percent}\n"
+        (self.office.root / "loopcraft.toml").write_text(text)
+
+    def total(self, week, student):
+        right, day = self.record.work[week, student]
+        if right is None:
+            return None
+        due = self.record.due.get((week, student)) or self.record.due.get(week) or math.inf
+        earned = 2 * right[0] + 4 * right[1] + self.record.manual.get((week, student), 0)
+        return round(max(0, earned - max(0, day - due) * 9 * self.percent / 100), 6)
+
+    def run(self, *words):
+        """Each command has to name every total that has gone down since the one before it."""
+        said = self.office.run(*words)
+        now = {key: self.total(*key) for key in self.record.work}
+        for (week, student), was in self.told.items():
+            if was is not None and (now.get((week, student)) is None or now[week, student] < was):
+                assert f"{student}, {week}: " in said
+        self.told = now
+        return said
+
+    @initialize(week=weeks)
+    def start(self, week):
+        self.roster(None)
+        self.hand_in(week, dict.fromkeys(STUDENTS[:3], (True, True)), 3, "{s}/a.ipynb")
+        self.set_deadline(week, 3)
+
+    @rule(dropped=st.none() | students)
+    def roster(self, dropped):
+        self.record.listed = set(STUDENTS) - {dropped}
+        rows = "".join(f"{student},Sample {student}\n" for student in sorted(self.record.listed))
+        self.run("roster", self.office.file(f"id,name\n{rows}"))
+
+    @rule(
+        week=weeks,
+        given=st.dictionaries(students, answers, min_size=1),
+        day=days,
+        name=st.sampled_from(["{s}/a.ipynb", "{s}@example.edu/a.ipynb"]),
+    )
+    def hand_in(self, week, given, day, name):
+        files = {}
+        for student, right in given.items():
+            if student in self.record.listed and day > self.record.work.get((week, student), (None, 0))[1]:
+                self.uploads += 1
+                work = (
+                    "{"
+                    if right is None
+                    else self.office.work(week, int(right[0]), self.tile * right[1], f"{self.uploads}.")
+                )
+                files[name.format(s=student)] = work
+                files[name.format(s=student).replace("a.ipynb", "timestamp.txt")] = (
+                    f"2026-03-0{day} 12:00 UTC"
+                )
+                self.record.work[week, student] = right, day
+        if files:
+            self.run("grade", week, self.office.zip(files))
+
+    @rule(week=weeks)
+    def wrong_download(self, week):
+        other = self.office.folders(dict.fromkeys(STUDENTS, self.office.work(A if week == B else B)))
+        assert "another assignment" in self.office.run("grade", week, other, code=1)
+        self.told = {}  # What changed before it was told with the refusal.
+
+    @precondition(lambda self: any(right for right, _ in self.record.work.values()))
+    @rule(data=st.data(), score=st.sampled_from([0, 1.5, 3]))
+    def mark(self, data, score):
+        key = data.draw(st.sampled_from(sorted(key for key, (right, _) in self.record.work.items() if right)))
+        self.office.mark(*key, "why", score)
+        self.record.manual[key] = score
+
+    @rule(week=weeks, day=days)
+    def set_deadline(self, week, day):
+        due = self.record.due
+        self.record.due = {key: own for key, own in due.items() if key[0] != week or own > day} | {week: day}
+        self.run("due", week, f"2026-03-0{day} 12:00 UTC")
+
+    @rule(week=weeks, student=students, more=st.integers(1, 3))
+    def extend(self, week, student, more):
+        if (day := self.record.due.get(week)) is not None:
+            self.record.due[week, student] = day + more
+            self.run("due", week, f"2026-03-0{day + more} 12:00 UTC", "--student", student)
+
+    @rule(tile=st.sampled_from([2, 4, 8]), percent=st.sampled_from([0, 10, 50]))
+    def change_settings(self, tile, percent):
+        self.tile, self.percent = tile, percent
+        self.write_settings()
+        self.office.append(f"solutions/{A}/lesson.md", f"\n+++\n\nA remark, number {self.office.downloads}.")
+        self.office.run("build")
+
+    @rule(week=weeks)
+    def grade_again_and_look(self, week):
+        if ours := {
+            s: self.total(week, s) for w, s in self.record.work if w == week and s in self.record.listed
+        }:
+            self.run("grade", week)
+            assert self.office.grades() == ours
+            for student in (student for student, total in ours.items() if total is not None):
+                assert f"Score: {float(ours[student])} /" in self.office.page(week, student)
+
+    @rule()
+    def export_the_term(self):
+        graded = [
+            (w, s) for w, s in self.record.work if s in self.record.listed and self.total(w, s) is not None
+        ]
+        if graded:
+            self.run("export")
+            sums = {
+                s: round(sum(self.total(w, s) for w, own in graded if own == s), 6)
+                for s in self.record.listed
+            }
+            assert self.office.grades("term-grades.csv", "total") == sums
+            number = re.findall(r"restore (\d+)", self.office.run("restore"))[-1]
+            self.kept.append((number, copy.deepcopy(self.record)))
+
+    @precondition(lambda self: self.kept)
+    @rule(is_damaged=st.booleans())
+    def restore(self, is_damaged):
+        number, record = self.kept[-1]
+        if (self.office.root / f".loopcraft/history/{number}.json").exists():
+            if is_damaged:
+                (self.office.root / "gradebook.db").write_bytes(b"")
+            self.office.run("restore", number)
+            self.record, self.told = copy.deepcopy(record), {}
+
+    def teardown(self):
+        self.export_the_term()
+
+
+def test_any_order_of_commands_keeps_the_true_totals(three_weeks, stand_ins, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = settings(
+        max_examples=int(os.environ.get("LOOPCRAFT_FUZZ", 6)),
+        stateful_step_count=14,
+        deadline=None,
+        database=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(seed(0)(lambda: Term(three_weeks, tmp_path)), settings=options)
