@@ -13,10 +13,12 @@ from pathlib import Path
 import click
 from pydantic import ValidationError
 
-from course_utils.settings import Grading, Late, Settings
+from course_utils import lessons
+from course_utils.settings import Grading, Late, Settings, declared, lesson_values
 
 SETTINGS_FILE = "loopcraft.toml"
 LESSON_FILE = "lesson.md"
+ANSWERS_FILE = "answers.py"
 
 _GRADED_ID = re.compile(r'^:?answer:\s*["\']?([\w-]+)|^\+\+\+.*"question":\s*"([\w-]+)"', re.MULTILINE)
 
@@ -51,12 +53,34 @@ class Course:
             return Settings()
         try:
             settings = Settings.model_validate(tomllib.loads(read_text(path)))
+            values = lesson_values(settings, self._declaring)
         except tomllib.TOMLDecodeError as error:
             raise CourseError(f"{path} is not valid TOML: {error}") from None
         except ValidationError as error:
-            raise CourseError(f"{path}: {_explain(error)}") from None
+            raise CourseError(f"{path}: {_explain(error, self._setting_names)}") from None
+        for name in (settings.model_extra or {}).keys() - values.keys():
+            raise CourseError(f"{path}: there is no setting {name!r}.{suggest(name, self._setting_names)}")
         self._check_ids(settings)
         return settings
+
+    @cached_property
+    def _declaring(self) -> list[Path]:
+        """The lessons whose own settings may be set. A course folder of format 1 relies on the kit's."""
+        own = {path.parent.name: path.parent for path in self.solutions.glob("*/settings.py")}
+        folders = [*own.values(), *(folder for name, folder in lessons.stock().items() if name not in own)]
+        for folder in folders:
+            try:
+                declared(folder)
+            except Exception as error:
+                raise CourseError(
+                    f"{folder / 'settings.py'} should define a pydantic model called `Settings`, and fails "
+                    f"with {type(error).__name__}: {error}"
+                ) from None
+        return folders
+
+    @property
+    def _setting_names(self) -> list[str]:
+        return [*Settings.model_fields, *(name for folder in self._declaring for name in declared(folder))]
 
     @cached_property
     def submitted(self) -> Path:
@@ -77,6 +101,10 @@ class Course:
 
     def lesson(self, name: str) -> Path:
         return self.solutions / name / LESSON_FILE
+
+    def ids(self, name: str) -> list[str]:
+        """Of the lesson's exercises and written questions."""
+        return [answer or question for answer, question in _GRADED_ID.findall(read_text(self.lesson(name)))]
 
     def solution(self, name: str) -> Path:
         return self.solutions / name / f"{name}.ipynb"
@@ -105,8 +133,7 @@ class Course:
         # A folder that is only for grading has no lessons to compare with.
         if not named or not self.lessons():
             return
-        texts = (read_text(self.lesson(name)) for name in self.lessons())
-        known = [answer or question for text in texts for answer, question in _GRADED_ID.findall(text)]
+        known = [key for name in self.lessons() for key in self.ids(name)]
         for name in named:
             if name not in known:
                 raise CourseError(
@@ -136,16 +163,16 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f" Choose from: {', '.join(choices)}." if choices else ""
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(error: ValidationError, names: list[str]) -> str:
     problems = []
     for problem in error.errors():
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))
         table, _, name = key.partition(".")
-        if problem["type"] == "extra_forbidden" and name not in Settings.model_fields:
+        if problem["type"] == "extra_forbidden" and name not in names:
             tables = {"grading": Grading.model_fields, "late": Late.model_fields}
-            known = tables.get(table, Settings.model_fields)
+            known = tables.get(table, names)
             problems.append(f"there is no setting {key!r}.{suggest(name or key, known)}")
-        elif name in Settings.model_fields:
+        elif name in names:
             problems.append(f"`{name}` must stand above the line [{table}].")
         elif problem["type"] in ("tuple_type", "missing", "too_long"):
             problems.append(f"`{key}` must be a list in square brackets, like the example in the file.")

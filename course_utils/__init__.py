@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from course_utils import lessons, moved  # noqa: F401 (each adds a way to import)
+
 if TYPE_CHECKING:
     from course_utils.notebook import assess, check, hint, progress, solved, start
     from course_utils.pictures import diff, show, stepper

@@ -46,10 +46,7 @@ class Score(float):
 def start(assignment: str, settings: Mapping[str, Any] | None = None) -> None:
     """Begin a lesson: warm up the checker, and shorten TVM's errors in every cell from here on."""
     chosen = Settings.model_validate(settings or {})
-    if assignment not in exercises.assignments(chosen):
-        raise LookupError(
-            f"There is no assignment {assignment!r}. There are: {', '.join(exercises.assignments())}."
-        )
+    exercises.assignment(assignment, chosen)
     _state.settings, _state.assignment = chosen, assignment
     local_launcher()
     if shell := get_ipython():
@@ -58,7 +55,7 @@ def start(assignment: str, settings: Mapping[str, Any] | None = None) -> None:
 
 def assess(exercise_id: str, answer: Any) -> Report:
     """Judge an answer. A wrong answer never raises; an unknown id raises `LookupError`."""
-    exercise = exercises.find(exercise_id, _state.settings)
+    exercise = exercises.find(exercise_id, _state.settings, _state.assignment)
     with _captured_stderr() as written:
         report = judge(exercise, LocalAnswer(answer, exercise.form))
     return replace(report, output=written.getvalue()[:20_000])
@@ -75,7 +72,7 @@ def check(exercise_id: str, answer: Any) -> float:
 
 def solved(exercise_id: str) -> bool:
     """Whether the exercise's latest `check` passed. Guards a cell that uses the answer."""
-    exercises.find(exercise_id, _state.settings)
+    exercises.find(exercise_id, _state.settings, _state.assignment)
     report = _state.reports.get(exercise_id)
     if not (report and report.passed):
         print(f"This cell runs once the check of `{exercise_id}` has passed.")
@@ -84,7 +81,7 @@ def solved(exercise_id: str) -> bool:
 
 def hint(exercise_id: str) -> None:
     """Show one more of the exercise's hints than last time."""
-    exercise = exercises.find(exercise_id, _state.settings)
+    exercise = exercises.find(exercise_id, _state.settings, _state.assignment)
     _state.hints_seen[exercise_id] += 1
     hints, total = exercise.hints[: _state.hints_seen[exercise_id]], len(exercise.hints)
     text = "\n".join(f"Hint {number} of {total}: {line}" for number, line in enumerate(hints, 1))
@@ -93,12 +90,11 @@ def hint(exercise_id: str) -> None:
 
 def progress() -> None:
     """Show the assignment's marks, from the latest `check` of each exercise."""
-    started = [
-        assignment
-        for name, assignment in exercises.assignments(_state.settings).items()
-        if name == _state.assignment
-        or (not _state.assignment and any(exercise.id in _state.reports for exercise in assignment.exercises))
-    ]
+    if _state.assignment:
+        started = [exercises.assignment(_state.assignment, _state.settings)]
+    else:
+        every = exercises.assignments(_state.settings).values() if _state.reports else ()
+        started = [own for own in every if any(exercise.id in _state.reports for exercise in own.exercises)]
     if not started:
         print("Nothing has been checked yet.")
     for assignment in started:

@@ -8,6 +8,7 @@ import numpy as np
 import tvm
 from tvm import s_tir, te, tirx
 
+from course_utils.exercises import find
 from course_utils.ir.loops import Kernel
 from course_utils.ir.read_module import outline
 from course_utils.ir.read_trace import changes_program, replay, steps, trace_data
@@ -16,7 +17,7 @@ from course_utils.render.digits import digits_view, journey_view
 from course_utils.render.losses import follow
 from course_utils.render.tiles import factors_view, tiles_view
 from course_utils.report import ErrorPicture
-from course_utils.settings import CONV_OUTPUT
+from course_utils.settings import CONV_OUTPUT, Settings
 from course_utils.timing import host_target
 
 
@@ -78,6 +79,15 @@ def graph(mod: Any, function: str = "main", *, wrong: str = "") -> None:
 def tiles(obj: Any, block: str | None = None, *, function: str | None = None) -> None:
     """Move through a block's iterations, and see what each tile and each vector touches."""
     tiles_view(_kernel(obj, function), block).draw()
+
+
+def show_target(exercise_id: str, **settings: Any) -> None:
+    """Draw the loops that an exercise starts from, beside those that it wants under these `settings`."""
+    exercise = find(exercise_id, Settings(**settings))
+    make = getattr(exercise.form, "start", None)
+    if not make or exercise.target_nest is None or not (start := outline(make({})).kernel):
+        raise ValueError(f"The exercise {exercise_id!r} has no target loop nest.")
+    nest.loops_view(start, exercise.target_nest, ("Start", "Target")).draw()
 
 
 def tile_factors(tile: Sequence[int] = (2, 4, 2, 2)) -> None:

@@ -1,8 +1,14 @@
 """What an instructor may change for a term. A course folder keeps it in `loopcraft.toml`."""
 
-from typing import Annotated
+import runpy
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, field_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+from course_utils import lessons
 
 CONV_OUTPUT = {"images": 4, "channels": 32, "rows": 26, "columns": 26}
 
@@ -36,25 +42,55 @@ class Late(BaseModel):
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    """Any further key is a lesson's own, which that lesson's settings.py declares and checks."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
 
     #: Points by exercise id, or by the id of a written question.
     points: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = {}
     #: Ids of the exercises and questions to leave out.
     omit: tuple[str, ...] = ()
-    #: The target tile of `03-schedule`: images, channels, rows, columns.
-    tile: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (2, 4, 2, 2)
     grading: Grading = Grading()
     late: Late | None = None  #: Without it, nbgrader's own plug-in decides.
 
-    @field_validator("tile")
-    @classmethod
-    def _fits(cls, tile: tuple[int, ...]) -> tuple[int, ...]:
-        for size, (axis, extent) in zip(tile, CONV_OUTPUT.items(), strict=True):
-            if extent % size:
-                raise ValueError(f"{size} does not divide the convolution's {extent} {axis}")
-        if tile[0] * tile[1] == 1 or tile[2] * tile[3] == 1:
-            raise ValueError("the tile needs more than one element to unroll and more than one to vectorize")
-        if tile[0] * tile[1] > 32 or tile[2] * tile[3] > 64:
-            raise ValueError("the tile may unroll at most 32 elements and vectorize at most 64")
-        return tile
+    def __getattr__(self, name: str) -> Any:
+        """A lesson's own setting that the term leaves alone has that lesson's default."""
+        try:
+            return super().__getattr__(name)  # type: ignore[misc]
+        except AttributeError:
+            owners = (folder for folder in lessons.folders().values() if name in declared(folder))
+            if name.startswith("_") or not (owner := next(owners, None)):
+                raise
+        return getattr(own_settings(owner, {}), name)
+
+
+def declared(folder: Path) -> list[str]:
+    """The names of a lesson's own settings."""
+    return list(_model(folder).model_fields)
+
+
+def own_settings(folder: Path, given: Mapping[str, Any]) -> BaseModel:
+    """Raises pydantic's `ValidationError`."""
+    return _model(folder).model_validate({name: given[name] for name in declared(folder) if name in given})
+
+
+def lesson_values(settings: Settings, folders: Iterable[Path]) -> dict[str, Any]:
+    """The term's value of each setting that these lessons declare. Of two defaults, the first counts."""
+    owns = [own_settings(folder, settings.model_extra or {}) for folder in folders]
+    return {name: value for own in reversed(owns) for name, value in own}
+
+
+class _Nothing(BaseModel):
+    """For a lesson with no settings of its own."""
+
+
+def _model(folder: Path) -> type[BaseModel]:
+    path = folder / "settings.py"
+    return (
+        _run(path, path.read_bytes()) if path.is_file() and lessons.has_part(folder, "checks") else _Nothing
+    )
+
+
+@lru_cache(maxsize=64)
+def _run(path: Path, _content: bytes) -> type[BaseModel]:
+    return runpy.run_path(str(path))["Settings"]

@@ -1,23 +1,15 @@
 """The lessons' own solutions as functions, optionally with edits that make them wrong or merely different."""
 
 import itertools
-import linecache
 from functools import cache
 from pathlib import Path
 
 from autograder.build.lesson import read_lesson
+from autograder.build.solutions import run_cell
 from course_utils.exercises import assignments, find
 from course_utils.settings import Settings
 
 SOLUTIONS = Path(__file__).parents[1] / "solutions"
-_numbers = itertools.count()
-
-
-def run_cell(source, namespace):
-    # TVMScript and the findings read a function's source, as they can in a notebook.
-    name = f"cell-{next(_numbers)}.py"
-    linecache.cache[name] = (len(source), None, (source + "\n").splitlines(keepends=True), name)
-    exec(compile(source, name, "exec"), namespace)
 
 
 @cache

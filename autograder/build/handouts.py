@@ -15,30 +15,30 @@ from typing import Any
 
 import nbformat
 from nbformat import NotebookNode
+from pydantic_core import to_jsonable_python
 
 from autograder import store
+from autograder.build.lesson import settings_for
 from autograder.build.release import built_starter
 from autograder.build.stamp import content_digest
 from autograder.course import Course, CourseError
 from course_utils.settings import Settings
 
 _MOST_UNRELEASED = 10
-#: Settings that apply to all work as they now stand. The rest decide what a right answer is.
-_AFTER_THE_FACT = {"points", "omit", "grading", "late"}
 _START = re.compile(r"^start\(", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Handout:
     notebook: dict[str, Any]
-    settings: dict[str, Any]
+    settings: dict[str, Any]  #: The lesson's own, which decide what a right answer is.
     released: bool
     kept: str  #: The time, in ISO form.
 
     @classmethod
-    def of(cls, starter: NotebookNode, released: bool) -> "Handout":
+    def of(cls, course: Course, name: str, starter: NotebookNode, released: bool) -> "Handout":
         settings = Settings.model_validate(_given_to_start(starter))
-        asked = settings.model_dump(mode="json", exclude=_AFTER_THE_FACT)
+        asked = to_jsonable_python(settings_for(course.solutions / name, settings))
         return cls(starter, asked, released, datetime.now(UTC).isoformat())
 
     @property
@@ -68,7 +68,7 @@ def keep(course: Course, name: str, starter: NotebookNode, released: bool) -> No
     if before and (before.released or not released):
         return
     course.state.mkdir(mode=0o700, exist_ok=True)
-    store.save(path, Handout.of(starter, released))
+    store.save(path, Handout.of(course, name, starter, released))
     for old in [handout for handout in kept(course, name) if not handout.released][_MOST_UNRELEASED:]:
         _path(course, name, old.starter).unlink(missing_ok=True)
 
@@ -89,7 +89,7 @@ def supersede(course: Course, name: str, old: NotebookNode, new: NotebookNode) -
         return ""
     texts = [{cell.source for cell in notebook.cells} for notebook in (theirs.starter, new)]
     count = max(len(texts[0] - texts[1]), len(texts[1] - texts[0]))
-    ours = Handout.of(new, False).settings
+    ours = Handout.of(course, name, new, False).settings
     settings = "".join(
         f", and `{key}` from {theirs.settings.get(key)} to {value}"
         for key, value in ours.items()

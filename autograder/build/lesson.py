@@ -11,7 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from autograder.build import regions
 from autograder.course import CourseError, read_text, suggest
-from course_utils.settings import Settings
+from course_utils import lessons
+from course_utils.settings import Settings, lesson_values
 
 TAGS = ("setup", "raises-exception")
 STATEMENT = re.compile(r"^### Exercise: .*\S", re.MULTILINE)
@@ -34,6 +35,7 @@ class Options(BaseModel):
     tags: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
     needs: Annotated[tuple[_Id, ...], BeforeValidator(_listed)] = ()
     answer: _Id | None = None
+    function: _Id | None = None
     question: _Id | None = None
     points: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
 
@@ -72,13 +74,20 @@ def read_lesson(path: Path, settings: Settings) -> list[Cell]:
     return cells
 
 
+def settings_for(folder: Path, settings: Settings) -> dict[str, Any]:
+    """The values of a lesson's own settings. One without checks of its own has those of the kit's lessons."""
+    return lesson_values(
+        settings, [folder] if lessons.has_part(folder, "checks") else lessons.stock().values()
+    )
+
+
 def _fill(text: str, path: Path, settings: Settings) -> str:
     """Only `{= ... =}` is special, so that braces in code and prose need no escaping."""
-    jinja = jinja2.Environment(undefined=jinja2.StrictUndefined)
+    jinja, values = jinja2.Environment(undefined=jinja2.StrictUndefined), settings_for(path.parent, settings)
 
     def value(match: re.Match[str]) -> str:
         try:
-            return str(jinja.compile_expression(match[1], undefined_to_none=False)(tile=settings.tile))
+            return str(jinja.compile_expression(match[1], undefined_to_none=False)(**values))
         except (jinja2.TemplateError, ArithmeticError, TypeError) as error:
             line = text.count("\n", 0, match.start()) + 1
             raise CourseError(f"{path}, line {line}: cannot fill in `{match[0]}`: {error}") from None
@@ -118,8 +127,10 @@ def _fault(cell: Cell) -> str | None:
         return "`answer` and `tags` belong to a code cell"
     if options.answer and options.tags:
         return "an answer cell takes no tags"
-    if bool(options.question) != bool(options.points):
-        return "`question` and `points` go together; an exercise's points stand in its specification"
+    if bool(options.question) != bool(options.points) and not options.answer:
+        return "`question` and `points` go together"
+    if options.function and not options.answer:
+        return "`function` belongs to a cell with `answer`"
     graded = options.answer or options.question
     if graded and not regions.solutions(cell.source):
         return f"the answer to {graded!r} has no `{regions.BEGIN}`"

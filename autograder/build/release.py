@@ -18,11 +18,13 @@ from traitlets.config import Config
 from autograder import configuration
 from autograder.build import regions
 from autograder.build.stamp import State, is_stamped, read_notebook, stamp, state_of
-from autograder.course import LESSON_FILE, Course, CourseError
+from autograder.course import ANSWERS_FILE, LESSON_FILE, Course, CourseError
 
 COURSE_ID = "loopcraft"
 
-_IGNORE = [*CourseDirectory.ignore.default(), LESSON_FILE, f"{LESSON_FILE}?*", f".{LESSON_FILE}.*", "*~"]
+_PRIVATE = (LESSON_FILE, ANSWERS_FILE)
+#: With the copies that editors and merges leave beside them.
+_IGNORE = [*CourseDirectory.ignore.default(), *(p for f in _PRIVATE for p in (f, f"{f}?*", f".{f}.*")), "*~"]
 
 
 class StubSolutions(stock.ClearSolutions):

@@ -5,20 +5,18 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from nbformat import NotebookNode, v4
+from pydantic_core import to_jsonable_python
 
-from autograder.build import regions
-from autograder.build.lesson import STATEMENT, Cell, Options, read_lesson
+from autograder.build import checks, regions
+from autograder.build.lesson import STATEMENT, Cell, Options, read_lesson, settings_for
 from autograder.build.stamp import stamp
 from autograder.course import Course, CourseError, suggest
 from course_utils.settings import Settings
-
-if TYPE_CHECKING:
-    from course_utils.exercises import Assignment, Exercise
 
 PROGRESS = "progress()"
 
@@ -28,24 +26,48 @@ _METADATA = {
 }
 
 
-def source_notebook(course: Course, name: str) -> NotebookNode:
-    from course_utils.exercises import assignments
+@dataclass(frozen=True)
+class Asked:
+    """What a notebook and the site show of an exercise."""
 
-    settings = course.settings
-    # The lesson is held to every exercise, also those that this term leaves out.
-    known = assignments(settings.model_copy(update={"omit": ()}))
-    if name not in known:
-        raise CourseError(
-            f"{course.lesson(name)}: no module of course_utils/exercises/ describes an assignment {name!r}."
-            f"{suggest(name, known)}"
-        )
-    cells = read_lesson(course.lesson(name), settings)
+    id: str
+    title: str
+    points: float
+    answer: str
+    hints: Sequence[str]
+
+
+def exercises_of(course: Course, name: str) -> dict[str, Asked]:
+    """With this term's points, and with those that it leaves out."""
+    cells, settings = read_lesson(course.lesson(name), course.settings), course.settings
     if not cells or cells[0].is_code or not cells[0].source.startswith("# "):
         raise CourseError(f"{course.lesson(name)}: a lesson opens with its title, as `# Title`")
-    exercises = {exercise.id: exercise for exercise in known[name].exercises}
+    if checks.has_own(course, name):
+        found = [Asked(**entry) for entry in checks.manifest(course, name, cells)["exercises"]]
+        return {
+            asked.id: replace(asked, points=settings.points.get(asked.id, asked.points)) for asked in found
+        }
+    from course_utils import exercises
+
+    known = exercises.assignments(settings.model_copy(update={"omit": ()}))
+    if name not in known:
+        raise CourseError(
+            f"{course.lesson(name)} has no checks.py beside it, and the kit has no checks for an assignment "
+            f"{name!r}. `loopcraft new` makes a lesson to start from.{suggest(name, known)}"
+        )
+    for cell in cells:
+        if cell.options.answer and cell.options.points:
+            raise cell.error("this lesson takes its points from the kit's checks. Set them in loopcraft.toml")
+    return {e.id: Asked(e.id, e.title, e.points, e.answer, e.hints) for e in known[name].exercises}
+
+
+def source_notebook(course: Course, name: str) -> NotebookNode:
+    settings, exercises = course.settings, exercises_of(course, name)
+    cells = read_lesson(course.lesson(name), settings)
+    cells = checks.without_hints(cells) if checks.has_own(course, name) else cells
     _check_ids(cells, exercises)
     _check_answers(cells, exercises)
-    cells = _with_start(_with_questions(cells, settings), known[name], settings)
+    cells = _with_start(_with_questions(cells, settings), course, name, list(exercises))
     kept = [cell for cell in cells if not _belongs_to(cell) & set(settings.omit)]
     nodes = [node for cell in kept for node in _nodes(cell, exercises)]
     if kept[-1].source != PROGRESS:
@@ -62,7 +84,7 @@ def _belongs_to(cell: Cell) -> set[str]:
     return {name for name in (*cell.options.needs, cell.options.answer, cell.options.question) if name}
 
 
-def _check_ids(cells: list[Cell], exercises: "dict[str, Exercise]") -> None:
+def _check_ids(cells: list[Cell], exercises: dict[str, Asked]) -> None:
     checks = {f"{name}_check" for name in exercises}
     seen: set[str] = set()
     for cell in cells:
@@ -82,7 +104,7 @@ def _check_ids(cells: list[Cell], exercises: "dict[str, Exercise]") -> None:
                 raise cell.error(f"`needs` names {name!r}, which this lesson lacks.{suggest(name, seen)}")
 
 
-def _check_answers(cells: list[Cell], exercises: "dict[str, Exercise]") -> None:
+def _check_answers(cells: list[Cell], exercises: dict[str, Asked]) -> None:
     for cell in cells:
         if not cell.options.answer:
             continue
@@ -128,33 +150,34 @@ def _with_questions(cells: list[Cell], settings: Settings) -> list[Cell]:
     return cells
 
 
-def _with_start(cells: list[Cell], assignment: "Assignment", settings: Settings) -> list[Cell]:
+def _with_start(cells: list[Cell], course: Course, name: str, ids: list[str]) -> list[Cell]:
     """Hand this term's settings to the notebook's `start` call: students have no loopcraft.toml."""
     first = next((cell for cell in cells if cell.is_code), cells[0])
-    call = re.compile(rf"^start\([\"']{re.escape(assignment.name)}[\"']\)", re.MULTILINE)
+    call = re.compile(rf"^start\([\"']{re.escape(name)}[\"']\)", re.MULTILINE)
     if "setup" not in first.options.tags or first.options.needs or not call.search(first.source):
-        raise first.error(
-            f'the first code cell must have `:tags: [setup]` and a line `start("{assignment.name}")`'
-        )
+        raise first.error(f'the first code cell must have `:tags: [setup]` and a line `start("{name}")`')
     if missing := {"check", "hint", "progress", "start"} - _names(first, first.source):
         raise first.error(f"import {', '.join(sorted(missing))} from course_utils in this cell")
-    ids = [exercise.id for exercise in assignment.exercises]
+    settings = course.settings
+    ours, usual = (settings_for(course.solutions / name, given) for given in (settings, Settings()))
     changed = {
-        "points": {name: settings.points[name] for name in ids if name in settings.points},
-        "omit": [name for name in ids if name in settings.omit],
-        "tile": list(settings.tile) if settings.tile != Settings().tile else [],
+        "points": {key: settings.points[key] for key in ids if key in settings.points},
+        "omit": [key for key in ids if key in settings.omit],
     }
     changed = {key: value for key, value in changed.items() if value}
+    changed |= {key: to_jsonable_python(value) for key, value in ours.items() if value != usual[key]}
     if not changed:
         return cells
     # One item a line with trailing commas, which is a form that formatters leave alone.
-    arguments = json.dumps([assignment.name, changed], indent=4)[1:-1]
+    arguments = json.dumps([name, changed], indent=4)[1:-1]
     arguments = re.sub(r"(?<=[^\[{,])\n", ",\n", arguments)
+    words = {"true": "True", "false": "False", "null": "None"}
+    arguments = re.sub(r"(?<= )(true|false|null)(?=,\n)", lambda match: words[match[0]], arguments)
     source = call.sub(lambda _: f"start({arguments})", first.source)
     return [replace(cell, source=source) if cell is first else cell for cell in cells]
 
 
-def _nodes(cell: Cell, exercises: "dict[str, Exercise]") -> Iterator[NotebookNode]:
+def _nodes(cell: Cell, exercises: dict[str, Asked]) -> Iterator[NotebookNode]:
     options, source = cell.options, cell.source
     metadata: dict[str, Any] = {key: list(v) for key in ("tags", "needs") if (v := getattr(options, key))}
     if options.question:

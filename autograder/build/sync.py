@@ -3,18 +3,20 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import nbformat
 from nbformat import NotebookNode
 
-from autograder.build import handouts
+from autograder.build import checks, handouts
 from autograder.build.leaks import Secrets
 from autograder.build.release import built_starter, side_files, starter_notebook
 from autograder.build.source import source_notebook
 from autograder.build.stamp import State, read_notebook, state_of
 from autograder.course import Course, CourseError
+from course_utils import lessons
 
 _NEWS = {
     None: "is missing",
@@ -46,6 +48,9 @@ def build(course: Course, names: Iterable[str] = (), *, force: bool = False) -> 
         raise CourseError(
             "\n  ".join(["Students would see a solution; nothing was written.", *map(str, leaks)])
         )
+    for name in solutions:
+        if checks.has_own(course, name) and not checks.is_tried(course, name):
+            checks.try_out(course, name)
     changes = list(_changes(course, solutions, starters))
     edited = [_short(course, change.path) for change in changes if change.found is State.EDITED]
     if edited and not force:
@@ -78,10 +83,26 @@ def problems(course: Course, names: Iterable[str] = ()) -> list[str]:
 
 def solution_notebooks(course: Course, names: Iterable[str] = ()) -> dict[str, NotebookNode]:
     """Each lesson's solution as lesson.md now gives it, whatever the built files hold."""
-    lessons = course.lessons(names)
-    if not lessons:
+    if not (chosen := course.lessons(names)):
         raise CourseError(f"There are no lessons: {course.lesson('NAME')} is where one belongs.")
-    return {name: source_notebook(course, name) for name in lessons}
+    _check_distinct(course)
+    return {name: source_notebook(course, name) for name in chosen}
+
+
+def _check_distinct(course: Course) -> None:
+    """An id stands alone in `check` and in loopcraft.toml, and a lesson's name in an import."""
+    owners: dict[str, str] = {}
+    for name in course.lessons():
+        for what in (
+            f"the Python name {lessons.package_name(name)!r}",
+            *(f"the id {i!r}" for i in course.ids(name)),
+        ):
+            if owners.setdefault(what, name) != name and (
+                checks.has_own(course, name) or checks.has_own(course, owners[what])
+            ):
+                raise CourseError(
+                    f"The lessons {owners[what]} and {name} both have {what}. Change one of them."
+                )
 
 
 def _changes(
@@ -93,13 +114,35 @@ def _changes(
             if (found := read_notebook(path)) != wanted:
                 content = f"{nbformat.writes(wanted)}\n".encode()
                 yield _Change(path, content, state_of(found) if path.exists() else None)
-        for file in side_files(course, name):
-            path, content = course.assignments / name / file, (course.solutions / name / file).read_bytes()
+        beside = {file: (course.solutions / name / file).read_bytes() for file in side_files(course, name)}
+        if checks.has_own(course, name):
+            beside.pop(Path(lessons.MANIFEST), None)
+            content = checks.fresh_manifest(course, name)
+            for path in (top / name / lessons.MANIFEST for top in (course.solutions, course.assignments)):
+                if not path.exists() or _lines(path.read_bytes()) != _lines(content):
+                    yield _Change(path, content, State.AS_BUILT if path.exists() else None)
+        for file, content in beside.items():
+            path = course.assignments / name / file
             if not path.exists():
                 yield _Change(path, content, None)
             elif path.read_bytes() != content:
                 # A plain file has no stamp to tell an edit from an old copy, so the old one is always kept.
-                yield _Change(path, content, State.RESAVED)
+                is_code = file.parts[0].removesuffix(".py") in lessons.PARTS and checks.has_own(course, name)
+                yield _Change(
+                    path, content, State.AS_BUILT if is_code and _is_as_built(path, file) else State.RESAVED
+                )
+
+
+def _is_as_built(path: Path, file: Path) -> bool:
+    """Whether the released checks are still those that the last build put there."""
+    folder = path.parents[len(file.parts) - 1]
+    with suppress(LookupError):
+        return lessons.manifest(folder).get("checks") == lessons.digest(folder)
+    return False
+
+
+def _lines(data: bytes) -> list[bytes]:
+    return data.splitlines()  # git on Windows changes line ends.
 
 
 def _write(course: Course, change: _Change) -> str:

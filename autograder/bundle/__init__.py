@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 
 import course_utils
 from autograder import kit
-from autograder.build import handouts, release, sync
+from autograder.build import checks, handouts, release, sync
 from autograder.build.leaks import Secrets
 from autograder.course import Course, CourseError
 
@@ -62,6 +62,8 @@ def _contents(course: Course, names: Sequence[str]) -> dict[str, bytes]:
         files |= {path.relative_to(course.root).as_posix(): path for path in paths}
     # Hidden folders hold editors' copies, such as .ipynb_checkpoints.
     contents = {name: path.read_bytes() for name, path in files.items() if "/." not in name}
+    for name in course.lessons(names):  # For a course folder of format 1, these are the kit's.
+        contents |= {f"assignments/{name}/{file}": data for file, data in checks.files(course, name).items()}
     return contents | {"pyproject.toml": _student_project().encode()}
 
 

@@ -9,7 +9,8 @@ from autograder.grading.plan import Plan
 from autograder.grading.results import ExerciseResult
 from autograder.grading.statements import defines, parse
 from autograder.sandbox.launch import Sandbox
-from course_utils.exercises import assignments
+from course_utils import lessons
+from course_utils.exercises import assignment
 from course_utils.judge.exercise import Exercise
 from course_utils.judge.verdict import judge
 from course_utils.render.report import report_html
@@ -19,11 +20,17 @@ _MOST_HTML = 1 << 20
 
 
 def examine(job: Job, sandbox: Sandbox) -> Verdict:
-    exercises = assignments(job.terms.settings)[job.terms.assignment].exercises
+    with lessons.using(*sandbox.lessons):
+        return _examine(job, sandbox)
+
+
+def _examine(job: Job, sandbox: Sandbox) -> Verdict:
+    exercises = assignment(job.terms.assignment, job.terms.settings).exercises
     if {exercise.id: exercise.points for exercise in exercises} != job.terms.points:
         return Verdict(fault="The notebook's exercises or points are out of date. Run `loopcraft build`.")
     try:
         plan = Plan(job.cells, {exercise.id: exercise.answer for exercise in exercises})
+        exercises = tuple(exercise for exercise in exercises if job.only in ("", exercise.id))
         examination = _Examination(job, plan, sandbox)
         reports = examination.reports(exercises)
     except Refused as refusal:
@@ -131,4 +138,4 @@ def _judged(exercise: Exercise, report: Report) -> Judged:
         html = report_html(replace(report, pictures=(), properties=(), notes=()))
     brief = tuple(replace(finding, detail="") for finding in findings)
     result = ExerciseResult(exercise.id, exercise.title, report.status, report.score, report.points, brief)
-    return Judged(result, clip(html, len(html)), clip(str(report), 20_000))
+    return Judged(result, clip(html, len(html)), clip(str(report), 20_000), getattr(report, "faults", ()))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from autograder.build import handouts
+from autograder.build import checks, handouts
 from autograder.build.handouts import Handout
 from autograder.course import Course, CourseError
 from autograder.grading.choosing import Submission, choose, closest
@@ -15,6 +15,7 @@ from autograder.grading.lesson import Lesson, other_lessons
 from autograder.grading.reading import Cell
 from autograder.grading.results import Result
 from autograder.sandbox.walls import support
+from course_utils import lessons
 from course_utils.settings import Settings
 
 
@@ -48,7 +49,7 @@ class Grader:
                 f"loopcraft.toml has changed since {assignment} was built. Run `loopcraft build`."
             )
         self.max_score = float(sum(built.values()))
-        self._builds = [(self.lesson, Handout.of(self.lesson.starter, released=True))]
+        self._builds = [(self.lesson, Handout.of(course, assignment, self.lesson.starter, released=True))]
         self._builds += [
             (Lesson(assignment, kept.starter), kept) for kept in handouts.kept(course, assignment)
         ]
@@ -61,6 +62,7 @@ class Grader:
             self.lesson.imports,
             tuple(map(str, private)),
             fingerprint(),
+            _lesson_files(course, assignment),
         )
 
     @cached_property
@@ -125,6 +127,17 @@ class Grader:
             file=work.submission.file if work else "",
             notes=work.notes if work else (),
         )
+
+
+def _lesson_files(course: Course, assignment: str) -> dict[str, bytes]:
+    """Of other lessons only the code, so that an answer which imports it fares as it does in a notebook."""
+    names = {assignment, *(path.name for path in course.solutions.glob("*")), *lessons.stock()}
+    return {
+        f"{name}/{file}": data
+        for name in sorted(names)
+        for file, data in checks.files(course, name).items()
+        if name == assignment or file.endswith((".py", lessons.MANIFEST))
+    }
 
 
 def _spelled(handout: Handout) -> str:

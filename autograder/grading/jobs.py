@@ -31,10 +31,19 @@ class Terms:
     assignment: str
     points: dict[str, float]  #: By exercise, as the built notebook has them.
     settings: Settings
-    secret: int = field(repr=False)
+    secret: int | None = field(repr=False)
     preload: tuple[str, ...]
     hidden: tuple[str, ...]
     grader: str  #: The `fingerprint` of the code that must do the work.
+    #: The course's own checks, by lesson and path. A submission's copy of them is never used.
+    lessons: dict[str, bytes] = field(default_factory=dict, repr=False)
+
+    def lesson_digest(self, name: str = "") -> str:
+        """Of one lesson's files, or of all."""
+        files = [
+            (path, data) for path, data in self.lessons.items() if not name or path.startswith(f"{name}/")
+        ]
+        return digest([(path, hashlib.sha256(data).hexdigest()) for path, data in files])
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Job:
     terms: Terms
     cells: tuple[Code, ...]
     files: dict[str, str]  #: The student's own modules, by file name.
+    only: str = ""  #: The one exercise to judge, if not all.
 
     @property
     def key(self) -> str:
@@ -51,9 +61,8 @@ class Job:
             exclude={"grading": {"jobs", "scheduler", "require_sandbox"}, "late": True}
         )
         cells = list(map(asdict, self.cells))
-        return digest(
-            [terms.grader, terms.secret, terms.assignment, terms.points, settings, cells, self.files]
-        )
+        course = [terms.grader, terms.secret, terms.assignment, terms.lesson_digest(terms.assignment)]
+        return digest([*course, terms.points, settings, cells, self.files, self.only])
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,7 @@ class Judged:
     result: ExerciseResult
     html: str
     text: str
+    faults: tuple[str, ...] = ()  #: Hooks of the lesson's that raised, and cost no mark.
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import torch
 
+from autograder.build import checks
 from autograder.course import CourseError
 from autograder.grading.grader import Grader
 from autograder.grading.jobs import Refused, clip
 from autograder.grading.kernel import Kernel
 from autograder.grading.plan import Plan
 from autograder.grading.workers import warm_sandbox
-from course_utils.exercises import assignments
+from course_utils.exercises import assignment
 from course_utils.judge.attempt import Attempt
 from course_utils.judge.verdict import judge
 from course_utils.timing import compare
@@ -34,7 +35,8 @@ class Entry:
 class Race:
     def __init__(self, grader: Grader) -> None:
         self._grader, terms = grader, grader.terms
-        self._exercises = assignments(terms.settings)[terms.assignment].exercises
+        with checks.in_use(grader.course, terms.assignment):
+            self._exercises = assignment(terms.assignment, terms.settings).exercises
         ranked = [exercise for exercise in self._exercises if exercise.baseline]
         if not ranked:
             raise CourseError(f"{terms.assignment} has no exercise that is timed for a leaderboard.")

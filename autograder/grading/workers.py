@@ -67,11 +67,13 @@ def work_remotely(job: Job) -> Verdict:
 def warm_sandbox(terms: Terms) -> "Sandbox":
     from autograder.sandbox.launch import Sandbox
 
-    key = (terms.settings.model_dump_json(), terms.preload, terms.hidden, support())
+    key = (terms.settings.model_dump_json(), terms.preload, terms.hidden, terms.lesson_digest(), support())
     if key not in _warm:
         while _warm:
             _warm.popitem()[1].close()
-        _warm[key] = Sandbox(terms.settings, terms.preload, terms.hidden)
+        _warm[key] = Sandbox(
+            terms.settings, terms.preload, terms.hidden, lessons=terms.lessons, first=terms.assignment
+        )
     return _warm[key]
 
 

@@ -76,7 +76,7 @@ def _warm_up(mode: str, options: dict[str, Any]) -> dict[int, Serve]:
     if mode != "throwaway":
         from autograder.sandbox import session
 
-        roles[ROLES["notebook"]] = session.Session(options["settings"]).serve
+        roles[ROLES["notebook"]] = session.Session(options["settings"], *options["lessons"]).serve
         for name in options["preload"]:
             with suppress(Exception):  # The cell that imports it will say what is wrong.
                 importlib.import_module(name)

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -105,6 +105,7 @@ class Sandbox:
     """`preload` names modules that every notebook imports. `hidden` is as for `walls.bubblewrap`.
 
     With `trying`, it is of that kind whatever the machine allows, and a notebook's process only reports.
+    `lessons` are the files of the course's checks, and `first` names the lesson that is being graded.
     """
 
     def __init__(
@@ -113,16 +114,24 @@ class Sandbox:
         preload: Sequence[str],
         hidden: Sequence[str],
         trying: walls.Support | None = None,
+        lessons: Mapping[str, bytes] | None = None,
+        first: str = "",
     ) -> None:
         support = trying or walls.support()
         self.walled, self._forks = not support.obstacle, support.forks
-        self._walls = walls.bubblewrap(hidden) if self.walled else []
+        self._shelf = tempfile.TemporaryDirectory(prefix="loopcraft-")
+        for name, data in (lessons or {}).items():
+            (path := Path(self._shelf.name, name)).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+        self.lessons = sorted(Path(self._shelf.name).iterdir())  #: Their folders, as seen from outside.
+        self._walls = walls.bubblewrap(hidden, self._shelf.name) if self.walled else []
         self._options = {
             "walled": self.walled,
             "owner": os.getpid(),
             "settings": settings.model_dump_json(),
             "megabytes": settings.grading.memory_megabytes,
             "preload": preload,
+            "lessons": [walls.LESSONS if self.walled else self._shelf.name, first],
             "trial": trying is not None,
         }
         self._lock = threading.Lock()
@@ -141,6 +150,7 @@ class Sandbox:
         if self._forks:
             self._control.close()
             self._parent.communicate()
+        self._shelf.cleanup()
 
     def _start(self, mode: str, channel: Any) -> "tuple[subprocess.Popen[bytes], str]":
         home = SCRATCH if self.walled else tempfile.mkdtemp(prefix="loopcraft-")

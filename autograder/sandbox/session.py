@@ -20,7 +20,7 @@ import numpy as np
 import torch
 
 import course_utils
-from course_utils import exercises
+from course_utils import exercises, lessons
 from course_utils.judge import wire
 from course_utils.judge.answer import LocalAnswer
 from course_utils.settings import Settings
@@ -59,9 +59,12 @@ def _no_keyboard(*_arguments: Any) -> str:
 
 
 class Session:
-    def __init__(self, settings_json: str) -> None:
+    def __init__(self, settings_json: str, shelf: str = "", first: str = "") -> None:
         self._settings = Settings.model_validate_json(settings_json)
-        exercises.assignments(self._settings)
+        self._first = first
+        lessons.choose(*(Path(shelf).iterdir() if shelf else ()))
+        if first:
+            exercises.assignment(first, self._settings)
         self._main = ModuleType("__main__")
         self._cells: dict[str, list[ast.stmt]] = {}
         self._flags = 0
@@ -109,6 +112,6 @@ class Session:
 
     def choose(self, exercise_id: str) -> None:
         """Make this exercise's answer the one that the judge's requests go to."""
-        exercise = exercises.find(exercise_id, self._settings)
+        exercise = exercises.find(exercise_id, self._settings, self._first)
         answer = vars(self._main).get(exercise.answer)
         self._answer = LocalAnswer(answer, exercise.form, self._settings.grading.answer_seconds)

@@ -13,6 +13,8 @@ from pathlib import Path
 
 from autograder.sandbox.namespaces import SCRATCH, SCRATCH_BYTES
 
+LESSONS = "/lessons"  #: Where the course's checks are, inside.
+
 _HERE = Path(__file__).resolve().parent
 _SYSTEM = [
     *(f"{top}/{name}" for top in ("", "/usr") for name in ("bin", "lib", "lib64")),
@@ -79,7 +81,7 @@ def environment(home: str) -> dict[str, str]:
     }
 
 
-def bubblewrap(hidden: Iterable[str]) -> list[str]:
+def bubblewrap(hidden: Iterable[str], lessons: str = "") -> list[str]:
     """`hidden` paths stay out of sight even where they lie within a folder that Python needs."""
     prefixes = {Path(sys.prefix), Path(sys.base_prefix)}
     shown = {
@@ -114,6 +116,7 @@ def bubblewrap(hidden: Iterable[str]) -> list[str]:
         *("--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--cap-drop", "ALL"),
         *("--new-session", "--hostname", "grader", "--proc", "/proc", "--dev", "/dev", "--dir", "/tmp"),
         *(*size, "--tmpfs", SCRATCH, "--chdir", SCRATCH),
+        *(("--ro-bind", lessons, LESSONS) if lessons else ()),
         *(word for path in sorted(mounts) for word in mounts[path]),
         *(word for path in sorted(masks) if path.is_dir() for word in ("--remount-ro", str(path))),
         *("--remount-ro", "/dev", "--remount-ro", "/"),

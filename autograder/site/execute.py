@@ -6,7 +6,6 @@ import importlib.metadata
 import importlib.resources
 import os
 import platform
-import shutil
 import subprocess
 import tempfile
 import threading
@@ -23,10 +22,12 @@ from nbclient.exceptions import CellExecutionError, CellTimeoutError
 from nbconvert.filters import strip_ansi
 from nbformat import NotebookNode
 
+from autograder.build import checks
 from autograder.build.release import side_files, starter_notebook
 from autograder.build.source import source_notebook
 from autograder.build.stamp import read_notebook
 from autograder.course import Course, CourseError
+from course_utils import lessons
 
 CELL_SECONDS = 900
 
@@ -97,10 +98,13 @@ class _Runner:
 
     def run(self, name: str, notebook: NotebookNode) -> NotebookNode:
         folder = self.course.solutions / name
-        files = side_files(self.course, name)
+        files = {file.as_posix(): (folder / file).read_bytes() for file in side_files(self.course, name)}
+        files |= checks.files(self.course, name)
+        if checks.has_own(self.course, name):
+            files[lessons.MANIFEST] = checks.fresh_manifest(self.course, name)
         digest = hashlib.sha256(self.environment + nbformat.writes(notebook).encode())
-        for file in files:
-            digest.update(file.as_posix().encode() + (folder / file).read_bytes())
+        for file, data in sorted(files.items()):
+            digest.update(file.encode() + data)
         solved = any("BEGIN SOLUTION" in cell.source for cell in notebook.cells)
         cache = self.course.state / "executed" / f"{name}.{'solution' if solved else 'starter'}.ipynb"
         cached = read_notebook(cache)
@@ -108,9 +112,7 @@ class _Runner:
         if cached and made.get("digest") == digest.hexdigest() and made["threads"] >= self.threads:
             return cached
         with tempfile.TemporaryDirectory(prefix="loopcraft-", ignore_cleanup_errors=True) as scratch:
-            for file in files:
-                (scratch / file).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(folder / file, scratch / file)
+            checks.lay_out(files, Path(scratch))
             executed = self._in_kernel(name, copy.deepcopy(notebook), scratch)
         # A lost mark may be a passing fault of the machine's, so it is never remembered.
         if all(score == (points if solved else 0) for score, points in scores(executed).values()):

@@ -13,6 +13,7 @@ from nbformat import NotebookNode
 
 from autograder.build.leaks import Secrets
 from autograder.build.release import side_files, starter_notebook
+from autograder.build.source import exercises_of
 from autograder.build.sync import solution_notebooks
 from autograder.course import Course, CourseError
 from autograder.site import folder
@@ -56,14 +57,11 @@ def publish(
 
 def _lay_out(course: Course, executed: Mapping[str, NotebookNode], project: Path, solutions: bool) -> None:
     """The project mirrors the course folder, so a link that works in JupyterLab works in the site."""
-    from course_utils.exercises import assignments
-
-    specifications = assignments(course.settings)
     lessons = []
     for name, notebook in executed.items():
         path = project / course.starter(name).relative_to(course.root)
         path.parent.mkdir(parents=True)
-        exercises = specifications[name].exercises if name in specifications else ()
+        exercises = [e for e in exercises_of(course, name).values() if e.id not in course.settings.omit]
         nbformat.write(page(notebook, {exercise.id: exercise.hints for exercise in exercises}), path)
         for file in side_files(course, name):
             (path.parent / file).parent.mkdir(parents=True, exist_ok=True)

@@ -5,14 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from course_utils.authoring.spec import sizes
 from course_utils.diagnose import layers
 from course_utils.diagnose.reference import Layer, Mistake
 from course_utils.judge.exercise import Case, signed
-
-
-def sizes(rng: np.random.Generator, count: int, least: int = 2) -> list[int]:
-    """Small sizes that all differ, so that no axis can stand in for another."""
-    return [least + int(step) for step in rng.permutation(count + 3)[:count]]
 
 
 def with_mistakes(layer: Layer, *mistakes: Mistake) -> Layer:

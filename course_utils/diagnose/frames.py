@@ -10,6 +10,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from course_utils import lessons
+
 _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     str(Path(__file__).parents[1]),
@@ -23,6 +25,7 @@ _NATIVE = (".cc", ".h", ".c", ".cpp", ".pxi", ".pyx", "<unknown>", "<ast>")
 def is_learners(filename: str) -> bool:
     return not (
         filename.startswith((*_LIBRARIES, "<frozen"))
+        or filename in lessons.files
         or filename.endswith(_NATIVE)
         or "site-packages" in filename
     )

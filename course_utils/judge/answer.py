@@ -19,7 +19,7 @@ from course_utils.diagnose.externs import wrong_signature
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.locate import sentence
 from course_utils.diagnose.unanswered import blank_helpers, has_placeholder, is_blank, placeholder
-from course_utils.judge import wire
+from course_utils.judge import giveaways, wire
 from course_utils.judge.convert import to_plain, to_tvm
 from course_utils.judge.forms import Form, WrongResult
 from course_utils.judge.messages import Artefact, Build, Call, Called, Failure
@@ -57,7 +57,11 @@ class LocalAnswer:
     def ask(self, request: Build | Call) -> Artefact | Called | Failure:
         # A copy, so that an answer that changes its arguments does not change the next check's.
         request = wire.copy(request)
-        return self._build(request) if isinstance(request, Build) else self._call(request)
+        if isinstance(request, Call):
+            return self._call(request)
+        with giveaways.watching(self._answer, request.exercise) as found:
+            reply = self._build(request)
+        return Failure(tuple(found)) if found else reply
 
     def _build(self, request: Build) -> Artefact | Failure:
         if is_blank(self._answer):

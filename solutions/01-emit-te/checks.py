@@ -8,23 +8,30 @@ import torch
 import torch.nn.functional as F
 from tvm import te, topi
 
-from course_utils.diagnose import layers
-from course_utils.diagnose.numbers import region
-from course_utils.diagnose.reference import Compute, Layer, Mistake
-from course_utils.exercises.network import cnn_cases, secret_cnn_cases
-from course_utils.exercises.single_layers import (
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Case,
+    Compute,
+    Finding,
+    Given,
+    Layer,
+    Mistake,
+    Module,
+    Tensors,
+    cnn_cases,
     conv_cases,
     dense_cases,
+    exercise,
+    layers,
+    region,
+    secret_cnn_cases,
     secret_conv_cases,
     secret_dense_cases,
+    signed,
     sizes,
     with_mistakes,
 )
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Assignment, Case, Exercise, signed
-from course_utils.judge.forms import Answer, Given, Module, Tensors
-from course_utils.report import Finding
-from course_utils.settings import Settings
 
 
 def _relu_case(rng: np.random.Generator, *shape: int) -> Case:
@@ -32,56 +39,15 @@ def _relu_case(rng: np.random.Generator, *shape: int) -> Case:
     return Case.of(f"a tensor of shape {shape}", [signed(rng, *shape) * 5], [layers.relu()])
 
 
-RELU = Exercise(
-    id="relu",
-    title="ReLU",
-    points=1,
-    answer="relu",
-    form=Tensors(),
+relu = exercise(
+    Tensors(),
     cases=lambda rng: (_relu_case(rng, *shape) for shape in ((4, 6), (2, 3, 4, 5), (9,))),
     secret_cases=lambda rng: [_relu_case(rng, *sizes(rng, 3))],
-    hints=(
-        "Start from `square`: the output has the same shape, and only the rule for one element changes.",
-        "Each element is the larger of two values. "
-        "Python's own `max` can't compare symbols; the table has one that can.",
-        "A rule written `lambda *index:` gets all its indices as one tuple, and `x[index]` is "
-        "that element of `x`.",
-    ),
 )
 
-DENSE = Exercise(
-    id="dense",
-    title="A dense layer",
-    points=2,
-    answer="dense",
-    form=Tensors(),
-    cases=dense_cases,
-    secret_cases=secret_dense_cases,
-    hints=(
-        "Which size appears in `x` and in `weight`, but not in the result? That is the reduction axis.",
-        "A sum must be the whole body of its `te.compute`, so the bias needs a second one, as the "
-        "division did in `row_mean`.",
-        "The reduction axis is the last index of both `x` and `weight`. "
-        "The result's row picks the row of `x`; its column picks the row of `weight`, and the bias.",
-    ),
-)
+dense = exercise(Tensors(), cases=dense_cases, secret_cases=secret_dense_cases)
 
-CONV2D = Exercise(
-    id="conv2d",
-    title="A convolution with bias",
-    points=3,
-    answer="conv2d",
-    form=Tensors(),
-    cases=conv_cases,
-    secret_cases=secret_conv_cases,
-    hints=(
-        "Start from `window_sum`. The result now has four indices: image, filter, row and column.",
-        "There are three reduction axes: the input channel, and the two offsets within the window. "
-        "One `te.sum` takes all three.",
-        "`x` is read at the image, the input channel and the shifted position; `weight` at the filter, the "
-        "input channel and the two offsets. Add the bias in a second `te.compute`.",
-    ),
-)
+conv2d = exercise(Tensors(), cases=conv_cases, secret_cases=secret_conv_cases)
 
 
 def _pool_case(rng: np.random.Generator, size: int, *shape: int) -> Case:
@@ -103,22 +69,10 @@ def _pool_case(rng: np.random.Generator, size: int, *shape: int) -> Case:
     return Case.of(f"size {size} on shape {shape}", [x], [layer], size=size)
 
 
-MAX_POOL = Exercise(
-    id="max_pool",
-    title="Max-pooling",
-    points=2,
-    answer="max_pool",
-    form=Tensors(),
+max_pool = exercise(
+    Tensors(),
     cases=lambda rng: [_pool_case(rng, 2, 2, 3, 6, 6), _pool_case(rng, 3, 3, 2, 8, 13)],
     secret_cases=lambda rng: [_pool_case(rng, 4, *sizes(rng, 2), *sizes(rng, 2, least=8))],
-    hints=(
-        "It is a window again, with two reduction axes. "
-        "Images and channels are not mixed: each keeps its own index.",
-        "With a size of 2, output rows 0, 1 and 2 have windows that start at input rows 0, 2 and 4. "
-        "What is the rule?",
-        "An input position is the window's start plus the offset within it. "
-        "Reduce over both offsets with `te.max`.",
-    ),
 )
 
 
@@ -161,22 +115,11 @@ def _softmax_cases(rng: np.random.Generator) -> Iterator[Case]:
     yield _softmax_case(_LARGE, _far_apart(rng, 4, 10))
 
 
-SOFTMAX = Exercise(
-    id="softmax",
-    title="A stable softmax",
-    points=3,
-    answer="softmax",
-    form=Tensors(),
+softmax = exercise(
+    Tensors(),
     explain=_softmax_causes,
     cases=_softmax_cases,
     secret_cases=lambda rng: [_softmax_case(_LARGE, _far_apart(rng, *sizes(rng, 2, least=5)))],
-    hints=(
-        "There are two reductions, a maximum and a sum, and each must be the whole body of a `te.compute`.",
-        "Each reduction gives one number for each row, so its shape is `(batch,)` and it is read with "
-        "the row's index alone.",
-        "Four stages will do: each row's maximum; `te.exp` of each score less that; each row's sum of "
-        "those; the quotient.",
-    ),
 )
 
 #: Layers for the learner to call without knowing them, in TE and in PyTorch.
@@ -209,43 +152,10 @@ def _skip_case(rng: np.random.Generator, layer: str, *shape: int) -> Case:
     return Case.of(f"a layer of shape {shape}", [signed(rng, *shape)], steps, layer=layer, shape=shape)
 
 
-SKIP_CONNECTION = Exercise(
-    id="skip_connection",
-    title="A skip connection",
-    points=3,
-    answer="build_skip",
-    form=Module(_with_prim_func),
+skip_connection = exercise(
+    Module(_with_prim_func),
     cases=lambda rng: [_skip_case(rng, "mirror", 4, 6), _skip_case(rng, "wave", 2, 3, 5)],
     secret_cases=lambda rng: [_skip_case(rng, "mirror", *sizes(rng, 4))],
-    hints=(
-        "The frame is that of the examples: a function, a dataflow block inside it, and an output "
-        "for each of the two.",
-        "`layer` is a PrimFunc already, so it takes `add_func` and `call_tir`. "
-        "`emit_te` is for functions of TE tensors.",
-        "Emit three calls: `layer` on `x`, with the type of `x` as its output's; the sum of that and `x`; "
-        "the ReLU of the sum.",
-    ),
 )
 
-CNN = Exercise(
-    id="cnn",
-    title="The whole network",
-    points=6,
-    answer="build_cnn",
-    form=Module(),
-    cases=cnn_cases,
-    secret_cases=secret_cnn_cases,
-    hints=(
-        "Go down the table. "
-        "Each layer is one `emit_te` on the value before it, and `print(value.ty)` shows its shape.",
-        "TOPI's convolution has no bias. "
-        "To add one, reshape it so that its 32 values line up with the channel axis.",
-        "Pooling windows don't overlap, so the stride equals the kernel; the dilation is 1 and every "
-        "padding 0. The last value goes through `emit_output`.",
-    ),
-)
-
-
-def assignment(settings: Settings) -> Assignment:
-    exercises = (RELU, DENSE, CONV2D, MAX_POOL, SOFTMAX, SKIP_CONNECTION, CNN)
-    return Assignment("01-emit-te", "From a PyTorch CNN to an IRModule", exercises)
+cnn = exercise(Module(), cases=cnn_cases, secret_cases=secret_cnn_cases)

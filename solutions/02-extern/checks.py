@@ -7,19 +7,29 @@ import torch
 import torch.nn.functional as F
 import tvm
 
-from course_utils.diagnose import layers
-from course_utils.diagnose.numbers import same
-from course_utils.diagnose.reference import Layer, Mistake
-from course_utils.exercises import single_layers
-from course_utils.exercises.network import cnn_cases, secret_cnn_cases
-from course_utils.exercises.single_layers import dense_case, sizes
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Assignment, Case, Exercise, signed
-from course_utils.judge.externs import runs_in_extern
-from course_utils.judge.forms import Answer, Extern, Given, Module, Value
-from course_utils.judge.messages import Build
-from course_utils.report import Finding
-from course_utils.settings import Settings
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Build,
+    Case,
+    Extern,
+    Finding,
+    Given,
+    Layer,
+    Mistake,
+    Module,
+    Value,
+    cnn_cases,
+    dense_case,
+    exercise,
+    layers,
+    runs_in_extern,
+    same,
+    secret_cnn_cases,
+    signed,
+    single_layers,
+    sizes,
+)
 
 
 def _tensor_afterwards(answer: Answer, given: Given) -> np.ndarray:
@@ -43,20 +53,11 @@ def _left_unchanged(attempt: Attempt) -> Iterator[Finding]:
         )
 
 
-SHARE_MEMORY = Exercise(
-    id="share_memory",
-    title="Change a tensor in place",
-    points=1,
-    answer="clip_in_place",
-    form=Value(_tensor_afterwards),
+share_memory = exercise(
+    Value(_tensor_afterwards),
     cases=lambda rng: [_clip_case(rng, -1.0, 2.0, 4, 6), _clip_case(rng, 0.5, 3.0, 2, 3, 5)],
     secret_cases=lambda rng: [_clip_case(rng, -float(rng.integers(2, 5)), 1.5, *sizes(rng, 4))],
     explain=_left_unchanged,
-    hints=(
-        "There are two steps: get a PyTorch tensor over the same memory, then change that tensor.",
-        "Take the first step from the table's column of views. A change to a copy never reaches TVM.",
-        "`clamp` returns a new tensor, as `add` did. Like `add`, it has a twin that works in place.",
-    ),
 )
 
 
@@ -72,22 +73,11 @@ def _gate_case(rng: np.random.Generator, *shape: int) -> Case:
     return Case.of(f"tensors of shape {shape}", [signed(rng, *shape), signed(rng, *shape)], [gate])
 
 
-MEND_GATE = Exercise(
-    id="mend_gate",
-    title="Mend the gate",
-    points=2,
-    answer="torch_gate",
-    form=Extern(lambda request: request.inputs[0][0]),
+mend_gate = exercise(
+    Extern(lambda request: request.inputs[0][0]),
     cases=lambda rng: [_gate_case(rng, 4, 6), _gate_case(rng, 2, 3, 5)],
     secret_cases=lambda rng: [_gate_case(rng, *sizes(rng, 4))],
     allows=("extern",),
-    hints=(
-        "The arithmetic in `broken_gate` is right. Where does its result end up?",
-        "After the first line, `out` is a view of the caller's memory. "
-        "A line that starts `out =` throws that view away.",
-        "Compute the product as before, and put it into `out` in one of the three ways "
-        "that changed `memory`.",
-    ),
 )
 
 
@@ -100,22 +90,12 @@ def _top_k_case(rng: np.random.Generator, batch: int, classes: int, k: int) -> C
     )
 
 
-CALL_EXTERN = Exercise(
-    id="call_extern",
-    title="The best few guesses",
-    points=2,
-    answer="build_top_k",
-    form=Module(),
+call_extern = exercise(
+    Module(),
     cases=lambda rng: [_top_k_case(rng, 4, 10, 3), _top_k_case(rng, 2, 7, 5)],
     secret_cases=lambda rng: [_top_k_case(rng, *map(int, rng.integers((3, 8, 2), (9, 16, 7))))],
     allows=("extern",),
     requires=lambda attempt: runs_in_extern(attempt, layer=1),
-    hints=(
-        "There are two calls: an `emit_te` for the softmax, then an `emit` for the registered function.",
-        "List only the function's input in the call. TVM allocates the destination and passes it by itself.",
-        "`k` is not an argument of the call. "
-        "It reaches the function through the output's type: one row for each image, `k` columns.",
-    ),
 )
 
 #: Bytes. Python's own bookkeeping and NumPy's broadcasting buffer stay below this.
@@ -150,23 +130,12 @@ def _no_temporary(attempt: Attempt) -> Iterator[Finding]:
         )
 
 
-LINEAR_OUT = Exercise(
-    id="linear_out",
-    title="A linear layer with no temporary",
-    points=3,
-    answer="torch_linear",
-    form=Extern(lambda request: (request.inputs[0][0][0], request.inputs[1][0][0])),
+linear_out = exercise(
+    Extern(lambda request: (request.inputs[0][0][0], request.inputs[1][0][0])),
     cases=_linear_cases,
     explain=_bias_lost,
     allows=("extern",),
     requires=_no_temporary,
-    hints=(
-        "Begin with a PyTorch view of each of the four tensors.",
-        "`x @ weight.T` allocates its result before you can say where it should go. "
-        "You need a function with `out=`.",
-        "Write the product into `out`, with the weight as a transposed view, and then add the bias in "
-        "place. One function in the table does both.",
-    ),
 )
 
 
@@ -175,42 +144,17 @@ def _conv_shape(request: Build) -> tuple[int, ...]:
     return batch, filters, height - rows + 1, width - columns + 1
 
 
-CONV_COPY = Exercise(
-    id="conv_copy",
-    title="A convolution by PyTorch",
-    points=2,
-    answer="torch_conv2d",
-    form=Extern(_conv_shape),
+conv_copy = exercise(
+    Extern(_conv_shape),
     cases=single_layers.conv_cases,
     secret_cases=single_layers.secret_conv_cases,
     allows=("extern",),
-    hints=(
-        "`F.conv2d` wants PyTorch's tensors, and your function is given TVM's.",
-        "`F.conv2d` takes the bias as its third argument, in the very shape that you are given.",
-        "The result is a new tensor. Write it into your view of `out`, as you did for the gate.",
-    ),
 )
 
-EXTERN_CNN = Exercise(
-    id="extern_cnn",
-    title="The mixed network",
-    points=6,
-    answer="build_cnn_with_torch",
-    form=Module(),
+extern_cnn = exercise(
+    Module(),
     cases=cnn_cases,
     secret_cases=secret_cnn_cases,
     allows=("extern",),
     requires=lambda attempt: runs_in_extern(attempt, layer=0),
-    hints=(
-        "Only the convolution changes. Register a function for it, and keep `emit_te` for the other layers.",
-        "TVM can't see inside a registered function, so you must tell it the output's shape, "
-        "batch size included.",
-        "`bb.emit(relax.call_dps_packed(...))` returns the convolution's result. "
-        "The next layer takes that value.",
-    ),
 )
-
-
-def assignment(settings: Settings) -> Assignment:
-    exercises = (SHARE_MEMORY, MEND_GATE, CALL_EXTERN, LINEAR_OUT, CONV_COPY, EXTERN_CNN)
-    return Assignment("02-extern", "Calling PyTorch from a compiled model", exercises)

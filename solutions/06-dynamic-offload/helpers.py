@@ -13,7 +13,7 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from course_utils.ir.read_graph import bindings, tensor_type
+from course_utils.authoring import bindings, tensor_type
 
 __all__ = ["OPERATORS", "DynamicShapeError", "UnsupportedError", "run_codegen"]
 

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 import autograder
 import course_utils
 from autograder import kit
-from autograder.build import handouts
+from autograder.build import checks, handouts
 from autograder.build.leaks import Secrets
 from autograder.build.regions import BEGIN
 from autograder.course import SETTINGS_FILE, Course, CourseError
@@ -61,6 +61,9 @@ def _contents(course: Course, assignment: str) -> Iterator[tuple[str, bytes]]:
     for name in built_assignments(course):
         place = course.solution(name).relative_to(course.root).as_posix()
         yield f"course/{place}", nbformat.writes(Lesson.of(course, name).starter).encode()
+        yield from (
+            (f"course/solutions/{name}/{file}", data) for file, data in checks.files(course, name).items()
+        )
     for package in (course_utils, autograder):
         top = Path(package.__path__[0])
         for file in top.rglob("*"):

@@ -8,18 +8,29 @@ import numpy as np
 import torch
 from tvm import s_tir
 
-from course_utils.diagnose import layers
-from course_utils.diagnose.reference import Layer
-from course_utils.exercises.fast_model import schedules, values
-from course_utils.exercises.fast_model.network import explain_network, network_structure, spills_here
-from course_utils.exercises.network import cnn_case, pytorch_baseline
-from course_utils.ir.read_trace import changes_program, trace_data
-from course_utils.judge.attempt import Attempt, Wrong
-from course_utils.judge.exercise import Assignment, Case, Exercise, signed
-from course_utils.judge.forms import Answer, Given, Module, Scheduled, Value
-from course_utils.render.charts import duration
-from course_utils.settings import Settings
-from course_utils.speed.kernels import FEATURES, USEFUL_OPERATIONS, dense_kernel, features_kernel, hoist_init
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Case,
+    Given,
+    Layer,
+    Module,
+    Scheduled,
+    Value,
+    Wrong,
+    changes_program,
+    cnn_case,
+    duration,
+    exercise,
+    layers,
+    pytorch_baseline,
+    signed,
+    trace_data,
+)
+
+from ..helpers.kernels import FEATURES, USEFUL_OPERATIONS, dense_kernel, features_kernel, hoist_init
+from . import schedules, values
+from .network import explain_network, network_structure, spills_here
 
 #: Lanes and registers.
 _UNITS = {"AVX2": (8, 16), "AVX-512": (16, 32), "NEON": (4, 32)}
@@ -121,188 +132,42 @@ def _network_notes(attempt: Attempt) -> Iterator[str]:
     yield from spills_here(attempt)
 
 
-_EXERCISES = (
-    Exercise(
-        "kernel_profile",
-        "Profile by kernel",
-        2,
-        "profile",
-        Value(),
-        values.profile_cases,
-        (
-            "There are two steps: one within a run, and one across the runs.",
-            "Within a run, a name can appear more than once. `collections.Counter` adds up floats as well.",
-            "Make a dict of totals for each run. Then, for each name, take the `min` of its totals.",
-        ),
-        requires=values.check_profile,
-    ),
-    Exercise(
-        "cpu_target",
-        "Compile for a named CPU",
-        2,
-        "assembly_for",
-        Value(values.call_assembly_for),
-        values.target_cases,
-        (
-            "Look at the dict that `host_target()` printed. Which entries name the machine?",
-            "`tvm.target.Target` takes a dict with the keys `kind`, `mtriple` and `mcpu`.",
-            "Give that target to `tirx.build`, and ask the result for its source as in the example above.",
-        ),
-        requires=values.check_assembly,
-    ),
-    Exercise(
-        "dense_roofline",
-        "The dense layer's roof",
-        2,
-        "dense_roofline",
-        Value(),
-        values.roofline_cases,
-        (
-            "Count two things first: operations, and bytes.",
-            "Each output of each image sums `inputs` products. Three arrays of float32 have to move.",
-            "The arithmetic needs operations / peak, and the traffic needs bytes / bandwidth. Which one "
-            "decides?",
-        ),
-        requires=values.check_roofline,
-    ),
-    Exercise(
-        "channels_last",
-        "Lanes along the channels",
-        3,
-        "vectorize_conv",
-        _FEATURES_FORM,
-        _features_cases,
-        (
-            "Which loop of `conv` moves along the last axis of both `w` and the output?",
-            "Split the channels by `lanes`. The inner piece becomes the vector.",
-            "`reorder` so that both of the window's loops stand outside the lanes, then `vectorize` the "
-            "lanes.",
-        ),
-        structure=schedules.channels_last,
-        notes=_features_speed,
-    ),
-    Exercise(
-        "fuse_features",
-        "Four layers in one pass",
-        4,
-        "fuse_features",
-        _FEATURES_FORM,
-        _features_cases,
-        (
-            "Start from the end: `pool` keeps its loops, and everything else moves into them.",
-            "Inline `bias` and `relu`. Then `compute_at` the convolution under the loop over `pool`'s "
-            "columns.",
-            "After `compute_at`, fetch the loops of `conv` again: the last three are its channels and its "
-            "window. Vectorize each of the two blocks as in the last exercise.",
-        ),
-        structure=schedules.fused,
-        notes=_features_speed,
-    ),
-    Exercise(
-        "pack_weights",
-        "Pack the dense weights",
-        3,
-        "pack_weights",
-        Value(),
-        values.packing_cases,
-        (
-            "Do it in three moves, and print the shape after each: order the inputs, pad the outputs, cut "
-            "panels.",
-            "`reshape` only relabels, and `transpose` moves data. To move an axis, first reshape so that it "
-            "exists.",
-            "The shapes go (100, 32, 13, 13), (100, 13, 13, 32), (100, 5408), (panels × width, 5408), "
-            "(panels, width, 5408), (panels, 5408, width).",
-        ),
-        explain=values.explain_packing,
-    ),
-    Exercise(
-        "register_tile",
-        "Tile for the registers",
-        4,
-        "tile_dense",
-        _dense_with("lanes", "registers"),
-        _tile_cases,
-        (
-            "`one_image` has two accumulators. With `rows` images in the tile, how many are there?",
-            "Split the images by a `rows` that divides 24, such that 2 × rows + 3 is at most `registers`.",
-            "The order is: tile of images, panel, term, image in the tile, vector, lane. Unroll the two "
-            "loops before the lanes.",
-        ),
-        structure=schedules.register_tile,
-        notes=_dense_speed,
-    ),
-    Exercise(
-        "cache_blocks",
-        "Block for the cache",
-        4,
-        "block_dense",
-        _dense_with("lanes", "registers", "cache"),
-        _cache_cases,
-        (
-            "Start from your register tile, and split one more loop.",
-            "For a block of `terms` terms, one tile of images reads 4 × terms × (rows + panels × width) "
-            "bytes.",
-            "Take the largest divisor of 5408 for which that fits. The order is: block of terms, tile of "
-            "images, panel, term in the block, and then the tile.",
-        ),
-        structure=schedules.cache_blocks,
-        notes=_dense_speed,
-    ),
-    Exercise(
-        "threads",
-        "Share out the work",
-        3,
-        "spread",
-        _dense_form(lambda sch, given: [list(sch.get_loops("dense"))[:-1], given["threads"]]),
-        _thread_cases,
-        (
-            "Go through `loops` from the outermost, and keep the product of their extents.",
-            "With `turns` turns, the busiest thread has ceil(turns / threads) of them, and the others wait "
-            "for it.",
-            "Stop at the first loop that brings the share to 0.9. `fuse` the loops up to it, and mark the "
-            "result `parallel`. `fuse` accepts a single loop too.",
-        ),
-        structure=schedules.threaded,
-    ),
-    Exercise(
-        "fast_cnn",
-        "The whole model",
-        10,
-        "build_fast_cnn",
-        Module(),
-        _network_cases,
-        (
-            "Begin with what you have: `assemble` with your fused features, packed weights and register "
-            "tile.",
-            "Your tile assumed that `rows` divides the batch. Choose `rows` from the batch size, or round "
-            "the batch up to whole tiles and drop the extra results.",
-            "The simplest rule that is always right: the largest `rows` that fits the registers and divides "
-            "`batch_size`. When that is 1, wider panels give you the accumulators back.",
-        ),
-        secret_cases=_secret_network_cases,
-        structure=network_structure,
-        explain=explain_network,
-        notes=_network_notes,
-        baseline=pytorch_baseline,
-    ),
-    Exercise(
-        "search_space",
-        "Write a search space",
-        3,
-        "dense_space",
-        _dense_with("lanes"),
-        _space_cases,
-        (
-            "It is your blocked schedule, with the two numbers that you worked out left open.",
-            "`sch.sample_perfect_tile(loop, n=2, max_innermost_factor=...)` gives the two factors for one "
-            "`split`.",
-            "Draw once for the images, with an inner factor of up to 12, and once for the terms, with up to "
-            "1024. Split the columns by `lanes` as before.",
-        ),
-        structure=schedules.search_space,
-    ),
+kernel_profile = exercise(Value(), cases=values.profile_cases, requires=values.check_profile)
+cpu_target = exercise(
+    Value(values.call_assembly_for), cases=values.target_cases, requires=values.check_assembly
 )
-
-
-def assignment(_settings: Settings) -> Assignment:
-    return Assignment("04-fast-model", "Making the model fast", _EXERCISES)
+dense_roofline = exercise(Value(), cases=values.roofline_cases, requires=values.check_roofline)
+channels_last = exercise(
+    _FEATURES_FORM, cases=_features_cases, structure=schedules.channels_last, notes=_features_speed
+)
+fuse_features = exercise(
+    _FEATURES_FORM, cases=_features_cases, structure=schedules.fused, notes=_features_speed
+)
+pack_weights = exercise(Value(), cases=values.packing_cases, explain=values.explain_packing)
+register_tile = exercise(
+    _dense_with("lanes", "registers"),
+    cases=_tile_cases,
+    structure=schedules.register_tile,
+    notes=_dense_speed,
+)
+cache_blocks = exercise(
+    _dense_with("lanes", "registers", "cache"),
+    cases=_cache_cases,
+    structure=schedules.cache_blocks,
+    notes=_dense_speed,
+)
+threads = exercise(
+    _dense_form(lambda sch, given: [list(sch.get_loops("dense"))[:-1], given["threads"]]),
+    cases=_thread_cases,
+    structure=schedules.threaded,
+)
+fast_cnn = exercise(
+    Module(),
+    cases=_network_cases,
+    secret_cases=_secret_network_cases,
+    structure=network_structure,
+    explain=explain_network,
+    notes=_network_notes,
+    baseline=pytorch_baseline,
+)
+search_space = exercise(_dense_with("lanes"), cases=_space_cases, structure=schedules.search_space)

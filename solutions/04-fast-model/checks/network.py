@@ -9,15 +9,25 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from math import prod
 
-from course_utils.diagnose.numbers import differs, same
-from course_utils.diagnose.reference import evaluate
-from course_utils.ir.graph import Graph
-from course_utils.ir.loops import Kernel, Placed
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.registers import Tile, places, tile_of, turns, vector_lanes
-from course_utils.report import Finding, Property
-from course_utils.speed.cpu import vector_unit
-from course_utils.speed.kernels import FEATURES
+from course_utils.authoring import (
+    Attempt,
+    Finding,
+    Graph,
+    Kernel,
+    Placed,
+    Property,
+    Tile,
+    differs,
+    evaluate,
+    places,
+    same,
+    tile_of,
+    turns,
+    vector_lanes,
+    vector_unit,
+)
+
+from ..helpers.kernels import FEATURES
 
 #: A scratch buffer of up to this many float32 values (32 KB) stays in the nearest cache.
 SCRATCH = 8192

@@ -8,11 +8,19 @@ from dataclasses import replace
 from math import prod
 from typing import Any
 
-from course_utils.exercises.fast_model.network import SCRATCH, stored
-from course_utils.ir.loops import Placed
-from course_utils.judge.attempt import Attempt, Wrong
-from course_utils.judge.registers import lanes_of, tile_of, turns, vector_lanes
-from course_utils.report import Finding, Property
+from course_utils.authoring import (
+    Attempt,
+    Finding,
+    Placed,
+    Property,
+    Wrong,
+    lanes_of,
+    tile_of,
+    turns,
+    vector_lanes,
+)
+
+from .network import SCRATCH, stored
 
 _IMAGE, _PANEL, _COLUMN, _TERM = range(4)  # The axes of the block `dense`.
 _BALANCE = 0.9

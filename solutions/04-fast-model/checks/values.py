@@ -8,11 +8,16 @@ from typing import Any
 import numpy as np
 from tvm import s_tir, te, tirx
 
-from course_utils.diagnose.numbers import same
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Case, signed
-from course_utils.judge.forms import Answer, Given, WrongResult
-from course_utils.report import Finding
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Case,
+    Finding,
+    Given,
+    WrongResult,
+    same,
+    signed,
+)
 
 
 def _numbers(value: Any) -> np.ndarray:

@@ -8,8 +8,11 @@ import numpy as np
 import tvm
 from tvm import relax, s_tir, te, tirx, topi
 
-from course_utils.ir.read_module import outline
-from course_utils.ir.read_trace import replay, trace_data
+from course_utils.authoring import (
+    outline,
+    replay,
+    trace_data,
+)
 
 FEATURES, HIDDEN = 13 * 13 * 32, 100
 #: For one image: a multiplication and an addition for each term of the three weighted sums.

@@ -11,15 +11,24 @@ import tvm
 from torch import fx, nn
 from tvm import relax
 
-from course_utils.exercises.import_resnet.layers import BATCH_NORM, CONV, FOLD_WEIGHTS
-from course_utils.exercises.import_resnet.networks import blend, draw, network_case, rebuild, traced
-from course_utils.exercises.import_resnet.passes import FOLD_GRAPH, FUSE
-from course_utils.exercises.import_resnet.table import Converter, resnet_table
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Assignment, Case, Exercise
-from course_utils.judge.forms import Answer, Given, Module, Value, WrongResult
-from course_utils.report import Finding, Property
-from course_utils.settings import Settings
+from ..helpers import Converter, resnet_table
+from .layers import fold_weights, import_batch_norm, import_conv
+from .networks import blend, draw, network_case, rebuild, traced
+from .passes import fold_graph, fuse_kernels
+
+__all__ = ["fold_graph", "fold_weights", "fuse_kernels", "import_batch_norm", "import_conv"]
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Case,
+    Finding,
+    Given,
+    Module,
+    Property,
+    Value,
+    WrongResult,
+    exercise,
+)
 
 
 def _name(key: Any) -> str:
@@ -77,12 +86,8 @@ def _secret_survey(rng: np.random.Generator) -> Iterator[Case]:
     yield _survey_case(rng, "another table", rng.permutation(used)[:3].tolist(), "residual", 2, 2)
 
 
-SURVEY = Exercise(
-    id="missing_operators",
-    title="What is missing?",
-    points=2,
-    answer="missing_operators",
-    form=Value(_survey),
+missing_operators = exercise(
+    Value(_survey),
     cases=lambda rng: [
         _survey_case(rng, "a table without two layers", ["Conv2d", "ReLU"], "chain", 2),
         _survey_case(rng, "a network with every kind of node", [], "foreign", 2),
@@ -91,11 +96,6 @@ SURVEY = Exercise(
     ],
     secret_cases=_secret_survey,
     requires=_survey_findings,
-    hints=(
-        "Loop over `traced.graph.nodes`, and work out each node's key. Three kinds of node have none.",
-        "For `call_module`, fetch the module and take its `type`. For the other calls the key is the target.",
-        "Gather the names in a set. A method's key is a string already; other keys have a `__name__`.",
-    ),
 )
 
 
@@ -187,29 +187,12 @@ def _translate_cases(rng: np.random.Generator) -> Iterator[Case]:
     yield network_case(rng, "an output that is not the last value", "spare", 2)
 
 
-TRANSLATE = Exercise(
-    id="translate",
-    title="The translator",
-    points=6,
-    answer="translate",
-    form=Module(_translate),
+translate = exercise(
+    Module(_translate),
     cases=_translate_cases,
     secret_cases=lambda rng: [
         network_case(rng, "another ResNet", "residual", int(rng.integers(5, 8)), 2, batch=1),
         network_case(rng, "other sizes", "mixed", int(rng.integers(2, 5))),
     ],
     structure=_translated,
-    hints=(
-        "`depths` kept a number for each node. Keep each node's Relax value in the same way, under the node "
-        "itself: two nodes can share a target.",
-        "`map_arg` turns `node.args` and `node.kwargs` into Relax values. Then there is one branch for each "
-        "of `placeholder`, `get_attr` and `output`, and one for the calls.",
-        "For a call, find the module or the target, and from it the key. Raise if the table lacks the key; "
-        "otherwise the converter's result is this node's value.",
-    ),
 )
-
-
-def assignment(settings: Settings) -> Assignment:
-    exercises = (SURVEY, CONV, BATCH_NORM, TRANSLATE, FOLD_WEIGHTS, FOLD_GRAPH, FUSE)
-    return Assignment("05-import-resnet", "Import ResNet-18", exercises)

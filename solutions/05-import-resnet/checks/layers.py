@@ -12,14 +12,23 @@ import tvm
 from torch import nn
 from tvm import relax
 
-from course_utils.diagnose import layers
-from course_utils.diagnose.reference import Layer, Mistake
-from course_utils.exercises.import_resnet.networks import draw, in_float64, rebuild
-from course_utils.exercises.import_resnet.table import Converter, resnet_table
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Case, Exercise, signed
-from course_utils.judge.forms import Answer, Given, Module, WrongResult
-from course_utils.report import Finding
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Case,
+    Finding,
+    Given,
+    Layer,
+    Mistake,
+    Module,
+    WrongResult,
+    exercise,
+    layers,
+    signed,
+)
+
+from ..helpers import Converter, resnet_table
+from .networks import draw, in_float64, rebuild
 
 
 def _one_layer(converter: Converter, layer: nn.Module, shape: tuple[int, ...]) -> tvm.IRModule:
@@ -101,21 +110,8 @@ def _secret_conv_cases(rng: np.random.Generator) -> Iterator[Case]:
     yield _conv_case(rng, "other settings", shape, out_channels=int(rng.integers(2, 7)), **options)
 
 
-CONV = Exercise(
-    id="import_conv",
-    title="A converter for Conv2d",
-    points=2,
-    answer="convert_conv2d",
-    form=Module(_convert),
-    cases=_conv_cases,
-    secret_cases=_secret_conv_cases,
-    requires=_through_emit_te,
-    hints=(
-        "Start from `convert_linear`: the weight becomes a constant, and the settings come from `layer`.",
-        "TOPI takes the stride, the padding and the dilation as pairs, just as the layer stores them.",
-        "When there is a bias, add it in a second `emit_te`. Shapes line up from the last axis, so it needs "
-        "two axes of size 1 after its own.",
-    ),
+import_conv = exercise(
+    Module(_convert), cases=_conv_cases, secret_cases=_secret_conv_cases, requires=_through_emit_te
 )
 
 _Statistics = dict[str, Any]
@@ -192,21 +188,11 @@ def _norm_case(rng: np.random.Generator, eps: float, *shape: int) -> Case:
     return Case.of(f"shape {shape} and eps {eps:g}", [signed(rng, *shape)], [layer], **given, shape=shape)
 
 
-BATCH_NORM = Exercise(
-    id="import_batch_norm",
-    title="A converter for BatchNorm2d",
-    points=3,
-    answer="convert_batch_norm",
-    form=Module(_convert),
+import_batch_norm = exercise(
+    Module(_convert),
     cases=lambda rng: [_norm_case(rng, 1e-5, 2, 4, 3, 4), _norm_case(rng, 0.01, 3, 5, 2, 6)],
     secret_cases=lambda rng: [_norm_case(rng, 0.003, *rng.integers(2, 8, 4).tolist())],
     requires=_through_emit_te,
-    hints=(
-        "Write the formula as a function of five TE tensors, as `convert_prelu` does for two, and hand that "
-        "function to `emit_te`.",
-        "Nothing is summed, so one `te.compute` will do. Its rule can use `layer.eps` as it is.",
-        "The rule has four indices. `x` is read at all four, and each of the vectors at the second alone.",
-    ),
 )
 
 
@@ -269,21 +255,10 @@ def _fold_cases(rng: np.random.Generator) -> Iterator[Case]:
     yield _fold_case(rng, "one without, and another eps", 0.01, 2, **options)
 
 
-FOLD_WEIGHTS = Exercise(
-    id="fold_weights",
-    title="Fold one batch norm",
-    points=3,
-    answer="fold",
-    form=Module(_fold),
+fold_weights = exercise(
+    Module(_fold),
     cases=_fold_cases,
     secret_cases=lambda rng: [
         _fold_case(rng, "other sizes", 0.003, 4, out_channels=int(rng.integers(5, 9)), kernel_size=(1, 2))
     ],
-    hints=(
-        "On paper, put `sum + bias` in place of `x` in the batch norm's formula, and multiply out.",
-        "Whatever multiplies `sum` is one factor for each filter, and can go into that filter's weights. All "
-        "the rest is the new bias.",
-        "Give the factor three more axes of size 1 before it meets the weight. A convolution without a bias "
-        "is one whose bias is 0.",
-    ),
 )

@@ -8,11 +8,16 @@ import numpy as np
 import torch
 from torch import fx, nn
 
-from course_utils.diagnose.layers import IMAGE_AXES
-from course_utils.diagnose.reference import Layer, Mistake
-from course_utils.judge.exercise import Case, signed
-from course_utils.judge.forms import Given
-from course_utils.resnet import Block, randomised
+from course_utils.authoring import (
+    IMAGE_AXES,
+    Block,
+    Case,
+    Given,
+    Layer,
+    Mistake,
+    randomised,
+    signed,
+)
 
 #: The channels of every network's input.
 CHANNELS = 3

@@ -9,12 +9,21 @@ from torch import fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 from tvm import relax
 
-from course_utils.exercises.import_resnet.networks import network_case, traced
-from course_utils.ir.graph import Graph, Node
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Case, Exercise
-from course_utils.judge.forms import Answer, Given, Module, WrongResult
-from course_utils.report import Finding, Property
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Case,
+    Finding,
+    Given,
+    Graph,
+    Module,
+    Node,
+    Property,
+    WrongResult,
+    exercise,
+)
+
+from .networks import network_case, traced
 
 
 def _imported(graph: fx.GraphModule, given: Given) -> tvm.IRModule:
@@ -113,23 +122,13 @@ def _fold_cases(rng: np.random.Generator) -> Iterator[Case]:
     yield network_case(rng, _SHARED, "shared", 3)
 
 
-FOLD_GRAPH = Exercise(
-    id="fold_graph",
-    title="Fold them all",
-    points=4,
-    answer="fold_batch_norms",
-    form=Module(_fold_graph),
+fold_graph = exercise(
+    Module(_fold_graph),
     cases=_fold_cases,
     secret_cases=lambda rng: [network_case(rng, "a residual block", "residual", int(rng.integers(5, 8)), 1)],
     explain=_fold_causes,
     requires=_no_more_convolutions,
     structure=_norms_left,
-    hints=(
-        "Start from `drop_dropout`, and look for batch norms. A node's input is `node.args[0]`.",
-        "Two tests come before a fold: does that input call a `Conv2d`, and how many `users` has it?",
-        "Add the folded module under a name made from the node's, which is unique. Make that the `target` "
-        "of the convolution's node. Then remove the batch norm as you would a dropout.",
-    ),
 )
 
 
@@ -181,21 +180,12 @@ def _fused(attempt: Attempt) -> Iterator[Property]:
     )
 
 
-FUSE = Exercise(
-    id="fuse_kernels",
-    title="Fuse the kernels",
-    points=2,
-    answer="fuse_kernels",
-    form=Module(_fuse),
+fuse_kernels = exercise(
+    Module(_fuse),
     cases=lambda rng: [
         network_case(rng, "two convolutions", "two_convs", 4),
         network_case(rng, "a residual block", "residual", 4, 1),
     ],
     secret_cases=lambda rng: [network_case(rng, "a chain", "chain", int(rng.integers(5, 8)), batch=3)],
     structure=_fused,
-    hints=(
-        "A pass returns a new module. Try one at a time, and look at each result with `pictures.graph`.",
-        "For each pass in the table, ask what it needs to find in the module, and which pass puts it there.",
-        "Four passes will do. Deal with the constants, then label, then group, then merge each group.",
-    ),
 )

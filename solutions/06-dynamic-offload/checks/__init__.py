@@ -1,13 +1,16 @@
 """06-dynamic-offload: symbolic and unknown shapes, a pass that makes them static, and a backend that needs
 it."""
 
-from course_utils.exercises.dynamic_offload.regions import DENSE_PATTERNS, OFFLOAD
-from course_utils.exercises.dynamic_offload.shapes import ANY_BATCH, BIND_BATCH, JOIN_WINDOW, LOST_SHAPES
-from course_utils.exercises.dynamic_offload.slices import DYNAMIC_TO_STATIC
-from course_utils.judge.exercise import Assignment
-from course_utils.settings import Settings
+from .regions import dense_patterns, offload
+from .shapes import any_batch, bind_batch, join_window, lost_shapes
+from .slices import dynamic_to_static
 
-
-def assignment(settings: Settings) -> Assignment:
-    exercises = (ANY_BATCH, BIND_BATCH, JOIN_WINDOW, LOST_SHAPES, DYNAMIC_TO_STATIC, DENSE_PATTERNS, OFFLOAD)
-    return Assignment("06-dynamic-offload", "Dynamic shapes and offloading", exercises)
+__all__ = [
+    "any_batch",
+    "bind_batch",
+    "dense_patterns",
+    "dynamic_to_static",
+    "join_window",
+    "lost_shapes",
+    "offload",
+]

@@ -8,14 +8,23 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from course_utils import backend
-from course_utils.exercises.dynamic_offload.sketch import Sketch, build, case, ints, is_static, live_calls
-from course_utils.ir.graph import Node
-from course_utils.ir.read_module import outline
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Case, Exercise, signed
-from course_utils.judge.forms import Answer, Given, Module, WrongResult
-from course_utils.report import Finding, Property
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Case,
+    Finding,
+    Given,
+    Module,
+    Node,
+    Property,
+    WrongResult,
+    exercise,
+    outline,
+    signed,
+)
+
+from .. import helpers as backend
+from .sketch import Sketch, build, case, ints, is_static, live_calls
 
 _DENSE, _DENSE_RELU = "toy.dense", "toy.dense_relu"
 _MEMBERS = {_DENSE: ["matmul", "add"], _DENSE_RELU: ["matmul", "add", "relu"]}
@@ -89,20 +98,8 @@ def _groups_are_dense(attempt: Attempt) -> Iterator[Finding]:
         )
 
 
-DENSE_PATTERNS = Exercise(
-    id="dense_patterns",
-    title="Patterns for a dense layer",
-    points=2,
-    answer="dense_patterns",
-    form=Module(_grouped),
-    cases=_dense_cases,
-    secret_cases=_dense_cases,
-    requires=_groups_are_dense,
-    hints=(
-        "Write the layer as nested calls, `add(matmul(x, weight), bias)`, and turn each part into a pattern.",
-        "Only `x` may be anything. The longer pattern can be built around the shorter one.",
-        "If the shorter pattern is tried first, what is left for the longer one to match?",
-    ),
+dense_patterns = exercise(
+    Module(_grouped), cases=_dense_cases, secret_cases=_dense_cases, requires=_groups_are_dense
 )
 
 
@@ -209,22 +206,11 @@ def _placement(attempt: Attempt) -> Iterator[Property]:
     )
 
 
-OFFLOAD = Exercise(
-    id="offload",
-    title="Partition for the backend",
-    points=6,
-    answer="partition",
-    form=Module(_generated),
+offload = exercise(
+    Module(_generated),
     cases=_offload_cases,
     secret_cases=_offload_cases,
     requires=_has_regions,
     structure=_placement,
     allows=("extern",),
-    hints=(
-        "One small pattern for each entry of `backend.OPERATORS` is enough: merging builds the big regions.",
-        "`is_op(name)(*arguments)` takes any number of separate wildcards. Every pattern can share one "
-        "guard.",
-        "The guard looks at `context.matched_expr` and at each of its `args`. Whichever of those is a tensor "
-        "must have a `static_shape`. Compare with None: a scalar's shape is the empty tuple.",
-    ),
 )

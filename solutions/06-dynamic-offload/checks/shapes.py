@@ -6,24 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from course_utils.diagnose import flow
-from course_utils.diagnose.layers import cnn
-from course_utils.exercises.dynamic_offload.sketch import (
-    Sketch,
-    build,
-    case,
-    ints,
-    is_static,
-    live_calls,
-    shape_text,
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Case,
+    Finding,
+    Given,
+    Graph,
+    Module,
+    Value,
+    WrongResult,
+    cnn,
+    exercise,
+    flow,
+    outline,
+    random_weights,
+    signed,
 )
-from course_utils.ir.graph import Graph
-from course_utils.ir.read_module import outline
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Case, Exercise, signed
-from course_utils.judge.forms import Answer, Given, Module, Value, WrongResult
-from course_utils.model import random_weights
-from course_utils.report import Finding
+
+from .sketch import Sketch, build, case, ints, is_static, live_calls, shape_text
 
 
 def _batch_cases(rng: np.random.Generator, *batches: int) -> Iterator[Case]:
@@ -47,20 +48,11 @@ def _batch_is_free(attempt: Attempt) -> Iterator[Finding]:
             )
 
 
-ANY_BATCH = Exercise(
-    id="any_batch",
-    title="One CNN for every batch",
-    points=2,
-    answer="build_any_batch",
-    form=Module(),
+any_batch = exercise(
+    Module(),
     cases=lambda rng: _batch_cases(rng, 3, 1, 4),
     secret_cases=lambda rng: _batch_cases(rng, 2, int(rng.integers(5, 9))),
     before_run=_batch_is_free,
-    hints=(
-        "The function is not told the batch size, so a symbol must stand in the input's type.",
-        "`features` gives shape (n, 32, 13, 13), and `classify` wants (n, 5408). One operator goes between.",
-        "`op.reshape` takes a tuple of sizes, and your symbol may be one of them.",
-    ),
 )
 
 
@@ -101,21 +93,11 @@ def _is_specialised(attempt: Attempt) -> Iterator[Finding]:
                 return
 
 
-BIND_BATCH = Exercise(
-    id="bind_batch",
-    title="Specialise to one batch",
-    points=2,
-    answer="specialise",
-    form=Module(lambda answer, given: answer(build(given), given["batch"])),
+bind_batch = exercise(
+    Module(lambda answer, given: answer(build(given), given["batch"])),
     cases=lambda rng: _bind_cases(rng, ("n", 4), ("rows", 7)),
     secret_cases=lambda rng: _bind_cases(rng, (f"size{rng.integers(100)}", int(rng.integers(1, 12)))),
     before_run=_is_specialised,
-    hints=(
-        "Two passes do it. Which of them writes the loops, and what should it know by then?",
-        "Don't guess the symbol's name. It is in the type of `mod[\"main\"].params[0]`.",
-        "The keys of the dictionary for `BindSymbolicVars` may be the symbols themselves, such as "
-        "`parameter.ty.shape[0]`.",
-    ),
 )
 
 
@@ -169,22 +151,12 @@ def _window_order(attempt: Attempt) -> Iterator[Finding]:
         yield Finding("wrong-order", "`x` comes before the window.", advice="Put the window first.")
 
 
-JOIN_WINDOW = Exercise(
-    id="join_window",
-    title="Join a window of unknown width",
-    points=2,
-    answer="build_join",
-    form=Module(lambda answer, given: answer(*given["inputs"][0][1])),
+join_window = exercise(
+    Module(lambda answer, given: answer(*given["inputs"][0][1])),
     cases=lambda rng: _window_cases(rng, (3, 6), (5, 8)),
     secret_cases=lambda rng: _window_cases(rng, (int(rng.integers(2, 9)), int(rng.integers(9, 14)))),
     before_run=_window_is_cast,
     explain=_window_order,
-    hints=(
-        "Print `window.ty`. What would TVM have to know in order to join that with `x`?",
-        "You know one of the window's two sizes. The other needs a name.",
-        "Cast the window to a type with `rows` rows and a new symbol for its width, and concatenate the "
-        "variable that the cast returns.",
-    ),
 )
 
 
@@ -251,19 +223,6 @@ def _names_are_right(attempt: Attempt) -> Iterator[Finding]:
             return
 
 
-LOST_SHAPES = Exercise(
-    id="lost_shapes",
-    title="Find where shapes are lost",
-    points=2,
-    answer="lost_shapes",
-    form=Value(_names),
-    cases=_losing_cases,
-    secret_cases=_losing_cases,
-    requires=_names_are_right,
-    hints=(
-        "Write a small test first: is this variable a tensor, and is its `ty.shape` None?",
-        "A binding is a culprit when its own variable passes that test, and none that it reads does.",
-        "`relax.analysis.free_vars(binding.value)` lists what it reads, even inside the tuple that a "
-        "concatenation takes.",
-    ),
+lost_shapes = exercise(
+    Value(_names), cases=_losing_cases, secret_cases=_losing_cases, requires=_names_are_right
 )

@@ -11,9 +11,13 @@ import torch.nn.functional as F
 import tvm
 from tvm import relax, tirx
 
-from course_utils.ir.graph import Graph, Node
-from course_utils.judge.exercise import Case, signed
-from course_utils.judge.forms import Given
+from course_utils.authoring import (
+    Case,
+    Given,
+    Graph,
+    Node,
+    signed,
+)
 
 op = relax.op
 

@@ -4,20 +4,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from course_utils.exercises.dynamic_offload.sketch import (
-    Sketch,
-    build,
-    case,
-    evaluate,
-    ints,
-    is_static,
-    shape_text,
+from course_utils.authoring import (
+    Attempt,
+    Case,
+    Finding,
+    Graph,
+    Module,
+    Node,
+    Property,
+    exercise,
+    signed,
 )
-from course_utils.ir.graph import Graph, Node
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Case, Exercise, signed
-from course_utils.judge.forms import Module
-from course_utils.report import Finding, Property
+
+from .sketch import Sketch, build, case, evaluate, ints, is_static, shape_text
 
 #: What the bounds behind an output are made of. `given["kinds"]` has one of these for each output.
 _LITERAL, _ARITHMETIC, _SHAPES, _RUNTIME = "Constant bounds", "Computed bounds", "Bounds from shapes", ""
@@ -135,22 +134,10 @@ def _rewritten(attempt: Attempt) -> Iterator[Property]:
             yield Property(kind, dynamic is None, found, "a static slice", _ADVICE[kind])
 
 
-DYNAMIC_TO_STATIC = Exercise(
-    id="dynamic_to_static",
-    title="The dynamic-to-static pass",
-    points=6,
-    answer="dynamic_to_static",
-    form=Module(lambda answer, given: answer(build(given))),
+dynamic_to_static = exercise(
+    Module(lambda answer, given: answer(build(given))),
     cases=_cases,
     secret_cases=_cases,
     before_run=_is_sound,
     structure=_rewritten,
-    hints=(
-        "Begin with bounds that are plain constants, and check. Then teach `value_of` one more kind of "
-        "expression at a time.",
-        "`value_of` is recursive. A constant has its array; a variable has the value of what it is bound to; "
-        "a call has a value if all its arguments have one. Everything else gives None.",
-        "`shape_of` is the exception: it needs only its argument's `static_shape`, not its value. "
-        "`shape_to_tensor` passes a value on unchanged. `op.strided_slice` wants lists: use `.tolist()`.",
-    ),
 )

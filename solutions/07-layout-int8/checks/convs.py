@@ -8,14 +8,23 @@ import torch
 import torch.nn.functional as F
 from tvm import relax
 
-from course_utils.diagnose.reference import Mistake, as_torch
-from course_utils.exercises.layout_int8.programs import CONV, apply_rule, module_of
-from course_utils.exercises.single_layers import sizes
-from course_utils.ir.graph import Graph, Node
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Case, Exercise
-from course_utils.judge.forms import Answer, Given, Module
-from course_utils.report import Finding, Property
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Case,
+    Finding,
+    Given,
+    Graph,
+    Mistake,
+    Module,
+    Node,
+    Property,
+    as_torch,
+    exercise,
+    sizes,
+)
+
+from ..helpers.programs import CONV, apply_rule, module_of
 
 Sides = tuple[int, int, int, int]  #: Top, left, bottom and right, as Relax orders a convolution's padding.
 
@@ -190,24 +199,12 @@ def _unsigned_cases(rng: np.random.Generator) -> Iterator[Case]:
     yield _case(rng, "int8", (2, 64, 7, 9), 3, (2, 0, 1, 3), (2, 1))
 
 
-UNSIGNED_CONV = Exercise(
-    id="unsigned_conv",
-    title="Shift to unsigned",
-    points=4,
-    answer="unsigned_conv",
-    form=Module(_as_pass),
+unsigned_conv = exercise(
+    Module(_as_pass),
     cases=_unsigned_cases,
     secret_cases=lambda rng: [_case(rng, "int8", (3, *sizes(rng, 3, least=5)), 7, (1, 2, 0, 1), (1, 2))],
     explain=_shift_causes,
     requires=_hardware_convs,
-    hints=(
-        "Four steps: shift the image, pad it, convolve, and compensate. "
-        "128 does not fit in an int8, so shift in a wider type.",
-        "`conv2d` can pad only with 0. Pad the shifted image with `op.nn.pad`, using the value that a 0 of "
-        "the original has become, and leave the convolution's own padding out.",
-        "Convert the weight to int32, and sum it over axes 1, 2 and 3: one number a filter. With shape "
-        "(filters, 1, 1), 128 times that can be subtracted from the convolution's result.",
-    ),
 )
 
 
@@ -266,23 +263,11 @@ def _aligned_cases(rng: np.random.Generator) -> Iterator[Case]:
     yield _case(rng, "uint8", (1, 8, 5, 6), 16)
 
 
-ALIGNED_CONV = Exercise(
-    id="aligned_conv",
-    title="Fill the instruction",
-    points=2,
-    answer="aligned_conv",
-    form=Module(_as_pass),
+aligned_conv = exercise(
+    Module(_as_pass),
     cases=_aligned_cases,
     secret_cases=lambda rng: [_case(rng, "uint8", (3, *sizes(rng, 3, least=5)), 33, (1, 2, 0, 1), (1, 2))],
     explain=_alignment_causes,
     requires=_aligned,
     structure=_no_waste,
-    hints=(
-        "Which axes hold the input channels, and which the filters? The image has one of them; the weight "
-        "has both.",
-        "In Python, `-count % 4` is how many must be added to reach a multiple of 4. "
-        "A weight of 0 adds nothing to any sum.",
-        "Pad the image's axis 1 and the weight's axes 0 and 1, at their ends. Convolve with the old strides "
-        "and padding, then keep only the first `filters` channels.",
-    ),
 )

@@ -9,15 +9,26 @@ import torch
 import torch.nn.functional as F
 import tvm
 
-from course_utils.diagnose.numbers import differs
-from course_utils.diagnose.reference import as_torch
-from course_utils.exercises.layout_int8.programs import CONV, lower_blocked, module_of, residual_network
-from course_utils.exercises.single_layers import sizes
-from course_utils.ir.graph import Graph, Node
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Case, Exercise, signed
-from course_utils.judge.forms import Answer, Given, Module, Tensors, WrongResult
-from course_utils.report import Finding, Property
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Case,
+    Finding,
+    Given,
+    Graph,
+    Module,
+    Node,
+    Property,
+    Tensors,
+    WrongResult,
+    as_torch,
+    differs,
+    exercise,
+    signed,
+    sizes,
+)
+
+from ..helpers.programs import CONV, lower_blocked, module_of, residual_network
 
 
 def _equal(found: np.ndarray, wanted: np.ndarray) -> bool:
@@ -78,22 +89,11 @@ def _pack_causes(attempt: Attempt) -> Iterator[Finding]:
         yield Finding("block-padding", message, advice="The unpacked tensor has the shape of `x`.")
 
 
-PACK_UNPACK = Exercise(
-    id="pack_unpack",
-    title="Pack and unpack",
-    points=2,
-    answer="pack_and_unpack",
-    form=Tensors(("x", "packed")),
+pack_unpack = exercise(
+    Tensors(("x", "packed")),
     cases=lambda rng: [_pack_case(rng, 16, 2, 48, 4, 5), _pack_case(rng, 4, 2, 10, 5, 6)],
     secret_cases=lambda rng: [_pack_case(rng, 8, 3, int(rng.integers(17, 24)), *sizes(rng, 2))],
     explain=_pack_causes,
-    hints=(
-        "Start from the output's indices, as `to_nhwc` does. Packing has five of them; unpacking has four.",
-        "With blocks of 16, channel 37 is at place 5 of block 2. Packing needs that rule in one direction, "
-        "with `*` and `+`; unpacking needs it in the other, with `//` and `%`.",
-        "There are `(channels + block - 1) // block` blocks. `te.if_then_else` gives 0 where the channel's "
-        "number would be `channels` or more.",
-    ),
 )
 
 
@@ -142,23 +142,13 @@ def _sum_causes(attempt: Attempt) -> Iterator[Finding]:
         yield Finding("block-axis-summed", message, advice="Axis 4 is summed only when axis 1 is.")
 
 
-PACKED_SUM = Exercise(
-    id="packed_sum",
-    title="A sum that follows the layout",
-    points=2,
-    answer="packed_sum",
-    form=Tensors(("packed",)),
+packed_sum = exercise(
+    Tensors(("packed",)),
     cases=_sum_cases,
     secret_cases=lambda rng: [
         _sum_case(rng, (0, 1, 2), False, 3, int(rng.integers(9, 24)), *sizes(rng, 2), 8)
     ],
     explain=_sum_causes,
-    hints=(
-        "Images, rows and columns have the same axis numbers in both layouts. Where did the channels go?",
-        "There are two cases. If 1 is not among `axes`, nothing changes. If it is, another axis joins in.",
-        "Summing both channel axes with `keepdims` leaves five axes, and four are wanted: `topi.squeeze` "
-        "can remove the last.",
-    ),
 )
 
 
@@ -218,21 +208,10 @@ def _transforms(attempt: Attempt) -> Iterator[Property]:
     yield Property("Transforms of constants", constants == 0, str(constants), "0", advice)
 
 
-CONVERT_LAYOUT = Exercise(
-    id="convert_layout",
-    title="Convert a network",
-    points=3,
-    answer="to_blocked",
-    form=Module(_convert),
+convert_layout = exercise(
+    Module(_convert),
     cases=lambda rng: [_network_case(rng, False, 32, 6, 8), _network_case(rng, True, 32, 6, 8)],
     secret_cases=lambda rng: [_network_case(rng, True, 48, *sizes(rng, 2, least=4))],
     requires=_blocked_convs,
     structure=_transforms,
-    hints=(
-        "There are three steps: mend the sum, convert, and tidy up. Each returns a new module.",
-        "Your rule for `relax.sum` returns `call` as it is unless `call.attrs.keepdims` is set. "
-        "It must run before `ConvertLayout`, while the channels are still axis 1.",
-        "The rule sums without `keepdims`, then puts the axis back with `op.expand_dims`. "
-        "`FoldConstant` comes last, because `ConvertLayout` is what adds the transforms of the weights.",
-    ),
 )

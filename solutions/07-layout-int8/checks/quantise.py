@@ -11,13 +11,19 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from course_utils.diagnose.reference import as_torch
-from course_utils.exercises.layout_int8.convs import narrow_accumulators, operand_types, products
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Case, Exercise, signed
-from course_utils.judge.forms import Module
-from course_utils.model import Weights, random_weights
-from course_utils.report import Finding
+from course_utils.authoring import (
+    Attempt,
+    Case,
+    Finding,
+    Module,
+    Weights,
+    as_torch,
+    exercise,
+    random_weights,
+    signed,
+)
+
+from .convs import narrow_accumulators, operand_types, products
 
 #: In steps. float32 errs by about a tenth of this in a value of 127 steps.
 _CLEAR_OF_A_HALF = 2e-4
@@ -151,22 +157,10 @@ def _integer_products(attempt: Attempt) -> Iterator[Finding]:
         yield Finding("wide-operands", message, advice=advice)
 
 
-INT8_CNN = Exercise(
-    id="int8_cnn",
-    title="Quantise the network",
-    points=4,
-    answer="build_int8_cnn",
-    form=Module(),
+int8_cnn = exercise(
+    Module(),
     cases=lambda rng: [_case(rng, 2)],
     secret_cases=lambda rng: [_case(rng, 3)],
     explain=_causes,
     requires=_integer_products,
-    hints=(
-        "The weight is known now, so quantise it in NumPy. "
-        "The data arrive when the module runs, so quantise them with Relax's operators.",
-        "`np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True)` has one value a filter, in "
-        "a shape that the weight can be divided by.",
-        "The sums are in units of the data's scale times the filter's. To line those up with the result's "
-        "axis 1, they need shape (filters, 1, 1) for the convolution, and (filters,) for a dense layer.",
-    ),
 )

@@ -8,15 +8,24 @@ import numpy as np
 import tvm
 from tvm import s_tir
 
-from course_utils import intrinsics
-from course_utils.exercises.layout_int8.convs import full_range
-from course_utils.exercises.layout_int8.programs import int8_dense, pack_weight
-from course_utils.ir.loops import Cover
-from course_utils.judge.attempt import Attempt, Wrong
-from course_utils.judge.exercise import Case, Exercise
-from course_utils.judge.forms import Answer, Given, Scheduled
-from course_utils.judge.messages import Artefact, Build
-from course_utils.report import Finding, Property
+from course_utils.authoring import (
+    Answer,
+    Artefact,
+    Attempt,
+    Build,
+    Case,
+    Cover,
+    Finding,
+    Given,
+    Property,
+    Scheduled,
+    Wrong,
+    exercise,
+)
+
+from ..helpers import intrinsics
+from ..helpers.programs import int8_dense, pack_weight
+from .convs import full_range
 
 #: A name that the lesson never shows, so that an answer has to use its argument.
 _NAME = "dot_16x4_of_the_check"
@@ -99,23 +108,12 @@ def _in_assembly(attempt: Attempt) -> Iterator[str]:
         yield f"It ran with the portable intrinsic. Compiled for Cascade Lake, it holds {count} × `vpdpbusd`."
 
 
-TENSORIZE_DENSE = Exercise(
-    id="tensorize_dense",
-    title="Tensorize a dense layer",
-    points=3,
-    answer="schedule_dense",
-    form=_Portable(lambda given: int8_dense(*given["sizes"]), _call),
+tensorize_dense = exercise(
+    _Portable(lambda given: int8_dense(*given["sizes"]), _call),
     cases=lambda rng: [_case(rng, 4, 8, 24, 48), _case(rng, 3, 9, 40, 32)],
     secret_cases=lambda rng: [_case(rng, 2, 10, 4 * int(rng.integers(5, 12)), 16 * int(rng.integers(2, 5)))],
     requires=_uses_its_argument,
     structure=_structure,
     notes=_in_assembly,
     allows=("tirx.call_llvm_pure_intrin",),
-    hints=(
-        "The two innermost loops must be those of the description: 16 outputs, and inside them 4 terms. "
-        "So all three loops need a split.",
-        "From the outside in: groups of outputs, tiles of rows, groups of terms, rows, outputs, terms.",
-        "Unroll the rows. The description only adds to its sums, so `decompose_reduction` at the loop over "
-        "groups of terms comes next. `tensorize` comes last, on the loop over 16 outputs.",
-    ),
 )

@@ -17,7 +17,7 @@ from tvm import s_tir, tirx
 from tvm.script import tirx as T
 from tvm.target.codegen import llvm_get_intrinsic_name, target_has_features
 
-from course_utils.timing import host_target
+from course_utils.authoring import host_target
 
 PORTABLE = "dot_16x4_portable"
 

@@ -7,8 +7,7 @@ import numpy as np
 import tvm
 from tvm import relax, s_tir, te, tirx, topi
 
-from course_utils.ir.read_module import outline
-from course_utils.timing import host_target
+from course_utils.authoring import host_target, outline
 
 CONV = "relax.nn.conv2d"
 

@@ -15,13 +15,20 @@ import torch
 import torch.nn.functional as F
 from numpy.lib.stride_tricks import sliding_window_view
 
-from course_utils.diagnose.numbers import differs, same
-from course_utils.diagnose.reference import Layer, Mistake, as_torch
-from course_utils.exercises.gradients.rules import Shape, pull_back
-from course_utils.exercises.single_layers import sizes
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Case, signed
-from course_utils.report import Finding
+from course_utils.authoring import (
+    Attempt,
+    Case,
+    Finding,
+    Layer,
+    Mistake,
+    as_torch,
+    differs,
+    same,
+    signed,
+    sizes,
+)
+
+from .rules import Shape, pull_back
 
 Side = Literal["data", "weight"]
 _MARGIN = 10

@@ -6,12 +6,18 @@ from math import prod
 import numpy as np
 import torch
 
-from course_utils.diagnose.numbers import same
-from course_utils.diagnose.reference import Compute, Layer, Mistake, suppose
-from course_utils.exercises.single_layers import sizes
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Case, signed
-from course_utils.report import Finding
+from course_utils.authoring import (
+    Attempt,
+    Case,
+    Compute,
+    Finding,
+    Layer,
+    Mistake,
+    same,
+    signed,
+    sizes,
+    suppose,
+)
 
 Shape = tuple[int, ...]
 

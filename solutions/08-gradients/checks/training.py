@@ -10,14 +10,23 @@ import torch.nn.functional as F
 import tvm
 from tvm import relax
 
-from course_utils.diagnose.numbers import differs, same
-from course_utils.diagnose.reference import Compute, as_torch
-from course_utils.exercises.single_layers import sizes
-from course_utils.judge.attempt import Attempt
-from course_utils.judge.exercise import Case, signed
-from course_utils.judge.forms import Answer, Given, WrongResult
-from course_utils.model import WEIGHT_SHAPES, random_weights, torch_cnn
-from course_utils.report import Finding
+from course_utils.authoring import (
+    WEIGHT_SHAPES,
+    Answer,
+    Attempt,
+    Case,
+    Compute,
+    Finding,
+    Given,
+    WrongResult,
+    as_torch,
+    differs,
+    random_weights,
+    same,
+    signed,
+    sizes,
+    torch_cnn,
+)
 
 
 def _with_gradients(loss: Compute, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

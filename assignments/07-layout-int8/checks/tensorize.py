@@ -1,0 +1,119 @@
+"""07-layout-int8: tensorizing a dense layer. The mark is the same on every CPU."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+import tvm
+from tvm import s_tir
+
+from course_utils.authoring import (
+    Answer,
+    Artefact,
+    Attempt,
+    Build,
+    Case,
+    Cover,
+    Finding,
+    Given,
+    Property,
+    Scheduled,
+    Wrong,
+    exercise,
+)
+
+from ..helpers import intrinsics
+from ..helpers.programs import int8_dense, pack_weight
+from .convs import full_range
+
+#: A name that the lesson never shows, so that an answer has to use its argument.
+_NAME = "dot_16x4_of_the_check"
+
+
+def _with_implementation(artefact: Artefact, name: str) -> Artefact:
+    pair = (tvm.ir.save_json(intrinsics.description), tvm.ir.save_json(intrinsics.implementation(name)))
+    return replace(artefact, intrinsics=dict.fromkeys(artefact.intrinsics, pair))
+
+
+@dataclass(frozen=True)
+class _Portable(Scheduled):
+    """Whichever intrinsic the answer names, the portable one runs in its place."""
+
+    def produce(self, answer: Answer, request: Build) -> Artefact:
+        return _with_implementation(super().produce(answer, request), intrinsics.PORTABLE)
+
+
+def _call(answer: Answer, sch: s_tir.Schedule, given: Given) -> None:
+    portable = intrinsics.implementation(intrinsics.PORTABLE)
+    s_tir.TensorIntrin.register(_NAME, intrinsics.description, portable, override=True)
+    answer(sch, _NAME, given["rows"])
+
+
+def _case(rng: np.random.Generator, rows: int, batch: int, inputs: int, outputs: int) -> Case:
+    x, weight = full_range(rng, "uint8", batch, inputs), full_range(rng, "int8", outputs, inputs)
+    label = f"a batch of {batch} with {inputs} inputs and {outputs} outputs, in tiles of {rows} rows"
+    given = {"sizes": (batch, inputs, outputs), "rows": rows}
+    return Case(label, (x, pack_weight(weight)), (x.astype("int32") @ weight.T.astype("int32"),), given)
+
+
+def _uses_its_argument(attempt: Attempt) -> Iterator[Finding]:
+    for name in attempt.artefact.intrinsics.keys() - {_NAME}:
+        message = f"The schedule tensorizes with `{name}`, not with the intrinsic that it was given."
+        yield Finding(
+            "fixed-intrinsic", message, advice="Pass `intrinsic` on: another CPU needs another one."
+        )
+
+
+def _structure(attempt: Attempt) -> Iterator[Property]:
+    done = "Tensorize" in attempt.steps
+    yield Property(
+        "Dot product",
+        done,
+        "16 outputs × 4 terms at a time" if done else "ordinary loops",
+        "the intrinsic in place of the two innermost loops",
+        "Call `sch.tensorize` on the loop over 16 outputs, after `decompose_reduction`.",
+        weight=2,
+    )
+    rows = attempt.case.given["rows"]
+    placed = next((placed for placed in attempt.kernel.blocks() if placed.block.reduces), None)
+    kind, is_inside, found = "", False, f"no loop over {rows} rows"
+    for loop in placed.loops if placed else ():
+        assert placed is not None
+        covers = placed.covers(loop)
+        if covers == (Cover(0, rows, 1),):
+            kind, found = (
+                loop.kind,
+                f"{rows} rows, {loop.kind}, {'inside' if is_inside else 'outside'} the sum",
+            )
+            break
+        is_inside = is_inside or any(placed.block.axes[cover.axis].kind == "reduce" for cover in covers)
+    yield Property(
+        "Row tile",
+        is_inside and kind == "unrolled",
+        found,
+        f"{rows} rows, unrolled, inside the loop over the groups of 4 terms",
+        "Split the batch's loop by `rows`, move the inner part below that loop of the sum, and unroll it.",
+    )
+
+
+def _in_assembly(attempt: Attempt) -> Iterator[str]:
+    if "Tensorize" not in attempt.steps:
+        return
+    # No mark depends on this, as an LLVM may have been built without the x86 back end.
+    with suppress(Wrong):
+        attempt.artefact = _with_implementation(attempt.artefact, "dot_16x4_vpdpbusd")
+        attempt.load()
+        count = attempt.assembly(intrinsics.CASCADE_LAKE | {"opt-level": 0}).count("\tvpdpbusd")
+        yield f"It ran with the portable intrinsic. Compiled for Cascade Lake, it holds {count} × `vpdpbusd`."
+
+
+tensorize_dense = exercise(
+    _Portable(lambda given: int8_dense(*given["sizes"]), _call),
+    cases=lambda rng: [_case(rng, 4, 8, 24, 48), _case(rng, 3, 9, 40, 32)],
+    secret_cases=lambda rng: [_case(rng, 2, 10, 4 * int(rng.integers(5, 12)), 16 * int(rng.integers(2, 5)))],
+    requires=_uses_its_argument,
+    structure=_structure,
+    notes=_in_assembly,
+    allows=("tirx.call_llvm_pure_intrin",),
+)

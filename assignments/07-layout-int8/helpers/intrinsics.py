@@ -1,0 +1,151 @@
+"""One dot-product tensor intrinsic, with an exact implementation for each kind of CPU.
+
+    C[i] += sum(A[k] * B[i, k] for k in range(4)), for 16 values of i; uint8 A, int8 B, int32 C
+
+All share one description, so a schedule that tensorizes with one can tensorize with any. TVM's own are not
+used: importing them takes half a minute, its VNNI one does not compile on LLVM 22, and its AVX-512 one
+saturates at 16 bits.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+from tvm.script import tirx as T
+from tvm.target.codegen import llvm_get_intrinsic_name, target_has_features
+
+from course_utils.authoring import host_target
+
+PORTABLE = "dot_16x4_portable"
+
+#: CPUs to read the assembly of, from any machine.
+CASCADE_LAKE = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "cascadelake"}
+HASWELL = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "haswell"}
+APPLE_M1 = {"kind": "llvm", "mtriple": "arm64-apple-macos", "mcpu": "apple-m1"}
+
+_VPDPBUSD = "llvm.x86.avx512.vpdpbusd.512"
+_VPMADDWD = "llvm.x86.avx2.pmadd.wd"
+_SDOT = "llvm.aarch64.neon.sdot"
+_FEATURES = {_VPDPBUSD: "avx512vnni", _VPMADDWD: "avx2", _SDOT: "dotprod"}
+
+#: From the running sums, A's four bytes in every 32-bit lane, and four bytes of B a lane: the new sums.
+Step = Callable[[Any, Any, Any], Any]
+
+
+@T.prim_func(s_tir=True)
+def description(
+    A: T.Buffer((4,), "uint8", offset_factor=1),  # type: ignore[valid-type]
+    B: T.Buffer((16, 4), "int8", offset_factor=1),  # type: ignore[valid-type]
+    C: T.Buffer((16,), "int32", offset_factor=1),  # type: ignore[valid-type]
+) -> None:
+    with T.sblock("root"):
+        T.reads(C[0:16], A[0:4], B[0:16, 0:4])
+        T.writes(C[0:16])
+        for lane, term in T.grid(16, 4):
+            with T.sblock("update"):
+                i, k = T.axis.remap("SR", [lane, term])
+                C[i] = C[i] + T.Cast("int32", A[k]) * T.Cast("int32", B[i, k])
+
+
+def _instruction(name: str, dtype: str, *operands: Any) -> Any:
+    return tirx.call_llvm_pure_intrin(dtype, name, *operands)
+
+
+def _vnni(sums: Any, a: Any, b: Any) -> Any:
+    operands = tirx.reinterpret("uint8x64", a), tirx.reinterpret("int8x64", b)
+    return _instruction(_VPDPBUSD, "int32x16", sums, *operands)
+
+
+def _avx2(sums: Any, a: Any, b: Any) -> Any:
+    # vpmaddubsw would take the bytes as they are, but saturates. So widen the even and the odd ones in place.
+    a, b = tirx.reinterpret("uint16x16", a), tirx.reinterpret("int16x16", b)
+    for left, right in (((a << 8) >> 8, (b << 8) >> 8), (a >> 8, b >> 8)):
+        sums += _instruction(_VPMADDWD, "int32x8", tirx.reinterpret("int16x16", left), right)
+    return sums
+
+
+def _sdot(sums: Any, a: Any, b: Any) -> Any:
+    # sdot is signed by signed, so shift down and compensate: a * b = (a - 128) * b - (-128) * b.
+    a, b = tirx.reinterpret("int8x16", a), tirx.reinterpret("int8x16", b)
+    lowest = tirx.Broadcast(tirx.const(-128, "int8"), 16)
+    zero = tirx.Broadcast(tirx.const(0, "int32"), 4)
+    return _instruction(_SDOT, "int32x4", sums, a ^ lowest, b) - _instruction(
+        _SDOT, "int32x4", zero, lowest, b
+    )
+
+
+def _portable(sums: Any, a: Any, b: Any) -> Any:
+    for bits in (0, 8, 16, 24):
+        sums += ((a >> bits) & 255) * ((b << (24 - bits)) >> 24)
+    return sums
+
+
+def _by_registers(step: Step, lanes: int) -> tirx.PrimFunc:
+    """Applies `step` to each register's share of the 16 sums."""
+
+    @T.prim_func(s_tir=True)
+    def dot(
+        A: T.Buffer((4,), "uint8", offset_factor=1),  # type: ignore[valid-type]
+        B: T.Buffer((16, 4), "int8", offset_factor=1),  # type: ignore[valid-type]
+        C: T.Buffer((16,), "int32", offset_factor=1),  # type: ignore[valid-type]
+    ) -> None:
+        with T.sblock("root"):
+            T.reads(C[0:16], A[0:4], B[0:16, 0:4])
+            T.writes(C[0:16])
+            for part in T.unroll(16 // lanes):
+                C[T.ramp(part * lanes, 1, lanes)] = step(
+                    C.vload([part * lanes], f"int32x{lanes}"),
+                    T.broadcast(T.reinterpret("int32", A.vload([0], "uint8x4")), lanes),
+                    T.reinterpret(f"int32x{lanes}", B.vload([part * lanes, 0], f"int8x{4 * lanes}")),
+                )
+
+    return dot
+
+
+#: By name, the best first: the features that it needs, its step, and how many sums a register holds.
+_IMPLEMENTATIONS: dict[str, tuple[list[str], Step, int]] = {
+    "dot_16x4_vpdpbusd": ([_FEATURES[_VPDPBUSD]], _vnni, 16),
+    "dot_16x4_vpmaddwd": ([_FEATURES[_VPMADDWD]], _avx2, 8),
+    "dot_16x4_sdot": ([_FEATURES[_SDOT]], _sdot, 4),
+    PORTABLE: ([], _portable, 16),
+}
+
+
+def implementation(name: str) -> tirx.PrimFunc:
+    _, step, lanes = _IMPLEMENTATIONS[name]
+    return _by_registers(step, lanes)
+
+
+def dot_intrinsic(target: Any = None) -> str:
+    """Register the best implementation that `target` (by default this machine) has, and return its name."""
+    _guard_code_generator()
+    target = host_target() if target is None else tvm.target.Target(target)
+    name = next(name for name, (needs, *_) in _IMPLEMENTATIONS.items() if target_has_features(needs, target))
+    s_tir.TensorIntrin.register(name, description, implementation(name), override=True)
+    return name
+
+
+@cache
+def _guard_code_generator() -> None:
+    """LLVM ends the process over an instruction that the target lacks. Raise an exception before it can."""
+    generate = tvm.get_global_func("target.build.llvm")
+    instruction = tvm.ir.Op.get("tirx.call_llvm_pure_intrin")
+
+    def guarded(mod: tvm.IRModule, target: tvm.target.Target) -> Any:
+        calls: list[Any] = []
+        for function in mod.functions.values():
+            tvm_ffi.structural_walk(function, (tvm.ir.Call, calls.append))
+        for name in {
+            llvm_get_intrinsic_name(int(call.args[0])) for call in calls if call.op.same_as(instruction)
+        }:
+            if name in _FEATURES and not target_has_features(_FEATURES[name], target):
+                raise ValueError(
+                    f"This program uses `{name}`, and the target's CPU has no {_FEATURES[name]}. "
+                    "Tensorize with `dot_intrinsic(target)` for the target that you compile for."
+                )
+        return generate(mod, target)
+
+    tvm.register_global_func("target.build.llvm", guarded, override=True)

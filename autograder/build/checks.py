@@ -1,0 +1,180 @@
+"""A lesson's checks: where they are, what lesson.md says of each exercise, and whether the two agree."""
+
+import ast
+import json
+import re
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from autograder.build.lesson import STATEMENT, Cell, read_lesson
+from autograder.build.release import side_files
+from autograder.course import Course, CourseError, suggest
+from course_utils import lessons
+
+_HINT = re.compile(r"\n\nHint: +((?:.|\n(?!\s*\n))+)")
+
+
+def has_own(course: Course, name: str) -> bool:
+    return lessons.has_part(course.solutions / name, "checks")
+
+
+def folder_of(course: Course, name: str) -> Path | None:
+    """A course folder of format 1 has no checks, and uses the kit's."""
+    return course.solutions / name if has_own(course, name) else lessons.stock().get(name)
+
+
+def files(course: Course, name: str) -> dict[str, bytes]:
+    """What the judge needs of a lesson, by path within its folder. There is no solution among it."""
+    if not (folder := folder_of(course, name)):
+        return {}
+    paths = {*lessons.sources(folder), folder / lessons.MANIFEST}
+    paths |= {folder / file for file in side_files(course, name)} if has_own(course, name) else set()
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in sorted(paths) if path.is_file()
+    }
+
+
+def lay_out(contents: Mapping[str, bytes], folder: Path) -> None:
+    for name, data in contents.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+
+
+def without_hints(cells: list[Cell]) -> list[Cell]:
+    return [
+        replace(c, source=_HINT.sub("", c.source)) if STATEMENT.search(c.source) and not c.is_code else c
+        for c in cells
+    ]
+
+
+def manifest(course: Course, name: str, cells: list[Cell]) -> dict[str, Any]:
+    """Each exercise's title, points, function and hints, from the lesson's own text."""
+    exercises, statements = [], {}
+    for cell in cells:
+        if not cell.is_code and (heading := STATEMENT.search(cell.source)):
+            statements[cell.options.needs[0]] = heading[0].removeprefix("### Exercise:").strip(), cell
+        if not (key := cell.options.answer):
+            continue
+        if not key.isidentifier() or key[0] == "_":
+            raise cell.error(
+                f"the id {key!r} must be a Python name that starts with a letter: the checks use it"
+            )
+        if key not in statements:
+            raise cell.error(
+                f'{key!r} has no statement above it. Open one with `+++ {{"needs": "{key}"}}`, and head it '
+                "`### Exercise: Title`"
+            )
+        if not (points := cell.options.points):
+            raise cell.error(f"give {key!r} its points, on a line `:points: N` under `:answer:`")
+        title, statement = statements[key]
+        hints = [" ".join(hint.split()) for hint in _HINT.findall(statement.source)]
+        points = int(points) if points == int(points) else points
+        exercises.append(
+            {"id": key, "title": title, "points": points, "answer": _function(cell), "hints": hints}
+        )
+    title = cells[0].source.splitlines()[0].removeprefix("# ").strip()
+    return {
+        "name": name,
+        "title": title,
+        "checks": lessons.digest(course.solutions / name),
+        "exercises": exercises,
+    }
+
+
+def _function(cell: Cell) -> str:
+    """The one that the options name, or that has the exercise's id, or else the cell's last."""
+    try:
+        defined = [node.name for node in ast.parse(cell.source).body if isinstance(node, ast.FunctionDef)]
+    except SyntaxError as error:
+        raise cell.error(f"the cell is not Python: {error.msg}, in its line {error.lineno}") from None
+    key = str(cell.options.answer)
+    return cell.options.function or (key if key in defined or not defined else defined[-1])
+
+
+def fresh_manifest(course: Course, name: str) -> bytes:
+    found = manifest(course, name, read_lesson(course.lesson(name), course.settings))
+    return (json.dumps(found, indent=1, ensure_ascii=False) + "\n").encode()
+
+
+@contextmanager
+def in_use(course: Course, name: str) -> Iterator[Path | None]:
+    """Makes the judge in this process use the lesson's checks as they now are, built or not."""
+    if not has_own(course, name):
+        yield None
+        return
+    with TemporaryDirectory(prefix="loopcraft-") as scratch:
+        lay_out(files(course, name) | {lessons.MANIFEST: fresh_manifest(course, name)}, Path(scratch, name))
+        with lessons.using(Path(scratch, name)):
+            yield Path(scratch, name)
+
+
+def is_tried(course: Course, name: str) -> bool:
+    """Whether the last build tried these very checks, for these exercises."""
+    try:
+        built = lessons.manifest(course.solutions / name)
+    except LookupError:
+        return False
+    both = built, json.loads(fresh_manifest(course, name))
+    old, new = (
+        (found.get("checks"), [(e["id"], e["answer"]) for e in found.get("exercises", ())]) for found in both
+    )
+    return old == new
+
+
+def try_out(course: Course, name: str) -> None:
+    """Judges each solution once, so that an author's mistake stops the build and not a student."""
+    from autograder.build.solutions import answers
+    from course_utils import exercises
+    from course_utils.judge.answer import LocalAnswer
+    from course_utils.judge.verdict import cases_of, judge
+
+    cells = read_lesson(course.lesson(name), course.settings)
+    asked = {cell.options.answer: cell for cell in cells if cell.options.answer}
+    settings = course.settings.model_copy(update={"omit": ()})
+    with in_use(course, name) as folder, _blaming(course.solutions / name):
+        assert folder
+        specs = exercises.specs(name, folder, settings)
+        for key in sorted(asked.keys() - specs.keys()):
+            raise asked[key].error(
+                f"the checks have no exercise {key!r}. Add one with that name to the lesson's checks.py."
+                f"{suggest(key, specs.keys() - asked.keys())}"
+            )
+        for key in sorted(specs.keys() - asked.keys()):
+            raise CourseError(f"{specs[key].place}: lesson.md has no cell with `:answer: {key}`.")
+        found = exercises.assignment(name, settings).exercises
+        for exercise in found:
+            cases_of(exercise, 0)
+        for exercise, answer in zip(found, answers(cells, {e.id: e.answer for e in found}), strict=True):
+            report = judge(exercise, LocalAnswer(answer, exercise.form))
+            faults = [
+                *getattr(report, "faults", ()),
+                *(f.message for f in report.findings if report.status == "error"),
+            ]
+            if faults:
+                raise CourseError(
+                    f"The check of {exercise.id!r} fails on the lesson's own solution. {faults[0]}"
+                )
+
+
+@contextmanager
+def _blaming(folder: Path) -> Iterator[None]:
+    """An error in a lesson's Python becomes a sentence with the file and the line."""
+    from course_utils.authoring import LessonError
+
+    try:
+        yield
+    except CourseError:
+        raise
+    except LessonError as error:
+        raise CourseError(str(error)) from None
+    except Exception as error:
+        places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+        places += [(error.filename or "", error.lineno)] if isinstance(error, SyntaxError) else []
+        own = [f"{lessons.files[file]}, line {line}" for file, line in places if file in lessons.files]
+        cause = error.msg if isinstance(error, SyntaxError) else str(error).strip().partition("\n")[0]
+        raise CourseError(f"{own[-1] if own else folder}: {type(error).__name__}: {cause}") from None

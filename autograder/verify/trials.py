@@ -1,0 +1,107 @@
+"""The notebooks that are graded to prove one lesson, and what each must get."""
+
+import random
+import runpy
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+from autograder.build import regions
+from autograder.build.stamp import read_notebook
+from autograder.course import ANSWERS_FILE, Course, CourseError, suggest
+from autograder.grading.grader import Grader
+from autograder.grading.jobs import Job, Verdict
+from autograder.grading.layout import lay_out
+from autograder.grading.lesson import grade_id
+from autograder.grading.reading import Cell
+from autograder.verify.mutants import mutations
+
+if TYPE_CHECKING:
+    from course_utils.authoring.answers import Sample
+
+SEEDS = 3
+
+
+@dataclass(frozen=True)
+class Trial:
+    kind: Literal["solution", "starter", "right", "wrong", "mutant"]
+    label: str
+    job: Job
+    code: str = ""
+    says: str = ""
+
+    def objections(self, verdict: Verdict) -> Iterator[str]:
+        """What is not as it must be. A mutant that passes is only listed, since it may well be right."""
+        if cause := verdict.refusal or verdict.fault:
+            yield f"{self.label} can't be judged: {cause}"
+        for judged in () if cause else verdict.exercises:
+            result, first = judged.result, next(iter(judged.result.findings), None)
+            got = f"{self.label} gets {result.score:g} of {result.points:g} for `{result.id}`"
+            yield from (f"{self.label}: {fault}" for fault in judged.faults)
+            if self.kind in ("solution", "right") and result.status != "passed":
+                yield f"{got}: {first.message if first else result.status}"
+            elif (self.kind == "starter" and result.score) or (
+                self.kind == "wrong" and result.status == "passed"
+            ):
+                yield f"{got}."
+            elif self.code and self.code != (first and first.code):
+                yield f"{self.label} should be diagnosed as {self.code!r}, and gets {first and first.code!r}."
+            elif self.says not in judged.text:
+                yield f"{self.label} should be told {self.says!r}, and is told: {first and first.message}"
+
+
+def trials(course: Course, name: str, mutants: int) -> Iterator[Trial]:
+    grader, notebook = Grader(course, name), read_notebook(course.solution(name))
+    assert notebook
+    lesson = grader.lesson
+    marked = {grade_id(cell): cell.source for cell in notebook.cells if grade_id(cell) in lesson.answers}
+    solved = {key: regions.unmarked(source) for key, source in marked.items()}
+
+    def job(answers: dict[str, str], secret: int | None, only: str = "") -> Job:
+        cells = [
+            Cell(c.cell_type, answers.get(grade_id(c), c.source), c.id, grade_id(c))
+            for c in lesson.starter.cells
+        ]
+        return Job(replace(grader.terms, secret=secret), lay_out(cells, lesson).code, {}, only)
+
+    # Grading always tries the visible cases first.
+    for number, secret in enumerate([grader.terms.secret, *range(1, SEEDS)], 1):
+        yield Trial("solution", f"The solution, on secret seed {number},", job(solved, secret))
+    yield Trial("starter", "The starter", job({}, None))
+    for sample in _samples(course, name):
+        label, key = f"{name}/{ANSWERS_FILE}, line {sample.line},", sample.exercise
+        if key in course.settings.omit:
+            continue
+        try:
+            source = sample.source(solved[key])
+        except KeyError:
+            raise CourseError(f"{label} names no exercise of the lesson.{suggest(key, solved)}") from None
+        except LookupError as error:
+            raise CourseError(f"{label} does not fit: {error}.") from None
+        # A student must learn of a mistake in the notebook, so the visible cases alone have to catch it.
+        own = job(solved | {key: source}, grader.terms.secret if sample.is_right else None, key)
+        yield Trial("right" if sample.is_right else "wrong", label, own, sample.code, sample.says)
+    for key, source in marked.items():
+        pool = list(mutations(source))
+        for mutant in random.Random(key).sample(pool, min(mutants, len(pool))):
+            now = " ".join(" ".join(mutant.source.splitlines()[line - 1] for line in mutant.lines).split())
+            label = f"`{key}` with `{mutant.statement[:150]}` changed to `{now[:150]}`"
+            yield Trial("mutant", label, job(solved | {key: regions.unmarked(mutant.source)}, None, key))
+
+
+def _samples(course: Course, name: str) -> "list[Sample]":
+    if not (path := course.solutions / name / ANSWERS_FILE).is_file():
+        return []
+    try:
+        return list(runpy.run_path(str(path))["ANSWERS"])
+    except Exception as error:
+        lines = [
+            f", line {frame.lineno}"
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename == str(path)
+        ]
+        raise CourseError(
+            f"{path}{''.join(lines[-1:])} should define a list `ANSWERS`, and fails with "
+            f"{type(error).__name__}: {error}"
+        ) from None

@@ -1,0 +1,73 @@
+"""Joins a lesson's checks to its titles, points and hints, under a term's settings."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from course_utils import lessons
+from course_utils.authoring.spec import Spec
+from course_utils.judge.exercise import Assignment, Exercise
+from course_utils.settings import Settings, declared
+
+__path__: list[str] = []  # Released lessons import from below here: see `moved`.
+
+_DEFAULTS = Settings()
+
+
+def assignment(name: str, settings: Settings = _DEFAULTS) -> Assignment:
+    """With the points changed and the exercises left out that `settings` asks for."""
+    if name not in (known := lessons.folders()):
+        raise LookupError(
+            f"The checks of the assignment {name!r} are not here: they belong beside its notebook. "
+            f"There are those of: {', '.join(known) or 'none'}."
+        )
+    return joined(known[name], lessons.manifest(known[name]), settings)
+
+
+def assignments(settings: Settings = _DEFAULTS) -> dict[str, Assignment]:
+    """Every lesson's, by name and in course order."""
+    return {name: assignment(name, settings) for name in lessons.folders()}
+
+
+def find(exercise_id: str, settings: Settings = _DEFAULTS, first: str = "") -> Exercise:
+    """Only the lesson that has it is loaded. The one called `first` is asked before the others."""
+    known = []
+    for name, folder in sorted(lessons.folders().items(), key=lambda entry: entry[0] != first):
+        known += (
+            ids := [e["id"] for e in lessons.manifest(folder)["exercises"] if e["id"] not in settings.omit]
+        )
+        if exercise_id in ids:
+            return assignment(name, settings).exercises[ids.index(exercise_id)]
+    close = get_close_matches(str(exercise_id), known, n=1)
+    raise LookupError(
+        f"There is no exercise {exercise_id!r}." + (f" Did you mean {close[0]!r}?" if close else "")
+    )
+
+
+def specs(name: str, folder: Path, settings: Settings = _DEFAULTS) -> dict[str, Spec]:
+    """By id, which is the name that the checks give each one."""
+    given = {key: value for key, value in (settings.model_extra or {}).items() if key in declared(folder)}
+    checks = lessons.load(name, folder, "checks", given)
+    return {key: value for key, value in vars(checks).items() if isinstance(value, Spec) and key[0] != "_"}
+
+
+def joined(folder: Path, manifest: Mapping[str, Any], settings: Settings = _DEFAULTS) -> Assignment:
+    name, exercises = manifest["name"], []
+    found = specs(name, folder, settings)
+    for entry in manifest["exercises"]:
+        if (key := entry["id"]) not in found:
+            raise LookupError(f"The checks of {name} have no exercise {key!r}. Run `loopcraft build`.")
+        if key not in settings.omit:
+            points = settings.points.get(key, entry["points"])
+            exercises.append(
+                _built(found[key], key, entry["title"], points, entry["answer"], *entry["hints"])
+            )
+    return Assignment(name, manifest["title"], tuple(exercises))
+
+
+@lru_cache(maxsize=256)
+def _built(spec: Spec, key: str, title: str, points: float, answer: str, *hints: str) -> Exercise:
+    """The same object each time, because the judge keeps an exercise's cases."""
+    return spec.exercise(key, title, points, answer, hints)

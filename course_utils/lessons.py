@@ -1,0 +1,193 @@
+"""Finds lessons' folders, and lets Python import from them.
+
+`solutions/03-schedule/helpers.py` is the module `course_utils.lessons.schedule.helpers`, wherever the folder
+lies. Nothing here loads TVM.
+"""
+
+import hashlib
+import importlib
+import json
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import spec_from_file_location
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+__path__: list[str] = []
+
+#: What the build takes from lesson.md for the judge: each exercise's title, points and hints.
+MANIFEST = "exercises.json"
+PARTS = ("checks", "helpers", "settings")
+PREFIX = f"{__name__}."
+
+_TOP = Path(__file__).resolve().parents[1]
+#: In a checkout, in the students' zip, and in an installed kit.
+_KIT = (_TOP / "solutions", _TOP / "assignments", _TOP / "autograder" / "kit_files" / "solutions")
+
+_chosen: list[Path] = []
+#: Each source file that was loaded, with its name for messages.
+files: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    key: str
+    folder: Path
+    settings: Mapping[str, Any]
+
+
+_active: dict[str, _Loaded] = {}
+_parked: dict[str, tuple[_Loaded, dict[str, ModuleType]]] = {}
+
+
+def package_name(name: str) -> str:
+    """The lesson's name without its number, as Python can spell it."""
+    word = re.sub(r"\W", "_", re.sub(r"^\d+[-_ ]+(?=\D)", "", name))
+    return word if word.isidentifier() else f"lesson_{word}"
+
+
+def has_part(folder: Path, part: str) -> bool:
+    return (folder / f"{part}.py").is_file() or (folder / part / "__init__.py").is_file()
+
+
+def sources(folder: Path) -> list[Path]:
+    """The lesson's own Python files."""
+    paths = (path for part in PARTS for path in (folder / f"{part}.py", *(folder / part).rglob("*.py")))
+    return sorted(
+        p for p in paths if p.is_file() and not any(s[0] == "." for s in p.relative_to(folder).parts)
+    )
+
+
+def digest(folder: Path) -> str:
+    total = hashlib.sha256()
+    for path in sources(folder):  # git on Windows changes line ends.
+        total.update(path.relative_to(folder).as_posix().encode() + path.read_bytes().replace(b"\r\n", b"\n"))
+    return total.hexdigest()[:16]
+
+
+def manifest(folder: Path) -> dict[str, Any]:
+    try:
+        return json.loads((folder / MANIFEST).read_bytes())
+    except (OSError, ValueError):
+        raise LookupError(
+            f"{folder / MANIFEST} is missing or damaged. Run `loopcraft build`, or fetch the assignment "
+            "again."
+        ) from None
+
+
+def stock() -> dict[str, Path]:
+    """The lessons that came with this copy of Loopcraft, by name."""
+    return _among(_KIT)
+
+
+def folders() -> dict[str, Path]:
+    """By name: those chosen with `using`, then those around the working folder, then the kit's own."""
+    here = Path.cwd()
+    near = (top / name for top in (here, *here.parents) for name in ("solutions", "assignments"))
+    found = _among([*near, *_KIT])
+    # A notebook's checks lie beside it, in a folder that its owner may have renamed.
+    if (here / MANIFEST).is_file() and has_part(here, "checks"):
+        found[manifest(here)["name"]] = here
+    return dict(sorted((found | {folder.name: folder for folder in _chosen}).items()))
+
+
+def package_with(exercise_id: str) -> str:
+    """Of the lesson that has this exercise, or ""."""
+    ids = (
+        (name, [entry["id"] for entry in manifest(folder)["exercises"]]) for name, folder in folders().items()
+    )
+    return next((package_name(name) for name, own in ids if exercise_id in own), "")
+
+
+def _among(shelves: Sequence[Path]) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for shelf in shelves:
+        for path in sorted(shelf.glob(f"*/{MANIFEST}")):
+            if has_part(path.parent, "checks"):
+                found.setdefault(path.parent.name, path.parent)
+    return found
+
+
+def choose(*chosen: Path) -> None:
+    """These folders stand for the lessons of their names."""
+    _chosen.extend(chosen)
+
+
+@contextmanager
+def using(*chosen: Path) -> Iterator[None]:
+    """As `choose`, until the block ends."""
+    before = list(_chosen)
+    choose(*chosen)
+    try:
+        yield
+    finally:
+        _chosen[:] = before
+
+
+def load(name: str, folder: Path, part: str, settings: Mapping[str, Any] | None = None) -> ModuleType:
+    """The module is run again only when a file of the lesson or one of its `settings` has changed."""
+    _activate(package_name(name), folder, settings or {})
+    return importlib.import_module(f"{PREFIX}{package_name(name)}.{part}")
+
+
+def settings_of(module: str) -> Mapping[str, Any]:
+    """Those that the lesson to which this module belongs was loaded with."""
+    return _active[module.removeprefix(PREFIX).partition(".")[0]].settings
+
+
+def folder_of(module: str) -> Path:
+    return _active[module.removeprefix(PREFIX).partition(".")[0]].folder
+
+
+def _activate(package: str, folder: Path, settings: Mapping[str, Any]) -> None:
+    key, old = repr((package, digest(folder), sorted(settings.items()))), _active.get(package)
+    if old and old.key == key and old.folder.exists():
+        return
+    own = [name for name in sys.modules if f"{name}.".startswith(f"{PREFIX}{package}.")]
+    modules = {name: sys.modules.pop(name) for name in own}
+    if old:
+        _parked[old.key] = old, modules
+    loaded, modules = _parked.pop(key, (None, {}))
+    if not loaded or not loaded.folder.exists():
+        loaded, modules = _Loaded(key, folder, dict(settings)), {}
+    _active[package] = loaded
+    sys.modules.update(modules)
+
+
+class _Loader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        """With no cache: that would litter the folder, and miss an edit within the same second."""
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+class _Finder:
+    def find_spec(self, name: str, _path: object = None, _target: object = None) -> ModuleSpec | None:
+        if not name.startswith(PREFIX):
+            return None
+        package, *parts = name.removeprefix(PREFIX).split(".")
+        if package not in _active:
+            found = [folder for lesson, folder in folders().items() if package_name(lesson) == package]
+            if not found:
+                raise ModuleNotFoundError(
+                    f"The files of the lesson `{package}` are not here. They belong beside its notebook, "
+                    "and an answer in another lesson may not use them.",
+                    name=f"the lesson {package}",
+                )
+            _activate(package, found[0], {})
+        if not parts:
+            return ModuleSpec(name, None, is_package=True)
+        folder = _active[package].folder
+        place = folder.joinpath(*parts)
+        for path in (place / "__init__.py", place.with_suffix(".py")) if parts[0] in PARTS else ():
+            if path.is_file():
+                files[str(path)] = f"{folder.name}/{path.relative_to(folder).as_posix()}"
+                return spec_from_file_location(name, path, loader=_Loader(name, str(path)))
+        return None
+
+
+sys.meta_path.insert(0, _Finder())
