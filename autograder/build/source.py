@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from nbformat import NotebookNode, v4
 from pydantic_core import to_jsonable_python
@@ -58,7 +58,7 @@ def exercises_of(course: Course, name: str) -> dict[str, Asked]:
     for cell in cells:
         if cell.options.answer and cell.options.points:
             raise cell.error("this lesson takes its points from the kit's checks. Set them in loopcraft.toml")
-    return {e.id: Asked(e.id, e.title, e.points, e.answer, e.hints) for e in known[name].exercises}
+    return {exercise.id: cast(Asked, exercise) for exercise in known[name].exercises}
 
 
 def source_notebook(course: Course, name: str) -> NotebookNode:

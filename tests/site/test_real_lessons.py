@@ -48,11 +48,13 @@ def test_the_notebooks_pass_ruff(command):
     assert result.returncode == 0, result.stdout
 
 
+@pytest.mark.whole_lessons
 @pytest.mark.parametrize("name", LESSONS)
 def test_the_solution_scores_full_marks(course, name):
     assert scores(execute(course, name)) == {id: (full, full) for id, full in points(name).items()}
 
 
+@pytest.mark.whole_lessons
 @pytest.mark.parametrize("name", LESSONS)
 def test_the_starter_runs_to_its_end_and_scores_nothing(course, name):
     executed = execute(course, name, starter=True)
@@ -61,6 +63,7 @@ def test_the_starter_runs_to_its_end_and_scores_nothing(course, name):
     assert all("not answered yet" in str(cell.outputs) for cell in checks)
 
 
+@pytest.mark.whole_lessons
 @pytest.mark.parametrize("solutions", [True, False])
 def test_the_site_has_every_lesson_and_loads_nothing_from_outside(course, tmp_path, solutions):
     assert publish(course, tmp_path, solutions=solutions) == []

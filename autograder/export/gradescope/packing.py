@@ -68,6 +68,8 @@ def _contents(course: Course, assignment: str) -> Iterator[tuple[str, bytes]]:
         top = Path(package.__path__[0])
         for file in top.rglob("*"):
             parts = file.relative_to(top.parent).parts
-            # An installed kit keeps the lessons in kit_files.
-            if file.is_file() and not any(p in ("kit_files", "__pycache__") or p[0] == "." for p in parts):
+            # An installed kit keeps the lessons in kit_files, and `new` starts from one with a solution.
+            if file.is_file() and not any(
+                p in ("kit_files", "new_lesson", "__pycache__") or p[0] == "." for p in parts
+            ):
                 yield "/".join(("packages", *parts)), file.read_bytes()

@@ -1,0 +1,216 @@
+"""An instructor's own lesson, from `new` to a mark."""
+
+import ast
+import re
+import shutil
+import zipfile
+
+import pytest
+
+from autograder import kit
+from autograder.build import checks
+from autograder.grading import workers
+from course_utils import assess, lessons
+from course_utils.notebook import _Notebook
+from tests.grading.classroom import Notebook, in_this_process
+from tests.solutions import run_cell
+from tests.term.office import Office
+
+NAME, ID = "20-bounds", "bounds_cap"
+LESSON, CHECKS, ANSWERS = (f"solutions/{NAME}/{file}" for file in ("lesson.md", "checks.py", "answers.py"))
+CAP = "def cap(x, limit):\n    return te.compute(x.shape, lambda *i: tirx.{}(x[i], limit))"
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    root = tmp_path_factory.mktemp("own")
+    for name in ("loopcraft.toml", "nbgrader_config.py"):
+        shutil.copy(kit.folder() / name, root)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(root)
+        Office(root).run("new", NAME)
+        Office(root).run("build")
+    return root
+
+
+@pytest.fixture
+def office(made, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(made, tmp_path / "course"))
+    monkeypatch.setattr(workers, "open_workers", in_this_process)
+    return Office(tmp_path / "course")
+
+
+def test_the_tutorials_exercise_is_proved_and_a_false_sample_is_not(office):
+    page = (kit.folder() / "docs/authors.md").read_text()
+    code = re.findall(r"```python\n(.*?)```", page, re.S)
+    office.edit(
+        LESSON,
+        "Why can the rule",
+        re.search(r"````markdown\n(.*?)````", page, re.S)[1] + "\nWhy can the rule",
+    )
+    office.append(CHECKS, code[0])
+    office.edit(ANSWERS, "ANSWERS = [", f"ANSWERS = [{code[1]}")
+    assert "is stale" in office.run("verify", code=1)
+    office.run("build")
+    assert f"{NAME}: proved. Tried the solution on 3 seeds, 1 other right answers and 3 wrong" in office.run(
+        "verify"
+    )
+    office.edit(ANSWERS, "right(", "wrong(")
+    office.edit(ANSWERS, "raises the small", "lowers the small")
+    said = office.run("verify", "--mutants", 0, code=1)
+    assert (
+        f"answers.py, line 7, gets 2 of 2 for `{ID}`" in said and "should be told 'lowers the small" in said
+    )
+
+
+def test_grading_uses_the_courses_checks_as_they_now_are(office):
+    lax = (office.root / CHECKS).read_text().replace("clamp(max", "clamp(min")
+    files = {
+        f"{kind}/a.ipynb": Notebook(office.course, NAME).set(ID, CAP.format(kind)) for kind in ("min", "max")
+    }
+    files |= {
+        "max/checks.py": lax,
+        "max/exercises.json": office.course.starter(NAME).with_name(lessons.MANIFEST).read_text(),
+    }
+    lazy = f"from course_utils.lessons.bounds.checks import wrong_side\n{CAP.format('min')}"
+    files["lazy/a.ipynb"] = Notebook(office.course, NAME).set(
+        ID, lazy.replace("    return", "    wrong_side(__import__('torch').ones(1), 0)\n    return")
+    )
+    office.run("grade", NAME, office.zip(files))
+    assert office.grades() == {"min": 2, "max": 0, "lazy": 0}
+    assert "raises the small values" in office.page(NAME, "max")
+    assert "wrong_side, which belongs to the course's own checks" in office.page(NAME, "lazy")
+    (office.root / CHECKS).write_text(lax)
+    office.run("grade", NAME)
+    assert office.grades() == {"min": 0, "max": 2, "lazy": 0}
+
+
+def test_the_checks_travel_and_the_answers_do_not(office):
+    office.run("bundle")
+    office.run("gradescope", NAME)
+    office.nbgrader("release_assignment", NAME)
+    wanted = {f"{NAME}.ipynb", "checks.py", "helpers.py", "exercises.json"}
+    assert {path.name for path in office.root.glob(f"exchange/*/outbound/{NAME}/*")} == wanted
+    for name, folder in (("loopcraft-course.zip", "assignments"), (f"{NAME}-gradescope.zip", "solutions")):
+        with zipfile.ZipFile(name) as archive:
+            assert {
+                path.rpartition("/")[2] for path in archive.namelist() if f"/{folder}/{NAME}/" in path
+            } == wanted
+
+
+def test_a_notebook_finds_the_checks_beside_it_and_its_hints(office, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(office.course.assignments / NAME, tmp_path / "renamed"))
+    monkeypatch.setattr("course_utils.notebook._state", _Notebook())
+    notebook, names = Notebook(office.course, NAME), {}
+    assert "Hint" not in notebook.text()
+    for source in ("".join(notebook["start("]["source"]), CAP.format("min"), f"hint({ID!r})"):
+        run_cell(source, names)
+    assert assess(ID, names["cap"]).score == 2
+    assert "Hint 1 of 2: Start from `at_least_one`." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "file, old, new, message",
+    [
+        (CHECKS, ID, "other", rf"lesson.md, line \d+: the checks have no exercise '{ID}'"),
+        (LESSON, ":points: 2\n", "", rf"lesson.md, line \d+: give '{ID}' its points"),
+        (CHECKS, "yield case(draw.signed(4", "yeld case(draw.signed(4", "checks.py, line 8: SyntaxError"),
+        (CHECKS, "x.clamp(max=limit)", "x.clip_to(limit)", "checks.py, line 6: AttributeError"),
+        (CHECKS, "Tensors(),", "Tensors(), points=3,", "checks.py, line 6: .* belongs in lesson.md"),
+        (CHECKS, "Tensors(),", "Tensors(), requires=lambda attempt: 1 / 0,", "checks.py, line 6"),
+        (CHECKS, "Tensors(),", "Tensors(), notes=lambda attempt: 1 / 0,", "checks.py, line 6"),
+        (
+            CHECKS,
+            f"@{ID}.mistake",
+            f"from course_utils.authoring import Value\n_old = {ID}\n@exercise(Value())\ndef "
+            f"{ID}(draw):\n    yield case(n=1)\n@_old.mistake",
+            "checks.py, line 17: this case .* has no expected value",
+        ),
+    ],
+    ids=[
+        "no check",
+        "no points",
+        "syntax",
+        "reference",
+        "option",
+        "deciding hook",
+        "other hook",
+        "nothing expected",
+    ],
+)
+def test_an_authors_mistake_stops_the_build_with_its_place(office, file, old, new, message):
+    before = (office.root / f"assignments/{NAME}/checks.py").read_text()
+    office.edit(file, old, new)
+    assert re.search(message, office.run("build", code=1))
+    assert (office.root / f"assignments/{NAME}/checks.py").read_text() == before
+
+
+def test_a_lesson_declares_its_own_setting(office):
+    model = (
+        "from pydantic import BaseModel\nclass Settings(BaseModel):\n    exact: bool = False\n    limit: "
+        "float = 0.5"
+    )
+    office.append(f"solutions/{NAME}/settings.py", model)
+    office.edit(CHECKS, "limit=0.5", "limit=term_settings().limit")
+    office.edit(CHECKS, "case, exercise", "case, exercise, term_settings")
+    office.edit(LESSON, "ten minutes", "ten minutes, at {= limit =}")
+    for text, message in (
+        ("limt = 1", "Did you mean 'limit'"),
+        ('limit = "low"', "limit: Input should be a valid number"),
+    ):
+        (office.root / "loopcraft.toml").write_text(text)
+        assert message in office.run("build", code=1)
+    (office.root / "loopcraft.toml").write_text("limit = 0.25\nexact = true")
+    office.run("build")
+    notebook = Notebook(office.course, NAME)
+    assert "at 0.25" in notebook.text() and '"exact": True' in "".join(notebook["start("]["source"])
+    office.run("grade", NAME, office.zip({"s01/a.ipynb": notebook.set(ID, CAP.format("min"))}))
+    assert "right for limit=0.25" in office.page(NAME, "s01")
+
+
+def test_names_that_clash_are_refused(office):
+    assert "exists already" in office.run("new", NAME, code=1)
+    assert "would both be 'bounds'" in office.run("new", "21-bounds", code=1)
+    assert "can't name a lesson" in office.run("new", "a+b", code=1)
+    shutil.copytree(office.root / f"solutions/{NAME}", office.root / "solutions/21-copy")
+    assert f"both have the id '{ID}'" in office.run("build", code=1)
+
+
+def test_an_edit_to_a_stock_lessons_checks_takes_effect(office):
+    shutil.copytree(kit.folder() / "solutions/01-emit-te", office.root / "solutions/01-emit-te")
+    office.edit("solutions/01-emit-te/checks.py", "[layers.relu()])", '[Layer("twice", lambda x: 2 * x)])')
+    with checks.in_use(office.course, "01-emit-te"):
+        assert assess("relu", lambda x: x * 2.0).passed
+    shutil.rmtree(office.root / "solutions/01-emit-te")
+    assert not assess("relu", lambda x: x * 2.0).passed
+
+
+@pytest.mark.parametrize("folder", lessons.stock().values(), ids=lessons.stock())
+def test_the_stock_lessons_use_no_door_but_authoring(folder):
+    nodes = [node for path in lessons.sources(folder) for node in ast.walk(ast.parse(path.read_text()))]
+    names = {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
+    names |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    assert {name for name in names if name.startswith(("course_utils", "autograder"))} == {
+        "course_utils.authoring"
+    }
+
+
+def test_the_import_paths_of_released_lessons_are_forwarded():
+    run_cell(
+        """
+from course_utils import backend, intrinsics
+from course_utils.exercises.import_resnet.table import resnet_table
+from course_utils.exercises.layout_int8 import programs
+from course_utils.exercises.layout_int8.programs import apply_rule, module_of
+from course_utils.exercises.preview import show_target
+from course_utils.exercises.schedule import conv2d, conv2d_bias, matmul, relu
+from course_utils.exercises.tensor_programs import add, bmm_relu
+from course_utils.speed.kernels import plain_cnn
+from course_utils.speed.tuning import search
+""",
+        names := {},
+    )
+    assert names["programs"].apply_rule is names["apply_rule"] and names["backend"].OPERATORS
+    # What lesson 04 hands out is no answer to lesson 01's exercise.
+    assert assess("cnn", names["plain_cnn"]).findings[0].code == "given-away"
+    assert assess("fast_cnn", names["plain_cnn"]).status == "partial"
