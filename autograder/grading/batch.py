@@ -92,6 +92,10 @@ class Batch:
             self._tasks: dict[str, _Task] = {}
             self._running: dict[Future[Verdict], str] = {}
             self._is_released = False
+            self._manual = {
+                student: {mark.id: mark.manual for mark in entry.marks if mark.manual is not None}
+                for (_, student), entry in book.current(self._assignment).items()
+            }
             # A worker is warm for one release's settings at a time, so each release gets a round of its own.
             self._later = list(students)
             while self._later:
@@ -175,8 +179,7 @@ class Batch:
         is_new = not before or before.work != handed_in
         outdated = before.outdated if before else None
         if is_new:
-            entry = book.current(assignment, student).get((assignment, student))
-            outdated = {m.id: m.manual for m in entry.marks if m.manual is not None} if entry else {}
+            outdated = self._manual.get(student, {})
         if work and verdict.exercises:
             try:
                 timestamp = self._timestamp(student)

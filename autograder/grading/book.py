@@ -19,7 +19,7 @@ from autograder import store
 from autograder.build import release
 from autograder.course import Course, CourseError
 from autograder.grading.lesson import Lesson, points_now
-from autograder.grading.results import Result
+from autograder.grading.results import Mark, Result
 from autograder.intake.ledger import Ledger, Roster, load
 from autograder.record import cells, changes, entries
 from autograder.record.entries import Entry, Key
@@ -215,7 +215,7 @@ class Book:
         """Enter the automatic marks, all in one transaction. Manual marks and comments stay."""
         notebook = self.notebook(student, assignment)
         notebook.assignment.timestamp = timestamp or notebook.assignment.timestamp
-        for name, row in cells.rows_of(self.gradebook, notebook):
+        for name, row in (rows := cells.rows_of(self.gradebook, notebook)):
             if not isinstance(row, Grade):
                 row.auto_comment = "No response." if name in marks.unanswered else None
                 continue
@@ -226,9 +226,22 @@ class Book:
             elif marks.is_new or (score is not None and row.auto_score not in (None, score)):
                 row.needs_manual_grade = True
             row.auto_score = score
-        self.gradebook.db.flush()
-        entry = entries.read(self.gradebook, assignment, student)[assignment, student]
-        notebook.late_submission_penalty = self._penalty(student, entry, entry.parts[0])
+        # `settle` would do this too, but a run that is killed first must not leave late work at its full
+        # mark.
+        submission, grades = notebook.assignment, [row for _, row in rows if isinstance(row, Grade)]
+        due = entries.deadline(submission.assignment.duedate, submission.extension)
+        points = {cell.id: cell.max_score for cell in notebook.notebook.grade_cells}
+        part = entries.Part(
+            "",
+            None,
+            [
+                Mark("", points[g.cell_id], True, g.auto_score, g.manual_score, g.extra_credit or 0)
+                for g in grades
+            ],
+        )
+        notebook.late_submission_penalty = self._penalty(
+            student, Entry(submission.timestamp, due, [part]), part
+        )
         self.gradebook.db.commit()
 
     def withdraw(self, student: str, assignment: str, is_new: bool) -> None:
