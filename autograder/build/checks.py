@@ -126,8 +126,11 @@ def is_tried(course: Course, name: str) -> bool:
     return old == new
 
 
-def try_out(course: Course, name: str) -> None:
-    """Judges each solution once, so that an author's mistake stops the build and not a student."""
+def try_out(course: Course, name: str) -> list[str]:
+    """Judges each solution once, so that an author's mistake stops the build and not a student.
+
+    Gives a warning for each solution that loses marks.
+    """
     from autograder.build.solutions import answers
     from course_utils import exercises
     from course_utils.judge.answer import LocalAnswer
@@ -135,7 +138,7 @@ def try_out(course: Course, name: str) -> None:
 
     cells = read_lesson(course.lesson(name), course.settings)
     asked = {cell.options.answer: cell for cell in cells if cell.options.answer}
-    settings = course.settings.model_copy(update={"omit": ()})
+    settings, warnings = course.settings.model_copy(update={"omit": ()}), []
     with in_use(course, name) as folder, _blaming(course.solutions / name):
         assert folder
         specs = exercises.specs(name, folder, settings)
@@ -159,6 +162,10 @@ def try_out(course: Course, name: str) -> None:
                 raise CourseError(
                     f"The check of {exercise.id!r} fails on the lesson's own solution. {faults[0]}"
                 )
+            if not report.passed:
+                cause = "".join(f" {finding.message}" for finding in report.findings[:1])
+                warnings.append(f"Warning: the solution of {report.headline}.{cause}")
+    return warnings
 
 
 @contextmanager

@@ -48,9 +48,10 @@ def build(course: Course, names: Iterable[str] = (), *, force: bool = False) -> 
         raise CourseError(
             "\n  ".join(["Students would see a solution; nothing was written.", *map(str, leaks)])
         )
-    for name in solutions:
-        if checks.has_own(course, name) and not checks.is_tried(course, name):
-            checks.try_out(course, name)
+    untried = [
+        name for name in solutions if checks.has_own(course, name) and not checks.is_tried(course, name)
+    ]
+    warnings = [warning for name in untried for warning in checks.try_out(course, name)]
     changes = list(_changes(course, solutions, starters))
     edited = [_short(course, change.path) for change in changes if change.found is State.EDITED]
     if edited and not force:
@@ -64,7 +65,7 @@ def build(course: Course, names: Iterable[str] = (), *, force: bool = False) -> 
         for name, starter in starters.items()
         if course.solution(name) in changed and (old := built_starter(course, name))
     ]
-    return [*(_write(course, change) for change in changes), *filter(None, news)]
+    return [*(_write(course, change) for change in changes), *filter(None, news), *warnings]
 
 
 def problems(course: Course, names: Iterable[str] = ()) -> list[str]:

@@ -42,6 +42,7 @@ class _Block:
     report: str = ""  #: The judge's, as HTML.
     row: _Row | None = None
     is_answer: bool = False
+    is_said: bool = False  #: Whether the report states the mark.
 
 
 def page(result: Result, notebook: Path) -> str:
@@ -152,7 +153,7 @@ def _blocks(result: Result, rows: dict[str, _Row], notebook: Path) -> Iterator[_
                 if is_stale
                 else "".join(outputs[0]["data"]["text/html"])
             )
-            yield _Block("mark", source, report=report, row=row)
+            yield _Block("mark", source, report=report, row=row, is_said=not is_stale)
         else:
             printed = "".join("".join(output.get("text", "")) for output in outputs)
             yield _Block("code", source, printed, is_answer=bool(options))

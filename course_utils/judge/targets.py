@@ -24,6 +24,10 @@ def nest(extents: dict[str, int], *body: Spec | Block) -> Spec:
 
 def block(name: str, spatial: str, reduce: str = "", has_init: bool = False) -> Block:
     """A block with its axes' names, apart by spaces, in the block's own order. Messages use these names."""
+    if twice := set(spatial.split()) & set(reduce.split()):
+        raise ValueError(
+            f"`{twice.pop()}` is among the block's spatial axes and its reduction axes. Name it once."
+        )
     axes = [Axis(axis, None, "spatial", 0) for axis in spatial.split()]
     return Block(
         name, (*axes, *(Axis(axis, None, "reduce", 0) for axis in reduce.split())), has_init=has_init

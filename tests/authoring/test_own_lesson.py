@@ -40,18 +40,17 @@ def office(made, tmp_path, monkeypatch):
     return Office(tmp_path / "course")
 
 
-def test_the_tutorials_exercise_is_proved_and_a_false_sample_is_not(office):
+def test_the_tutorials_exercises_are_proved_and_a_false_sample_is_not(office):
     page = (kit.folder() / "docs/authors.md").read_text()
     code = re.findall(r"```python\n(.*?)```", page, re.S)
-    office.edit(
-        LESSON,
-        "Why can the rule",
-        re.search(r"````markdown\n(.*?)````", page, re.S)[1] + "\nWhy can the rule",
-    )
+    for cells in re.findall(r"````markdown\n(.*?)````", page, re.S):
+        office.edit(LESSON, "Why can the rule", f"{cells}\nWhy can the rule")
+    for snippet in code[2:]:
+        office.append(f"solutions/{NAME}/{snippet.split()[1]}", snippet)
     office.append(CHECKS, code[0])
     office.edit(ANSWERS, "ANSWERS = [", f"ANSWERS = [{code[1]}")
     assert "is stale" in office.run("verify", code=1)
-    office.run("build")
+    assert "Warning" not in office.run("build")
     assert f"{NAME}: proved. Tried the solution on 3 seeds, 1 other right answers and 3 wrong" in office.run(
         "verify"
     )
@@ -143,6 +142,11 @@ def test_an_authors_mistake_stops_the_build_with_its_place(office, file, old, ne
     office.edit(file, old, new)
     assert re.search(message, office.run("build", code=1))
     assert (office.root / f"assignments/{NAME}/checks.py").read_text() == before
+
+
+def test_a_solution_that_loses_marks_gets_a_warning(office):
+    office.edit(CHECKS, "x.clamp(max=limit)", "x + limit")
+    assert f"Warning: the solution of {ID}: not right yet (0 / 2)" in office.run("build")
 
 
 def test_a_lesson_declares_its_own_setting(office):
