@@ -1,10 +1,10 @@
 """A course folder: where its parts lie, its settings, and its secret seed."""
 
 import difflib
+import hashlib
 import os
 import re
 import secrets
-import tempfile
 import tomllib
 from collections.abc import Iterable
 from functools import cached_property
@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 from pydantic import ValidationError
 
+from autograder import encoding, store
 from course_utils.settings import Grading, Late, Settings
 
 SETTINGS_FILE = "loopcraft.toml"
@@ -84,6 +85,14 @@ class Course:
     def starter(self, name: str) -> Path:
         return self.assignments / name / f"{name}.ipynb"
 
+    def keep_copy(self, path: Path) -> Path:
+        """Of a file that is about to be replaced. Gives the copy's place."""
+        data = path.read_bytes()
+        copy = self.state / "replaced" / hashlib.sha256(data).hexdigest()[:8] / path.name
+        self.state.mkdir(mode=0o700, exist_ok=True)
+        store.replace_file(copy, data)
+        return copy
+
     def secret_seed(self) -> int:
         """The seed of the inputs that only grading uses. Made on first use, and the same ever after."""
         path = self.state / "seed"
@@ -118,14 +127,12 @@ class Course:
 def read_text(path: Path) -> str:
     """A text file as any editor saves it: UTF-8 or UTF-16, with or without a BOM or Windows line ends."""
     try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        return encoding.decode(path.read_bytes())
     except OSError as error:
         raise CourseError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise CourseError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -157,20 +164,14 @@ def _explain(error: ValidationError) -> str:
 def _create_once(path: Path, text: str) -> None:
     """Of several processes that race, one wins, and none ever sees the file half written."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    handle, draft = tempfile.mkstemp(dir=path.parent)  # Readable by its owner alone.
-    try:
-        with os.fdopen(handle, "w") as file:
+    with store.draft_of(path, 0o600) as draft:
+        with draft.open("w") as file:
             file.write(text)
             file.flush()
-            os.fsync(handle)
-        os.link(draft, path)
-    except FileExistsError:
-        pass
-    except OSError:
-        # Some network and USB drives have no hard links.
-        if not os.path.getsize(draft):
-            raise
-        if not path.exists():
-            os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+            os.fsync(file.fileno())
+        try:
+            os.link(draft, path)
+        except OSError:
+            # Another process has won, or this is a network or USB drive with no hard links.
+            if not path.exists():
+                draft.replace(path)

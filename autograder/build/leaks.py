@@ -18,6 +18,7 @@ from nbformat import NotebookNode
 from autograder.build import regions
 from autograder.build.stamp import is_stamped, read_notebook
 from autograder.course import Course
+from autograder.encoding import decode
 
 # In letters and digits. Anything shorter is an idiom that a worked example may well share.
 _WHOLE_SOLUTION, _SOME_LINES, _ONE_LINE = 50, 30, 10
@@ -101,7 +102,7 @@ def _texts(place: str, data: bytes) -> Iterator[tuple[str, str]]:
             for member in archive.namelist():
                 yield from _texts(f"{place}: {member}", archive.read(member))
         return
-    text = data.decode("utf-8-sig", errors="ignore")
+    text = decode(data, "ignore")
     if place.endswith((".ipynb", ".json")):
         try:
             text = "".join(_strings(json.loads(text)))

@@ -1,7 +1,5 @@
 """Compares the generated files with what the lessons give, and brings them up to date."""
 
-import hashlib
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +7,7 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
+from autograder import store
 from autograder.build import handouts
 from autograder.build.leaks import Secrets
 from autograder.build.release import built_starter, side_files, starter_notebook
@@ -106,17 +105,9 @@ def _write(course: Course, change: _Change) -> str:
     path, line = change.path, f"Wrote {_short(course, change.path)}"
     try:
         if change.found in (State.RESAVED, State.EDITED):
-            old = path.read_bytes()
-            folder = course.state / "replaced" / hashlib.sha256(old).hexdigest()[:8]
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / path.name).write_bytes(old)
-            line += (
-                f". The old one {_NEWS[change.found]}, so it is kept as {_short(course, folder / path.name)}"
-            )
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f"{path.name}~")
-        draft.write_bytes(change.content)
-        os.replace(draft, path)
+            copy = course.keep_copy(path)
+            line += f". The old one {_NEWS[change.found]}, so it is kept as {_short(course, copy)}"
+        store.replace_file(path, change.content)
     except OSError as error:
         raise CourseError(f"Cannot write {error.filename or path}: {error.strerror}.") from None
     return line

@@ -1,6 +1,5 @@
 """The students' zip. A file gets in only by being listed here, and the result is searched for solutions."""
 
-import tempfile
 import time
 import tomllib
 import zipfile
@@ -11,7 +10,7 @@ import tomlkit
 from packaging.requirements import Requirement
 
 import course_utils
-from autograder import kit
+from autograder import kit, store
 from autograder.build import handouts, release, sync
 from autograder.build.leaks import Secrets
 from autograder.course import Course, CourseError
@@ -30,9 +29,7 @@ def write(course: Course, names: Sequence[str], path: Path) -> None:
     if problems := sync.problems(course, names):
         raise CourseError("\n  ".join(["No zip was made. Run `loopcraft build` first:", *problems]))
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
+        with store.replacing(path) as draft:
             with zipfile.ZipFile(draft, "w") as archive:
                 for name, content in sorted(_contents(course, names).items()):
                     member = zipfile.ZipInfo(f"{TOP_FOLDER}/{name}", time.localtime()[:6])
@@ -43,7 +40,6 @@ def write(course: Course, names: Sequence[str], path: Path) -> None:
                 raise CourseError("\n  ".join(["No zip was made: students would see a solution.", *lines]))
             for name in course.lessons(names):
                 handouts.release(course, name)
-            draft.replace(path)
     except OSError as error:
         raise CourseError(f"Can't make {path}: {error}") from error
 

@@ -3,9 +3,12 @@
 import io
 import shutil
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
+
+from autograder import store
 
 
 @click.command()
@@ -78,10 +81,8 @@ def command(
 
 def _replace(files: dict[Path, bytes]) -> None:
     """Writes them all in full before any takes an old one's place."""
-    with tempfile.TemporaryDirectory(dir=next(iter(files)).parent) as scratch:
+    with ExitStack() as drafts:
         for path, content in files.items():
-            Path(scratch, path.name).write_bytes(content)
+            drafts.enter_context(store.replacing(path)).write_bytes(content)
             if path.exists():
                 shutil.copy2(path, f"{path}.bak")
-        for path in files:
-            Path(scratch, path.name).replace(path)

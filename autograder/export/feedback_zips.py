@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from autograder import store
 from autograder.export import feedback_page
 from autograder.grading.results import Result
 from autograder.intake import Identity
@@ -33,22 +34,16 @@ def write(
         if not by_prefix:
             path.unlink(missing_ok=True)  # An earlier run's would hand out marks that no longer hold.
             continue
-        draft = path.with_name(f".{path.name}.part")
-        try:
-            with zipfile.ZipFile(draft, "w") as archive:
-                for prefix, (result, *partners) in by_prefix.items():
-                    # The platform shows a group's file to every member.
-                    if any(_shown(partner) != _shown(result) for partner in partners):
-                        names = " and ".join(own.student for own in (result, *partners))
-                        notes.append(
-                            f"{names} worked together but their feedback differs, so send it by hand."
-                        )
-                        continue
-                    name, content = _file(result, whos[result.student], folder)
-                    archive.writestr(member(prefix + name), content)
-            yield draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with store.replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+            for prefix, (result, *partners) in by_prefix.items():
+                # The platform shows a group's file to every member.
+                if any(_shown(partner) != _shown(result) for partner in partners):
+                    names = " and ".join(own.student for own in (result, *partners))
+                    notes.append(f"{names} worked together but their feedback differs, so send it by hand.")
+                    continue
+                name, content = _file(result, whos[result.student], folder)
+                archive.writestr(member(prefix + name), content)
+        yield path
 
 
 def _shown(result: Result) -> object:

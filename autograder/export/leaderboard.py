@@ -9,7 +9,7 @@ from autograder.course import CourseError
 from autograder.export.summary import template
 from autograder.export.writing import as_text
 from autograder.grading.race import Entry
-from autograder.intake.ledger import replace_file
+from autograder.store import replace_file
 from course_utils.render.charts import duration
 
 

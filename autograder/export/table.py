@@ -1,6 +1,5 @@
 """A delimited text file in which single cells can be changed while every other byte stays as it was."""
 
-import codecs
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,16 +7,11 @@ from itertools import islice
 from pathlib import Path
 
 from autograder.course import CourseError
+from autograder.encoding import detect
 
 MAX_BYTES = 50 * 2**20
 SEPARATORS = ",;\t|"
 
-_BOMS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 #: What spreadsheets write as plain "CSV". Only names depend on the choice, and no byte is changed by it.
 _LEGACY = ("cp1252", "cp1250", "cp1251", "mac-roman", "cp932", "gbk", "cp949", "cp950", "latin-1")
 
@@ -105,10 +99,10 @@ def readings(path: Path, lone_column: bool = False) -> Iterator[Table]:
         raise CourseError(
             f"{path} is a workbook or a zip. Save the sheet as CSV, which is what gets uploaded."
         )
-    bom = next((bom for bom in _BOMS if data.startswith(bom)), b"")
+    bom, marked = detect(data)
     data = data[len(bom) :]
     if bom:
-        encodings = [_BOMS[bom], "latin-1"]
+        encodings = [marked, "latin-1"]
     elif data[:200].count(0) > len(data[:200]) // 8:
         encodings = ["utf-16-be" if data[:200:2].count(0) > data[1:200:2].count(0) else "utf-16-le"]
     else:

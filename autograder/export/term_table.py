@@ -6,8 +6,8 @@ from pathlib import Path
 
 from autograder.course import CourseError
 from autograder.export.writing import as_number, as_text
-from autograder.intake.ledger import replace_file
 from autograder.record.term import Term
+from autograder.store import replace_file
 
 TERM = "term-grades.csv"
 

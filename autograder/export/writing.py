@@ -16,7 +16,8 @@ from autograder.export.feedback_zips import member as member
 from autograder.grading.results import Result
 from autograder.intake import Identity, Intake, recall
 from autograder.intake.identity import is_respelled
-from autograder.intake.ledger import Roster, load, replace_file
+from autograder.intake.ledger import Roster, load
+from autograder.store import replace_file
 from autograder.terminal import printable, say
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from autograder.encoding import decode
 from autograder.grading.jobs import Refused, clip
 from autograder.grading.lesson import Lesson, normal
 from autograder.grading.reading import MOST_CHARACTERS, Cell, read_cells
@@ -163,6 +164,6 @@ def _modules(files: list[Path]) -> dict[str, str]:
     modules, room = {}, MOST_CHARACTERS
     for path in files:
         if path.suffix == ".py" and path.stem.isidentifier() and (size := path.stat().st_size) <= room:
-            modules[path.name] = path.read_bytes().decode("utf-8-sig", errors="replace")
+            modules[path.name] = decode(path.read_bytes(), "replace")
             room -= size
     return modules

@@ -12,7 +12,7 @@ from autograder.course import Course
 from autograder.export.writing import as_text
 from autograder.grading.book import Book
 from autograder.grading.summary import attention, before_use
-from autograder.intake.ledger import replace_file
+from autograder.store import replace_file
 
 _COLUMNS = [
     *("assignment", "duedate", "timestamp", "student_id", "last_name", "first_name", "email"),

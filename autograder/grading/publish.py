@@ -10,8 +10,8 @@ from autograder.grading.book import Book
 from autograder.grading.feedback import write_feedback
 from autograder.grading.results import Result
 from autograder.intake import Intake, recall
-from autograder.intake.ledger import replace_file
 from autograder.record import faults
+from autograder.store import replace_file
 
 
 def publish(

@@ -13,6 +13,7 @@ import yaml
 from nbgrader.utils import parse_utc
 
 from autograder.course import CourseError
+from autograder.encoding import decode
 from autograder.intake.entries import MB, READ_ERRORS, Entry, printable
 from autograder.intake.identity import Identity, Kind
 
@@ -342,8 +343,7 @@ def _head(entry: Entry) -> str:
     try:
         if entry.open:
             with entry.open() as file:
-                data = file.read(4096)
-            return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+                return decode(file.read(4096), "replace")
     except READ_ERRORS:
         pass  # Reported when the file is copied.
     return ""

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from autograder.course import Course, CourseError
 from autograder.intake.identity import Identity
 from autograder.intake.people import Person
+from autograder.store import replace_file
 
 
 class Record(BaseModel):
@@ -73,19 +74,6 @@ def load(model: type[_Model], path: Path) -> _Model:
 
 def save(model: BaseModel, path: Path) -> None:
     replace_file(path, model.model_dump_json(indent=1).encode())
-
-
-def replace_file(path: Path, data: bytes) -> None:
-    """Leaves the old content or the new, whenever the process is killed; leaves an equal file alone."""
-    if path.is_file() and path.read_bytes() == data:
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def digest(folder: Path) -> str:

@@ -7,10 +7,10 @@ from pathlib import Path
 from autograder.course import CourseError
 from autograder.export.summary import template
 from autograder.export.writing import as_text
-from autograder.intake.ledger import replace_file
 from autograder.similar.answers import Classwork
 from autograder.similar.overlap import Text
 from autograder.similar.pairing import Pairing
+from autograder.store import replace_file
 from course_utils.render.markup import plural
 
 PUBLISHED = "published"

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from autograder.course import CourseError
+from autograder.store import replace_file
 
 MANIFEST = ".loopcraft-site"
 
@@ -26,15 +27,14 @@ def install(built: Path, out: Path) -> None:
     new = sorted(path.relative_to(built).as_posix() for path in built.rglob("*") if path.is_file())
     try:
         old = manifest.read_text(encoding="utf-8", errors="replace").splitlines() if manifest.exists() else []
-        out.mkdir(parents=True, exist_ok=True)
         # Both lists first: a run that is cut short must leave no page with solutions unaccounted for.
-        manifest.write_text("\n".join(sorted({*old, *new})), encoding="utf-8")
+        replace_file(manifest, "\n".join(sorted({*old, *new})).encode())
         for name in set(old) - set(new):
             _remove(out.resolve(), name)
         for name in new:
             (out / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(built / name, out / name)
-        manifest.write_text("\n".join(new), encoding="utf-8")
+        replace_file(manifest, "\n".join(new).encode())
     except OSError as error:
         raise CourseError(f"Cannot write {error.filename or out}: {error.strerror}.") from None
 

@@ -19,7 +19,7 @@ from autograder.course import SETTINGS_FILE, Course, CourseError
 from autograder.export.feedback_zips import member
 from autograder.grading.grader import Grader
 from autograder.grading.lesson import Lesson, built_assignments
-from autograder.intake.ledger import replace_file
+from autograder.store import replace_file
 
 _NOT_FOR_GRADING = ("sphinx", "myst-nb", "furo", "dateparser")
 

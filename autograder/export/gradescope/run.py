@@ -9,7 +9,7 @@ from typing import Any
 
 from autograder.course import Course, CourseError
 from autograder.grading.results import ExerciseResult, Result
-from autograder.intake.ledger import replace_file
+from autograder.store import replace_file
 
 
 def main(root: Path) -> None:
