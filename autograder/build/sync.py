@@ -8,7 +8,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from autograder import store
-from autograder.build import handouts
+from autograder.build import conflicts, handouts
 from autograder.build.leaks import Secrets
 from autograder.build.release import built_starter, side_files, starter_notebook
 from autograder.build.source import source_notebook
@@ -80,6 +80,7 @@ def solution_notebooks(course: Course, names: Iterable[str] = ()) -> dict[str, N
     lessons = course.lessons(names)
     if not lessons:
         raise CourseError(f"There are no lessons: {course.lesson('NAME')} is where one belongs.")
+    conflicts.refuse(course.solutions / name for name in lessons)
     return {name: source_notebook(course, name) for name in lessons}
 
 

@@ -21,7 +21,7 @@ _KIT_FILES = ("run.py", "environment.yml", "LICENSE")
 _PACKAGE_FILES = ("*.py", "*.css", "*.html", "*.j2", "*.js", "NOTICE.md", "digits.npz", "weights.safetensors")
 _STUDENT_EXTRAS = ("peers", "tune")
 #: import-linter keeps course_utils from importing these.
-_INSTRUCTOR_PINS = ("jupytext", "sphinx", "myst-nb", "furo", "tomlkit", "dateparser", "pyyaml")
+_INSTRUCTOR_PINS = ("jupytext", "sphinx", "myst-nb", "furo", "tomlkit", "dateparser", "pyyaml", "merge3")
 
 
 def write(course: Course, names: Sequence[str], path: Path) -> None:

@@ -11,6 +11,7 @@ import jinja2
 import nbformat
 from nbformat import NotebookNode
 
+from autograder.build import conflicts
 from autograder.build.leaks import Secrets
 from autograder.build.release import side_files, starter_notebook
 from autograder.build.sync import solution_notebooks
@@ -34,6 +35,7 @@ def publish(
 ) -> list[str]:
     """Write the site to `out`, and return warnings for its author. `on_done` hears of each lesson run."""
     folder.check_usable(out)
+    conflicts.refuse([course.root / _PAGES])
     sources = solution_notebooks(course, names)
     # Without solutions it is the starters that run, so no output can stem from an answer.
     notebooks = {name: nb if solutions else starter_notebook(nb) for name, nb in sources.items()}

@@ -67,6 +67,7 @@ def test_the_zip_holds_what_students_need_and_no_more(course):
     files = (path for path in (ROOT / "course_utils").rglob("*.*") if path.suffix not in (".pyc", ".bak"))
     assert package == {path.relative_to(ROOT).as_posix() for path in files if not path.name.startswith(".")}
     assert "apache-tvm-ffi==0.1.14.post1" in project["dependencies"] and "scripts" not in project
+    assert not any(pin.startswith("merge3") for pin in project["dependencies"])
 
 
 def test_a_starter_that_someone_worked_in_is_not_bundled(course):
@@ -104,6 +105,8 @@ def test_the_wheel_carries_all_that_init_and_bundle_copy(tmp_path, monkeypatch):
         return {p.relative_to(folder) for p in folder.rglob("*.*") if p.suffix not in (".pyc", ".bak")}
 
     assert listing(tmp_path / "from wheel") == listing(tmp_path / "from checkout")
-    assert all((kit.folder() / name).is_file() for name in (*bundle._KIT_FILES, "pyproject.toml"))
+    assert all(
+        (kit.folder() / name).is_file() for name in (*bundle._KIT_FILES, "pyproject.toml", kit.FIRST_BASE)
+    )
     for package in ("autograder", "course_utils"):
         assert listing(ROOT / package) - listing(tmp_path / "site" / package) == set()
