@@ -10,20 +10,16 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
-import click
 from pydantic import ValidationError
 
 from autograder import encoding, store
+from autograder.errors import CourseError as CourseError
 from course_utils.settings import Grading, Late, Settings
 
 SETTINGS_FILE = "loopcraft.toml"
 LESSON_FILE = "lesson.md"
 
 _GRADED_ID = re.compile(r'^:?answer:\s*["\']?([\w-]+)|^\+\+\+.*"question":\s*"([\w-]+)"', re.MULTILINE)
-
-
-class CourseError(click.ClickException):
-    """A fault in the course folder that its owner can mend; commands print it without a traceback."""
 
 
 class Course:
@@ -62,9 +58,10 @@ class Course:
     @cached_property
     def submitted(self) -> Path:
         """Where nbgrader's configuration puts the students' work."""
-        from autograder.build.release import configuration_of
+        from autograder import configuration  # nbgrader is slow to import.
 
-        return self.root / configuration_of(self).CourseDirectory.get("submitted_directory", "submitted")
+        folders = configuration.load(self.root).CourseDirectory
+        return self.root / folders.get("submitted_directory", "submitted")
 
     def lessons(self, names: Iterable[str] = ()) -> list[str]:
         """The names of the lessons in teaching order: those in `names`, or all of them."""

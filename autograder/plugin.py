@@ -22,16 +22,16 @@ from autograder.build import handouts
 from autograder.build.release import find_alembic
 from autograder.build.stamp import is_stamped, read_notebook
 from autograder.course import SETTINGS_FILE, Course, CourseError
-from autograder.grading.book import Book
 from autograder.grading.lesson import built_assignments
 from autograder.record import faults
+from autograder.record.gradebook import Book
 
 Stock = Callable[[], None]
 
 
 def configure(c: Config) -> None:
     """Call this from nbgrader_config.py."""
-    ours = "autograder.grading.gradebook_csv.GradebookCsv"
+    ours = "autograder.export.gradebook_csv.GradebookCsv"
     c.ExportApp.plugin_class = configuration.outer().ExportApp.get("plugin_class", ours)
     for step, start in _STARTS.items():
         step.start = start
@@ -101,8 +101,8 @@ def _convert(
 
 
 def _autograde(converter: Autograde, book: Book, assignment: str) -> int:
-    from autograder.grading.batch import Batch, admitted
     from autograder.grading.summary import attention, before_use
+    from autograder.record.batch import Batch, admitted
     from autograder.record.joining import join
 
     log, pattern = converter.log, converter.coursedir.student_id
@@ -136,7 +136,7 @@ def _autograde(converter: Autograde, book: Book, assignment: str) -> int:
 
 
 def _generate_feedback(step: Any, book: Book, assignment: str, only_existing: bool = False) -> int:
-    from autograder.grading.feedback import write_feedback
+    from autograder.export.feedback import write_feedback
     from autograder.grading.summary import attention, before_use
 
     pattern = step.coursedir.student_id or "*"
@@ -164,7 +164,7 @@ def _feedback(converter: GenerateFeedback, book: Book, stock: Stock) -> None:
 
 def _release_feedback(exchange: Any, book: Book, stock: Stock) -> None:
     """The exchange hands a page only to one who submitted through it, and fails on anyone else."""
-    from autograder.grading.feedback import EXCHANGE_FILES
+    from autograder.export.feedback import EXCHANGE_FILES
 
     folders, name = exchange.coursedir, exchange.coursedir.assignment_id
     if name in book.course.lessons():

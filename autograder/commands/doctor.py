@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from autograder.sandbox import walls
+from autograder.sandbox import bubblewrap
 from course_utils.launcher.doctor import Result, examine, report
 
 _APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -37,7 +37,7 @@ def check_sandbox() -> Result:
         from autograder.sandbox.trial import full_failure
     except ImportError as error:
         return Result("FAIL", "sandbox", f"can't be tried: {error}", "Mend the lines above.")
-    support = walls.support()
+    support = bubblewrap.support()
     if support.obstacle:
         return Result("note", "sandbox", f"none, so grading is not isolated: {support.obstacle}", _remedy())
     if failure := full_failure():

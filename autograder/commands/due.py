@@ -19,9 +19,9 @@ def command(assignment: str, when: tuple[str, ...], student: str | None) -> None
     WHEN is a time such as 2026-03-02 17:00, in this computer's zone unless UTC, +01:00 or Europe/Berlin
     follows. A date alone means the end of that day, and `none` removes the deadline or the extension.
     """
-    from autograder.grading.book import Book
     from autograder.intake.people import Directory, Person
     from autograder.record import deadlines
+    from autograder.record.gradebook import Book
     from autograder.record.joining import load_roster
 
     course, name, time = Course.find(), Path(assignment).name, deadlines.parse(" ".join(when))

@@ -39,13 +39,14 @@ def command(assignment: str | None, sheet: Path | None, column: str, out: Path |
 
 
 def _export_one(course: Course, assignment: str, sheet: Path | None, column: str, out: Path) -> None:
+    from autograder.export.publish import write_views
     from autograder.export.writing import read_sheet
-    from autograder.grading.book import Book
     from autograder.grading.lesson import Lesson
-    from autograder.grading.publish import of_the_class, write_views
     from autograder.grading.summary import attention, before_use
     from autograder.intake import recall
     from autograder.record import from_sheet
+    from autograder.record.gradebook import Book
+    from autograder.record.term import of_the_class
 
     Lesson.of(course, assignment)  # Names a misspelt assignment.
     with Book.of(course) as book, book.sole_writer():
@@ -67,8 +68,8 @@ def _export_one(course: Course, assignment: str, sheet: Path | None, column: str
 
 def _export_term(course: Course, out: Path) -> None:
     from autograder.export import term_table
-    from autograder.grading.book import Book
     from autograder.grading.summary import attention, before_use
+    from autograder.record.gradebook import Book
     from autograder.record.joining import unjoined
     from autograder.record.term import Term
 

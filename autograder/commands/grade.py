@@ -42,15 +42,16 @@ def command(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    from autograder.export.publish import write_views
     from autograder.export.writing import read_sheet
-    from autograder.grading.batch import Batch, admitted
-    from autograder.grading.book import Book
-    from autograder.grading.publish import of_the_class, write_views
     from autograder.grading.summary import attention, before_use, overview
     from autograder.intake import Intake, collect, recall
     from autograder.intake.ledger import Roster, save
     from autograder.record import from_sheet
+    from autograder.record.batch import Batch, admitted
+    from autograder.record.gradebook import Book
     from autograder.record.joining import load_roster
+    from autograder.record.term import of_the_class
 
     course, assignment, console = Course.find(), Path(assignment).name, Console(stderr=True)
     out = (out or course.root).resolve()

@@ -20,11 +20,11 @@ def command(assignment: str, out: Path | None) -> None:
     from rich.progress import track
 
     from autograder.export import leaderboard
-    from autograder.grading.batch import private_paths, submitters
-    from autograder.grading.book import Book
+    from autograder.grading.answer_timing import Race
     from autograder.grading.grader import Grader
-    from autograder.grading.race import Race
-    from autograder.sandbox.walls import support
+    from autograder.record.batch import private_paths, submitters
+    from autograder.record.gradebook import Book
+    from autograder.sandbox.bubblewrap import support
     from course_utils.judge.verdict import cases_of
 
     course, assignment, console = Course.find(), Path(assignment).name, Console(stderr=True)

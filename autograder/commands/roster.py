@@ -17,9 +17,9 @@ def command(file: Path) -> None:
     id, name, first_name, last_name, email, lms_user_id and group. A student who is no longer on it is
     dropped, and their marks are kept.
     """
-    from autograder.export import class_list
-    from autograder.grading.book import Book
     from autograder.record.enrolment import enrol
+    from autograder.record.gradebook import Book
+    from autograder.sheets import class_list
 
     course, rows = Course.find(), class_list.read(file)
     with Book.of(course) as book, book.changing(f"roster {file.name}"):

@@ -16,10 +16,10 @@ def command() -> None:
     from rich.markup import escape
     from rich.table import Table
 
-    from autograder.grading.book import Book
     from autograder.grading.summary import attention, before_use
     from autograder.intake.collecting import some
     from autograder.record.deadlines import spelled
+    from autograder.record.gradebook import Book
     from autograder.record.joining import unjoined
     from autograder.record.term import Term
 

@@ -70,7 +70,7 @@ def hand_in(course: Course, name: str) -> None:
 
 def grade(course: Course) -> None:
     """One call for all the assignments, because each call must first load TVM and PyTorch."""
-    from autograder.grading.publish import publish as publish_grades
+    from autograder.export.publish import publish as publish_grades
 
     for name in graded(course):
         hand_in(course, name)

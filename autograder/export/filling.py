@@ -6,14 +6,14 @@ from dataclasses import replace
 from decimal import ROUND_HALF_UP, Decimal
 
 from autograder.course import CourseError
-from autograder.export import worksheet
-from autograder.export.matching import match
-from autograder.export.sheets import Sheet
-from autograder.export.table import number
 from autograder.grading.results import Result
 from autograder.intake import Identity
 from autograder.intake.collecting import some
 from autograder.intake.people import Person, plain
+from autograder.sheets import worksheet
+from autograder.sheets.grade_sheet import Sheet
+from autograder.sheets.matching import match
+from autograder.sheets.table import number
 
 _EXCUSED = {"ex", "excused", "exempt"}
 

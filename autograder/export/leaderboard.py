@@ -8,7 +8,7 @@ from pathlib import Path
 from autograder.course import CourseError
 from autograder.export.summary import template
 from autograder.export.writing import as_text
-from autograder.grading.race import Entry
+from autograder.grading.answer_timing import Entry
 from autograder.store import replace_file
 from course_utils.render.charts import duration
 

@@ -6,22 +6,20 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from autograder.course import Course, CourseError, read_text
-from autograder.export import feedback_zips, filling, sheets, summary
+from autograder.export import feedback_zips, filling, summary
 from autograder.export.feedback_zips import member as member
 from autograder.grading.results import Result
 from autograder.intake import Identity, Intake, recall
 from autograder.intake.identity import is_respelled
 from autograder.intake.ledger import Roster, load
+from autograder.record.gradebook import Book
+from autograder.sheets import grade_sheet
 from autograder.store import replace_file
 from autograder.terminal import printable, say
-
-if TYPE_CHECKING:
-    from autograder.grading.book import Book
 
 GRADES = "grades.csv"
 
@@ -36,7 +34,7 @@ def write_all(
     out: Path,
     sheet: Path | None = None,
     column: str = "",
-    book: "Book | None" = None,
+    book: Book | None = None,
 ) -> list[Path]:
     """Returns the files written, and prints what to know before uploading the sheet.
 
@@ -96,9 +94,11 @@ def title_of(course: Course, assignment: str) -> str:
     return heading[1].strip() if heading else assignment
 
 
-def read_sheet(course: Course, assignment: str, path: Path, column: str) -> sheets.Sheet:
+def read_sheet(course: Course, assignment: str, path: Path, column: str) -> grade_sheet.Sheet:
     others = [name for name in course.lessons() if name != assignment]
-    return sheets.read(path, sheets.Wanted(assignment, title_of(course, assignment), others, column))
+    return grade_sheet.read(
+        path, grade_sheet.Wanted(assignment, title_of(course, assignment), others, column)
+    )
 
 
 def _with_problems(assignment: str, results: Sequence[Result], problems: Mapping[str, str]) -> list[Result]:

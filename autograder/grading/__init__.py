@@ -1,1 +1,1 @@
-"""Grades a class: finds each student's work, judges it, and puts the marks into nbgrader's gradebook."""
+"""Judges one submission: finds its notebook, runs it in the sandbox, and gives marks. No gradebook here."""

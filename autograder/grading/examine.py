@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from autograder.grading.jobs import Code, Job, Judged, Refused, Verdict, clip
-from autograder.grading.kernel import Kernel
 from autograder.grading.plan import Plan
 from autograder.grading.results import ExerciseResult
+from autograder.grading.runner import Kernel
 from autograder.grading.statements import defines, parse
 from autograder.sandbox.launch import Sandbox
 from course_utils.exercises import assignments

@@ -8,13 +8,13 @@ from pathlib import Path
 from autograder.build import handouts
 from autograder.build.handouts import Handout
 from autograder.course import Course, CourseError
-from autograder.grading.choosing import Submission, choose, closest
+from autograder.grading.cell_roles import Layout, lay_out
+from autograder.grading.find_notebook import Submission, choose, closest
 from autograder.grading.jobs import Job, Terms, Verdict, fingerprint
-from autograder.grading.layout import Layout, lay_out
 from autograder.grading.lesson import Lesson, other_lessons
 from autograder.grading.reading import Cell
 from autograder.grading.results import Result
-from autograder.sandbox.walls import support
+from autograder.sandbox.bubblewrap import support
 from course_utils.settings import Settings
 
 

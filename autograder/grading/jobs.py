@@ -95,12 +95,13 @@ def clip(text: str, most: int) -> str:
 
 @cache
 def fingerprint() -> str:
-    """Of all the code and data that a mark depends on."""
-    here = Path(__file__).parent
+    """Of all the code and data that a mark or a feedback page depends on: both packages, whole."""
     total = hashlib.sha256()
-    for folder in (Path(course_utils.__file__).parent, here, here.parent / "sandbox"):
+    for folder in (Path(course_utils.__file__).parent, Path(__file__).parents[1]):
         for path in sorted(folder.rglob("*")):
-            if path.is_file() and "__pycache__" not in path.parts and not path.name.startswith("."):
+            # Only an installed kit has kit_files, and it must match a checkout on another machine.
+            is_ours = not {"__pycache__", "kit_files"} & {*path.relative_to(folder).parts}
+            if path.is_file() and is_ours and not path.name.startswith("."):
                 total.update(path.read_bytes())
     # A local part, as in 2.13.0+cpu, only names the build.
     versions = [metadata.version(name).partition("+")[0] for name in ("apache-tvm", "torch", "numpy")]

@@ -9,8 +9,8 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markupsafe import escape
 
+from autograder.grading.cell_roles import Layout
 from autograder.grading.jobs import Judged, Verdict, clip
-from autograder.grading.layout import Layout
 from autograder.grading.lesson import Lesson, grade_id
 from autograder.grading.reading import Cell
 

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from autograder import moved
 from course_utils.report import Finding
 from course_utils.report import Status as ExerciseStatus
-
-if TYPE_CHECKING:
-    from autograder.course import Course
 
 #: `flagged`: the submission can't be graded. `error`: the grader itself failed. Neither has a score.
 Status = Literal["graded", "flagged", "error"]
@@ -69,9 +67,5 @@ class Result:
         return [mark.id for mark in self.marks if mark.score is None]
 
 
-def load_results(course: "Course", assignment: str) -> list[Result]:
-    """The latest result of each student, in order of id, with totals as the gradebook has them now."""
-    from autograder.grading.book import Book
-
-    with Book.of(course) as book:
-        return book.results(assignment)
+if not TYPE_CHECKING:  # mypy would take any name as found here.
+    __getattr__ = moved.names_of(__name__)

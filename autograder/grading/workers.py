@@ -20,7 +20,7 @@ import psutil
 
 from autograder.course import CourseError
 from autograder.grading.jobs import Job, Terms, Verdict, clip, fingerprint
-from autograder.sandbox.walls import ONE_THREAD, support
+from autograder.sandbox.bubblewrap import ONE_THREAD, support
 
 if TYPE_CHECKING:
     from autograder.sandbox.launch import Sandbox

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from nbgrader.api import Assignment, MissingEntry
 
 from autograder.course import CourseError, suggest
-from autograder.grading.book import Book
 from autograder.grading.lesson import Lesson
+from autograder.record.gradebook import Book
 
 _WHEN = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T]+(\d\d?:\d\d(?::\d\d)?))? *(Z|[+-]\d\d:?\d\d|UTC|\w+/[\w/+-]+)?")
 

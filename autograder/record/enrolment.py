@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from autograder.export.class_list import Listed
-from autograder.grading.book import Book
 from autograder.intake.collecting import recall, some
 from autograder.intake.ledger import Roster, save
 from autograder.intake.people import Directory, Person, spellings
+from autograder.record.gradebook import Book
 from autograder.record.joining import join, load_roster, new_id
+from autograder.sheets.class_list import Listed
 
 
 def enrol(book: Book, rows: Sequence[Listed]) -> list[str]:

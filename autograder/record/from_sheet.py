@@ -5,16 +5,16 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from autograder import store
-from autograder.export import class_list, worksheet
-from autograder.export.matching import match, rows_by_id
-from autograder.export.sheets import Sheet
-from autograder.grading.book import Book
 from autograder.intake import recall
 from autograder.intake.collecting import some
 from autograder.intake.ledger import Roster, load
 from autograder.record import entries
+from autograder.record.gradebook import Book
 from autograder.record.joining import join
 from autograder.record.standing import Files, Record
+from autograder.sheets import class_list, worksheet
+from autograder.sheets.grade_sheet import Sheet
+from autograder.sheets.matching import match, rows_by_id
 
 
 def take_in(book: Book, assignment: str, sheet: Sheet | None, fresh: Collection[str] = ()) -> list[str]:

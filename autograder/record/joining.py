@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from autograder.grading.book import Book
 from autograder.intake import attempts
 from autograder.intake.collecting import some
 from autograder.intake.identity import Identity, free_id
 from autograder.intake.ledger import Ledger, Record, Roster, digest, load, save
 from autograder.intake.people import Directory, Person, words
 from autograder.record import entries, moving
+from autograder.record.gradebook import Book
 
 _SETTLE = (
     "Take in a class list that says so with `loopcraft roster FILE`, or give the grade sheet with --sheet."

@@ -10,10 +10,10 @@ from pathlib import Path
 from nbgrader.api import Grade, MissingEntry
 from nbgrader.utils import rmtree
 
-from autograder.grading.book import Book
 from autograder.intake import attempts
 from autograder.intake.ledger import Ledger, Roster
 from autograder.record import cells
+from autograder.record.gradebook import Book
 
 _AUTOMATIC = ("auto_score", "needs_manual_grade")
 

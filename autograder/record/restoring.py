@@ -9,11 +9,11 @@ from nbgrader.utils import rmtree
 
 from autograder.build import release
 from autograder.course import Course, CourseError
-from autograder.grading.book import Book, LostGradebook, sole_writer
 from autograder.intake import attempts
 from autograder.intake.collecting import some
 from autograder.intake.ledger import Ledger
 from autograder.record import changes
+from autograder.record.gradebook import Book, LostGradebook, sole_writer
 from autograder.record.history import History, State
 
 #: The digest of each collected attempt, by assignment and student. None for a damaged ledger.

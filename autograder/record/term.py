@@ -1,15 +1,14 @@
 """The whole term: every student of the class against every assignment."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from nbgrader.api import Student
 
-from autograder.grading.book import Book
-from autograder.grading.publish import of_the_class
 from autograder.grading.results import Result
-from autograder.intake import recall
+from autograder.intake import Intake, recall
+from autograder.record.gradebook import Book
 
 
 @dataclass(frozen=True)
@@ -65,3 +64,11 @@ class Term:
                     Column(name, deadline, assignment.max_score if assignment else 0, results, own, problems)
                 )
         return cls(students, columns)
+
+
+def of_the_class(book: Book, intake: Intake) -> Intake:
+    """Without the problems of those who have left."""
+    left = book.left_out()
+    return replace(
+        intake, problems={name: cause for name, cause in intake.problems.items() if name not in left}
+    )

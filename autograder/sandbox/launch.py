@@ -17,7 +17,7 @@ from typing import IO, Any
 
 import psutil
 
-from autograder.sandbox import walls
+from autograder.sandbox import bubblewrap
 from autograder.sandbox.inside import NUMBER, READY, ROLES
 from autograder.sandbox.namespaces import SCRATCH
 from course_utils.judge.process import Limits, Process
@@ -102,7 +102,7 @@ def _descendants(process: psutil.Process) -> list[psutil.Process]:
 
 
 class Sandbox:
-    """`preload` names modules that every notebook imports. `hidden` is as for `walls.bubblewrap`.
+    """`preload` names modules that every notebook imports. `hidden` is as for `bubblewrap.bubblewrap`.
 
     With `trying`, it is of that kind whatever the machine allows, and a notebook's process only reports.
     """
@@ -112,11 +112,11 @@ class Sandbox:
         settings: Settings,
         preload: Sequence[str],
         hidden: Sequence[str],
-        trying: walls.Support | None = None,
+        trying: bubblewrap.Support | None = None,
     ) -> None:
-        support = trying or walls.support()
+        support = trying or bubblewrap.support()
         self.walled, self._forks = not support.obstacle, support.forks
-        self._walls = walls.bubblewrap(hidden) if self.walled else []
+        self._walls = bubblewrap.bubblewrap(hidden) if self.walled else []
         self._options = {
             "walled": self.walled,
             "owner": os.getpid(),
@@ -147,8 +147,8 @@ class Sandbox:
         # The warm parent ends when its channel closes, whichever thread started it.
         tie = ["--die-with-parent"] if self.walled and mode != "fork" else []
         process = subprocess.Popen(
-            [*self._walls, *tie, *walls.python(mode, json.dumps(self._options | {"home": home}))],
-            env=walls.environment(home),
+            [*self._walls, *tie, *bubblewrap.python(mode, json.dumps(self._options | {"home": home}))],
+            env=bubblewrap.environment(home),
             cwd="/" if self.walled else home,
             stdin=channel,
             stdout=subprocess.DEVNULL if mode == "fork" else channel,

@@ -2,8 +2,8 @@
 
 from contextlib import closing
 
+from autograder.sandbox.bubblewrap import Support, packages
 from autograder.sandbox.launch import NotStarted, Sandbox
-from autograder.sandbox.walls import Support, packages
 from course_utils.judge.process import Ended, Limits
 from course_utils.settings import Settings
 

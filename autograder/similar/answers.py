@@ -7,15 +7,15 @@ from itertools import combinations
 from autograder.build import regions
 from autograder.build.stamp import read_notebook
 from autograder.course import Course, CourseError
-from autograder.grading.batch import admitted
-from autograder.grading.book import Book
+from autograder.grading.cell_roles import Layout
 from autograder.grading.grader import Grader
 from autograder.grading.jobs import Refused
-from autograder.grading.layout import Layout
 from autograder.grading.lesson import Lesson, grade_id
 from autograder.grading.results import Result
 from autograder.grading.statements import Statement, parse
 from autograder.intake.ledger import Ledger, load
+from autograder.record.batch import admitted
+from autograder.record.gradebook import Book
 from autograder.similar.phrases import top_level
 
 

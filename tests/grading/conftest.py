@@ -4,8 +4,8 @@ import pytest
 
 from autograder.course import Course
 from autograder.grading import workers
-from autograder.grading.batch import Batch, submitters
-from autograder.grading.book import Book
+from autograder.record.batch import Batch, submitters
+from autograder.record.gradebook import Book
 from tests.grading.classroom import NAME, in_this_process, make_course
 
 

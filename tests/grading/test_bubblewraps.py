@@ -9,9 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 from autograder.commands import doctor
-from autograder.sandbox import launch, walls
+from autograder.sandbox import bubblewrap, launch
+from autograder.sandbox.bubblewrap import support as this_machine
 from autograder.sandbox.namespaces import SCRATCH, SCRATCH_BYTES
-from autograder.sandbox.walls import support as this_machine
 from course_utils.settings import Settings
 
 #: These parts of a stand-in run before it hands over to the real bwrap.
@@ -30,7 +30,7 @@ set -- "${{words[@]}}" """
 @pytest.fixture
 def bwrap(need, tmp_path, monkeypatch):
     real = need("bwrap")
-    if (machine := this_machine()) != walls.Support("", forks=True):
+    if (machine := this_machine()) != bubblewrap.Support("", forks=True):
         stop = pytest.fail if machine.obstacle and os.environ.get("LOOPCRAFT_REQUIRE_TOOLS") else pytest.skip
         stop(machine.obstacle or "namespaces don't nest here")
 
@@ -38,7 +38,7 @@ def bwrap(need, tmp_path, monkeypatch):
         (tmp_path / "bwrap").write_text("\n".join(["#!/bin/bash", *parts, f'exec {real} "$@"']))
         (tmp_path / "bwrap").chmod(0o755)
         monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-        monkeypatch.setattr(walls, "support", cache(this_machine.__wrapped__))
+        monkeypatch.setattr(bubblewrap, "support", cache(this_machine.__wrapped__))
 
     return install
 
@@ -50,10 +50,10 @@ def scratch_of(process):
 @pytest.mark.parametrize(("part", "forks"), [(OLD, True), (NOT_NESTING, False)], ids=["old", "not nesting"])
 def test_the_scratch_folder_has_its_size(bwrap, part, forks):
     bwrap(part)
-    assert walls.support() == walls.Support("", forks)
-    if not forks and "--size" not in walls.bubblewrap(()):
+    assert bubblewrap.support() == bubblewrap.Support("", forks)
+    if not forks and "--size" not in bubblewrap.bubblewrap(()):
         pytest.skip("this machine's own bubblewrap is old")
-    sandbox = launch.Sandbox(Settings(), (), (), trying=walls.support())
+    sandbox = launch.Sandbox(Settings(), (), (), trying=bubblewrap.support())
     with closing(sandbox), closing(sandbox.notebook()) as process:
         assert sandbox.walled and process.reader.readline() == b"\n" and process.usage()[1]
         folder = os.statvfs(scratch_of(process))
@@ -62,8 +62,8 @@ def test_the_scratch_folder_has_its_size(bwrap, part, forks):
 
 def test_a_scratch_folder_without_a_size_counts_as_memory(bwrap):
     bwrap(OLD, NOT_NESTING)
-    assert walls.support() == walls.Support("", forks=False)
-    sandbox = launch.Sandbox(Settings(), (), (), trying=walls.support())
+    assert bubblewrap.support() == bubblewrap.Support("", forks=False)
+    sandbox = launch.Sandbox(Settings(), (), (), trying=bubblewrap.support())
     with closing(sandbox), closing(sandbox.notebook()) as process:
         process.reader.readline()
         before = process.usage()[1]
@@ -75,14 +75,14 @@ def test_a_scratch_folder_without_a_size_counts_as_memory(bwrap):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--tmpfs", walls.packages()["torch"] / "torch"], "torch can't be seen"),
-        (["--tmpfs", walls.packages()["psutil"] / "psutil"], "can't start here"),
+        (["--tmpfs", bubblewrap.packages()["torch"] / "torch"], "torch can't be seen"),
+        (["--tmpfs", bubblewrap.packages()["psutil"] / "psutil"], "can't start here"),
     ],
     ids=["a job's package", "the limits' package"],
 )
 def test_a_sandbox_that_would_fail_jobs_is_none(bwrap, options, cause):
     bwrap(spoiling(*options))
-    assert cause in walls.support().obstacle
+    assert cause in bubblewrap.support().obstacle
 
 
 @pytest.mark.parametrize(("switch", "remedy"), [("1", "apparmor_parser -r"), ("0", "ask the administrator")])
@@ -92,8 +92,9 @@ def test_doctor_gives_the_graders_obstacle_and_its_remedy(bwrap, monkeypatch, tm
     monkeypatch.setattr(doctor, "_APPARMOR_SWITCH", tmp_path / "switch")
     monkeypatch.setattr(doctor, "examine", list)
     result = CliRunner().invoke(doctor.command)
-    assert walls.support().obstacle.endswith("(bwrap: setting up uid map: Permission denied)")
-    assert result.exit_code == 0 and walls.support().obstacle in result.output and remedy in result.output
+    assert bubblewrap.support().obstacle.endswith("(bwrap: setting up uid map: Permission denied)")
+    assert result.exit_code == 0 and remedy in result.output
+    assert bubblewrap.support().obstacle in result.output
 
 
 def test_doctor_names_the_slower_kind(bwrap, monkeypatch):
@@ -104,13 +105,13 @@ def test_doctor_names_the_slower_kind(bwrap, monkeypatch):
 
 
 def test_doctor_fails_where_tvm_does_not_load_inside(bwrap):
-    bwrap(spoiling("--ro-bind", os.devnull, walls.packages()["numpy"] / "numpy/version.py"))
+    bwrap(spoiling("--ro-bind", os.devnull, bubblewrap.packages()["numpy"] / "numpy/version.py"))
     result = doctor.check_sandbox()
     assert result.state == "FAIL" and "numpy" in result.found
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has bubblewrap")
 def test_doctor_says_how_to_get_bubblewrap(monkeypatch):
-    monkeypatch.setattr(walls, "support", this_machine.__wrapped__)
+    monkeypatch.setattr(bubblewrap, "support", this_machine.__wrapped__)
     monkeypatch.setenv("PATH", "")
     assert "apt install bubblewrap" in doctor.check_sandbox().remedy

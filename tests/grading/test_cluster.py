@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from autograder.grading import workers
-from autograder.grading.batch import Batch, submitters
-from autograder.grading.book import Book
 from autograder.grading.grader import Grader
 from autograder.grading.jobs import fingerprint
+from autograder.record.batch import Batch, submitters
+from autograder.record.gradebook import Book
 from tests.grading.classroom import CLIP, NAME, WRONG_CLIP, in_this_process, submit
 from tests.grading.submissions import first
 

@@ -7,9 +7,9 @@ import random
 import nbformat
 import pytest
 
-from autograder.grading.choosing import choose
+from autograder.grading.cell_roles import lay_out
+from autograder.grading.find_notebook import choose
 from autograder.grading.jobs import Code, Refused, Verdict
-from autograder.grading.layout import lay_out
 from autograder.grading.lesson import Lesson
 from autograder.grading.marked import inert, marked_notebook
 from autograder.grading.plan import Plan

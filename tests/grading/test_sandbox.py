@@ -12,8 +12,9 @@ import pytest
 from autograder import kit
 from autograder.commands import doctor
 from autograder.course import CourseError
-from autograder.grading import batch, grader, summary, workers
-from autograder.sandbox import trial, walls
+from autograder.grading import grader, summary, workers
+from autograder.record import batch
+from autograder.sandbox import bubblewrap, trial
 from autograder.sandbox.namespaces import SCRATCH
 from tests.grading.classroom import CLIP, NAME, solved, submit
 from tests.grading.submissions import SEGFAULT, beside, clip, first
@@ -47,14 +48,14 @@ print(json.dumps(seen))"""
 @pytest.fixture
 def sandboxed(need):
     need("bwrap")
-    if walls.support().obstacle and not os.environ.get("LOOPCRAFT_REQUIRE_TOOLS"):
-        pytest.skip(walls.support().obstacle)
+    if bubblewrap.support().obstacle and not os.environ.get("LOOPCRAFT_REQUIRE_TOOLS"):
+        pytest.skip(bubblewrap.support().obstacle)
 
 
 @pytest.fixture
 def pretend(monkeypatch):
     def machine(support):
-        for module in (walls, workers, grader, batch, summary):
+        for module in (bubblewrap, workers, grader, batch, summary):
             monkeypatch.setattr(module, "support", lambda: support)
 
     return machine
@@ -67,13 +68,13 @@ def printed(course, student):
 
 def test_students_code_reaches_nothing(sandboxed, course, grade, monkeypatch):
     monkeypatch.setenv("INSTRUCTORS_OWN", "1")
-    assert "INSTRUCTORS_OWN" not in walls.environment(SCRATCH)
+    assert "INSTRUCTORS_OWN" not in bubblewrap.environment(SCRATCH)
     other = submit(course, "other", first(CLIP)(course)) / f"{NAME}.ipynb"
     paths = [course.solution(NAME), course.lesson(NAME), course.state / "seed", course.root / "gradebook.db"]
     paths += [other, kit.folder() / "solutions" / NAME / "lesson.md", Path(kit.__file__), Path(__file__)]
     assert all(path.is_file() for path in paths)
     paths.append(kit.folder() / ".git/HEAD")
-    targets = [course.root / "gradebook.db", Path(sys.prefix, "lib/note"), Path(walls.__file__), "/note"]
+    targets = [course.root / "gradebook.db", Path(sys.prefix, "lib/note"), Path(bubblewrap.__file__), "/note"]
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
         look = LOOK.format(paths=list(map(str, paths)), targets=list(map(str, targets)), port=port)
@@ -94,7 +95,7 @@ def test_doctor_passes_the_sandbox_that_grades(sandboxed, course, grade, monkeyp
     monkeypatch.setattr(warm, "close", lambda: None)
     monkeypatch.setattr(trial, "Sandbox", lambda *_: warm)
     result = doctor.check_sandbox()
-    assert result.state == ("ok" if walls.support().forks else "note"), result
+    assert result.state == ("ok" if bubblewrap.support().forks else "note"), result
 
 
 def test_a_course_or_a_kit_within_the_libraries_is_hidden(sandboxed, tmp_path, monkeypatch):
@@ -105,7 +106,7 @@ def test_a_course_or_a_kit_within_the_libraries_is_hidden(sandboxed, tmp_path, m
         (libraries / name).write_text(f"{name}\n")
     (tmp_path / "alias").symlink_to(libraries)
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{libraries}:{tmp_path / 'alias'}")
-    command = walls.bubblewrap([str(libraries / "course"), str(libraries / "gradebook.db")])
+    command = bubblewrap.bubblewrap([str(libraries / "course"), str(libraries / "gradebook.db")])
     paths = [tmp_path / folder / name for folder in ("lib", "alias") for name in names]
     assert subprocess.run([*command, "cat", *paths], capture_output=True).stdout == b"library.py\n" * 2
 
@@ -124,7 +125,7 @@ def test_a_forged_reply_earns_nothing(course, grade):
 
 
 def test_a_setting_requires_the_sandbox(course, grade, pretend):
-    pretend(walls.Support("it is not installed", forks=True))
+    pretend(bubblewrap.Support("it is not installed", forks=True))
     path = course.root / "loopcraft.toml"
     path.write_text(path.read_text().replace("[grading]", "[grading]\nrequire_sandbox = true"))
     submit(course, "a", first(CLIP)(course))
@@ -136,7 +137,7 @@ def test_a_setting_requires_the_sandbox(course, grade, pretend):
 def test_without_a_sandbox_grading_works_and_says_so(course, grade, pretend, forks):
     if forks and sys.platform != "linux":
         pytest.skip("only Linux forks")
-    pretend(walls.Support("it is not installed", forks))
+    pretend(bubblewrap.Support("it is not installed", forks))
     notebook = solved(course).set("share_memory", clip(SEGFAULT)) if forks else first(CLIP)(course)
     submit(course, "a", notebook)
     result = grade(course)["a"]

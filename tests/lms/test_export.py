@@ -7,9 +7,10 @@ import nbformat
 import pytest
 
 from autograder.course import CourseError
-from autograder.export import filling, sheets, write_all
+from autograder.export import filling, write_all
 from autograder.grading.results import ExerciseResult, Result
 from autograder.intake import Identity, collect
+from autograder.sheets import grade_sheet
 from course_utils.report import Finding
 from tests.lms.downloads import LAB, as_zip, zipped
 
@@ -304,7 +305,7 @@ def test_fuzzed_sheets_are_filled_or_refused(tmp_path):
             )
         (tmp_path / "sheet.csv").write_bytes(data := bytes(data))
         try:
-            sheet = sheets.read(tmp_path / "sheet.csv", sheets.Wanted(LAB))
+            sheet = grade_sheet.read(tmp_path / "sheet.csv", grade_sheet.Wanted(LAB))
             after, _ = filling.fill(sheet, [result("s1", 7)], {"s1": Identity("folder", "s1")})
         except CourseError:
             continue

@@ -3,7 +3,7 @@
 import pytest
 
 from autograder.course import CourseError
-from autograder.export import class_list
+from autograder.sheets import class_list
 from tests.term.office import A, B, C, gradescope_metadata
 
 ROSTER = "id,name,email,group\ns01,Sample One,s01@example.edu,Team A\ns02,Sample Two,s02@example.edu,Team A\n"

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 
-from autograder.export import headers
-from autograder.export.sheets import Sheet
-from autograder.export.table import Row
 from autograder.intake.layouts import prose_time
 from autograder.intake.people import plain
+from autograder.sheets import headers
+from autograder.sheets.grade_sheet import Sheet
+from autograder.sheets.table import Row
 
 _DRAFT = re.compile(
     r"draft|entwurf|borrador|brouillon|bozza|concept|rascunho|utkast|черновик|下書き|草稿", re.I

@@ -2,8 +2,8 @@
 
 import re
 
-from autograder.export.table import Row
 from autograder.intake.people import plain
+from autograder.sheets.table import Row
 
 MOST_TITLE_ROWS = 30
 

@@ -8,8 +8,8 @@ import torch
 from autograder.course import CourseError
 from autograder.grading.grader import Grader
 from autograder.grading.jobs import Refused, clip
-from autograder.grading.kernel import Kernel
 from autograder.grading.plan import Plan
+from autograder.grading.runner import Kernel
 from autograder.grading.workers import warm_sandbox
 from course_utils.exercises import assignments
 from course_utils.judge.attempt import Attempt

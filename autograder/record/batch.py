@@ -16,15 +16,15 @@ from sqlalchemy import make_url
 from autograder import store
 from autograder.build import handouts
 from autograder.grading import workers
-from autograder.grading.book import Book, Marks
-from autograder.grading.choosing import Misplaced
+from autograder.grading.find_notebook import Misplaced
 from autograder.grading.grader import Grader, Work
 from autograder.grading.jobs import Refused, Verdict, clip, digest
 from autograder.grading.marked import UNSANDBOXED, marked_notebook
 from autograder.grading.results import Result
 from autograder.intake.ledger import Ledger, load
+from autograder.record.gradebook import Book, Marks
 from autograder.record.standing import Files, Record
-from autograder.sandbox.walls import support
+from autograder.sandbox.bubblewrap import support
 from course_utils.settings import Settings
 
 

@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
-from autograder.export import class_list
-from autograder.export.sheets import Sheet
-from autograder.export.table import Row
 from autograder.intake import Identity
 from autograder.intake.people import Directory, Person, plain, words
+from autograder.sheets import class_list
+from autograder.sheets.grade_sheet import Sheet
+from autograder.sheets.table import Row
 
 
 def rows_by_id(sheet: Sheet, students: Mapping[str, Identity]) -> dict[str, list[Row]]:

@@ -330,6 +330,12 @@ class Book:
         return Result("", assignment, "graded", max_score=top)
 
 
+def load_results(course: Course, assignment: str) -> list[Result]:
+    """The latest result of each student, in order of id, with totals as the gradebook has them now."""
+    with Book.of(course) as book:
+        return book.results(assignment)
+
+
 def is_unmarked(notebook: SubmittedNotebook) -> bool:
     """Whether a test has no mark, automatic or manual. nbgrader's own totals count that as 0."""
     by_hand = {cell.name for cell in notebook.notebook.solution_cells}

@@ -7,8 +7,10 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from autograder.course import CourseError
-from autograder.export import headers
-from autograder.export.headers import (
+from autograder.intake.identity import Kind
+from autograder.intake.people import plain
+from autograder.sheets import headers
+from autograder.sheets.headers import (
     BLACKBOARD_COLUMN,
     BRIGHTSPACE_COLUMN,
     CANVAS_COLUMN,
@@ -16,9 +18,7 @@ from autograder.export.headers import (
     PARTICIPANT,
     where,
 )
-from autograder.export.table import Row, Table, is_ambiguous, number, readings, unformatted
-from autograder.intake.identity import Kind
-from autograder.intake.people import plain
+from autograder.sheets.table import Row, Table, is_ambiguous, number, readings, unformatted
 
 _NOT_POINTS = re.compile(r"%|p[eo]u?rcent|pro[cz]ent|letter|lettre|letra|buchstabe|complete|text", re.I)
 

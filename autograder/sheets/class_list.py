@@ -6,10 +6,10 @@ from itertools import islice
 from pathlib import Path
 
 from autograder.course import CourseError
-from autograder.export import headers
-from autograder.export.table import Row, readings, unformatted
 from autograder.intake.entries import printable
 from autograder.intake.people import Person, plain, words
+from autograder.sheets import headers
+from autograder.sheets.table import Row, readings, unformatted
 
 _ADDRESS = re.compile(r"[^@\s]+@[^@\s]+")
 

@@ -10,8 +10,8 @@ from nbgrader.plugins import CsvExportPlugin
 
 from autograder.course import Course
 from autograder.export.writing import as_text
-from autograder.grading.book import Book
 from autograder.grading.summary import attention, before_use
+from autograder.record.gradebook import Book
 from autograder.store import replace_file
 
 _COLUMNS = [

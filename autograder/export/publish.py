@@ -1,16 +1,16 @@
 """Turns what is in the gradebook into the files that an instructor hands on."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from autograder.course import Course
-from autograder.export import write_all
-from autograder.grading.book import Book
-from autograder.grading.feedback import write_feedback
+from autograder.export.feedback import write_feedback
+from autograder.export.writing import write_all
 from autograder.grading.results import Result
 from autograder.intake import Intake, recall
 from autograder.record import faults
+from autograder.record.gradebook import Book
+from autograder.record.term import of_the_class
 from autograder.store import replace_file
 
 
@@ -52,11 +52,3 @@ def write_views(
             page.unlink()
     intake = of_the_class(book, intake or recall(book.course, assignment))
     return [*write_all(book.course, assignment, results, intake, out, sheet, column, book), out / "feedback"]
-
-
-def of_the_class(book: Book, intake: Intake) -> Intake:
-    """Without the problems of those who have left."""
-    left = book.left_out()
-    return replace(
-        intake, problems={name: cause for name, cause in intake.problems.items() if name not in left}
-    )

@@ -1,0 +1,49 @@
+"""Keeps the import paths of earlier releases working, for people's scripts and nbgrader_config.py."""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+MODULES = {
+    "autograder.export.matching": "autograder.sheets.matching",
+    "autograder.export.sheets": "autograder.sheets.grade_sheet",
+    "autograder.export.table": "autograder.sheets.table",
+    "autograder.grading.batch": "autograder.record.batch",
+    "autograder.grading.book": "autograder.record.gradebook",
+    "autograder.grading.choosing": "autograder.grading.find_notebook",
+    "autograder.grading.feedback": "autograder.export.feedback",
+    "autograder.grading.gradebook_csv": "autograder.export.gradebook_csv",
+    "autograder.grading.kernel": "autograder.grading.runner",
+    "autograder.grading.layout": "autograder.grading.cell_roles",
+    "autograder.grading.publish": "autograder.export.publish",
+    "autograder.grading.race": "autograder.grading.answer_timing",
+    "autograder.grading.store": "autograder.store",
+    "autograder.sandbox.walls": "autograder.sandbox.bubblewrap",
+}
+#: Names that left a module which is still there, each with the module that it went to.
+NAMES = {"autograder.grading.results.load_results": "autograder.record.gradebook"}
+
+
+class Forwarder(MetaPathFinder, Loader):
+    """An old path gives the very module of the new one, so that a patch through either reaches both."""
+
+    def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(fullname, self) if fullname in MODULES else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(MODULES[module.__name__])
+
+
+def names_of(module: str) -> Callable[[str], Any]:
+    """The `__getattr__` for a module that is in `NAMES`."""
+
+    def find(name: str) -> Any:
+        if home := NAMES.get(f"{module}.{name}"):
+            return getattr(import_module(home), name)
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    return find
