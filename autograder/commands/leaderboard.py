@@ -20,7 +20,7 @@ def command(assignment: str, out: Path | None) -> None:
     from rich.progress import track
 
     from autograder.export import leaderboard
-    from autograder.grading.answer_timing import Race
+    from autograder.grading.answer_timing import AnswerTimer
     from autograder.grading.grader import Grader
     from autograder.record.batch import private_paths, submitters
     from autograder.record.gradebook import Book
@@ -30,15 +30,15 @@ def command(assignment: str, out: Path | None) -> None:
     course, assignment, console = Course.find(), Path(assignment).name, Console(stderr=True)
     with Book.of(course) as book:
         folders = {name: book.folder("submitted", name, assignment) for name in submitters(book, assignment)}
-        race = Race(Grader(course, assignment, private_paths(book)))
+        timer = AnswerTimer(Grader(course, assignment, private_paths(book)))
     if not folders:
         raise CourseError(f"Nobody has handed in {assignment}. Run `loopcraft grade` on the class first.")
     if obstacle := support().obstacle:
         click.secho(f"Students' code runs without a sandbox: {obstacle}.", fg="yellow", err=True)
     queue = track(folders.items(), "Timing", console=console, disable=not console.is_terminal)
-    entries = [race.time(student, folder) for student, folder in queue]
+    entries = [timer.time(student, folder) for student, folder in queue]
     click.echo(f"Timed {sum(bool(entry.speedup) for entry in entries)} of {len(entries)} submissions.")
     for path in leaderboard.write(
-        assignment, cases_of(race.exercise, None)[0].label, entries, out or course.root
+        assignment, cases_of(timer.exercise, None)[0].label, entries, out or course.root
     ):
         click.echo(f"Wrote {path}")

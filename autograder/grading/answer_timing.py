@@ -9,7 +9,7 @@ from autograder.course import CourseError
 from autograder.grading.grader import Grader
 from autograder.grading.jobs import Refused, clip
 from autograder.grading.plan import Plan
-from autograder.grading.runner import Kernel
+from autograder.grading.runner import NotebookRunner
 from autograder.grading.workers import warm_sandbox
 from course_utils.exercises import assignments
 from course_utils.judge.attempt import Attempt
@@ -31,7 +31,7 @@ class Entry:
         return self.baseline / self.seconds if self.baseline and self.seconds else 0
 
 
-class Race:
+class AnswerTimer:
     def __init__(self, grader: Grader) -> None:
         self._grader, terms = grader, grader.terms
         self._exercises = assignments(terms.settings)[terms.assignment].exercises
@@ -61,7 +61,7 @@ class Race:
                 Plan(job.cells, {e.id: e.answer for e in self._exercises}),
                 warm_sandbox(job.terms),
             )
-            kernel = Kernel(job, plan, sandbox.notebook)
+            kernel = NotebookRunner(job, plan, sandbox.notebook)
             try:
                 stop = plan.stops[timed.id]
                 for position in (stop.position, len(plan.steps))[: 1 + stop.changes_later]:
@@ -78,3 +78,6 @@ class Race:
         return Entry(
             student, cause=clip(report.findings[0].message, 300) if is_explained else "Not answered."
         )
+
+
+Race = AnswerTimer  # Its earlier name.

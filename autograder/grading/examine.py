@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from autograder.grading.jobs import Code, Job, Judged, Refused, Verdict, clip
+from autograder.grading.jobs import Code, Job, JobOutcome, Judged, Refused, clip
 from autograder.grading.plan import Plan
 from autograder.grading.results import ExerciseResult
-from autograder.grading.runner import Kernel
+from autograder.grading.runner import NotebookRunner
 from autograder.grading.statements import defines, parse
 from autograder.sandbox.launch import Sandbox
 from course_utils.exercises import assignments
@@ -18,18 +18,18 @@ from course_utils.report import Finding, Report
 _MOST_HTML = 1 << 20
 
 
-def examine(job: Job, sandbox: Sandbox) -> Verdict:
+def examine(job: Job, sandbox: Sandbox) -> JobOutcome:
     exercises = assignments(job.terms.settings)[job.terms.assignment].exercises
     if {exercise.id: exercise.points for exercise in exercises} != job.terms.points:
-        return Verdict(fault="The notebook's exercises or points are out of date. Run `loopcraft build`.")
+        return JobOutcome(fault="The notebook's exercises or points are out of date. Run `loopcraft build`.")
     try:
         plan = Plan(job.cells, {exercise.id: exercise.answer for exercise in exercises})
         examination = _Examination(job, plan, sandbox)
         reports = examination.reports(exercises)
     except Refused as refusal:
-        return Verdict(refusal=str(refusal), sandboxed=sandbox.walled)
+        return JobOutcome(refusal=str(refusal), sandboxed=sandbox.walled)
     faults = (f"{r.exercise}: {r.findings[0].message}" for r in reports.values() if r.status == "error")
-    return Verdict(
+    return JobOutcome(
         tuple(_judged(exercise, reports[exercise.id]) for exercise in exercises),
         dict(examination.kernel.outputs),
         tuple(clip(note, 500) for note in examination.notes()),
@@ -41,7 +41,7 @@ def examine(job: Job, sandbox: Sandbox) -> Verdict:
 class _Examination:
     def __init__(self, job: Job, plan: Plan, sandbox: Sandbox) -> None:
         self._job, self._plan, self._sandbox = job, plan, sandbox
-        self.kernel = Kernel(job, plan, sandbox.notebook)
+        self.kernel = NotebookRunner(job, plan, sandbox.notebook)
         self._judged_at_end: list[str] = []
 
     def reports(self, exercises: tuple[Exercise, ...]) -> dict[str, Report]:

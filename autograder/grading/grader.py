@@ -10,7 +10,7 @@ from autograder.build.handouts import Handout
 from autograder.course import Course, CourseError
 from autograder.grading.cell_roles import Layout, lay_out
 from autograder.grading.find_notebook import Submission, choose, closest
-from autograder.grading.jobs import Job, Terms, Verdict, fingerprint
+from autograder.grading.jobs import Job, JobOutcome, Terms, fingerprint
 from autograder.grading.lesson import Lesson, other_lessons
 from autograder.grading.reading import Cell
 from autograder.grading.results import Result
@@ -26,7 +26,7 @@ class Work:
     is_current: bool = True  #: Whether it was made from the starter as that is now built.
     notes: tuple[str, ...] = ()  #: For the instructor, about the release that it was made from.
 
-    def settled(self, verdict: Verdict) -> Verdict:
+    def settled(self, verdict: JobOutcome) -> JobOutcome:
         """A notebook that has only some names in common with the lesson must earn a mark to count."""
         if self.submission.is_certain or verdict.fault or any(j.result.score for j in verdict.exercises):
             return verdict
@@ -34,7 +34,7 @@ class Work:
         cause = (
             f"{self.submission.file} was not made from the starter of {name}, and no answer in it is right."
         )
-        return Verdict(refusal=cause, sandboxed=verdict.sandboxed)
+        return JobOutcome(refusal=cause, sandboxed=verdict.sandboxed)
 
 
 class Grader:
@@ -111,7 +111,7 @@ class Grader:
         found = closest(cells, [lesson for lesson, _ in builds])
         return next(build for build in builds if build[0] is found)
 
-    def result(self, student: str, work: Work | None, verdict: Verdict) -> Result:
+    def result(self, student: str, work: Work | None, verdict: JobOutcome) -> Result:
         """Without a total."""
         return Result(
             student,

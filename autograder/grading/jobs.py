@@ -64,7 +64,7 @@ class Judged:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class JobOutcome:
     exercises: tuple[Judged, ...] = ()
     outputs: dict[int, str] = field(default_factory=dict)  #: By cell number.
     notes: tuple[str, ...] = ()
@@ -77,6 +77,9 @@ class Verdict:
         """Whether it may be reused. SIGKILL can be the work of a machine that ran out of memory."""
         findings = (finding.message for judged in self.exercises for finding in judged.result.findings)
         return not self.fault and not any("SIGKILL" in text for text in (*self.notes, *findings))
+
+
+Verdict = JobOutcome  # Its earlier name.
 
 
 class Refused(Exception):

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from markupsafe import escape
 
 from autograder.grading.cell_roles import Layout
-from autograder.grading.jobs import Judged, Verdict, clip
+from autograder.grading.jobs import JobOutcome, Judged, clip
 from autograder.grading.lesson import Lesson, grade_id
 from autograder.grading.reading import Cell
 
@@ -44,7 +44,7 @@ def inert(cell: Cell) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
-def marked_notebook(lesson: Lesson, layout: Layout, verdict: Verdict, remarks: list[str]) -> Node:
+def marked_notebook(lesson: Lesson, layout: Layout, verdict: JobOutcome, remarks: list[str]) -> Node:
     judged = {entry.result.id: entry for entry in verdict.exercises}
     name_at = {at: name for name, at in layout.places.items() if name in lesson.graded}
 
@@ -76,7 +76,7 @@ def marked_notebook(lesson: Lesson, layout: Layout, verdict: Verdict, remarks: l
     return {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
 
 
-def _opening(verdict: Verdict, remarks: list[str]) -> Node:
+def _opening(verdict: JobOutcome, remarks: list[str]) -> Node:
     """nbgrader's own list at the top of the page names neither the exercises nor what went wrong."""
     rows = ""
     for result in (judged.result for judged in verdict.exercises):

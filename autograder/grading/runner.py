@@ -18,7 +18,7 @@ _MOST_CUTS = 20
 _ROOM_MEGABYTES = 400
 
 
-class Kernel:
+class NotebookRunner:
     def __init__(self, job: Job, plan: Plan, launch: Callable[[], Process]) -> None:
         self._job, self._plan, self._launch = job, plan, launch
         self._grading = job.terms.settings.grading
@@ -114,3 +114,6 @@ class Kernel:
                     self.outputs[step.code.number] = clip(
                         self.outputs[step.code.number] + printed, MOST_OUTPUT
                     )
+
+
+Kernel = NotebookRunner  # Its earlier name.

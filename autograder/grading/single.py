@@ -6,7 +6,7 @@ from pathlib import Path
 from autograder.course import Course
 from autograder.grading import workers
 from autograder.grading.grader import Grader
-from autograder.grading.jobs import Refused, Verdict
+from autograder.grading.jobs import JobOutcome, Refused
 from autograder.grading.results import Result
 
 
@@ -17,7 +17,7 @@ def grade_folder(course: Course, assignment: str, folder: Path) -> Result:
     try:
         work = grader.prepare(folder)
     except Refused as refusal:
-        return grader.result(folder.name, None, Verdict(refusal=str(refusal)))
+        return grader.result(folder.name, None, JobOutcome(refusal=str(refusal)))
     result = grader.result(folder.name, work, work.settled(workers.work(work.job)))
     if result.status != "graded":
         return result

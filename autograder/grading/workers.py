@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from autograder.course import CourseError
-from autograder.grading.jobs import Job, Terms, Verdict, clip, fingerprint
+from autograder.grading.jobs import Job, JobOutcome, Terms, clip, fingerprint
 from autograder.sandbox.bubblewrap import ONE_THREAD, support
 
 if TYPE_CHECKING:
@@ -30,11 +30,11 @@ _warm: "dict[Any, Sandbox]" = {}
 _lock = threading.Lock()
 
 
-def work(job: Job) -> Verdict:
+def work(job: Job) -> JobOutcome:
     """Runs in a worker. Never raises."""
     try:
         if job.terms.settings.grading.require_sandbox and support().obstacle:
-            return Verdict(
+            return JobOutcome(
                 fault=f"A worker has no sandbox, and the course requires one: {support().obstacle}."
             )
         # A worker does one job at a time, so no two students' processes ever share a sandbox.
@@ -42,11 +42,11 @@ def work(job: Job) -> Verdict:
             sandbox = warm_sandbox(job.terms)  # It warms up while this process does.
             return _examiner()(job, sandbox)
     except Exception as error:
-        return Verdict(fault=clip(f"The grader failed with {type(error).__name__}: {error}", 500))
+        return JobOutcome(fault=clip(f"The grader failed with {type(error).__name__}: {error}", 500))
 
 
 @cache
-def _examiner() -> "Callable[[Job, Sandbox], Verdict]":
+def _examiner() -> "Callable[[Job, Sandbox], JobOutcome]":
     """Importing TVM and PyTorch makes a host of lasting objects, which every full collection would visit."""
     gc.disable()
     try:
@@ -58,9 +58,9 @@ def _examiner() -> "Callable[[Job, Sandbox], Verdict]":
     return examine
 
 
-def work_remotely(job: Job) -> Verdict:
+def work_remotely(job: Job) -> JobOutcome:
     if job.terms.grader != fingerprint():
-        return Verdict(fault="A worker has another version of Loopcraft or its libraries than the course.")
+        return JobOutcome(fault="A worker has another version of Loopcraft or its libraries than the course.")
     return work(job)
 
 
@@ -77,7 +77,7 @@ def warm_sandbox(terms: Terms) -> "Sandbox":
 
 @dataclass(frozen=True)
 class Workers:
-    submit: "Callable[[Job], Future[Verdict]]"
+    submit: "Callable[[Job], Future[JobOutcome]]"
     slots: Callable[[], int]  #: How many jobs can run at once. Raises when none ever will.
     remote: bool = False
 
@@ -101,7 +101,7 @@ def _local(count: int) -> Iterator[Workers]:
     )
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
-    def run(job: Job) -> Verdict:
+    def run(job: Job) -> JobOutcome:
         if not hasattr(own, "process"):
             command = [sys.executable, "-P", "-c", code]
             own.process = subprocess.Popen(
@@ -160,7 +160,7 @@ def _cluster(address: str) -> Iterator[Workers]:
         raise CourseError(f"Can't reach a Dask scheduler at {address}: {error}") from None
     executor = client.get_executor(pure=False)
 
-    def submit(job: Job) -> "Future[Verdict]":
+    def submit(job: Job) -> "Future[JobOutcome]":
         return executor.submit(work_remotely, job)
 
     def slots() -> int:

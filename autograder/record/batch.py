@@ -18,7 +18,7 @@ from autograder.build import handouts
 from autograder.grading import workers
 from autograder.grading.find_notebook import Misplaced
 from autograder.grading.grader import Grader, Work
-from autograder.grading.jobs import Refused, Verdict, clip, digest
+from autograder.grading.jobs import JobOutcome, Refused, clip, digest
 from autograder.grading.marked import UNSANDBOXED, marked_notebook
 from autograder.grading.results import Result
 from autograder.intake.ledger import Ledger, load
@@ -90,7 +90,7 @@ class Batch:
             book.register(self._grader.lesson)
             self._forget_the_gone()
             self._tasks: dict[str, _Task] = {}
-            self._running: dict[Future[Verdict], str] = {}
+            self._running: dict[Future[JobOutcome], str] = {}
             self._is_released = False
             # A worker is warm for one release's settings at a time, so each release gets a round of its own.
             self._later = list(students)
@@ -119,17 +119,17 @@ class Batch:
         try:
             work = self._grader.prepare(self._book.folder("submitted", student, self._assignment))
         except Refused as refusal:
-            yield self._enter(student, None, Verdict(refusal=str(refusal)))
+            yield self._enter(student, None, JobOutcome(refusal=str(refusal)))
             return
         except Exception as error:  # Whatever one folder holds, the rest of the class is graded.
             fault = clip(f"Reading the files failed with {type(error).__name__}: {error}", 300)
-            yield self._enter(student, None, Verdict(fault=fault))
+            yield self._enter(student, None, JobOutcome(fault=fault))
             return
         if work.is_current and not self._is_released:  # Students have it, however it reached them.
             handouts.keep(self._book.course, self._assignment, self._grader.lesson.starter, released=True)
             self._is_released = True
         key = work.job.key
-        known = store.load(self._cache(key), Verdict)
+        known = store.load(self._cache(key), JobOutcome)
         if known and (known.sandboxed or (not self._workers.remote and support().obstacle)):
             yield self._enter(student, work, known)
             return
@@ -158,14 +158,14 @@ class Batch:
                     task.retried = True
                     self._submit(key)
                     continue
-                verdict = Verdict(fault=clip(f"Its worker died twice ({type(error).__name__}).", 300))
+                verdict = JobOutcome(fault=clip(f"Its worker died twice ({type(error).__name__}).", 300))
             if verdict.is_final:
                 store.save(self._cache(key), verdict)
             self.judged += 1
             for student, work in self._tasks.pop(key).students:
                 yield self._enter(student, work, verdict)
 
-    def _enter(self, student: str, work: Work | None, verdict: Verdict) -> Result:
+    def _enter(self, student: str, work: Work | None, verdict: JobOutcome) -> Result:
         """Every step can be done again, and the record comes last: so a killed run is mended by the next."""
         book, assignment = self._book, self._assignment
         verdict = work.settled(verdict) if work else verdict
@@ -204,7 +204,7 @@ class Batch:
         with path.open(encoding="utf-8-sig") as file:
             return parse_utc(re.sub(r"\s+", " ", file.read(100)).strip())
 
-    def _marks(self, work: Work, verdict: Verdict, is_new: bool) -> Marks:
+    def _marks(self, work: Work, verdict: JobOutcome, is_new: bool) -> Marks:
         results = [judged.result for judged in verdict.exercises]
         scores = {f"{r.id}_check": None if r.status == "error" else r.score for r in results}
         unanswered = {r.id for r in results if r.status == "unanswered" and not work.layout.is_answered(r.id)}
@@ -216,7 +216,7 @@ class Batch:
         return Marks(scores, frozenset(unanswered), is_new)
 
     def _write_notebook(
-        self, student: str, work: Work, verdict: Verdict, result: Result, timestamp: datetime | None
+        self, student: str, work: Work, verdict: JobOutcome, result: Result, timestamp: datetime | None
     ) -> None:
         remarks = [*result.repairs, *([] if verdict.sandboxed else [UNSANDBOXED])]
         notebook = marked_notebook(self._grader.lesson, work.layout, verdict, remarks)

@@ -9,7 +9,7 @@ import pytest
 
 from autograder.grading.cell_roles import lay_out
 from autograder.grading.find_notebook import choose
-from autograder.grading.jobs import Code, Refused, Verdict
+from autograder.grading.jobs import Code, JobOutcome, Refused
 from autograder.grading.lesson import Lesson
 from autograder.grading.marked import inert, marked_notebook
 from autograder.grading.plan import Plan
@@ -30,7 +30,7 @@ def through_every_parser(data, lesson):
         Plan(layout.code, lesson.answers)
     except Refused:
         return False
-    notebook = marked_notebook(lesson, layout, Verdict(), layout.repairs)
+    notebook = marked_notebook(lesson, layout, JobOutcome(), layout.repairs)
     json.dumps(notebook, ensure_ascii=False).encode()
     names = [cell["metadata"]["nbgrader"]["grade_id"] for cell in notebook["cells"] if cell["metadata"]]
     assert all(names.count(name) == 1 for name in (*lesson.answers, *lesson.questions))

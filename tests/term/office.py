@@ -23,7 +23,7 @@ from autograder.build import release, sync
 from autograder.cli import main
 from autograder.course import Course
 from autograder.grading import workers
-from autograder.grading.jobs import Judged, Verdict
+from autograder.grading.jobs import JobOutcome, Judged
 from autograder.grading.results import ExerciseResult
 from course_utils.render.report import report_html
 from course_utils.report import Finding, Report
@@ -112,7 +112,7 @@ def judge(job):
         report = Report(name, status, points * (status == "passed"), points, findings)
         result = ExerciseResult(name, name.title(), status, report.score, points, findings)
         judged.append(Judged(result, report_html(report), str(report)))
-    return Verdict(tuple(judged))
+    return JobOutcome(tuple(judged))
 
 
 @contextmanager
