@@ -20,7 +20,7 @@ from tests.grading import classroom
 from tests.grading.classroom import NAME, command, gradebook, hand_in, rows, run
 from tests.grading.submissions import FILE, ROWS
 
-pytestmark = [pytest.mark.xdist_group("class"), pytest.mark.timeout(1800)]
+pytestmark = pytest.mark.timeout(1800)
 
 
 def results_of(course):

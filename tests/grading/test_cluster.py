@@ -15,7 +15,7 @@ from autograder.record.gradebook import Book
 from tests.grading.classroom import CLIP, NAME, WRONG_CLIP, in_this_process, submit
 from tests.grading.submissions import first
 
-pytestmark = [pytest.mark.xdist_group("gradebook"), pytest.mark.timeout(1800)]
+pytestmark = pytest.mark.timeout(1800)
 
 
 def hand_in_class(course, size):

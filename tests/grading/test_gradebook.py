@@ -23,8 +23,6 @@ from course_utils.report import Finding, Report
 from tests.grading.classroom import CLIP, NAME, WRONG_CLIP, Notebook, gradebook, rows, solved, submit
 from tests.grading.submissions import FILE, SEGFAULT, clip, first
 
-pytestmark = pytest.mark.xdist_group("gradebook")
-
 
 def mark(course, student, points):
     with gradebook(course) as book:

@@ -11,7 +11,7 @@ from autograder.grading.grader import Grader
 from autograder.grading.plan import Plan
 from tests.grading.classroom import Notebook, submit
 
-pytestmark = [pytest.mark.xdist_group("lessons"), pytest.mark.timeout(1800)]
+pytestmark = pytest.mark.timeout(1800)
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +29,9 @@ def test_a_solution_needs_no_repair_and_no_slow_demonstration(real, name):
     assert work.submission.repairs == work.layout.repairs == []
     assert set(work.layout.places) == {*grader.lesson.answers, *grader.lesson.questions}
     plan = Plan(work.job.cells, grader.lesson.answers)
-    run = [plan.steps[at] for at in plan.needed if plan.steps[at].is_demonstration]
-    assert not [step.code.source for step in run if "compare" in step.statement.uses]
+    # Any demonstration that calls something may be slow, and every student's grading would wait for it.
+    slow = {at for at, step in enumerate(plan.steps) if step.is_demonstration and not step.statement.light}
+    assert slow and [plan.steps[at].code.source for at in sorted(slow & plan.needed)] == []
 
 
 def test_partial_credit_and_its_reason_reach_the_gradebook(real, grade):

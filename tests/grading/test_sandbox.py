@@ -19,8 +19,6 @@ from autograder.sandbox.namespaces import SCRATCH
 from tests.grading.classroom import CLIP, NAME, solved, submit
 from tests.grading.submissions import SEGFAULT, beside, clip, first
 
-pytestmark = pytest.mark.xdist_group("gradebook")
-
 LOOK = """import glob, json, socket
 
 def can(action):

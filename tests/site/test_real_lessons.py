@@ -16,7 +16,7 @@ from course_utils.exercises import assignments
 CHECKOUT = Course(kit.folder())
 LESSONS = CHECKOUT.lessons()
 
-pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("lessons")]
+pytestmark = pytest.mark.timeout(900)
 
 
 @pytest.fixture(scope="module")
