@@ -76,7 +76,7 @@ def test_the_build_ends_with_the_state_of_the_sandbox(tmp_path):
     done = build(tmp_path, "dnf", "3.12", try_sandbox="yes")
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1].startswith("The sandbox, in this build: none")
-    assert "bwrap) is not installed" in done.stdout
+    assert "bubblewrap is not installed" in done.stdout
 
 
 def test_another_image_is_refused_with_the_remedy(tmp_path):
