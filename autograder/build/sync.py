@@ -1,7 +1,5 @@
 """Compares the generated files with what the lessons give, and brings them up to date."""
 
-import hashlib
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +8,8 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from autograder.build import checks, handouts
+from autograder import store
+from autograder.build import checks, conflicts, handouts
 from autograder.build.leaks import Secrets
 from autograder.build.release import built_starter, side_files, starter_notebook
 from autograder.build.source import source_notebook
@@ -86,6 +85,7 @@ def solution_notebooks(course: Course, names: Iterable[str] = ()) -> dict[str, N
     """Each lesson's solution as lesson.md now gives it, whatever the built files hold."""
     if not (chosen := course.lessons(names)):
         raise CourseError(f"There are no lessons: {course.lesson('NAME')} is where one belongs.")
+    conflicts.refuse(course.solutions / name for name in chosen)
     _check_distinct(course)
     return {name: source_notebook(course, name) for name in chosen}
 
@@ -150,17 +150,9 @@ def _write(course: Course, change: _Change) -> str:
     path, line = change.path, f"Wrote {_short(course, change.path)}"
     try:
         if change.found in (State.RESAVED, State.EDITED):
-            old = path.read_bytes()
-            folder = course.state / "replaced" / hashlib.sha256(old).hexdigest()[:8]
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / path.name).write_bytes(old)
-            line += (
-                f". The old one {_NEWS[change.found]}, so it is kept as {_short(course, folder / path.name)}"
-            )
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f"{path.name}~")
-        draft.write_bytes(change.content)
-        os.replace(draft, path)
+            copy = course.keep_copy(path)
+            line += f". The old one {_NEWS[change.found]}, so it is kept as {_short(course, copy)}"
+        store.replace_file(path, change.content)
     except OSError as error:
         raise CourseError(f"Cannot write {error.filename or path}: {error.strerror}.") from None
     return line

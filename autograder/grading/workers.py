@@ -6,6 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,8 +20,8 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from autograder.course import CourseError
-from autograder.grading.jobs import Job, Terms, Verdict, clip, fingerprint
-from autograder.sandbox.walls import ONE_THREAD, support
+from autograder.grading.jobs import Job, JobOutcome, Terms, clip, fingerprint
+from autograder.sandbox.bubblewrap import ONE_THREAD, support
 
 if TYPE_CHECKING:
     from autograder.sandbox.launch import Sandbox
@@ -30,11 +31,11 @@ _warm: "dict[Any, Sandbox]" = {}
 _lock = threading.Lock()
 
 
-def work(job: Job) -> Verdict:
+def work(job: Job) -> JobOutcome:
     """Runs in a worker. Never raises."""
     try:
         if job.terms.settings.grading.require_sandbox and support().obstacle:
-            return Verdict(
+            return JobOutcome(
                 fault=f"A worker has no sandbox, and the course requires one: {support().obstacle}."
             )
         # A worker does one job at a time, so no two students' processes ever share a sandbox.
@@ -42,11 +43,11 @@ def work(job: Job) -> Verdict:
             sandbox = warm_sandbox(job.terms)  # It warms up while this process does.
             return _examiner()(job, sandbox)
     except Exception as error:
-        return Verdict(fault=clip(f"The grader failed with {type(error).__name__}: {error}", 500))
+        return JobOutcome(fault=clip(f"The grader failed with {type(error).__name__}: {error}", 500))
 
 
 @cache
-def _examiner() -> "Callable[[Job, Sandbox], Verdict]":
+def _examiner() -> "Callable[[Job, Sandbox], JobOutcome]":
     """Importing TVM and PyTorch makes a host of lasting objects, which every full collection would visit."""
     gc.disable()
     try:
@@ -58,9 +59,9 @@ def _examiner() -> "Callable[[Job, Sandbox], Verdict]":
     return examine
 
 
-def work_remotely(job: Job) -> Verdict:
+def work_remotely(job: Job) -> JobOutcome:
     if job.terms.grader != fingerprint():
-        return Verdict(fault="A worker has another version of Loopcraft or its libraries than the course.")
+        return JobOutcome(fault="A worker has another version of Loopcraft or its libraries than the course.")
     return work(job)
 
 
@@ -79,7 +80,7 @@ def warm_sandbox(terms: Terms) -> "Sandbox":
 
 @dataclass(frozen=True)
 class Workers:
-    submit: "Callable[[Job], Future[Verdict]]"
+    submit: "Callable[[Job], Future[JobOutcome]]"
     slots: Callable[[], int]  #: How many jobs can run at once. Raises when none ever will.
     remote: bool = False
 
@@ -103,11 +104,11 @@ def _local(count: int) -> Iterator[Workers]:
     )
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
-    def run(job: Job) -> Verdict:
+    def run(job: Job) -> JobOutcome:
         if not hasattr(own, "process"):
             command = [sys.executable, "-P", "-c", code]
             own.process = subprocess.Popen(
-                command, env=os.environ | ONE_THREAD, start_new_session=True, **pipes
+                command, env=os.environ | ONE_THREAD | {"TMPDIR": scratch}, start_new_session=True, **pipes
             )
             started.append(own.process)
         try:
@@ -119,7 +120,9 @@ def _local(count: int) -> Iterator[Workers]:
             del own.process
             raise
 
-    with ThreadPoolExecutor(count) as threads:
+    # A worker is killed, and so can't remove its own temporary files.
+    litter = tempfile.TemporaryDirectory(prefix="loopcraft-", ignore_cleanup_errors=True)
+    with litter as scratch, ThreadPoolExecutor(count) as threads:
         try:
             yield Workers(lambda job: threads.submit(run, job), lambda: count)
         finally:
@@ -162,7 +165,7 @@ def _cluster(address: str) -> Iterator[Workers]:
         raise CourseError(f"Can't reach a Dask scheduler at {address}: {error}") from None
     executor = client.get_executor(pure=False)
 
-    def submit(job: Job) -> "Future[Verdict]":
+    def submit(job: Job) -> "Future[JobOutcome]":
         return executor.submit(work_remotely, job)
 
     def slots() -> int:

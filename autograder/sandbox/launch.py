@@ -17,7 +17,7 @@ from typing import IO, Any
 
 import psutil
 
-from autograder.sandbox import walls
+from autograder.sandbox import bubblewrap
 from autograder.sandbox.inside import NUMBER, READY, ROLES
 from autograder.sandbox.namespaces import SCRATCH
 from course_utils.judge.process import Limits, Process
@@ -102,7 +102,7 @@ def _descendants(process: psutil.Process) -> list[psutil.Process]:
 
 
 class Sandbox:
-    """`preload` names modules that every notebook imports. `hidden` is as for `walls.bubblewrap`.
+    """`preload` names modules that every notebook imports. `hidden` is as for `bubblewrap.bubblewrap`.
 
     With `trying`, it is of that kind whatever the machine allows, and a notebook's process only reports.
     `lessons` are the files of the course's checks, and `first` names the lesson that is being graded.
@@ -113,25 +113,25 @@ class Sandbox:
         settings: Settings,
         preload: Sequence[str],
         hidden: Sequence[str],
-        trying: walls.Support | None = None,
+        trying: bubblewrap.Support | None = None,
         lessons: Mapping[str, bytes] | None = None,
         first: str = "",
     ) -> None:
-        support = trying or walls.support()
+        support = trying or bubblewrap.support()
         self.walled, self._forks = not support.obstacle, support.forks
         self._shelf = tempfile.TemporaryDirectory(prefix="loopcraft-")
         for name, data in (lessons or {}).items():
             (path := Path(self._shelf.name, name)).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
         self.lessons = sorted(Path(self._shelf.name).iterdir())  #: Their folders, as seen from outside.
-        self._walls = walls.bubblewrap(hidden, self._shelf.name) if self.walled else []
+        self._walls = bubblewrap.bubblewrap(hidden, self._shelf.name) if self.walled else []
         self._options = {
             "walled": self.walled,
             "owner": os.getpid(),
             "settings": settings.model_dump_json(),
             "megabytes": settings.grading.memory_megabytes,
             "preload": preload,
-            "lessons": [walls.LESSONS if self.walled else self._shelf.name, first],
+            "lessons": [bubblewrap.LESSONS if self.walled else self._shelf.name, first],
             "trial": trying is not None,
         }
         self._lock = threading.Lock()
@@ -157,8 +157,8 @@ class Sandbox:
         # The warm parent ends when its channel closes, whichever thread started it.
         tie = ["--die-with-parent"] if self.walled and mode != "fork" else []
         process = subprocess.Popen(
-            [*self._walls, *tie, *walls.python(mode, json.dumps(self._options | {"home": home}))],
-            env=walls.environment(home),
+            [*self._walls, *tie, *bubblewrap.python(mode, json.dumps(self._options | {"home": home}))],
+            env=bubblewrap.environment(home),
             cwd="/" if self.walled else home,
             stdin=channel,
             stdout=subprocess.DEVNULL if mode == "fork" else channel,

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Literal
 from autograder.build import regions
 from autograder.build.stamp import read_notebook
 from autograder.course import ANSWERS_FILE, Course, CourseError, suggest
+from autograder.grading.cell_roles import lay_out
 from autograder.grading.grader import Grader
-from autograder.grading.jobs import Job, Verdict
-from autograder.grading.layout import lay_out
+from autograder.grading.jobs import Job, JobOutcome
 from autograder.grading.lesson import grade_id
 from autograder.grading.reading import Cell
 from autograder.verify.mutants import mutations
@@ -31,7 +31,7 @@ class Trial:
     code: str = ""
     says: str = ""
 
-    def objections(self, verdict: Verdict) -> Iterator[str]:
+    def objections(self, verdict: JobOutcome) -> Iterator[str]:
         """What is not as it must be. A mutant that passes is only listed, since it may well be right."""
         if cause := verdict.refusal or verdict.fault:
             yield f"{self.label} can't be judged: {cause}"

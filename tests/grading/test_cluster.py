@@ -8,14 +8,14 @@ import psutil
 import pytest
 
 from autograder.grading import workers
-from autograder.grading.batch import Batch, submitters
-from autograder.grading.book import Book
 from autograder.grading.grader import Grader
 from autograder.grading.jobs import fingerprint
+from autograder.record.batch import Batch, submitters
+from autograder.record.gradebook import Book
 from tests.grading.classroom import CLIP, NAME, WRONG_CLIP, in_this_process, submit
 from tests.grading.submissions import first
 
-pytestmark = [pytest.mark.xdist_group("gradebook"), pytest.mark.timeout(1800)]
+pytestmark = pytest.mark.timeout(1800)
 
 
 def hand_in_class(course, size):
