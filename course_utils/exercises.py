@@ -35,9 +35,7 @@ def find(exercise_id: str, settings: Settings = _DEFAULTS, first: str = "") -> E
     """Only the lesson that has it is loaded. The one called `first` is asked before the others."""
     known = []
     for name, folder in sorted(lessons.folders().items(), key=lambda entry: entry[0] != first):
-        known += (
-            ids := [e["id"] for e in lessons.manifest(folder)["exercises"] if e["id"] not in settings.omit]
-        )
+        known += (ids := [key for key in lessons.ids(folder) if key not in settings.omit])
         if exercise_id in ids:
             return assignment(name, settings).exercises[ids.index(exercise_id)]
     close = get_close_matches(str(exercise_id), known, n=1)

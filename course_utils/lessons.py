@@ -96,12 +96,17 @@ def folders() -> dict[str, Path]:
     return dict(sorted((found | {folder.name: folder for folder in _chosen}).items()))
 
 
+def ids(folder: Path) -> list[str]:
+    """Of the lesson's exercises. One that is not built has none, and must not get in another's way."""
+    try:
+        return [entry["id"] for entry in manifest(folder)["exercises"]]
+    except LookupError:
+        return []
+
+
 def package_with(exercise_id: str) -> str:
     """Of the lesson that has this exercise, or ""."""
-    ids = (
-        (name, [entry["id"] for entry in manifest(folder)["exercises"]]) for name, folder in folders().items()
-    )
-    return next((package_name(name) for name, own in ids if exercise_id in own), "")
+    return next((package_name(name) for name, folder in folders().items() if exercise_id in ids(folder)), "")
 
 
 def _among(shelves: Sequence[Path]) -> dict[str, Path]:

@@ -5,7 +5,7 @@ import json
 import re
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -114,16 +114,17 @@ def in_use(course: Course, name: str) -> Iterator[Path | None]:
 
 
 def is_tried(course: Course, name: str) -> bool:
-    """Whether the last build tried these very checks, for these exercises."""
-    try:
-        built = lessons.manifest(course.solutions / name)
-    except LookupError:
-        return False
-    both = built, json.loads(fresh_manifest(course, name))
-    old, new = (
-        (found.get("checks"), [(e["id"], e["answer"]) for e in found.get("exercises", ())]) for found in both
-    )
-    return old == new
+    """Whether the last build, or the kit's own, tried these very checks for these exercises."""
+
+    def gist(found: Mapping[str, Any]) -> object:
+        return found.get("checks"), [(entry["id"], entry["answer"]) for entry in found.get("exercises", ())]
+
+    fresh = gist(json.loads(fresh_manifest(course, name)))
+    for folder in filter(None, (course.solutions / name, lessons.stock().get(name))):
+        with suppress(LookupError):
+            if gist(lessons.manifest(folder)) == fresh:
+                return True
+    return False
 
 
 def try_out(course: Course, name: str) -> list[str]:

@@ -48,6 +48,8 @@ class Grader:
             raise CourseError(
                 f"loopcraft.toml has changed since {assignment} was built. Run `loopcraft build`."
             )
+        if checks.has_own(course, assignment) and not lessons.ids(course.solutions / assignment):
+            raise CourseError(f"{assignment} has checks that have not been built. Run `loopcraft build`.")
         self.max_score = float(sum(built.values()))
         self._builds = [(self.lesson, Handout.of(course, assignment, self.lesson.starter, released=True))]
         self._builds += [

@@ -75,6 +75,7 @@ def test_grading_uses_the_courses_checks_as_they_now_are(office):
     files["lazy/a.ipynb"] = Notebook(office.course, NAME).set(
         ID, lazy.replace("    return", "    wrong_side(__import__('torch').ones(1), 0)\n    return")
     )
+    office.run("new", "21-unbuilt")
     office.run("grade", NAME, office.zip(files))
     assert office.grades() == {"min": 2, "max": 0, "lazy": 0}
     assert "raises the small values" in office.page(NAME, "max")
