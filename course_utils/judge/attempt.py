@@ -1,8 +1,10 @@
 """One answer on one case: its artefact, loaded in the throwaway process, and what can be asked of it."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import tvm
@@ -12,13 +14,13 @@ from course_utils.diagnose.numbers import is_poison, poison
 from course_utils.ir.graph import Graph
 from course_utils.ir.loops import Kernel
 from course_utils.ir.outline import Outline
-from course_utils.ir.read_module import as_module
-from course_utils.judge.answer import AnswerSide
-from course_utils.judge.exercise import Case, Exercise
-from course_utils.judge.forms import Scheduled
 from course_utils.judge.messages import Artefact, Build, Call, Called, Failure, Values
 from course_utils.judge.process import Ended, Launcher, Process
-from course_utils.report import Finding, Picture
+from course_utils.report import Finding, GraphPicture, LoopPicture, Picture
+
+if TYPE_CHECKING:
+    from course_utils.judge.answer import AnswerSide
+    from course_utils.judge.exercise import Case, Exercise
 
 T = TypeVar("T")
 _MOST_CALLS = 500
@@ -116,12 +118,22 @@ class Attempt:
             [str(step[0]) if step else "" for step in self.artefact.trace[0]] if self.artefact.trace else []
         )
 
+    def pictures(self) -> list[Picture]:
+        """The loaded module's loop nest beside the target's, or its graph."""
+        if not hasattr(self, "outline"):
+            return []
+        if self.outline.kernel:
+            return [LoopPicture(self.outline.kernel, self.exercise.target_nest)]
+        return [GraphPicture(self.graph)]
+
+    def require(self, rule: Callable[[Attempt], Iterable[Finding]] | None) -> None:
+        if findings := tuple(rule(self) if rule else ()):
+            raise Wrong(*findings, pictures=self.pictures())
+
     def load(self, steps: int | None = None) -> Outline:
         """Load the artefact; of a trace, only the first `steps` instructions if that is given."""
-        form = self.exercise.form
-        start = (
-            tvm.ir.save_json(as_module(form.start(self.case.given))) if isinstance(form, Scheduled) else ""
-        )
+        module = self.exercise.form.replays_on(self.case.given)
+        start = "" if module is None else tvm.ir.save_json(module)
         self.outline = self._request(Outline, "load", self.artefact, start, steps, self.exercise.target)
         allowed = self.exercise.allows
         forbidden = [name for name in self.outline.outside_calls if name not in allowed]

@@ -1,8 +1,11 @@
 """Gathers the evidence about a wrong answer, by running it again in other ways, and applies the rules to
 it."""
 
+from __future__ import annotations
+
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,8 +18,10 @@ from course_utils.diagnose.places import buffer_place
 from course_utils.ir.graph import Graph
 from course_utils.ir.read_trace import changes_program
 from course_utils.judge.attempt import Attempt, Wrong
-from course_utils.judge.exercise import Case
 from course_utils.report import ErrorPicture, Finding, GraphPicture, LoopPicture, Picture
+
+if TYPE_CHECKING:
+    from course_utils.judge.exercise import Case
 
 
 def mismatch(outputs: tuple[np.ndarray, ...], case: Case, tolerance: float) -> Located | None:

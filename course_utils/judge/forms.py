@@ -1,22 +1,33 @@
-"""The forms that an answer takes: how it is called, and what becomes its artefact.
+"""The forms that an answer takes: how it is called, what becomes its artefact, and how that is tried.
 
-These run in the answer's process. By default an answer gets its case's `given` values in order; a form's
-`call` replaces that, for instance to hand the answer a module or a traced network that is made from `given`.
+By default an answer gets its case's `given` values in order; a form's `call` replaces that, for instance to
+hand the answer a module or a traced network that is made from `given`.
 """
 
+from __future__ import annotations
+
 import inspect
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import tvm
 import tvm_ffi
 from tvm import relax, s_tir, te, tirx, topi
 
+from course_utils.diagnose.bounds import out_of_bounds
 from course_utils.diagnose.externs import ANSWER_PREFIX
+from course_utils.diagnose.locate import Located
 from course_utils.ir.read_module import as_module, extern_names
-from course_utils.ir.read_trace import trace_data
+from course_utils.ir.read_trace import changes_program, trace_data
+from course_utils.judge import diagnosis, loading
+from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.judge.messages import Artefact, Build
+from course_utils.report import Finding
+
+if TYPE_CHECKING:
+    from course_utils.judge.exercise import Case
 
 Answer = Callable[..., Any]
 Given = dict[str, Any]
@@ -34,7 +45,8 @@ def _with_given(answer: Answer, given: Given) -> Any:
     return answer(*given.values())
 
 
-def _module_artefact(result: Any) -> Artefact:
+def module_artefact(result: Any) -> Artefact:
+    """Raises `WrongResult` unless `result` is an IRModule, a PrimFunc or a Schedule."""
     if not isinstance(result, tvm.IRModule | tirx.PrimFunc | s_tir.Schedule):
         is_undecorated = inspect.isfunction(result)
         wanted = (
@@ -51,19 +63,74 @@ def _module_artefact(result: Any) -> Artefact:
     return Artefact(module=tvm.ir.save_json(module), missing=missing, registered=registered)
 
 
+class Form(Protocol):
+    """All that the judge asks of a form. A lesson may write its own; a subclass inherits the defaults."""
+
+    results: ClassVar[str] = "numbers"  #: Completes "The ... are right for".
+
+    @abstractmethod
+    def produce(self, answer: Answer, request: Build) -> Artefact:
+        """Call the answer. This runs in the answer's process, so the judge does not trust what it returns."""
+
+    @abstractmethod
+    def examine(self, attempt: Attempt) -> None:
+        """Raise `Wrong` unless the artefact is right for the attempt's case. This runs in the judge."""
+
+    def replays_on(self, given: Given) -> tvm.IRModule | None:
+        """The module that the artefact's trace is applied to, if the artefact is a trace."""
+        return None
+
+
+class Compiled(Form):
+    """A form whose artefact is loaded, compiled and run. A subclass supplies `produce`."""
+
+    def examine(self, attempt: Attempt) -> None:
+        loading.load(attempt)
+        if attempt.case.expected:
+            for case in (*attempt.case.also, attempt.case):
+                self.run(attempt, case)
+        self.check_bounds(attempt)
+
+    def run(self, attempt: Attempt, case: Case) -> None:
+        """Raise `Wrong` unless the outputs are right, under both fillings of fresh memory."""
+        try:
+            refilled = attempt.run(case, second=True)
+            attempt.outputs = attempt.run(case)
+        except Wrong as wrong:
+            raise self.why_it_failed(attempt, case, wrong) from None
+        for outputs in (attempt.outputs, refilled):
+            if observed := diagnosis.mismatch(outputs, case, attempt.exercise.tolerance):
+                raise self.why_it_differs(attempt, case, observed)
+
+    def check_bounds(self, attempt: Attempt, *symptoms: Finding) -> None:
+        if stray := out_of_bounds(attempt.outline, attempt.artefact.lines):
+            raise Wrong(stray.finding, *symptoms)
+
+    def why_it_failed(self, attempt: Attempt, case: Case, wrong: Wrong) -> Wrong:
+        """The verdict when compiling or running ended with `wrong`."""
+        self.check_bounds(attempt, *wrong.findings[:1])
+        if wrong.failure and wrong.failure.unanswered:
+            return wrong
+        return diagnosis.with_graph_cause(wrong, attempt.outline.graph, attempt.artefact.lines, case, True)
+
+    def why_it_differs(self, attempt: Attempt, case: Case, observed: Located) -> Wrong:
+        """The verdict when it ran, and gave wrong outputs."""
+        return diagnosis.wrong_numbers(attempt, case, attempt.outputs, observed)
+
+
 @dataclass(frozen=True)
-class Module:
+class Module(Compiled):
     """The answer returns an IRModule or a PrimFunc. A translator or a pass is this form with its own
     `call`."""
 
     call: Callable[[Answer, Given], Any] = _with_given
 
     def produce(self, answer: Answer, request: Build) -> Artefact:
-        return _module_artefact(self.call(answer, request.given))
+        return module_artefact(self.call(answer, request.given))
 
 
 @dataclass(frozen=True)
-class Tensors:
+class Tensors(Compiled):
     """The answer gets a placeholder for each input, then the `given` values, and returns tensor
     expressions."""
 
@@ -79,11 +146,11 @@ class Tensors:
             raise WrongResult(result, "a tensor expression, such as `te.compute` gives")
         # An input that is returned as it is needs a copy to be an output.
         outputs = [topi.identity(t) if any(t.op.same_as(x.op) for x in inputs) else t for t in outputs]
-        return _module_artefact(te.create_prim_func([*inputs, *outputs]))
+        return module_artefact(te.create_prim_func([*inputs, *outputs]))
 
 
 @dataclass(frozen=True)
-class Extern:
+class Extern(Compiled):
     """The answer is a destination-passing function of TVM's tensors. `output` gives its output's shape."""
 
     output: Callable[[Build], tuple[int, ...]]
@@ -100,18 +167,21 @@ class Extern:
                 name, params, relax.TensorType(self.output(request), request.inputs[0][1])
             )
             builder.emit_func_output(builder.emit(call))
-        return _module_artefact(builder.get())
+        return module_artefact(builder.get())
+
+    def why_it_failed(self, attempt: Attempt, case: Case, wrong: Wrong) -> Wrong:
+        return wrong  # The graph is this form's own, so the cause is not there.
 
 
 @dataclass(frozen=True)
-class Scheduled:
+class Scheduled(Compiled):
     """The answer transforms a Schedule of `start(given)`. Only its trace counts: the judge replays it."""
 
     start: Callable[[Given], Any]
     call: Callable[[Answer, s_tir.Schedule, Given], Any] = lambda answer, sch, given: answer(sch)
 
     def produce(self, answer: Answer, request: Build) -> Artefact:
-        sch = s_tir.Schedule(as_module(self.start(request.given)), seed=1)
+        sch = s_tir.Schedule(self.replays_on(request.given), seed=1)
         self.call(answer, sch, request.given)
         instructions, decisions = trace_data(sch)
         intrinsics = {}
@@ -120,11 +190,37 @@ class Scheduled:
             intrinsics[name] = (tvm.ir.save_json(intrinsic.desc), tvm.ir.save_json(intrinsic.impl))
         return Artefact(trace=(instructions, decisions), intrinsics=intrinsics)
 
+    def replays_on(self, given: Given) -> tvm.IRModule:
+        return as_module(self.start(given))
+
+    def examine(self, attempt: Attempt) -> None:
+        if not any(map(changes_program, attempt.steps)):
+            message = "The schedule that your function was given is unchanged."
+            advice = (
+                "Call its primitives, such as `sch.split`. Another schedule, or pasted TVMScript, "
+                "does not count."
+            )
+            raise Wrong(Finding("schedule-unchanged", message, advice=advice))
+        super().examine(attempt)
+
+    def check_bounds(self, attempt: Attempt, *symptoms: Finding) -> None:
+        """The indices are the course's and TVM's, not the learner's."""
+
+    def why_it_failed(self, attempt: Attempt, case: Case, wrong: Wrong) -> Wrong:
+        if wrong.findings and wrong.findings[0].code != "timeout":
+            return diagnosis.broken_schedule(attempt, case, wrong)
+        return super().why_it_failed(attempt, case, wrong)
+
+    def why_it_differs(self, attempt: Attempt, case: Case, observed: Located) -> Wrong:
+        symptom = Wrong(observed.finding, pictures=[observed.picture] if observed.picture else [])
+        return diagnosis.broken_schedule(attempt, case, symptom)
+
 
 @dataclass(frozen=True)
-class Value:
+class Value(Form):
     """The answer (or `call`) returns plain data: numbers, strings, arrays, and lists and dicts of them."""
 
+    results: ClassVar[str] = "results"
     call: Callable[[Answer, Given], Any] = _with_given
 
     def produce(self, answer: Answer, request: Build) -> Artefact:
@@ -133,5 +229,10 @@ class Value:
             raise WrongResult(value, "a value")
         return Artefact(value=value)
 
-
-Form = Module | Tensors | Extern | Scheduled | Value
+    def examine(self, attempt: Attempt) -> None:
+        exercise, case = attempt.exercise, attempt.case
+        if case.expected and (
+            wrong := diagnosis.wrong_value(attempt.artefact.value, case, exercise.tolerance)
+        ):
+            known = tuple(exercise.explain(attempt)) if exercise.explain else ()
+            raise Wrong(*known, *wrong.findings, pictures=wrong.pictures)

@@ -1,0 +1,58 @@
+"""A lesson can bring a form of its own."""
+
+import numpy as np
+import pytest
+from tvm import te, tirx
+
+from course_utils.diagnose import layers
+from course_utils.judge.answer import LocalAnswer
+from course_utils.judge.attempt import Wrong
+from course_utils.judge.exercise import Case, Exercise, signed
+from course_utils.judge.forms import Compiled, module_artefact
+from course_utils.judge.messages import Artefact
+from course_utils.judge.verdict import judge
+from course_utils.report import Finding
+
+
+def verdict(form, case, answer):
+    exercise = Exercise(id="own", title="", points=2, answer="f", form=form, cases=lambda _: [case], hints=())
+    return judge(exercise, LocalAnswer(answer, form))
+
+
+class Elementwise(Compiled):
+    """The answer is the rule for one element."""
+
+    def produce(self, answer, request):
+        x = te.placeholder(*request.inputs[0])
+        return module_artefact(te.create_prim_func([x, te.compute(x.shape, lambda i: answer(x[i]))]))
+
+
+class Factors:
+    """Inherits nothing, and accepts any of several results."""
+
+    results = "factors"
+
+    def produce(self, answer, request):
+        return Artefact(value=answer(request.given["extent"]))
+
+    def examine(self, attempt):
+        if np.prod(attempt.artefact.value) != attempt.case.given["extent"]:
+            raise Wrong(Finding("wrong-product", "The factors do not multiply to the extent."))
+
+    def replays_on(self, given):
+        return None
+
+
+def test_a_form_that_only_makes_a_module_is_run_and_diagnosed():
+    case = Case.of("8 numbers", [signed(np.random.default_rng(0), 8)], [layers.relu()])
+    assert verdict(Elementwise(), case, lambda x: tirx.max(x, 0.0)).score == 2
+    assert verdict(Elementwise(), case, lambda x: tirx.min(x, 0.0)).findings[0].code == "min-for-max"
+
+
+@pytest.mark.parametrize(
+    ("factors", "score", "words"),
+    [([3, 4], 2, "The factors are right for 12"), ([2, 2, 3], 2, "passed"), ([5, 2], 0, "do not multiply")],
+)
+def test_a_form_decides_for_itself_what_is_right(factors, score, words):
+    report = verdict(Factors(), Case("12", (), (), {"extent": 12}), lambda extent: factors)
+    assert report.score == score and words in str(report)
