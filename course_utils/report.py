@@ -95,6 +95,7 @@ class Report:
     notes: tuple[str, ...] = ()  #: What was tried, and measurements that carry no marks.
     pictures: tuple[Picture, ...] = field(default=(), compare=False)
     output: str = field(default="", compare=False)  #: What the answer wrote to stderr.
+    faults: tuple[str, ...] = ()  #: For the lesson's author: a sentence for each hook that raised.
 
     @property
     def passed(self) -> bool:

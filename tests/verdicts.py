@@ -6,6 +6,7 @@ from course_utils import assess
 def assert_right(exercise, answer):
     report = assess(exercise, answer)
     assert report.passed and report.score == report.points, str(report)
+    assert report.faults == ()
     return report
 
 
@@ -18,4 +19,5 @@ def assert_wrong(exercise, answer, code, *words, status="failed"):
     assert report.findings[0].code == code, f"{report.findings[0].code}\n{text}"
     assert [word for word in words if word not in text] == [], text
     assert len(text.splitlines()) <= 20, text
+    assert report.faults == ()
     return report

@@ -14,6 +14,7 @@ from autograder.grading.workers import warm_sandbox
 from course_utils.exercises import assignments
 from course_utils.judge.attempt import Attempt
 from course_utils.judge.verdict import judge
+from course_utils.report import Property
 from course_utils.timing import compare
 
 _SECONDS = 0.3
@@ -43,9 +44,11 @@ class Race:
         torch.set_num_threads(1)  # As for the answers.
 
     def time(self, student: str, folder: Path) -> Entry:
-        entries = []
+        entries: list[Entry] = []
 
-        def measure(attempt: Attempt) -> list[str]:
+        def measure(attempt: Attempt) -> list[Property]:
+            if entries:  # Only the first case is timed.
+                return []
             assert self.exercise.baseline
             baseline = {"": self.exercise.baseline(attempt.case)}
             before = compare(baseline, seconds=_SECONDS / 2)[""]
@@ -53,8 +56,9 @@ class Race:
             entries.append(Entry(student, seconds, min(before, compare(baseline, seconds=_SECONDS / 2)[""])))
             return []
 
-        # Right numbers on every case are the entry ticket; structure is not.
-        timed = replace(self.exercise, structure=None, notes=measure)
+        # Right numbers on every case are the entry ticket; structure is not. The timing takes its place,
+        # since an answer that fails while it is timed must be told why.
+        timed = replace(self.exercise, structure=measure, notes=None)
         try:
             job = self._grader.prepare(folder).job
             plan, sandbox = (
@@ -65,6 +69,7 @@ class Race:
             try:
                 stop = plan.stops[timed.id]
                 for position in (stop.position, len(plan.steps))[: 1 + stop.changes_later]:
+                    entries.clear()
                     report = judge(
                         timed, kernel.answer(timed.id, position), sandbox.throwaway, job.terms.secret
                     )

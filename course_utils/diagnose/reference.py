@@ -1,10 +1,14 @@
 """The right computation as a list of PyTorch steps, each knowing the ways in which it is often got wrong."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+
+from course_utils.diagnose import faults
+from course_utils.diagnose.frames import is_learners
 
 Compute = Callable[..., torch.Tensor]
 
@@ -67,6 +71,16 @@ def suppose(
         step = compute if number == len(before) else layers[number].compute
         try:
             values.append(step(*arguments(layers, number, inputs, values)).detach().contiguous().numpy())
-        except (RuntimeError, IndexError, ValueError):
+        except Exception as error:
+            # A later layer may refuse a mistaken value in any way that it likes.
+            if number == len(before) and not _is_misfit(error):
+                faults.record("A mistake's `compute`", compute, error)
             break
     return values
+
+
+def _is_misfit(error: Exception) -> bool:
+    """Whether an operation refused its operands' shapes: not every mistake can be made in every case."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    is_authors = is_learners(last.filename) and (last.line or "").startswith("raise ")
+    return isinstance(error, RuntimeError | IndexError | ValueError) and not is_authors

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -125,10 +125,6 @@ class Attempt:
         if self.outline.kernel:
             return [LoopPicture(self.outline.kernel, self.exercise.target_nest)]
         return [GraphPicture(self.graph)]
-
-    def require(self, rule: Callable[[Attempt], Iterable[Finding]] | None) -> None:
-        if findings := tuple(rule(self) if rule else ()):
-            raise Wrong(*findings, pictures=self.pictures())
 
     def load(self, steps: int | None = None) -> Outline:
         """Load the artefact; of a trace, only the first `steps` instructions if that is given."""

@@ -3,13 +3,14 @@ it."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from course_utils.diagnose import flow
+from course_utils.diagnose import faults, flow
 from course_utils.diagnose.bounds import out_of_bounds
 from course_utils.diagnose.externs import bad_output
 from course_utils.diagnose.locate import Located, Probe, locate
@@ -17,6 +18,7 @@ from course_utils.diagnose.numbers import differs, region, samples
 from course_utils.diagnose.places import buffer_place
 from course_utils.ir.graph import Graph
 from course_utils.ir.read_trace import changes_program
+from course_utils.judge import hooks
 from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.report import ErrorPicture, Finding, GraphPicture, LoopPicture, Picture
 
@@ -80,15 +82,22 @@ def with_graph_cause(
     return Wrong(located.finding, later, pictures=[GraphPicture(graph, located.node)])
 
 
+def _searched(search: Callable[..., Located | None], *arguments: Any) -> Located | None:
+    """A search for the cause can fail. What was observed is still true, and decides the mark."""
+    try:
+        return search(*arguments)
+    except Wrong:
+        return None
+    except Exception as error:
+        faults.record("The search for a cause", search, error)
+        return None
+
+
 def wrong_numbers(attempt: Attempt, case: Case, outputs: tuple[np.ndarray, ...], observed: Located) -> Wrong:
     graph = attempt.outline.graph
-    causes: list[Located] = []
-    # The second look can fail where the first did not. What was observed is still true, and decides the mark.
-    with suppress(Exception):
-        causes += map(Located, attempt.exercise.explain(attempt) if attempt.exercise.explain else ())
-    with suppress(Exception):
-        if not causes and (located := _locate(attempt, case, outputs, observed)):
-            causes.append(located)
+    causes = list(map(Located, hooks.explanations(attempt)))
+    if not causes and (located := _searched(_locate, attempt, case, outputs, observed)):
+        causes.append(located)
     is_said = any(cause.picture or str(case.expected[0].shape) in cause.finding.message for cause in causes)
     if not is_said:
         causes.append(observed)
@@ -206,6 +215,7 @@ def wrong_value(value: object, case: Case, tolerance: float) -> Wrong | None:
             Finding("wrong-values", f"It gives {outputs[0]:g}; the right value is {wanted[0]:g}.")
         )
     if case.layers and outputs:
-        located = locate(case.layers, case.inputs, [Probe(outputs[0])], tolerance)
-        observed = observed if located.finding.code == "wrong-values" else located
+        located = _searched(locate, case.layers, case.inputs, [Probe(outputs[0])], tolerance)
+        if located and located.finding.code != "wrong-values":
+            observed = located
     return Wrong(observed.finding, pictures=[observed.picture] if observed.picture and wanted[0].ndim else [])

@@ -21,7 +21,7 @@ from course_utils.diagnose.externs import ANSWER_PREFIX
 from course_utils.diagnose.locate import Located
 from course_utils.ir.read_module import as_module, extern_names
 from course_utils.ir.read_trace import changes_program, trace_data
-from course_utils.judge import diagnosis, loading
+from course_utils.judge import diagnosis, hooks, loading
 from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.judge.messages import Artefact, Build
 from course_utils.report import Finding
@@ -230,9 +230,6 @@ class Value(Form):
         return Artefact(value=value)
 
     def examine(self, attempt: Attempt) -> None:
-        exercise, case = attempt.exercise, attempt.case
-        if case.expected and (
-            wrong := diagnosis.wrong_value(attempt.artefact.value, case, exercise.tolerance)
-        ):
-            known = tuple(exercise.explain(attempt)) if exercise.explain else ()
-            raise Wrong(*known, *wrong.findings, pictures=wrong.pictures)
+        case, tolerance = attempt.case, attempt.exercise.tolerance
+        if case.expected and (wrong := diagnosis.wrong_value(attempt.artefact.value, case, tolerance)):
+            raise Wrong(*hooks.explanations(attempt), *wrong.findings, pictures=wrong.pictures)

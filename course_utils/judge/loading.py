@@ -5,6 +5,7 @@ from dataclasses import replace
 from course_utils.diagnose.externs import ANSWER_PREFIX, not_registered
 from course_utils.diagnose.places import buffer_place
 from course_utils.diagnose.text_rules import from_text
+from course_utils.judge import hooks
 from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.report import Finding
 
@@ -31,7 +32,7 @@ def load(attempt: Attempt) -> None:
         raise Wrong(
             Finding("no-main", f"The module has no function named `main`. Its functions: {names_text}.")
         )
-    attempt.require(attempt.exercise.before_run)
+    hooks.require("before_run", attempt.exercise.before_run, attempt)
     if case.expected:
         _check_signature(attempt)
 

@@ -3,12 +3,15 @@ here."""
 
 import hashlib
 import traceback
+from contextlib import closing
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
+from course_utils.diagnose import faults
 from course_utils.diagnose.unanswered import placeholder
-from course_utils.judge import diagnosis
+from course_utils.judge import diagnosis, hooks
 from course_utils.judge.answer import AnswerSide
 from course_utils.judge.attempt import Attempt, Runner, Wrong
 from course_utils.judge.exercise import Case, Exercise
@@ -23,18 +26,20 @@ def judge(
 ) -> Report:
     """Never raises. With a `secret`, further cases are drawn from it."""
     runner = Runner(launcher or (lambda: local_launcher()()))
-    try:
-        return _judge(exercise, answer, runner, cases_of(exercise, secret))
-    except Exception as error:
-        finding = Finding(
-            "grader-error",
-            f"The checker failed with {type(error).__name__}: {str(error)[:200]}",
-            advice="This is not your mistake. Try again, and tell your instructor if it goes on.",
-            detail=traceback.format_exc(),
-        )
-        return Report(exercise.id, "error", 0, exercise.points, (finding,))
-    finally:
-        runner.close()
+    with closing(runner), faults.collecting() as raised:
+        try:
+            report = _judge(exercise, answer, runner, cases_of(exercise, secret))
+        except hooks.HookFailed as failed:
+            report = _no_mark(exercise, f"The checker failed. {failed}")
+        except Exception as error:
+            report = _no_mark(exercise, f"The checker failed with {type(error).__name__}: {str(error)[:200]}")
+    return replace(report, faults=tuple(raised))
+
+
+def _no_mark(exercise: Exercise, message: str) -> Report:
+    advice = "This is not your mistake. Try again, and tell your instructor if it goes on."
+    finding = Finding("grader-error", message, advice=advice, detail=traceback.format_exc())
+    return Report(exercise.id, "error", 0, exercise.points, (finding,))
 
 
 @lru_cache(maxsize=16)
@@ -54,11 +59,11 @@ def _judge(exercise: Exercise, answer: AnswerSide, runner: Runner, cases: tuple[
     for number, case in enumerate(cases):
         try:
             attempt = _try(exercise, case, answer, runner)
-            found = list(exercise.structure(attempt)) if exercise.structure else []
-            if number == 0 and exercise.notes:
-                notes += exercise.notes(attempt)
+            found = hooks.decide("structure", exercise.structure, attempt, Property)
         except Wrong as wrong:
             return _failed(exercise, wrong, case, cases[:number])
+        if number == 0:
+            notes += hooks.consult("notes", exercise.notes, attempt, str)
         if not pictures and not all(entry.ok for entry in found):
             pictures = attempt.pictures()
         for entry in found:
@@ -120,7 +125,7 @@ def _try(exercise: Exercise, case: Case, answer: AnswerSide, runner: Runner) -> 
         ) from None
     try:
         exercise.form.examine(attempt)
-        attempt.require(exercise.requires)
+        hooks.require("requires", exercise.requires, attempt)
     except Wrong as wrong:
         if not attempt.artefact.has_placeholder:
             raise
