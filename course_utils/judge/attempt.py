@@ -20,7 +20,7 @@ from course_utils.report import Finding, GraphPicture, LoopPicture, Picture
 
 if TYPE_CHECKING:
     from course_utils.judge.answer import AnswerSide
-    from course_utils.judge.exercise import Case, Exercise
+    from course_utils.judge.exercise import Case, Exercise, Invocation
 
 T = TypeVar("T")
 _MOST_CALLS = 500
@@ -90,6 +90,8 @@ class Attempt:
         self._answer, self._runner = answer, runner
         self.calls: list[ExternCall] = []  #: Those of the last run.
         self.outputs: tuple[np.ndarray, ...] = ()
+        self.invocation: Invocation | None = None  #: In a sequence, the latest call.
+        self.state = case.state  #: As that call left it.
         specs = tuple((array.shape, array.dtype.name) for array in case.inputs)
         self.artefact = expect(answer.ask(Build(exercise.id, case.given, specs)), Artefact)
 
@@ -143,6 +145,14 @@ class Attempt:
         self, case: Case | None = None, second: bool = False, tamper: Tamper | None = None
     ) -> tuple[np.ndarray, ...]:
         return self._values("run", case or self.case, second, tamper).arrays
+
+    def invoke(self, call: Invocation, second: bool = False) -> None:
+        """Make one call of a sequence, which renews `outputs` and `state`."""
+        self.calls, self.invocation = [], call
+        shapes, kept = tuple(array.shape for array in call.expected), len(self.state)
+        request = ("invoke", call.function, call.inputs, self.state, shapes, second)
+        arrays = self._request(Values, *request, second=second).arrays
+        self.state, self.outputs = arrays[:kept], arrays[kept:]
 
     def probe(self, case: Case | None = None, second: bool = False) -> Values:
         return self._values("probe", case or self.case, second, None)

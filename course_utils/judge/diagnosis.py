@@ -26,14 +26,16 @@ if TYPE_CHECKING:
     from course_utils.judge.exercise import Case
 
 
-def mismatch(outputs: tuple[np.ndarray, ...], case: Case, tolerance: float) -> Located | None:
+def mismatch(
+    outputs: tuple[np.ndarray, ...], case: Case, tolerance: float, noun: str = "output"
+) -> Located | None:
     """What is observed to be wrong with the outputs, with no word on why."""
     if len(outputs) != len(case.expected):
         return Located(
-            Finding("wrong-outputs", f"There are {len(outputs)} outputs; {len(case.expected)} are wanted.")
+            Finding("wrong-outputs", f"There are {len(outputs)} {noun}s; {len(case.expected)} are wanted.")
         )
     for number, (found, wanted) in enumerate(zip(outputs, case.expected, strict=True)):
-        name = "The output" if len(outputs) == 1 else f"Output {number}"
+        name = f"The {noun}" if len(outputs) == 1 else f"{noun.capitalize()} {number}"
         if found.shape != wanted.shape:
             return Located(
                 Finding("wrong-shape", f"{name} has shape {found.shape}; it should have {wanted.shape}.")

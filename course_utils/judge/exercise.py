@@ -24,6 +24,17 @@ def signed(rng: np.random.Generator, *shape: int) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
+class Invocation:
+    """One call in a sequence. The function gets `inputs`, and then the case's state."""
+
+    label: str  #: Completes "call 2 of 5, `step` for ...", as in "the first new token".
+    inputs: tuple[np.ndarray, ...] = ()
+    expected: tuple[np.ndarray, ...] = ()  #: With none, whatever it returns is ignored.
+    function: str = "main"
+    state: tuple[np.ndarray, ...] | None = None  #: What the state must hold afterwards, if prescribed.
+
+
+@dataclass(frozen=True, eq=False)
 class Case:
     """One trial of an answer. Only `given`, and the inputs' shapes and dtypes, reach the answer."""
 
@@ -33,6 +44,8 @@ class Case:
     given: dict[str, Any] = field(default_factory=dict)  #: Plain data.
     layers: tuple[Layer, ...] = ()  #: How the first output is reached, so that a mistake can be located.
     also: tuple[Case, ...] = ()  #: Further inputs that the same artefact must get right.
+    calls: tuple[Invocation, ...] = ()  #: Set by `sequence`.
+    state: tuple[np.ndarray, ...] = ()  #: What the tensors that pass from call to call hold at first.
 
     @classmethod
     def of(
@@ -45,6 +58,16 @@ class Case:
     ) -> Case:
         """The case whose one output is what `layers` make of `inputs`."""
         return cls(label, tuple(inputs), (evaluate(layers, inputs)[-1].astype(dtype),), given, tuple(layers))
+
+    @classmethod
+    def sequence(
+        cls, label: str, calls: Iterable[Invocation], state: Sequence[np.ndarray] = (), **given: Any
+    ) -> Case:
+        """Calls made in order on one loaded module. Each may write into `state`, which the next one gets."""
+        if not (calls := tuple(calls)):
+            raise ValueError(f"The sequence {label!r} needs at least one call.")
+        inputs = (*calls[0].inputs, *state)
+        return cls(label, inputs, calls[0].expected, given, calls=calls, state=tuple(state))
 
 
 Cases = Callable[[np.random.Generator], Iterable[Case]]

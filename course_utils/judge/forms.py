@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import tvm
@@ -21,7 +21,7 @@ from course_utils.diagnose.externs import ANSWER_PREFIX
 from course_utils.diagnose.locate import Located
 from course_utils.ir.read_module import as_module, extern_names
 from course_utils.ir.read_trace import changes_program, trace_data
-from course_utils.judge import diagnosis, hooks, loading
+from course_utils.judge import diagnosis, hooks, loading, sequence
 from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.judge.messages import Artefact, Build
 from course_utils.report import Finding
@@ -86,9 +86,9 @@ class Compiled(Form):
 
     def examine(self, attempt: Attempt) -> None:
         loading.load(attempt)
-        if attempt.case.expected:
+        if attempt.case.expected or attempt.case.calls:
             for case in (*attempt.case.also, attempt.case):
-                self.run(attempt, case)
+                (self.run_sequence if case.calls else self.run)(attempt, case)
         self.check_bounds(attempt)
 
     def run(self, attempt: Attempt, case: Case) -> None:
@@ -102,9 +102,17 @@ class Compiled(Form):
             if observed := diagnosis.mismatch(outputs, case, attempt.exercise.tolerance):
                 raise self.why_it_differs(attempt, case, observed)
 
+    def run_sequence(self, attempt: Attempt, case: Case) -> None:
+        try:
+            sequence.run(attempt, case)
+        except Wrong as wrong:
+            self.check_bounds(attempt, *wrong.findings[:2])
+            raise
+
     def check_bounds(self, attempt: Attempt, *symptoms: Finding) -> None:
-        if stray := out_of_bounds(attempt.outline, attempt.artefact.lines):
-            raise Wrong(stray.finding, *symptoms)
+        for entry in dict.fromkeys(call.function for call in attempt.case.calls) or [attempt.outline.entry]:
+            if stray := out_of_bounds(replace(attempt.outline, entry=entry), attempt.artefact.lines):
+                raise Wrong(stray.finding, *symptoms)
 
     def why_it_failed(self, attempt: Attempt, case: Case, wrong: Wrong) -> Wrong:
         """The verdict when compiling or running ended with `wrong`."""

@@ -7,7 +7,6 @@ most of the code, and most of the time that LLVM takes. They are left out only w
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import tvm
 import tvm_ffi
 from tvm import relax, tirx
@@ -43,10 +42,10 @@ def _is_plain(param: Any) -> bool:
     )
 
 
-def arrays_fit(func: tirx.PrimFunc, inputs: Sequence[np.ndarray]) -> bool:
+def arrays_fit(func: tirx.PrimFunc, inputs: Sequence[Any]) -> bool:
     """Whether a kernel accepts these as its first arguments, with the others made as it declares them."""
     wanted = signature(func)
-    return wanted is not None and wanted[: len(inputs)] == [(x.shape, x.dtype.name) for x in inputs]
+    return wanted is not None and wanted[: len(inputs)] == [(tuple(x.shape), str(x.dtype)) for x in inputs]
 
 
 def calls_fit(lowered: tvm.IRModule) -> bool:

@@ -1,13 +1,20 @@
 """Loads an answer's module, and finds what is wrong with it before anything is compiled."""
 
+from __future__ import annotations
+
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from course_utils.diagnose.externs import ANSWER_PREFIX, not_registered
 from course_utils.diagnose.places import buffer_place
 from course_utils.diagnose.text_rules import from_text
+from course_utils.ir.outline import Outline
 from course_utils.judge import hooks
 from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.report import Finding
+
+if TYPE_CHECKING:
+    from course_utils.judge.exercise import Case
 
 
 def load(attempt: Attempt) -> None:
@@ -27,25 +34,36 @@ def load(attempt: Attempt) -> None:
                 from_text(outline.ill_formed) or Finding("ill-formed", message), detail=outline.ill_formed
             )
         )
-    if not outline.graph and not outline.kernel:
-        names_text = ", ".join(f"`{name}`" for name in (*outline.graphs, *outline.kernels)) or "none"
-        raise Wrong(
-            Finding("no-main", f"The module has no function named `main`. Its functions: {names_text}.")
-        )
+    functions = (*outline.graphs, *outline.kernels)
+    for entry in [call.function for call in case.calls] or [outline.entry]:
+        if entry not in functions:
+            names_text = ", ".join(f"`{name}`" for name in functions) or "none"
+            message = f"The module has no function named `{entry or 'main'}`. Its functions: {names_text}."
+            raise Wrong(Finding("no-main", message))
     hooks.require("before_run", attempt.exercise.before_run, attempt)
-    if case.expected:
-        _check_signature(attempt)
+    for call in case.calls:
+        alone = replace(
+            case, label=call.label, inputs=(*call.inputs, *case.state), expected=call.expected, also=()
+        )
+        _check_signature(replace(outline, entry=call.function), alone, artefact.lines)
+    if case.expected and not case.calls:
+        _check_signature(outline, case, artefact.lines)
 
 
-def _check_signature(attempt: Attempt) -> None:
-    outline, case = attempt.outline, attempt.case
-    name_of_entry = f"`{outline.entry}`" if outline.graph else "Your PrimFunc"
+def _check_signature(outline: Outline, case: Case, lines: dict[str, str]) -> None:
+    name_of_entry = f"`{outline.entry}`" if outline.graph or case.calls else "Your PrimFunc"
+    takes = "its inputs, then the state" if case.state else "its inputs"
     if outline.graph:
         params = [(node.name, node.shape, node.dtype) for node in outline.graph.nodes if node.kind == "input"]
-        count, wanted = len(case.inputs), "its inputs; weights go in as constants"
+        count, wanted = len(case.inputs), f"{takes}; weights go in as constants"
     else:
-        params = [(buffer.name, buffer.shape, buffer.dtype) for buffer in attempt.kernel.params]
-        count, wanted = len(case.inputs) + len(case.expected), "its inputs, then its output"
+        params = [
+            (buffer.name, buffer.shape, buffer.dtype) for buffer in outline.kernels[outline.entry].params
+        ]
+        count, wanted = (
+            len(case.inputs) + len(case.expected),
+            f"{takes}, then its output" if case.expected else takes,
+        )
     if len(params) != count:
         raise Wrong(
             Finding(
@@ -55,7 +73,7 @@ def _check_signature(attempt: Attempt) -> None:
         )
     for (name, shape, _), wanted_array in zip(params[len(case.inputs) :], case.expected, strict=False):
         if any(isinstance(size, int) and size <= 0 for size in shape or ()):
-            where = buffer_place(attempt.kernel, name, "", attempt.artefact.lines)
+            where = buffer_place(outline.kernels[outline.entry], name, "", lines)
             raise Wrong(
                 Finding(
                     "wrong-shape",

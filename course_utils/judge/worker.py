@@ -30,6 +30,9 @@ from course_utils.judge.messages import Artefact, Call, Failure, Values
 QUICK_TARGET = {"kind": "llvm", "opt-level": 0}
 _OWN_FUNCTIONS = frozenset(tvm_ffi.registry.list_global_func_names())
 
+Arrays = tuple[np.ndarray, ...]
+Shapes = tuple[tuple[int, ...], ...]
+
 
 def _target(target: dict[str, Any] | str | None) -> tvm.target.Target:
     return (
@@ -40,6 +43,8 @@ def _target(target: dict[str, Any] | str | None) -> tvm.target.Target:
 
 
 def _flatten(result: Any) -> list[np.ndarray]:
+    if result is None:
+        return []
     if isinstance(result, tvm.runtime.Tensor):
         return [result.numpy()]
     if isinstance(result, Sequence) and not isinstance(result, str):
@@ -75,30 +80,33 @@ class Worker:
     def own_functions(self) -> tuple[str, ...]:
         return tuple(_OWN_FUNCTIONS)
 
-    def run(
-        self, inputs: tuple[np.ndarray, ...], shapes: tuple[tuple[int, ...], ...], second: bool
-    ) -> Values:
+    def run(self, inputs: Arrays, shapes: Shapes, second: bool) -> Values:
         """The outputs. `shapes` stands in for a PrimFunc's output shapes where they are symbolic."""
-        if self._outline.kernel:
-            # A schedule runs as it is, since how TVM shrinks its buffers is part of what is being checked.
-            arrays, count, _ = self._run_kernel(inputs, shapes, second, expose=not self._is_schedule)
-            return Values(tuple(arrays[:count]))
-        if "plain" not in self._compiled:
-            self._compiled["plain"] = self._machine(self._module, self._target)
-        return Values(tuple(self._run_machine(self._compiled["plain"], self._outline.entry, inputs, second)))
+        return self.invoke(self._outline.entry, inputs, (), shapes, second)
 
-    def probe(
-        self, inputs: tuple[np.ndarray, ...], shapes: tuple[tuple[int, ...], ...], second: bool
-    ) -> Values:
+    def invoke(self, entry: str, inputs: Arrays, state: Arrays, shapes: Shapes, second: bool) -> Values:
+        """Call a function on `inputs` and `state`. Gives the state as the call left it, then the outputs."""
+        tensors = [to_tvm(array) for array in (*inputs, *state)]
+        if entry in self._outline.kernels:
+            # A schedule runs as it is, since how TVM shrinks its buffers is part of what is being checked.
+            outputs, _ = self._run_kernel(entry, tensors, shapes, second, expose=not self._is_schedule)
+        else:
+            if "plain" not in self._compiled:
+                self._compiled["plain"] = self._machine(self._module, self._target)
+            outputs = self._run_machine(self._compiled["plain"], entry, tensors, second)
+        return Values((*(tensor.numpy() for tensor in tensors[len(inputs) :]), *outputs))
+
+    def probe(self, inputs: Arrays, shapes: Shapes, second: bool) -> Values:
         """Every intermediate value, in the order of computation."""
+        tensors = list(map(to_tvm, inputs))
         if self._outline.kernel:
-            arrays, count, names = self._run_kernel(inputs, shapes, second, expose=True)
-            return Values(tuple(arrays[count:]), tuple(("", name) for name in names))
+            _, scratch = self._run_kernel(self._outline.entry, tensors, shapes, second, expose=True)
+            return Values(tuple(scratch.values()), tuple(("", name) for name in scratch))
         if "probe" not in self._compiled:
             module, labels = expose_values(self._module, self._outline.entry)
             self._compiled["probe"] = self._machine(module, self._target), tuple(labels)
         machine, labels = self._compiled["probe"]
-        return Values(tuple(self._run_machine(machine, "probe", inputs, second)), labels)
+        return Values(tuple(self._run_machine(machine, "probe", tensors, second)), labels)
 
     def assembly(self, target: Any) -> str:
         """The kernels' assembly for any CPU; nothing is run."""
@@ -107,9 +115,7 @@ class Worker:
         }
         return str(tvm.tirx.build(tvm.IRModule(kernels), _target(target)).inspect_source("asm"))
 
-    def time(
-        self, inputs: tuple[np.ndarray, ...], shapes: tuple[tuple[int, ...], ...], budget: float
-    ) -> float:
+    def time(self, inputs: Arrays, shapes: Shapes, budget: float) -> float:
         """Seconds for one run on this CPU, fully optimised: the best seen within `budget` seconds."""
         arguments = list(map(to_tvm, inputs))
         if self._outline.kernel:
@@ -138,23 +144,22 @@ class Worker:
         return arrays
 
     def _run_kernel(
-        self, inputs: Any, shapes: Any, second: bool, expose: bool
-    ) -> tuple[list[Any], int, list[str]]:
-        func = self._module[self._outline.entry]
-        count = len(func.params) - len(inputs)
+        self, entry: str, tensors: Sequence[Any], shapes: Shapes, second: bool, expose: bool
+    ) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
+        """The outputs, and with `expose` the kernel's own buffers by name."""
+        func, buffers = self._module[entry], {}
+        count = len(func.params) - len(tensors)
         if expose:
-            if "exposed" not in self._compiled:
-                self._compiled["exposed"] = expose_buffers(func)
-            func, buffers = self._compiled["exposed"]
-        else:
-            buffers = {}
-        guarded = not guards.arrays_fit(func, inputs)
-        key = f"kernel {expose} {guarded}"
-        if key not in self._compiled:
+            if (key := f"exposed {entry}") not in self._compiled:
+                self._compiled[key] = expose_buffers(func)
+            func, buffers = self._compiled[key]
+        guarded = not guards.arrays_fit(func, tensors)
+        if (key := f"kernel {entry} {expose} {guarded}") not in self._compiled:
             self._compiled[key] = guards.build(as_module(func), _target(self._target), guarded)["main"]
-        outputs = list(map(to_tvm, self._outputs(func, inputs, shapes, second)))
-        self._compiled[key](*map(to_tvm, inputs), *outputs)
-        return [output.numpy() for output in outputs], count, list(buffers)
+        outputs = list(map(to_tvm, self._outputs(func, tensors, shapes, second)))
+        self._compiled[key](*tensors, *outputs)
+        arrays = [output.numpy() for output in outputs]
+        return arrays[:count], dict(zip(buffers, arrays[count:], strict=False))
 
     def _machine(self, module: tvm.IRModule, target: Any) -> relax.VirtualMachine:
         lowered = guards.lower(module, _target(target))
@@ -163,16 +168,14 @@ class Worker:
         return relax.VirtualMachine(guards.build(lowered, _target(target), guarded), tvm.cpu())
 
     @staticmethod
-    def _run_machine(
-        machine: Any, entry: str, inputs: Sequence[np.ndarray], second: bool
-    ) -> list[np.ndarray]:
+    def _run_machine(machine: Any, entry: str, tensors: Sequence[Any], second: bool) -> list[np.ndarray]:
         def fill(_function: Any, name: str, before: bool, result: Any, *_arguments: Any) -> int:
             if not before and name == "vm.builtin.alloc_tensor":
                 result.copyfrom(poison(tuple(result.shape), str(result.dtype), second))
             return 0  # Carry on as usual.
 
         machine.set_instrument(fill)
-        return _flatten(machine[entry](*map(to_tvm, inputs)))
+        return _flatten(machine[entry](*tensors))
 
     def _call_extern(self, name: str, *args: Any) -> Any:
         called = self._ask_judge(Call(name, tuple(map(to_plain, args))))
