@@ -8,15 +8,13 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from course_utils import device
+from course_utils.device import host_target
+
 Program = Any  # an IRModule, a PrimFunc or a Schedule
 
 #: How long one contender runs before the next has its turn, in seconds.
 _TURN = 0.005
-
-
-def host_target() -> tvm.target.Target:
-    """This machine's CPU with all its vector instructions; plain `"llvm"` assumes the oldest of its kind."""
-    return tvm.target.Target.from_device(tvm.cpu())
 
 
 def compiled(program: Program, *inputs: np.ndarray, target: Any = None) -> Callable[[], Any]:
@@ -29,10 +27,10 @@ def compiled(program: Program, *inputs: np.ndarray, target: Any = None) -> Calla
     name = _entry(module)
     function = module[name]
     target = host_target() if target is None else tvm.target.Target(target)
-    tensors = [tvm.runtime.tensor(np.asarray(array, order="C")) for array in inputs]
+    tensors = list(map(device.tensor, inputs))
 
     if isinstance(function, relax.Function):
-        main = relax.VirtualMachine(tvm.compile(module, target=target), tvm.cpu())[name]
+        main = device.machine(tvm.compile(module, target=target))[name]
         return lambda: main(*tensors)
 
     outputs = [_allocate(parameter) for parameter in function.params[len(tensors) :]]
@@ -109,7 +107,7 @@ def _allocate(buffer: Any) -> tvm.runtime.Tensor:
         raise ValueError(f"the shape of {buffer.name} is symbolic: pass an array for it after the inputs")
     shape, dtype = [int(extent) for extent in buffer.shape], np.dtype(str(buffer.dtype))
     # NaN makes an element that the kernel never writes show.
-    return tvm.runtime.tensor(np.full(shape, np.nan if dtype.kind == "f" else 0, dtype))
+    return device.tensor(np.full(shape, np.nan if dtype.kind == "f" else 0, dtype))
 
 
 def _to_numpy(result: Any) -> Any:

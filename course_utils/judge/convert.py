@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-import tvm
 import tvm_ffi
+
+from course_utils import device
 
 
 def to_plain(value: Any) -> Any:
@@ -17,5 +18,5 @@ def to_plain(value: Any) -> Any:
 
 def to_tvm(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return tvm.runtime.tensor(value)
+        return device.tensor(value)
     return tvm_ffi.Shape(value) if isinstance(value, tuple) else value

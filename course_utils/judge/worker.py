@@ -15,6 +15,8 @@ import tvm_ffi
 from tvm import relax, s_tir, te
 from tvm_ffi.serialization import from_json_graph_str
 
+from course_utils import device
+from course_utils.device import QUICK_TARGET, host_target
 from course_utils.diagnose.errors import explain
 from course_utils.diagnose.numbers import poison
 from course_utils.ir.outline import Outline
@@ -26,8 +28,6 @@ from course_utils.judge import guards, wire
 from course_utils.judge.convert import to_plain, to_tvm
 from course_utils.judge.messages import Artefact, Call, Failure, Values
 
-#: Checks run on small inputs, where LLVM's optimiser would take far longer than it saves.
-QUICK_TARGET = {"kind": "llvm", "opt-level": 0}
 _OWN_FUNCTIONS = frozenset(tvm_ffi.registry.list_global_func_names())
 
 Arrays = tuple[np.ndarray, ...]
@@ -35,11 +35,7 @@ Shapes = tuple[tuple[int, ...], ...]
 
 
 def _target(target: dict[str, Any] | str | None) -> tvm.target.Target:
-    return (
-        tvm.target.Target.from_device(tvm.cpu())
-        if target == "host"
-        else tvm.target.Target(target or QUICK_TARGET)
-    )
+    return host_target() if target == "host" else tvm.target.Target(target or QUICK_TARGET)
 
 
 def _flatten(result: Any) -> list[np.ndarray]:
@@ -124,7 +120,7 @@ class Worker:
                 to_tvm(array) for array in self._outputs(self._module[self._outline.entry], inputs, shapes)
             ]
         else:
-            machine = relax.VirtualMachine(tvm.compile(self._module, _target("host")), tvm.cpu())
+            machine = device.machine(tvm.compile(self._module, _target("host")))
             function = machine[self._outline.entry]
         best, deadline = float("inf"), time.perf_counter() + budget
         while (started := time.perf_counter()) < deadline or best == float("inf"):
@@ -165,7 +161,7 @@ class Worker:
         lowered = guards.lower(module, _target(target))
         calls_out = self._outline.externs or self._outline.outside_calls
         guarded = bool(calls_out) or not guards.calls_fit(lowered)
-        return relax.VirtualMachine(guards.build(lowered, _target(target), guarded), tvm.cpu())
+        return device.machine(guards.build(lowered, _target(target), guarded))
 
     @staticmethod
     def _run_machine(machine: Any, entry: str, tensors: Sequence[Any], second: bool) -> list[np.ndarray]:
@@ -207,6 +203,6 @@ def warm_up() -> None:
     builder = relax.BlockBuilder()
     with builder.function("main", [x]):
         builder.emit_func_output(builder.emit_te(lambda t: te.compute(t.shape, lambda i: t[i] + 1), x))
-    relax.VirtualMachine(tvm.compile(builder.get(), _target(None)), tvm.cpu())
+    device.machine(tvm.compile(builder.get(), _target(None)))
     wire.warm_up()
     gc.freeze()  # Else each child's first collection would touch, and so copy, all of the parent's pages.

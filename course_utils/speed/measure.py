@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import relax, tirx
+from tvm import tirx
 
-from course_utils.timing import compare, host_target
+from course_utils import device
+from course_utils.timing import compare
 
 
 def kernel_calls(
@@ -16,7 +17,7 @@ def kernel_calls(
 ) -> list[list[tuple[str, float]]]:
     """For each of `runs` runs of `main`, its kernel calls in order, as (name, seconds)."""
     kernels = {var.name_hint for var, func in module.functions_items() if isinstance(func, tirx.PrimFunc)}
-    machine = relax.VirtualMachine(tvm.compile(module, target or host_target()), tvm.cpu())
+    machine = device.machine(tvm.compile(module, target or device.host_target()))
     log: list[list[tuple[str, float]]] = []
     started = 0.0
 
@@ -30,7 +31,7 @@ def kernel_calls(
     machine.set_instrument(watch)
     for _ in range(runs):
         log.append([])
-        machine["main"](tvm.runtime.tensor(images))
+        machine["main"](device.tensor(images))
     return log
 
 
