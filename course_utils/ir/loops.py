@@ -75,6 +75,7 @@ class Loop:
     kind: LoopKind
     body: tuple[Loop | Block, ...] = ()
     start: Index = 0
+    thread: str = ""  #: What a loop of kind `thread` is bound to, such as `threadIdx.x`.
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ _BINARY = {
 }
 _TYPED = re.compile(r"T\.int64\((-?\d+)\)")
 _LOOP_KINDS: dict[int, LoopKind] = {0: "serial", 1: "parallel", 2: "vectorized", 3: "unrolled", 4: "thread"}
+#: `T.launch_thread` and TVM's lowering write a bound loop as one of these attributes.
+_LAUNCHES = ("thread_extent", "virtual_thread")
 
 
 class Names:
@@ -81,6 +83,10 @@ def _constant(expr: Any) -> int | None:
     return int(expr) if isinstance(expr, tirx.IntImm) else None
 
 
+def _thread(binding: Any) -> str:
+    return str(binding.thread_tag) if isinstance(binding, tirx.IterVar) else ""
+
+
 class _Reader:
     def __init__(self) -> None:
         self.names = Names()
@@ -121,9 +127,12 @@ class _Reader:
 
     def statement(self, stmt: Any) -> tuple[Loop | Block, ...]:
         if isinstance(stmt, tirx.For):
-            var = self.names(stmt.loop_var)
-            kind = _LOOP_KINDS[int(stmt.kind)]
-            return (Loop(var, _constant(stmt.extent), kind, self.statement(stmt.body), self.index(stmt.min)),)
+            var, extent = self.names(stmt.loop_var), _constant(stmt.extent)
+            kind, thread = _LOOP_KINDS[int(stmt.kind)], _thread(stmt.thread_binding)
+            return (Loop(var, extent, kind, self.statement(stmt.body), self.index(stmt.min), thread),)
+        if isinstance(stmt, tirx.AttrStmt) and stmt.attr_key in _LAUNCHES and _thread(stmt.node):
+            var, extent = self.names(stmt.node.var), _constant(stmt.value)
+            return (Loop(var, extent, "thread", self.statement(stmt.body), thread=_thread(stmt.node)),)
         if isinstance(stmt, s_tir.SBlockRealize):
             return (self.block(stmt),)
         if isinstance(stmt, tirx.SeqStmt):

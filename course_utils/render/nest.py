@@ -27,6 +27,12 @@ class Row:
     optional: bool = False  #: A serial loop of extent 1 changes nothing, so it is never a difference.
     differs: bool = False
     body: tuple["Row", ...] = ()
+    thread: str = ""
+
+    @property
+    def word(self) -> str:
+        """What the row starts with."""
+        return self.thread or self.kind.replace("serial", "for")
 
 
 def rows(kernel: Kernel, like: Kernel | None = None) -> list[Row]:
@@ -86,7 +92,8 @@ def _loop(loop: Loop, path: tuple[Loop | Block, ...], borrowed: dict[Signature, 
     about = ("reduces " if reduces else "over ") + ", ".join(parts) if parts else ""
     extent = "?" if loop.extent is None else str(loop.extent)
     optional = loop.extent == 1 and loop.kind == "serial"
-    return Row(len(path), loop.kind, extent, about, (loop.kind, loop.extent, covers), optional)
+    key = (loop.kind, loop.thread, loop.extent, covers)
+    return Row(len(path), loop.kind, extent, about, key, optional, thread=loop.thread)
 
 
 def _block(block: Block, depth: int) -> Row:
@@ -132,7 +139,7 @@ def _column(title: str, nest: list[Row], hue: str) -> Markup:
         if row.kind == "block":
             what = m.mono("■ ", row.label, style=m.ink(m.BLUE) + m.BOLD)
         else:
-            kind = m.chip(row.kind, _KIND_HUES[row.kind]) if row.kind in _KIND_HUES else m.mono("for")
+            kind = m.chip(row.word, _KIND_HUES[row.kind]) if row.kind in _KIND_HUES else m.mono(row.word)
             what = m.join([kind, " ", m.mono(row.label, style=m.BOLD)])
         sign = m.div("≠" if row.differs else "", style=f"flex:none;width:16px;{m.BOLD}{m.ink(hue)}")
         text = m.div(what, " ", m.quiet(row.about), style="padding:1px 0")
@@ -145,7 +152,7 @@ def _column(title: str, nest: list[Row], hue: str) -> Markup:
 
 def _text(title: str, nest: list[Row]) -> str:
     lines = (
-        f"{'!' if row.differs else ' '} {'  ' * row.depth}{row.kind.replace('serial', 'for')} {row.label}"
+        f"{'!' if row.differs else ' '} {'  ' * row.depth}{row.word} {row.label}"
         + (f": {row.about}" if row.about else "")
         for row in nest
     )

@@ -1,8 +1,10 @@
 from tvm import relax, s_tir, topi
+from tvm.script import tirx as T
 
 from course_utils.exercises.schedule import conv2d
 from course_utils.ir.loops import Cover
 from course_utils.ir.read_module import outline
+from course_utils.judge import wire
 from course_utils.judge.structure import lane_step
 from tests.networks import conv_schedule, module
 
@@ -34,3 +36,26 @@ def test_a_graph_knows_its_externs_and_dead_results():
         ("op", "relax.sum", (2,), True),
     ]
     assert found.externs == ("my.function",)
+
+
+def test_a_bound_loop_keeps_its_thread():
+    sch = s_tir.Schedule(conv2d())
+    tags = ["blockIdx.x", "vthread.x", "threadIdx.y", "threadIdx.x"]
+    for loop, tag in zip(sch.get_loops("conv2d_nchw"), tags, strict=False):
+        sch.bind(loop, tag)
+    loops = wire.copy(outline(sch)).kernel.find("conv2d_nchw").loops
+    assert [(loop.kind, loop.thread) for loop in loops[:5]] == [
+        *(("thread", t) for t in tags),
+        ("serial", ""),
+    ]
+
+
+def test_a_launched_thread_is_a_bound_loop_too():
+    @T.prim_func(s_tir=True)
+    def fill(y: T.Buffer((8,), "float32")):
+        i = T.launch_thread("threadIdx.x", 8)
+        y[i] = 1.0
+
+    (placed,) = outline(fill).kernel.blocks()
+    (loop,) = placed.loops
+    assert (loop.thread, loop.extent, placed.block.writes[0].indices) == ("threadIdx.x", 8, (loop.var,))

@@ -38,6 +38,19 @@ def test_names_make_no_difference_but_order_does(drawn):
     assert differences(drawn(pictures.loops, sch, doubled("a"))) == ["for 8", "for 8"]
 
 
+def test_a_bound_loop_shows_its_thread_and_differs_by_it(drawn):
+    def bound(*tags):
+        sch = s_tir.Schedule(doubled("a"))
+        for loop, tag in zip(sch.get_loops("y"), tags, strict=True):
+            sch.bind(loop, tag)
+        return sch
+
+    ours = bound("blockIdx.x", "threadIdx.x")
+    view = drawn(pictures.loops, ours, bound("blockIdx.x", "threadIdx.y"))
+    assert differences(view) == ["threadIdx.x 8", "threadIdx.y 8"] and "blockIdx.x" in view.html
+    assert drawn(pictures.tiles, ours).text == drawn(pictures.tiles, doubled("a")).text
+
+
 def test_the_same_rows_nested_differently_are_marked():
     inside = Kernel("f", (), (Loop("i", 4, "serial", (Block("a"), Block("b"))),))
     after = Kernel("f", (), (Loop("i", 4, "serial", (Block("a"),)), Block("b")))
