@@ -10,6 +10,7 @@ from tvm import relax
 
 from course_utils import device
 from course_utils.device import host_target
+from course_utils.ir.read_module import as_module, functions_of
 
 Program = Any  # an IRModule, a PrimFunc or a Schedule
 
@@ -23,7 +24,7 @@ def compiled(program: Program, *inputs: np.ndarray, target: Any = None) -> Calla
     The inputs are copied and a PrimFunc's outputs allocated once, here, so that a call costs only the run.
     A call returns the output as a TVM tensor, or a sequence of them. The target defaults to the host.
     """
-    module = _as_module(program)
+    module = as_module(program)
     name = _entry(module)
     function = module[name]
     target = host_target() if target is None else tvm.target.Target(target)
@@ -34,7 +35,7 @@ def compiled(program: Program, *inputs: np.ndarray, target: Any = None) -> Calla
         return lambda: main(*tensors)
 
     outputs = [_allocate(parameter) for parameter in function.params[len(tensors) :]]
-    kernel = tvm.compile(tvm.IRModule({name: function.with_attr("global_symbol", name)}), target=target)[name]
+    kernel = tvm.compile(as_module(function), target=target)["main"]
     arguments = [*tensors, *outputs]
     # A caller who passes every buffer means the last one as the output.
     result = outputs if len(outputs) > 1 else arguments[-1]
@@ -82,18 +83,8 @@ def _best_of_turn(call: Callable[[], object]) -> float:
     return best
 
 
-def _as_module(program: Program) -> tvm.IRModule:
-    if isinstance(program, tvm.s_tir.Schedule):
-        return program.mod
-    if isinstance(program, tvm.tirx.PrimFunc | relax.Function):
-        return tvm.IRModule({"main": program.with_attr("global_symbol", "main")})
-    if isinstance(program, tvm.IRModule):
-        return program
-    raise TypeError(f"expected an IRModule, a PrimFunc or a Schedule, not {type(program).__name__}")
-
-
 def _entry(module: tvm.IRModule) -> str:
-    functions = {str(variable.name_hint): function for variable, function in module.functions_items()}
+    functions = functions_of(module)
     if "main" in functions:
         return "main"
     names = [name for name in functions if isinstance(functions[name], relax.Function)] or list(functions)

@@ -4,7 +4,6 @@ It reports what happened and decides nothing. A request is `(method, *arguments)
 """
 
 import gc
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import IO, Any
@@ -15,7 +14,7 @@ import tvm_ffi
 from tvm import relax, s_tir, te
 from tvm_ffi.serialization import from_json_graph_str
 
-from course_utils import device
+from course_utils import device, timing
 from course_utils.device import QUICK_TARGET, host_target
 from course_utils.diagnose.errors import explain
 from course_utils.diagnose.numbers import poison
@@ -113,20 +112,11 @@ class Worker:
 
     def time(self, inputs: Arrays, shapes: Shapes, budget: float) -> float:
         """Seconds for one run on this CPU, fully optimised: the best seen within `budget` seconds."""
-        arguments = list(map(to_tvm, inputs))
-        if self._outline.kernel:
-            function = tvm.compile(as_module(self._module[self._outline.entry]), _target("host"))["main"]
-            arguments += [
-                to_tvm(array) for array in self._outputs(self._module[self._outline.entry], inputs, shapes)
-            ]
-        else:
-            machine = device.machine(tvm.compile(self._module, _target("host")))
-            function = machine[self._outline.entry]
-        best, deadline = float("inf"), time.perf_counter() + budget
-        while (started := time.perf_counter()) < deadline or best == float("inf"):
-            function(*arguments)
-            best = min(best, time.perf_counter() - started)
-        return best
+        outputs = (
+            self._outputs(self._module[self._outline.entry], inputs, shapes) if self._outline.kernel else []
+        )
+        call = timing.compiled(self._module, *inputs, *outputs)
+        return timing.compare({"": call}, seconds=budget, rounds=1)[""]
 
     @staticmethod
     def _outputs(
