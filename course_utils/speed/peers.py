@@ -1,11 +1,14 @@
-"""The network on other runtimes. Each is a call of no arguments that returns the probabilities."""
+"""Any PyTorch network, and the course's CNN, on other runtimes. Each is a call of no arguments."""
 
+import io
+import warnings
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 
 from course_utils.model import torch_cnn
 
@@ -23,62 +26,31 @@ def missing(extra: str, *modules: str) -> str:
     )
 
 
-def pytorch(
-    weights: Weights, images: np.ndarray, threads: int = 1, compile: bool = False
-) -> Callable[[], Any]:
-    """With `compile`, through `torch.compile` with the weights frozen; that needs a C++ compiler."""
-    model, x = torch_cnn(weights), torch.tensor(images)
-    if compile:
-        model = torch.compile(model, dynamic=False, options={"freezing": True})
-
+def in_pytorch(network: nn.Module, x: torch.Tensor, threads: int = 1) -> Callable[[], Any]:
     def call() -> Any:
         if torch.get_num_threads() != threads:
             torch.set_num_threads(threads)
         with torch.inference_mode():
-            return model(x)
+            return network(x)
 
     return call
 
 
-def _onnx_model(weights: Weights, batch: int) -> bytes:
-    from onnx import TensorProto, helper, numpy_helper
-
-    steps: list[tuple[str, str, dict[str, Any]]] = [
-        ("Conv", "conv", {}),
-        ("Relu", "", {}),
-        ("MaxPool", "", {"kernel_shape": (2, 2), "strides": (2, 2)}),
-        ("Flatten", "", {}),
-        ("Gemm", "fc1", {"transB": 1}),
-        ("Relu", "", {}),
-        ("Gemm", "fc2", {"transB": 1}),
-        ("Softmax", "", {}),
-    ]
-    names = ["x", *(f"step{number}" for number in range(1, len(steps))), "y"]
-    nodes = [
-        helper.make_node(op, [source, *([f"{layer}_weight", f"{layer}_bias"] if layer else [])], [to], **more)
-        for (op, layer, more), source, to in zip(steps, names, names[1:], strict=False)
-    ]
-    graph = helper.make_graph(
-        nodes,
-        "cnn",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, (batch, 1, 28, 28))],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, (batch, 10))],
-        [numpy_helper.from_array(array, name) for name, array in weights.items()],
-    )
-    return helper.make_model_gen_version(
-        graph, opset_imports=[helper.make_opsetid("", 17)]
-    ).SerializeToString()
-
-
-def onnx_runtime(weights: Weights, images: np.ndarray, threads: int = 1) -> Callable[[], Any]:
-    """At its best: every graph optimisation, a fixed batch size, and input and output bound in advance."""
+def in_onnx_runtime(network: nn.Module, x: np.ndarray, threads: int = 1) -> Callable[[], Any]:
+    """At its best: every graph optimisation, a fixed input shape, and input and output bound in advance."""
     import onnxruntime as ort
 
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        # The newer exporter needs a further package, and takes several times as long.
+        torch.onnx.export(
+            network, (torch.tensor(x),), file, input_names=["x"], output_names=["y"], dynamo=False
+        )
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
-    session = ort.InferenceSession(_onnx_model(weights, len(images)), options, ["CPUExecutionProvider"])
-    arrays = (np.array(images), np.empty((len(images), 10), "float32"))
+    session = ort.InferenceSession(file.getvalue(), options, ["CPUExecutionProvider"])
+    arrays = (np.array(x, order="C"), session.run(None, {"x": x})[0])
     binding = session.io_binding()
     binding.bind_ortvalue_input("x", ort.OrtValue.ortvalue_from_numpy(arrays[0]))
     binding.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(arrays[1]))
@@ -88,6 +60,20 @@ def onnx_runtime(weights: Weights, images: np.ndarray, threads: int = 1) -> Call
         return arrays[1]
 
     return call
+
+
+def pytorch(
+    weights: Weights, images: np.ndarray, threads: int = 1, compile: bool = False
+) -> Callable[[], Any]:
+    """With `compile`, through `torch.compile` with the weights frozen; that needs a C++ compiler."""
+    model = torch_cnn(weights)
+    if compile:
+        model = torch.compile(model, dynamic=False, options={"freezing": True})
+    return in_pytorch(model, torch.tensor(images), threads)
+
+
+def onnx_runtime(weights: Weights, images: np.ndarray, threads: int = 1) -> Callable[[], Any]:
+    return in_onnx_runtime(torch_cnn(weights), images, threads)
 
 
 def peers(weights: Weights, images: np.ndarray, threads: int = 1) -> dict[str, Callable[[], Any]]:

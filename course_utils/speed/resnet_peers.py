@@ -1,7 +1,5 @@
-"""Any PyTorch network on other runtimes, on one thread. Each function returns a call of no arguments."""
+"""The peers as the lesson on ResNet wants them: on one thread, and each giving a NumPy array."""
 
-import io
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,32 +7,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from course_utils.speed.peers import missing
+from course_utils.speed.peers import in_onnx_runtime, in_pytorch, missing
 
 
 def eager(network: nn.Module, x: torch.Tensor) -> Callable[[], Any]:
-    def call() -> Any:
-        if torch.get_num_threads() != 1:
-            torch.set_num_threads(1)
-        with torch.inference_mode():
-            return network(x).numpy()
-
-    return call
+    call = in_pytorch(network, x)
+    return lambda: call().numpy()
 
 
 def onnx_runtime(network: nn.Module, x: np.ndarray) -> Callable[[], Any]:
-    """With every graph optimisation, and a fixed input shape."""
-    import onnxruntime as ort
-
-    file = io.BytesIO()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        # The newer exporter needs a further package, and takes several times as long.
-        torch.onnx.export(network, (torch.tensor(x),), file, input_names=["x"], dynamo=False)
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.intra_op_num_threads = 1
-    session = ort.InferenceSession(file.getvalue(), options, ["CPUExecutionProvider"])
-    return lambda: session.run(None, {"x": x})[0]
+    return in_onnx_runtime(network, x)
 
 
 def peers(network: nn.Module, x: np.ndarray) -> dict[str, Callable[[], Any]]:
