@@ -149,14 +149,15 @@ class Kernel:
 
     def blocks(self) -> list[Placed]:
         """Every block, in the order in which they run."""
-        return list(_place(self.body, ()))
+        return list(place(self.body, ()))
 
     def find(self, name: str) -> Placed | None:
         return next((placed for placed in self.blocks() if placed.block.name == name), None)
 
 
-def _place(nodes: tuple[Loop | Block, ...], path: tuple[Loop | Block, ...]) -> Iterator[Placed]:
+def place(nodes: tuple[Loop | Block, ...], path: tuple[Loop | Block, ...]) -> Iterator[Placed]:
+    """The blocks among and under `nodes`, which stand inside `path`."""
     for node in nodes:
         if isinstance(node, Block):
             yield Placed(node, path)
-        yield from _place(node.body, (*path, node))
+        yield from place(node.body, (*path, node))

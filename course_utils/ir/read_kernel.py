@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import s_tir, tirx
 
 from course_utils.ir.index import Index, Op
 from course_utils.ir.loops import Access, Axis, Block, Buffer, Kernel, Loop, LoopKind, Shape
+from course_utils.ir.walk import find_all
 
 _BINARY = {
     tirx.Add: "+",
@@ -152,8 +152,7 @@ class _Reader:
         return ()
 
     def bare(self, stmt: Any) -> Block:
-        found: list[Any] = []
-        tvm_ffi.structural_walk(stmt.value, ((tvm.ir.TensorLoad, tvm.ir.Call, tirx.Select), found.append))
+        found = find_all(stmt.value, tvm.ir.TensorLoad, tvm.ir.Call, tirx.Select)
         calls = tuple(str(getattr(node.op, "name", "")) for node in found if isinstance(node, tvm.ir.Call))
         chooses = any("if_then_else" in name for name in calls) or any(
             isinstance(n, tirx.Select) for n in found

@@ -10,6 +10,7 @@ from tvm import relax, s_tir, te, tirx
 from course_utils.ir.outline import Outline
 from course_utils.ir.read_graph import read_graph
 from course_utils.ir.read_kernel import read_kernel
+from course_utils.ir.walk import find_all
 
 # Operators and pragmas through which compiled code reaches anything but its own module.
 _WAY_OUT = re.compile(
@@ -50,13 +51,9 @@ def outline(obj: Any) -> Outline:
 
 
 def extern_names(mod: tvm.IRModule) -> tuple[str, ...]:
-    names: list[str] = []
-    for func in mod.functions.values():
-        if not isinstance(func, tirx.PrimFunc):
-            tvm_ffi.structural_walk(
-                func, (relax.ExternFunc, lambda node: names.append(str(node.global_symbol)))
-            )
-    return tuple(sorted(set(names)))
+    graphs = [func for func in mod.functions.values() if not isinstance(func, tirx.PrimFunc)]
+    externs = [node for func in graphs for node in find_all(func, relax.ExternFunc)]
+    return tuple(sorted({str(node.global_symbol) for node in externs}))
 
 
 def _outside_calls(mod: tvm.IRModule) -> tuple[str, ...]:

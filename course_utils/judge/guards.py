@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import relax, tirx
 
 from course_utils.ir.read_graph import tensor_type
 from course_utils.ir.read_kernel import is_buffer, read_shape
 from course_utils.ir.read_module import functions_of
+from course_utils.ir.walk import find_all
 
 #: The shape and dtype of each argument.
 Signature = list[tuple[Any, str]]
@@ -22,9 +22,8 @@ _ALIGNMENT = 64  # Of every tensor that TVM allocates.
 
 def signature(func: tirx.PrimFunc) -> Signature | None:
     """Of the fresh, compact tensors that are sure to pass all of a kernel's assertions, if any are."""
-    nodes: list[Any] = []
     # The learner's own assertions would go too, as would the guards of a kernel that this one calls.
-    tvm_ffi.structural_walk(func.body, ((tirx.AssertStmt, tvm.ir.GlobalVar), nodes.append))
+    nodes = find_all(func.body, tirx.AssertStmt, tvm.ir.GlobalVar)
     if nodes or "target" in (func.attrs or {}) or not all(map(_is_plain, func.params)):
         return None
     return [(read_shape(param.ty.shape), str(param.ty.dtype)) for param in func.params]
@@ -55,20 +54,16 @@ def calls_fit(lowered: tvm.IRModule) -> bool:
     """
     functions = functions_of(lowered)
     kernels = {name: signature(func) for name, func in functions.items() if isinstance(func, tirx.PrimFunc)}
-    calls: list[Any] = []
-    mentions: list[Any] = []
-    for name in functions.keys() - kernels.keys():
-        tvm_ffi.structural_walk(
-            functions[name], [(tvm.ir.Call, calls.append), (tvm.ir.GlobalVar, mentions.append)]
-        )
+    graphs = [func for name, func in functions.items() if name not in kernels]
     fitting = [
         call
-        for call in calls
+        for graph in graphs
+        for call in find_all(graph, tvm.ir.Call)
         if isinstance(call.op, tvm.ir.GlobalVar)
         and kernels.get(str(call.op.name_hint)) == [tensor_type(argument.ty) for argument in call.args]
     ]
     # Any other mention passes a function on, to be called with who knows what.
-    return len(fitting) == len(mentions)
+    return len(fitting) == sum(len(find_all(graph, tvm.ir.GlobalVar)) for graph in graphs)
 
 
 def build(module: tvm.IRModule, target: tvm.target.Target, guarded: bool) -> Any:

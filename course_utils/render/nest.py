@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 
 from markupsafe import Markup
 
-from course_utils.ir.loops import Block, Kernel, Loop, Placed
+from course_utils.ir.loops import Block, Kernel, Loop, place
 from course_utils.render import markup as m
 from course_utils.render.view import View
 
@@ -64,13 +64,6 @@ def _flatten(tree: tuple[Row, ...]) -> Iterator[Row]:
         yield from _flatten(row.body)
 
 
-def _inside(node: Loop | Block, path: tuple[Loop | Block, ...]) -> Iterator[Placed]:
-    if isinstance(node, Block):
-        yield Placed(node, path)
-    for child in node.body:
-        yield from _inside(child, (*path, node))
-
-
 def axis_names(block: Block) -> list[str]:
     """Short names for a block's axes, without the suffix that makes them unique within the kernel."""
     full = [axis.name.removeprefix("v_") for axis in block.axes]
@@ -80,7 +73,7 @@ def axis_names(block: Block) -> list[str]:
 
 def _loop(loop: Loop, path: tuple[Loop | Block, ...], borrowed: dict[Signature, list[str]]) -> Row:
     # A loop is described by the block under it that has most axes: the update, not the init.
-    placed = max(_inside(loop, path), key=lambda placed: len(placed.block.axes), default=None)
+    placed = max(place((loop,), path), key=lambda placed: len(placed.block.axes), default=None)
     covers = placed.covers(loop) if placed else ()
     axes = [placed.block.axes[cover.axis] for cover in covers] if placed else []
     names = borrowed.get(_signature(placed.block), axis_names(placed.block)) if placed else []
