@@ -8,7 +8,6 @@ import re
 import shutil
 import signal
 import socket
-import struct
 import sys
 import threading
 from collections.abc import Callable
@@ -19,10 +18,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from autograder.sandbox import namespaces
+from course_utils.judge import forking
 
-#: A request to the warm parent: one of these with a socket asks for a child; a child's id, for its end.
+#: The numbers by which the warm parent is asked for each kind of child.
 ROLES = {"notebook": -1, "throwaway": -2}
-NUMBER = struct.Struct("<q")
 READY = b"!"
 _MOST_PROCESSES = 64
 _MOST_OF_A_USER = 4096
@@ -44,7 +43,7 @@ def main() -> None:
     if mode == "fork":
         return _fork_on_request(socket.socket(fileno=reader), roles, options)
     if not options["walled"]:
-        threading.Thread(target=_end_with, args=(options["owner"],), daemon=True).start()
+        forking.end_with(options["owner"])
     _limit(options)
     os.write(writer, READY)
     roles[ROLES[mode]](os.fdopen(reader, "rb"), os.fdopen(writer, "wb"))
@@ -110,53 +109,30 @@ def _limit(options: dict[str, Any]) -> None:
             resource.setrlimit(kind, (most, most))
 
 
-def _end_with(pid: int) -> None:
-    import psutil
-
-    try:
-        psutil.Process(pid).wait()
-    finally:
-        os._exit(0)
-
-
 def _fork_on_request(control: socket.socket, roles: dict[int, Serve], options: dict[str, Any]) -> None:
     walled = options["walled"]
-    children: set[int] = set()
 
-    def end(child: int) -> int:
-        children.remove(child)
-        os.kill(child, signal.SIGKILL)
+    def child(role: int, channel: int) -> None:
+        _serve(channel, roles[role], role == ROLES["notebook"], options)
+
+    def end(pid: int) -> int:
         if not walled:
             with suppress(OSError):
-                os.killpg(child, signal.SIGKILL)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        shutil.rmtree(str(child), ignore_errors=True)
+                os.killpg(pid, signal.SIGKILL)
+        status = forking.end_child(pid)
+        shutil.rmtree(str(pid), ignore_errors=True)
         return status
 
     try:
-        while (request := socket.recv_fds(control, NUMBER.size, 1))[0]:
-            (number,) = NUMBER.unpack(request[0])
-            if number in roles:
-                if (reply := namespaces.fork() if walled else os.fork()) == 0:
-                    try:
-                        _serve(request[1][0], roles[number], number == ROLES["notebook"], options)
-                    finally:
-                        os._exit(1)
-                os.close(request[1][0])
-                children.add(reply)
-            else:
-                reply = end(number) if number in children else -signal.SIGKILL
-            control.sendall(NUMBER.pack(reply))
+        forking.serve(control, child, namespaces.fork if walled else os.fork, end)
     finally:
-        for child in list(children):
-            end(child)
         if not walled:
             shutil.rmtree(options["home"], ignore_errors=True)
         os._exit(0)
 
 
 def _serve(channel: int, serve: Serve, is_notebook: bool, options: dict[str, Any]) -> None:
-    # Above all, the parent's control socket must not stay open here.
+    # No way to the parent may stay open here.
     os.closerange(3, channel)
     os.closerange(channel + 1, 1024)
     os.setsid()

@@ -18,8 +18,9 @@ from typing import IO, Any
 import psutil
 
 from autograder.sandbox import walls
-from autograder.sandbox.inside import NUMBER, READY, ROLES
+from autograder.sandbox.inside import READY, ROLES
 from autograder.sandbox.namespaces import SCRATCH
+from course_utils.judge.forking import KILLED, WarmParent
 from course_utils.judge.process import Limits, Process
 from course_utils.settings import Settings
 
@@ -139,8 +140,8 @@ class Sandbox:
 
     def close(self) -> None:
         if self._forks:
-            self._control.close()
-            self._parent.communicate()
+            self._parent.hang_up()
+            self._parent.process.communicate()
 
     def _start(self, mode: str, channel: Any) -> "tuple[subprocess.Popen[bytes], str]":
         home = SCRATCH if self.walled else tempfile.mkdtemp(prefix="loopcraft-")
@@ -158,18 +159,7 @@ class Sandbox:
         return process, home
 
     def _start_parent(self) -> None:
-        self._control, theirs = socket.socketpair()
-        self._control.settimeout(_STARTING_SECONDS)
-        with theirs:
-            self._parent, _ = self._start("fork", theirs)
-
-    def _request(self, number: int, *channels: int) -> int | None:
-        try:
-            socket.send_fds(self._control, [NUMBER.pack(number)], channels)
-            return NUMBER.unpack(self._control.recv(NUMBER.size))[0]
-        except (OSError, struct.error):
-            self._control.close()
-            return None
+        self._parent = WarmParent(lambda control: self._start("fork", control)[0], _STARTING_SECONDS)
 
     def _fork(self, role: str) -> Process:
         ours, theirs = socket.socketpair()
@@ -177,13 +167,13 @@ class Sandbox:
             # The child's id inside is no use out here. The kernel translates the one on its first message.
             ours.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
             with self._lock, theirs:
-                if (child := self._request(ROLES[role], theirs.fileno())) is None:
-                    with self._parent:  # Closes its pipe, and waits.
-                        self._parent.kill()
+                if (child := self._parent.request(ROLES[role], theirs.fileno())) is None:
+                    with self._parent.process as gone:  # Closes its pipe, and waits.
+                        gone.kill()
                     self._start_parent()
-                    child = self._request(ROLES[role], theirs.fileno())
+                    child = self._parent.request(ROLES[role], theirs.fileno())
                 if child is None:
-                    raise NotStarted(self._parent)
+                    raise NotStarted(self._parent.process)
             ready, extras, _, _ = ours.recvmsg(len(READY), socket.CMSG_SPACE(_CREDENTIALS.size))
             if ready != READY:
                 raise RuntimeError("the sandbox could not isolate a new process")
@@ -192,10 +182,10 @@ class Sandbox:
 
             def stop() -> int:
                 with self._lock:
-                    status = self._request(child) if parent is self._parent else None
+                    status = self._parent.request(child) if parent is self._parent else None
                 if status is None and self.walled:  # No student can do this, so it must not cost marks.
                     raise RuntimeError("the sandbox was ended from outside")
-                return -9 if status is None else status
+                return KILLED if status is None else status
 
             waits = self.walled and role == "notebook"
             return _Tree(ours.makefile("rb"), ours.makefile("wb"), pid, waits, stop)

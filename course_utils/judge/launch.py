@@ -17,8 +17,8 @@ from typing import IO, Any
 
 import psutil
 
+from course_utils.judge.forking import KILLED, WarmParent
 from course_utils.judge.process import Process
-from course_utils.judge.spawn import NUMBER
 
 #: One thread keeps results and CPU time repeatable, and lets a process fork after importing TVM.
 WORKER_ENVIRONMENT = {
@@ -37,12 +37,10 @@ def _python(*arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(command, env=os.environ | WORKER_ENVIRONMENT, stderr=subprocess.PIPE, **options)
 
 
-def _wait_until_ready(process: "subprocess.Popen[bytes]", signal: bytes) -> None:
-    if not signal:
-        assert process.stderr is not None
-        raise RuntimeError(
-            f"the checking process did not start:\n{process.stderr.read().decode(errors='replace')}"
-        )
+def _not_started(process: "subprocess.Popen[bytes]") -> RuntimeError:
+    assert process.stderr is not None
+    said = process.stderr.read().decode(errors="replace")
+    return RuntimeError(f"the checking process did not start:\n{said}")
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:
@@ -80,8 +78,8 @@ class Spawner:
         assert process.stdin is not None and process.stdout is not None
         # It reports its own id, because on Windows a virtual environment's python.exe only starts the real
         # one.
-        line = process.stdout.readline()
-        _wait_until_ready(process, line)
+        if not (line := process.stdout.readline()):
+            raise _not_started(process)
         worker = psutil.Process(int(line))
 
         def stop() -> int:
@@ -99,44 +97,34 @@ class Forker:
         atexit.register(self._close)
 
     def _close(self) -> None:
-        self._control.close()  # The parent then ends its children, and itself.
+        self._parent.hang_up()
         if self._owner == os.getpid():
             with suppress(subprocess.TimeoutExpired):
-                self._parent.wait(0.5)
-            _end(self._parent)
+                self._parent.process.wait(0.5)
+            _end(self._parent.process)
 
     def _start(self) -> None:
-        self._control, theirs = socket.socketpair()
-        self._owner = os.getpid()
-        with theirs:
+        def start(control: socket.socket) -> "subprocess.Popen[bytes]":
             streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
-            self._parent = _python("fork", str(theirs.fileno()), pass_fds=[theirs.fileno()], **streams)
+            return _python("fork", str(control.fileno()), pass_fds=[control.fileno()], **streams)
 
-    def _request(self, pid: int, *fds: int) -> bytes:
-        try:
-            socket.send_fds(self._control, [NUMBER.pack(pid)], fds)
-            return self._control.recv(NUMBER.size, socket.MSG_WAITALL)
-        except OSError:
-            return b""
-        except BaseException:  # Interrupted: the late reply would be taken for the next request's.
-            self._control.close()
-            raise
+        self._parent, self._owner = WarmParent(start), os.getpid()
 
     def __call__(self) -> Process:
         ours, theirs = socket.socketpair()
         with self._lock, ours, theirs:
-            reply = self._request(0, theirs.fileno()) if self._owner == os.getpid() else b""
-            if not reply:
+            pid = self._parent.request(0, theirs.fileno()) if self._owner == os.getpid() else None
+            if pid is None:
                 self._start()
-                reply = self._request(0, theirs.fileno())
-            _wait_until_ready(self._parent, reply)
-            (pid,) = NUMBER.unpack(reply)
+                pid = self._parent.request(0, theirs.fileno())
+            if pid is None:
+                raise _not_started(self._parent.process)
             return _Local(ours.makefile("rb"), ours.makefile("wb"), pid, lambda: self._stop(pid))
 
     def _stop(self, pid: int) -> int:
         with self._lock:
-            reply = self._request(pid)
-        return NUMBER.unpack(reply)[0] if reply else -9
+            status = self._parent.request(pid)
+        return KILLED if status is None else status
 
 
 @cache
