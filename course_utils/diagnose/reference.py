@@ -1,7 +1,7 @@
 """The right computation as a list of PyTorch steps, each knowing the ways in which it is often got wrong."""
 
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,6 +77,17 @@ def suppose(
                 faults.record("A mistake's `compute`", compute, error)
             break
     return values
+
+
+def first_match(
+    mistakes: Iterable[Mistake], inputs: Sequence[np.ndarray], fits: Callable[[np.ndarray], object]
+) -> Mistake | None:
+    """For an `explain` hook: the first mistake whose result on `inputs` `fits` what the answer gave."""
+    for mistake in mistakes:
+        alone = Layer(mistake.code, mistake.compute, tuple(range(len(inputs))))
+        if any(map(fits, suppose([alone], inputs, [], mistake.compute))):
+            return mistake
+    return None
 
 
 def _is_misfit(error: Exception) -> bool:

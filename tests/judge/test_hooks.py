@@ -7,7 +7,7 @@ import pytest
 from tvm import te, tirx
 
 from course_utils.diagnose import layers
-from course_utils.diagnose.reference import Mistake
+from course_utils.diagnose.reference import Mistake, first_match
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.attempt import Wrong
 from course_utils.judge.exercise import Case, Exercise, signed
@@ -96,3 +96,21 @@ def test_the_answers_failure_in_a_hook_is_no_fault(name, status):
 
     report = verdict(right, **{name: hook})
     assert (report.status, report.faults) == (status, ())
+
+
+def test_a_hook_matches_its_own_mistakes_under_the_same_policy():
+    computes = {
+        "broken": broken,
+        "other": abs,
+        "made": lambda x: x.clamp(max=0),
+        "alike": lambda x: x * (x < 0),
+    }
+    mistakes = [Mistake(code, "", compute) for code, compute in computes.items()]
+
+    def explain(attempt):
+        if made := first_match(mistakes, attempt.case.inputs, lambda y: np.allclose(y, attempt.outputs[0])):
+            yield Finding(made.code, "It is this one.")
+
+    report = verdict(wrong, explain=explain)
+    (fault,) = report.faults
+    assert report.findings[0].code == "made" and place(broken) in fault
