@@ -25,9 +25,11 @@ def collecting() -> Iterator[list[str]]:
 def record(subject: str, hook: Callable[..., Any], error: Exception) -> str:
     """Note that `hook` raised `error`, which its caller caught. Returns the sentence."""
     text = " ".join(Raised(error).text.split())[:200].rstrip(".")
-    said = f"{subject} raised {type(error).__name__} at {_place(hook, error)}{text and ': '}{text}."
-    if said not in (faults := _faults.get([])):
-        faults.append(said)
+    start = f"{subject} raised {type(error).__name__} at {_place(hook, error)}"
+    said = f"{start}: {text}." if text else f"{start}."
+    # A mistake is tried many times, and its error's text can differ each time.
+    if not any(fault.startswith((f"{start}:", f"{start}.")) for fault in _faults.get([])):
+        _faults.get([]).append(said)
     return said
 
 
