@@ -57,13 +57,10 @@ def _check_signature(outline: Outline, case: Case, lines: dict[str, str]) -> Non
         params = [(node.name, node.shape, node.dtype) for node in outline.graph.nodes if node.kind == "input"]
         count, wanted = len(case.inputs), f"{takes}; weights go in as constants"
     else:
-        params = [
-            (buffer.name, buffer.shape, buffer.dtype) for buffer in outline.kernels[outline.entry].params
-        ]
-        count, wanted = (
-            len(case.inputs) + len(case.expected),
-            f"{takes}, then its output" if case.expected else takes,
-        )
+        kernel = outline.kernels[outline.entry]
+        params = [(buffer.name, buffer.shape, buffer.dtype) for buffer in kernel.params]
+        count = len(case.inputs) + len(case.expected)
+        wanted = f"{takes}, then its output" if case.expected else takes
     if len(params) != count:
         raise Wrong(
             Finding(
@@ -73,7 +70,7 @@ def _check_signature(outline: Outline, case: Case, lines: dict[str, str]) -> Non
         )
     for (name, shape, _), wanted_array in zip(params[len(case.inputs) :], case.expected, strict=False):
         if any(isinstance(size, int) and size <= 0 for size in shape or ()):
-            where = buffer_place(outline.kernels[outline.entry], name, "", lines)
+            where = buffer_place(kernel, name, "", lines)
             raise Wrong(
                 Finding(
                     "wrong-shape",

@@ -20,7 +20,7 @@ def run(attempt: Attempt, case: Case) -> None:
     for second in (False, True):
         # The second filling matters only if it shows a fault earlier than the first did.
         count = first[0] if first else len(case.calls)
-        if second and count and (first or not case.state):
+        if count and attempt.invocation and (first or not case.state):
             attempt.load()  # The process may have ended, or the module may hold the state itself.
         first = _first_wrong(attempt, case, count, second) or first
     if first is None:

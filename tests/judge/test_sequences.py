@@ -61,23 +61,24 @@ def kernels(**changed):
     return tvm.IRModule({name: f.with_attr("global_symbol", name) for name, f in functions.items() if f})
 
 
-def graphs(**changed):
+def graphs(own_state=False, **changed):
     """A Relax function around each kernel, which writes into the function's last two arguments."""
-    builder = relax.BlockBuilder()
+    builder, held = relax.BlockBuilder(), list(map(relax.const, STATE))
     for name, kernel in kernels(**changed).functions_items():
         types = [relax.TensorType([int(n) for n in p.ty.shape], str(p.ty.dtype)) for p in kernel.params]
         has_output = len(types) == 4
         params = [relax.Var(f"x{n}", ty) for n, ty in enumerate(types[:3])]
         callee = builder.add_func(kernel.without_attr("global_symbol"), f"{name.name_hint}_kernel")
-        with builder.function(name.name_hint, params):
+        with builder.function(name.name_hint, params[:-2] if own_state else params):
+            params = [*params[:-2], *map(builder.emit, held)] if own_state else params
             places = [1, 2, -1] if has_output else [0, 1]
             results = builder.emit(relax.call_tir_inplace(callee, params, places, types[-len(places) :]))
             builder.emit_func_output(results[len(places) - 1])
     return builder.get()
 
 
-def verdict(module, calls=CALLS, **hooks):
-    cases = [Case.sequence("a conversation", calls, STATE)]
+def verdict(module, calls=CALLS, state=STATE, **hooks):
+    cases = [Case.sequence("a conversation", calls, state)]
     exercise = Exercise(
         id="c", title="", points=2, answer="f", form=Module(), cases=lambda _: cases, hints=()
     )
@@ -106,6 +107,12 @@ def test_the_first_wrong_call_is_named(make, changed, words):
     report = verdict(make(**changed))
     assert [finding.code for finding in report.findings] == ["fails-one-call", "wrong-values"], str(report)
     assert report.score == 0 and words in report.findings[0].message
+
+
+def test_state_that_the_module_holds_itself_starts_anew_for_the_second_run():
+    first = replace(CALLS[2], expected=(CALLS[2].inputs[0][0],))
+    report = verdict(graphs(own_state=True), [first, CALLS[1], CALLS[2]], state=())
+    assert report.passed, str(report)
 
 
 def test_a_crash_is_placed_at_its_call():
