@@ -84,8 +84,8 @@ def tiles(obj: Any, block: str | None = None, *, function: str | None = None) ->
 def show_target(exercise_id: str, **settings: Any) -> None:
     """Draw the loops that an exercise starts from, beside those that it wants under these `settings`."""
     exercise = find(exercise_id, Settings(**settings))
-    make = getattr(exercise.form, "start", None)
-    if not make or exercise.target_nest is None or not (start := outline(make({})).kernel):
+    module = exercise.form.replays_on({}) if exercise.target_nest else None
+    if module is None or not (start := outline(module).kernel):
         raise ValueError(f"The exercise {exercise_id!r} has no target loop nest.")
     nest.loops_view(start, exercise.target_nest, ("Start", "Target")).draw()
 

@@ -8,15 +8,14 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from course_utils import device
+from course_utils.device import host_target
+from course_utils.ir.read_module import as_module, functions_of
+
 Program = Any  # an IRModule, a PrimFunc or a Schedule
 
 #: How long one contender runs before the next has its turn, in seconds.
 _TURN = 0.005
-
-
-def host_target() -> tvm.target.Target:
-    """This machine's CPU with all its vector instructions; plain `"llvm"` assumes the oldest of its kind."""
-    return tvm.target.Target.from_device(tvm.cpu())
 
 
 def compiled(program: Program, *inputs: np.ndarray, target: Any = None) -> Callable[[], Any]:
@@ -25,18 +24,18 @@ def compiled(program: Program, *inputs: np.ndarray, target: Any = None) -> Calla
     The inputs are copied and a PrimFunc's outputs allocated once, here, so that a call costs only the run.
     A call returns the output as a TVM tensor, or a sequence of them. The target defaults to the host.
     """
-    module = _as_module(program)
+    module = as_module(program)
     name = _entry(module)
     function = module[name]
     target = host_target() if target is None else tvm.target.Target(target)
-    tensors = [tvm.runtime.tensor(np.asarray(array, order="C")) for array in inputs]
+    tensors = list(map(device.tensor, inputs))
 
     if isinstance(function, relax.Function):
-        main = relax.VirtualMachine(tvm.compile(module, target=target), tvm.cpu())[name]
+        main = device.machine(tvm.compile(module, target=target))[name]
         return lambda: main(*tensors)
 
     outputs = [_allocate(parameter) for parameter in function.params[len(tensors) :]]
-    kernel = tvm.compile(tvm.IRModule({name: function.with_attr("global_symbol", name)}), target=target)[name]
+    kernel = tvm.compile(as_module(function), target=target)["main"]
     arguments = [*tensors, *outputs]
     # A caller who passes every buffer means the last one as the output.
     result = outputs if len(outputs) > 1 else arguments[-1]
@@ -84,18 +83,8 @@ def _best_of_turn(call: Callable[[], object]) -> float:
     return best
 
 
-def _as_module(program: Program) -> tvm.IRModule:
-    if isinstance(program, tvm.s_tir.Schedule):
-        return program.mod
-    if isinstance(program, tvm.tirx.PrimFunc | relax.Function):
-        return tvm.IRModule({"main": program.with_attr("global_symbol", "main")})
-    if isinstance(program, tvm.IRModule):
-        return program
-    raise TypeError(f"expected an IRModule, a PrimFunc or a Schedule, not {type(program).__name__}")
-
-
 def _entry(module: tvm.IRModule) -> str:
-    functions = {str(variable.name_hint): function for variable, function in module.functions_items()}
+    functions = functions_of(module)
     if "main" in functions:
         return "main"
     names = [name for name in functions if isinstance(functions[name], relax.Function)] or list(functions)
@@ -109,7 +98,7 @@ def _allocate(buffer: Any) -> tvm.runtime.Tensor:
         raise ValueError(f"the shape of {buffer.name} is symbolic: pass an array for it after the inputs")
     shape, dtype = [int(extent) for extent in buffer.shape], np.dtype(str(buffer.dtype))
     # NaN makes an element that the kernel never writes show.
-    return tvm.runtime.tensor(np.full(shape, np.nan if dtype.kind == "f" else 0, dtype))
+    return device.tensor(np.full(shape, np.nan if dtype.kind == "f" else 0, dtype))
 
 
 def _to_numpy(result: Any) -> Any:

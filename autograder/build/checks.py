@@ -156,7 +156,7 @@ def try_out(course: Course, name: str) -> list[str]:
         for exercise, answer in zip(found, answers(cells, {e.id: e.answer for e in found}), strict=True):
             report = judge(exercise, LocalAnswer(answer, exercise.form))
             faults = [
-                *getattr(report, "faults", ()),
+                *report.faults,
                 *(f.message for f in report.findings if report.status == "error"),
             ]
             if faults:

@@ -138,4 +138,4 @@ def _judged(exercise: Exercise, report: Report) -> Judged:
         html = report_html(replace(report, pictures=(), properties=(), notes=()))
     brief = tuple(replace(finding, detail="") for finding in findings)
     result = ExerciseResult(exercise.id, exercise.title, report.status, report.score, report.points, brief)
-    return Judged(result, clip(html, len(html)), clip(str(report), 20_000), getattr(report, "faults", ()))
+    return Judged(result, clip(html, len(html)), clip(str(report), 20_000), report.faults)

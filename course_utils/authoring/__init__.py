@@ -16,17 +16,19 @@ from course_utils.authoring.spec import Draw, LessonError, Spec, case, exercise,
 from course_utils.diagnose import blocks, flow, layers
 from course_utils.diagnose.layers import IMAGE_AXES, cnn
 from course_utils.diagnose.numbers import differs, region, same
-from course_utils.diagnose.reference import Compute, Layer, Mistake, as_torch, evaluate, suppose
+from course_utils.diagnose.reference import Compute, Layer, Mistake, as_torch, evaluate, first_match, suppose
 from course_utils.ir.graph import Graph, Node
 from course_utils.ir.loops import Cover, Kernel, Placed
 from course_utils.ir.read_graph import bindings, tensor_type
 from course_utils.ir.read_module import outline
 from course_utils.ir.read_trace import changes_program, replay, trace_data
+from course_utils.ir.walk import find_all
 from course_utils.judge.attempt import Attempt, Wrong
-from course_utils.judge.exercise import Case, Cases, signed
+from course_utils.judge.exercise import Case, Cases, Invocation, signed
 from course_utils.judge.externs import runs_in_extern
 from course_utils.judge.forms import (
     Answer,
+    Compiled,
     Extern,
     Form,
     Given,
@@ -35,6 +37,7 @@ from course_utils.judge.forms import (
     Tensors,
     Value,
     WrongResult,
+    module_artefact,
 )
 from course_utils.judge.messages import Artefact, Build
 from course_utils.judge.process import Limits
@@ -60,6 +63,7 @@ __all__ = [
     "Build",
     "Case",
     "Cases",
+    "Compiled",
     "Compute",
     "Cover",
     "Draw",
@@ -69,6 +73,7 @@ __all__ = [
     "Given",
     "Graph",
     "IMAGE_AXES",
+    "Invocation",
     "Kernel",
     "Layer",
     "LessonError",
@@ -109,12 +114,15 @@ __all__ = [
     "duration",
     "evaluate",
     "exercise",
+    "find_all",
+    "first_match",
     "flow",
     "host_target",
     "lanes_of",
     "layers",
     "loop",
     "missing",
+    "module_artefact",
     "nest",
     "outline",
     "places",

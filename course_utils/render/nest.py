@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 
 from markupsafe import Markup
 
-from course_utils.ir.loops import Block, Kernel, Loop, Placed
+from course_utils.ir.loops import Block, Kernel, Loop, place
 from course_utils.render import markup as m
 from course_utils.render.view import View
 
@@ -27,6 +27,12 @@ class Row:
     optional: bool = False  #: A serial loop of extent 1 changes nothing, so it is never a difference.
     differs: bool = False
     body: tuple["Row", ...] = ()
+    thread: str = ""
+
+    @property
+    def word(self) -> str:
+        """What the row starts with."""
+        return self.thread or self.kind.replace("serial", "for")
 
 
 def rows(kernel: Kernel, like: Kernel | None = None) -> list[Row]:
@@ -58,13 +64,6 @@ def _flatten(tree: tuple[Row, ...]) -> Iterator[Row]:
         yield from _flatten(row.body)
 
 
-def _inside(node: Loop | Block, path: tuple[Loop | Block, ...]) -> Iterator[Placed]:
-    if isinstance(node, Block):
-        yield Placed(node, path)
-    for child in node.body:
-        yield from _inside(child, (*path, node))
-
-
 def axis_names(block: Block) -> list[str]:
     """Short names for a block's axes, without the suffix that makes them unique within the kernel."""
     full = [axis.name.removeprefix("v_") for axis in block.axes]
@@ -74,7 +73,7 @@ def axis_names(block: Block) -> list[str]:
 
 def _loop(loop: Loop, path: tuple[Loop | Block, ...], borrowed: dict[Signature, list[str]]) -> Row:
     # A loop is described by the block under it that has most axes: the update, not the init.
-    placed = max(_inside(loop, path), key=lambda placed: len(placed.block.axes), default=None)
+    placed = max(place((loop,), path), key=lambda placed: len(placed.block.axes), default=None)
     covers = placed.covers(loop) if placed else ()
     axes = [placed.block.axes[cover.axis] for cover in covers] if placed else []
     names = borrowed.get(_signature(placed.block), axis_names(placed.block)) if placed else []
@@ -86,7 +85,8 @@ def _loop(loop: Loop, path: tuple[Loop | Block, ...], borrowed: dict[Signature, 
     about = ("reduces " if reduces else "over ") + ", ".join(parts) if parts else ""
     extent = "?" if loop.extent is None else str(loop.extent)
     optional = loop.extent == 1 and loop.kind == "serial"
-    return Row(len(path), loop.kind, extent, about, (loop.kind, loop.extent, covers), optional)
+    key = (loop.kind, loop.thread, loop.extent, covers)
+    return Row(len(path), loop.kind, extent, about, key, optional, thread=loop.thread)
 
 
 def _block(block: Block, depth: int) -> Row:
@@ -132,7 +132,7 @@ def _column(title: str, nest: list[Row], hue: str) -> Markup:
         if row.kind == "block":
             what = m.mono("■ ", row.label, style=m.ink(m.BLUE) + m.BOLD)
         else:
-            kind = m.chip(row.kind, _KIND_HUES[row.kind]) if row.kind in _KIND_HUES else m.mono("for")
+            kind = m.chip(row.word, _KIND_HUES[row.kind]) if row.kind in _KIND_HUES else m.mono(row.word)
             what = m.join([kind, " ", m.mono(row.label, style=m.BOLD)])
         sign = m.div("≠" if row.differs else "", style=f"flex:none;width:16px;{m.BOLD}{m.ink(hue)}")
         text = m.div(what, " ", m.quiet(row.about), style="padding:1px 0")
@@ -145,7 +145,7 @@ def _column(title: str, nest: list[Row], hue: str) -> Markup:
 
 def _text(title: str, nest: list[Row]) -> str:
     lines = (
-        f"{'!' if row.differs else ' '} {'  ' * row.depth}{row.kind.replace('serial', 'for')} {row.label}"
+        f"{'!' if row.differs else ' '} {'  ' * row.depth}{row.word} {row.label}"
         + (f": {row.about}" if row.about else "")
         for row in nest
     )
