@@ -16,6 +16,8 @@ _PATHS = {
     "exercises.layout_int8.programs": "lessons.layout_int8.helpers.programs",
     "exercises.network": "authoring.network",
     "exercises.single_layers": "authoring.single_layers",
+    "judge.targets": "judge.target_nests",
+    "render.footprint": "render.touched_elements",
     "exercises.preview": "moved",
     **{
         f"exercises.{lesson}": f"lessons.{lesson}.checks"

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from course_utils import lessons
 from course_utils.diagnose.frames import Raised, is_learners
 
 _faults: ContextVar[list[str]] = ContextVar("faults")
@@ -33,13 +34,17 @@ def record(subject: str, hook: Callable[..., Any], error: Exception) -> str:
     return said
 
 
+def is_authors(file: str) -> bool:
+    return file in lessons.files or is_learners(file)
+
+
 def _place(hook: Callable[..., Any], error: Exception) -> str:
-    """The last line of the author's own that ran. An installed lesson's is found by the hook's file."""
+    """The last line of the author's own that ran. One of the engine's hooks is found by its file."""
     code = getattr(inspect.unwrap(getattr(hook, "func", hook)), "__code__", None)
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if is_learners(frame.filename)]
+    own = [frame for frame in frames if is_authors(frame.filename)]
     own = own or [frame for frame in frames if code and frame.filename == code.co_filename]
     if code and not own:  # It could not be called, or it returned the wrong kind of thing.
-        return f"{code.co_filename}, line {code.co_firstlineno}"
+        return f"{lessons.files.get(code.co_filename, code.co_filename)}, line {code.co_firstlineno}"
     last = (own or frames)[-1]
-    return f"{last.filename}, line {last.lineno}"
+    return f"{lessons.files.get(last.filename, last.filename)}, line {last.lineno}"

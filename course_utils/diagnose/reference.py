@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from course_utils.diagnose import faults
-from course_utils.diagnose.frames import is_learners
 
 Compute = Callable[..., torch.Tensor]
 
@@ -93,5 +92,5 @@ def first_match(
 def _is_misfit(error: Exception) -> bool:
     """Whether an operation refused its operands' shapes: not every mistake can be made in every case."""
     last = traceback.extract_tb(error.__traceback__)[-1]
-    is_authors = is_learners(last.filename) and (last.line or "").startswith("raise ")
+    is_authors = faults.is_authors(last.filename) and (last.line or "").startswith("raise ")
     return isinstance(error, RuntimeError | IndexError | ValueError) and not is_authors

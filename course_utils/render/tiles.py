@@ -8,8 +8,8 @@ from markupsafe import Markup
 from course_utils.ir.index import evaluate
 from course_utils.ir.loops import Kernel, Loop
 from course_utils.render import markup as m
-from course_utils.render.footprint import Touch, Walk, size, tiled_conv
 from course_utils.render.nest import axis_names
+from course_utils.render.touched_elements import Touch, Walk, size, tiled_conv
 from course_utils.render.view import Slider, View, flipbook, live
 
 _WIDTH = 290  #: Of a panel; it fits a phone.

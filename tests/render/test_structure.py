@@ -8,8 +8,8 @@ from course_utils.ir.graph import Graph, Node
 from course_utils.ir.loops import Block, Kernel, Loop
 from course_utils.ir.read_module import outline
 from course_utils.render import dataflow, nest
-from course_utils.render.footprint import Walk, tiled_conv
 from course_utils.render.machine_code import classify, inner_loop
+from course_utils.render.touched_elements import Walk, tiled_conv
 
 
 def differences(view):
