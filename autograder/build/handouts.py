@@ -15,10 +15,9 @@ from typing import Any
 
 import nbformat
 from nbformat import NotebookNode
-from pydantic_core import to_jsonable_python
 
 from autograder import store
-from autograder.build.lesson import settings_for
+from autograder.build.lesson import as_json, settings_for
 from autograder.build.release import built_starter
 from autograder.build.stamp import content_digest
 from autograder.course import Course, CourseError
@@ -38,7 +37,7 @@ class Handout:
     @classmethod
     def of(cls, course: Course, name: str, starter: NotebookNode, released: bool) -> "Handout":
         settings = Settings.model_validate(_given_to_start(starter))
-        asked = to_jsonable_python(settings_for(course.solutions / name, settings))
+        asked = as_json(settings_for(course.solutions / name, settings))
         return cls(starter, asked, released, datetime.now(UTC).isoformat())
 
     @property

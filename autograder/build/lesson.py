@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import jinja2
 from jupytext.myst import MystMetadataParsingError, myst_to_notebook
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from autograder.build import regions
 from autograder.course import CourseError, read_text, suggest
@@ -79,6 +79,11 @@ def settings_for(folder: Path, settings: Settings) -> dict[str, Any]:
     return lesson_values(
         settings, [folder] if lessons.has_part(folder, "checks") else lessons.stock().values()
     )
+
+
+def as_json(value: Any) -> Any:
+    """A setting's value in the plain types that a notebook and a kept release can hold."""
+    return TypeAdapter(Any).dump_python(value, mode="json")
 
 
 def _fill(text: str, path: Path, settings: Settings) -> str:

@@ -10,10 +10,9 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from nbformat import NotebookNode, v4
-from pydantic_core import to_jsonable_python
 
 from autograder.build import checks, regions
-from autograder.build.lesson import STATEMENT, Cell, Options, read_lesson, settings_for
+from autograder.build.lesson import STATEMENT, Cell, Options, as_json, read_lesson, settings_for
 from autograder.build.stamp import stamp
 from autograder.course import Course, CourseError, suggest
 from course_utils.settings import Settings
@@ -165,7 +164,7 @@ def _with_start(cells: list[Cell], course: Course, name: str, ids: list[str]) ->
         "omit": [key for key in ids if key in settings.omit],
     }
     changed = {key: value for key, value in changed.items() if value}
-    changed |= {key: to_jsonable_python(value) for key, value in ours.items() if value != usual[key]}
+    changed |= {key: as_json(value) for key, value in ours.items() if value != usual[key]}
     if not changed:
         return cells
     # One item a line with trailing commas, which is a form that formatters leave alone.

@@ -1,5 +1,6 @@
 """All that a lesson's checks, helpers and sample answers import from the engine. See docs/authors.md."""
 
+from course_utils import device
 from course_utils.authoring import single_layers
 from course_utils.authoring.answers import right, wrong
 from course_utils.authoring.network import cnn_case, cnn_cases, pytorch_baseline, secret_cnn_cases
@@ -110,6 +111,7 @@ __all__ = [
     "conv_cases",
     "dense_case",
     "dense_cases",
+    "device",
     "differs",
     "duration",
     "evaluate",

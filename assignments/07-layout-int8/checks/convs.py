@@ -21,6 +21,7 @@ from course_utils.authoring import (
     Property,
     as_torch,
     exercise,
+    first_match,
     sizes,
 )
 
@@ -109,11 +110,13 @@ def _causes(attempt: Attempt, *mistakes: Mistake) -> Iterator[Finding]:
     if narrow := list(narrow_accumulators(attempt.graph)):
         yield from narrow
         return
-    for mistake in (*mistakes, *general):
-        supposed = mistake.compute(*map(as_torch, attempt.case.inputs)).numpy()
-        if np.array_equal(supposed, found) and not np.array_equal(supposed, attempt.case.expected[0]):
-            yield Finding(mistake.code, f"{mistake.message}.", advice=mistake.advice)
-            return
+
+    def fits(supposed: np.ndarray) -> bool:
+        return np.array_equal(supposed, found) and not np.array_equal(supposed, attempt.case.expected[0])
+
+    if mistake := first_match((*mistakes, *general), attempt.case.inputs, fits):
+        yield Finding(mistake.code, f"{mistake.message}.", advice=mistake.advice)
+        return
     twice = with_(padding=[2 * side for side in given["padding"]])(*map(as_torch, attempt.case.inputs))
     if any(given["padding"]) and found.shape == twice.shape:
         yield Finding("padding-twice", "The image is padded twice, by you and by `conv2d`.", advice=keep)

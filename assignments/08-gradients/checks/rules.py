@@ -13,10 +13,10 @@ from course_utils.authoring import (
     Finding,
     Layer,
     Mistake,
+    first_match,
     same,
     signed,
     sizes,
-    suppose,
 )
 
 Shape = tuple[int, ...]
@@ -39,11 +39,11 @@ def rule_causes(attempt: Attempt) -> Iterator[Finding]:
             advice="The chain rule multiplies it by the gradient of the output that the element went into.",
         )
         return
-    for mistake in case.layers[0].mistakes:
-        for value in suppose(case.layers, case.inputs, [], mistake.compute):
-            if value.shape == found.shape and same(found, value):
-                yield Finding(mistake.code, f"The gradient {mistake.message}.", advice=mistake.advice)
-                return
+    mistakes = case.layers[0].mistakes
+    if mistake := first_match(
+        mistakes, case.inputs, lambda value: value.shape == found.shape and same(found, value)
+    ):
+        yield Finding(mistake.code, f"The gradient {mistake.message}.", advice=mistake.advice)
 
 
 def _sum_case(rng: np.random.Generator, shape: Shape, axes: Shape, keepdims: bool) -> Case:

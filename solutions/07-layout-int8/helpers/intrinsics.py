@@ -12,12 +12,11 @@ from functools import cache
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.script import tirx as T
 from tvm.target.codegen import llvm_get_intrinsic_name, target_has_features
 
-from course_utils.authoring import host_target
+from course_utils.authoring import find_all, host_target
 
 PORTABLE = "dot_16x4_portable"
 
@@ -135,9 +134,7 @@ def _guard_code_generator() -> None:
     instruction = tvm.ir.Op.get("tirx.call_llvm_pure_intrin")
 
     def guarded(mod: tvm.IRModule, target: tvm.target.Target) -> Any:
-        calls: list[Any] = []
-        for function in mod.functions.values():
-            tvm_ffi.structural_walk(function, (tvm.ir.Call, calls.append))
+        calls = [call for function in mod.functions.values() for call in find_all(function, tvm.ir.Call)]
         for name in {
             llvm_get_intrinsic_name(int(call.args[0])) for call in calls if call.op.same_as(instruction)
         }:

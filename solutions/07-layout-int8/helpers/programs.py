@@ -7,7 +7,7 @@ import numpy as np
 import tvm
 from tvm import relax, s_tir, te, tirx, topi
 
-from course_utils.authoring import host_target, outline
+from course_utils.authoring import device, host_target, outline
 
 CONV = "relax.nn.conv2d"
 
@@ -129,6 +129,6 @@ def predict(mod: tvm.IRModule, images: np.ndarray) -> np.ndarray:
             loops, last = sch.get_loops(block.name), sum(axis.kind == "spatial" for axis in block.axes) - 1
             sch.reorder(*loops[last + 1 :], loops[last])
             sch.decompose_reduction(block.name, loops[last + 1])
-    main = relax.VirtualMachine(tvm.compile(sch.mod, host_target()), tvm.cpu())["main"]
+    main = device.machine(tvm.compile(sch.mod, host_target()))["main"]
     parts = images.reshape(-1, batch, *images.shape[1:])
-    return np.concatenate([main(tvm.runtime.tensor(part)).numpy() for part in parts])
+    return np.concatenate([main(device.tensor(part)).numpy() for part in parts])

@@ -23,6 +23,7 @@ from course_utils.authoring import (
     Mistake,
     as_torch,
     differs,
+    first_match,
     same,
     signed,
     sizes,
@@ -301,9 +302,8 @@ def conv_causes(side: Side) -> Callable[[Attempt], Iterator[Finding]]:
                 yield _misplaced(conv, side, found.shape, shape, offset)
             return
         own = _data_mistakes if side == "data" else _weight_mistakes
-        for mistake in (*_setting_mistakes(conv, side), *own(conv)):
-            if _offset(found, mistake.compute(grad, other).numpy()):
-                yield Finding(mistake.code, f"The {side} gradient {mistake.message}.", advice=mistake.advice)
-                return
+        mistakes = (*_setting_mistakes(conv, side), *own(conv))
+        if mistake := first_match(mistakes, attempt.case.inputs, lambda value: _offset(found, value)):
+            yield Finding(mistake.code, f"The {side} gradient {mistake.message}.", advice=mistake.advice)
 
     return explain
