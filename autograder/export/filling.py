@@ -46,7 +46,7 @@ def fill(
                 notes.append(f"{where} has no score; the cell {holds}.")
             elif result.doubts or worksheet.is_draft(sheet, row):
                 why = (
-                    "has a score that is in doubt" if result.doubts else "is a draft, not submitted in Moodle"
+                    "is a draft, not submitted" if worksheet.is_draft(sheet, row) else "has a score in doubt"
                 )
                 notes.append(f"{where} {why}, and was held back; the cell {holds}.")
             else:
@@ -91,6 +91,8 @@ def fill(
 
 
 def two_decimals(score: float) -> str:
+    if not abs(score) < 1e15:  # A marker's slip, which has more digits than Decimal keeps.
+        return f"{score:g}"
     rounded = Decimal(f"{score:.8f}").quantize(Decimal("0.01"), ROUND_HALF_UP)
     return f"{rounded:f}".rstrip("0").removesuffix(".")
 

@@ -95,7 +95,9 @@ def title_of(course: Course, assignment: str) -> str:
 
 
 def read_sheet(course: Course, assignment: str, path: Path, column: str) -> grade_sheet.Sheet:
-    others = [name for name in course.lessons() if name != assignment]
+    others = [
+        text for name in course.lessons() if name != assignment for text in (name, title_of(course, name))
+    ]
     return grade_sheet.read(
         path, grade_sheet.Wanted(assignment, title_of(course, assignment), others, column)
     )

@@ -7,7 +7,7 @@ from nbformat import NotebookNode
 from autograder.grading.jobs import Code, Role
 from autograder.grading.lesson import Lesson, grade_id, normal
 from autograder.grading.reading import Cell
-from autograder.grading.statements import defines
+from autograder.grading.statements import defines, parse
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,21 @@ def lay_out(cells: list[Cell], lesson: Lesson) -> Layout:
     layout = Layout(cells, originals, places, code, repairs)
     # Where the question or the answer's cell was not found, the answer may be anywhere: a person has to look.
     asked = (name for name in lesson.questions if name in places and _asking(lesson, name) in originals)
-    return replace(layout, blank=frozenset(name for name in asked if not layout.is_answered(name)))
+    blank = (
+        name
+        for name in asked
+        if not layout.is_answered(name) and not _has_prose_in_code(layout, places[name])
+    )
+    return replace(layout, blank=frozenset(blank))
+
+
+def _has_prose_in_code(layout: Layout, at: int) -> bool:
+    """Whether a code cell just above or below this one holds only comments, strings or words."""
+    near = (
+        place for place in (at - 1, at + 1) if 0 <= place < len(layout.cells) and not layout.originals[place]
+    )
+    texts = (layout.cells[place].source for place in near if layout.cells[place].source.strip())
+    return any(not any(s.binds or s.uses for s in parse(text).statements) for text in texts)
 
 
 def _asking(lesson: Lesson, question: str) -> NotebookNode:

@@ -32,7 +32,10 @@ def before_use(results: Sequence[Result]) -> Iterator[str]:
             f"Written answers are waiting to be marked, and add nothing to these totals yet: {some(waiting)}."
         )
     if again := [result.student for result in results if any(mark.look_again for mark in result.marks)]:
-        yield f"A manual mark is from before the work changed, so look at it again: {some(again)}."
+        yield (
+            "A manual mark is from before the work or its points changed, so look at it again: "
+            f"{some(again)}."
+        )
     named = defaultdict(list)
     for result in results:
         for line in (*result.doubts, *result.notes):

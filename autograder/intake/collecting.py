@@ -51,12 +51,16 @@ def collect(source: Path, course: Course, assignment: str, recognise: Recogniser
     try:
         course.state.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(course.state / "intake.lock"):
-            collector = _Collector(course, assignment, recognise or (lambda folder: None))
+            collector = _Collector(course, assignment, recognise or _unknown)
             return collector.in_place() if source == submitted else collector.copy(source)
     except Unreadable as error:
         raise CourseError(f"{source} {error}.") from None
     except OSError as error:
         raise CourseError(f"Can't collect into {submitted}: {error}. Mend that and run again.") from None
+
+
+def _unknown(_folder: Path) -> None:
+    return None
 
 
 def recall(course: Course, assignment: str) -> Intake:
@@ -165,7 +169,11 @@ class _Collector:
             with tempfile.TemporaryDirectory(dir=self.course.state) as folder:
                 unpacker = unpack.Unpacker(Path(folder))
                 unpacker.write(replace(attempt, files=[entry for entry in attempt.files if entry.is_work]))
-                found[self.recognise(unpacker.folder)] += 1
+                # With no notebook at all it is something else, such as an essay, if it would replace any.
+                is_other = self.ledger.students and not any(entry.is_work for entry in attempt.files)
+                found[
+                    "" if is_other and self.recognise is not _unknown else self.recognise(unpacker.folder)
+                ] += 1
             self._check_room(size := size + unpacker.size)
             if found[self.assignment] >= len(latest) / 2:
                 return
@@ -234,8 +242,7 @@ class _Collector:
         elif not any(entry.open for entry in attempt.files):
             new.problem = "No file was handed in."
         old = self.ledger.students.get(student) if folder.is_dir() else None
-        # However late it came, another assignment's notebook keeps out none of this one's.
-        if old and new.is_older_than(old) and self.recognise(folder) in (self.assignment, None):
+        if old and self._outranks(old, folder, new, staged.folder):
             place = self._set_aside(student, staged.folder)
             self.notes.append(f"{student}: a later attempt is already collected; this one is in {place}.")
             return
@@ -253,6 +260,13 @@ class _Collector:
         if old and old.digest == new.digest:
             new.who = replace(new.who, team=new.who.team or old.who.team)
         self.ledger.students[student] = new
+
+    def _outranks(self, old: Record, held: Path, new: Record, staged: Path) -> bool:
+        # The same upload, read in another time zone, is no earlier attempt.
+        if not new.is_older_than(old) or (new.who.prefix and new.who.prefix == old.who.prefix):
+            return False
+        # However late it came, what is not this assignment's notebook keeps out none that is.
+        return self.recognise(held) == self.assignment or self.recognise(staged) != self.assignment
 
     def _keep_earlier(self, student: str, attempts: list[Attempt]) -> None:
         size = 0

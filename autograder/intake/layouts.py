@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 import yaml
-from nbgrader.utils import parse_utc
+from nbgrader.utils import gettz, parse_utc
 
 from autograder.course import CourseError
 from autograder.encoding import decode
@@ -125,7 +125,7 @@ def folders(entries: list[Entry], assignment: str, others: Collection[str]) -> D
         files = [e.at(*e.parts[1:]) if e.parts[0] == assignment and e.parts[1:] else e for e in mine]
         attempt = Attempt(Identity("folder", name), files)
         for entry in files:
-            if entry.parts == (TIMESTAMP,) and (time := _time(_head(entry))):
+            if entry.parts == (TIMESTAMP,) and (time := read_time(_head(entry))):
                 attempt.time, attempt.files = time, [other for other in files if other is not entry]
         download.attempts.append(attempt)
     return download
@@ -151,7 +151,7 @@ def _exchange(entries: list[Entry], assignment: str) -> Download | None:
             continue
         if folder not in attempts:
             # A random suffix follows the time, whose zone may itself start with a plus.
-            time = _time(re.sub(r"(?<! )\+.*", "", match["time"]))
+            time = read_time(re.sub(r"(?<! )\+.*", "", match["time"]))
             attempts[folder] = Attempt(Identity("exchange", match["who"]), time=time, folder=folder)
         if inner != (TIMESTAMP,):
             attempts[folder].files.append(entry.at(*inner or folder[-1:]))
@@ -251,7 +251,11 @@ def _submissions(metadata: Entry) -> list[tuple[str, list[dict[str, str]], datet
             # This loader makes only text, lists and tables, and so keeps the zeros that lead an id.
             found = yaml.load(file.read(_MOST_METADATA), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         return [
-            (folder, [dict(person) for person in about[":submitters"]], _time(about.get(":created_at", "")))
+            (
+                folder,
+                [dict(person) for person in about[":submitters"]],
+                read_time(about.get(":created_at", "")),
+            )
             for folder, about in found.items()
         ]
     except (*READ_ERRORS, yaml.YAMLError, AttributeError, KeyError, TypeError):
@@ -349,9 +353,12 @@ def _head(entry: Entry) -> str:
     return ""
 
 
-def _time(text: str) -> datetime | None:
+def read_time(text: str) -> datetime | None:
     # nbgrader would read a detached `+0100` as 100 seconds.
-    text = re.sub(r" (?=[+-]\d\d:?\d\d$)", "", printable(text).strip())
+    text = re.sub(r" (?=[+-]\d\d:?\d\d$)", "", " ".join(printable(text).split()))
+    # It would also pass over a zone that it does not know, such as PST.
+    if (zone := re.search(r"\d ([A-Z]{3,5})$", text)) and not gettz(zone[1]):
+        return None
     try:
         # Without a year, the parser would fill in today's date.
         return parse_utc(text).replace(tzinfo=UTC) if re.search(r"\d{4}", text) else None

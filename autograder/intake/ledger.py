@@ -24,6 +24,8 @@ class Record(BaseModel):
     problem: str = ""
     note: str = ""
     doubt: str = ""  #: Why it is not clear whose work this is. It is not graded until that is settled.
+    by_name: bool = False  #: Whether only a name says whose it is.
+    draft: bool = False  #: Moodle has it, but the student has not submitted it.
 
     def is_older_than(self, other: "Record") -> bool:
         if self.time and other.time:

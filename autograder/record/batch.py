@@ -1,7 +1,6 @@
 """Grades a class. Workers judge; this process alone writes the gradebook and the course's folders."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
@@ -10,7 +9,7 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from nbgrader.utils import parse_utc, rmtree
+from nbgrader.utils import rmtree
 from sqlalchemy import make_url
 
 from autograder import store
@@ -21,6 +20,7 @@ from autograder.grading.grader import Grader, Work
 from autograder.grading.jobs import JobOutcome, Refused, clip, digest
 from autograder.grading.marked import UNSANDBOXED, marked_notebook
 from autograder.grading.results import Result
+from autograder.intake.layouts import read_time
 from autograder.intake.ledger import Ledger, load
 from autograder.record.gradebook import Book, Marks
 from autograder.record.standing import Files, Record
@@ -87,15 +87,15 @@ class Batch:
             self._grader.require_sandbox()
         book, changing = self._book, self._book.changing(f"grade {self._assignment}")
         with changing, workers.open_workers(jobs or grading.jobs, scheduler) as self._workers:
+            self._manual = {
+                student: [mark for mark in entry.marks if mark.manual is not None]
+                for (_, student), entry in book.current(self._assignment).items()
+            }
             book.register(self._grader.lesson)
             self._forget_the_gone()
             self._tasks: dict[str, _Task] = {}
             self._running: dict[Future[JobOutcome], str] = {}
             self._is_released = False
-            self._manual = {
-                student: {mark.id: mark.manual for mark in entry.marks if mark.manual is not None}
-                for (_, student), entry in book.current(self._assignment).items()
-            }
             # A worker is warm for one release's settings at a time, so each release gets a round of its own.
             self._later = list(students)
             while self._later:
@@ -177,9 +177,14 @@ class Batch:
         handed_in = digest([asdict(cell) for cell in work.submission.cells] if work else verdict.refusal)
         before = store.load(book.record_path(student, assignment), Record)
         is_new = not before or before.work != handed_in
-        outdated = before.outdated if before else None
-        if is_new:
-            outdated = self._manual.get(student, {})
+        outdated, points = before.outdated if before else None, self._grader.lesson.all_points
+        stale = {
+            m.id: m.manual or 0
+            for m in self._manual.get(student, ())
+            if is_new or points.get(m.id) != m.points
+        }
+        if is_new or stale:
+            outdated = (outdated or {}) | stale
         if work and verdict.exercises:
             try:
                 timestamp = self._timestamp(student)
@@ -205,7 +210,9 @@ class Batch:
         if not path.is_file() or path.is_symlink():
             return None
         with path.open(encoding="utf-8-sig") as file:
-            return parse_utc(re.sub(r"\s+", " ", file.read(100)).strip())
+            if not (time := read_time(file.read(100))):
+                raise ValueError(f"{path} holds no time")
+        return time.replace(tzinfo=None)
 
     def _marks(self, work: Work, verdict: JobOutcome, is_new: bool) -> Marks:
         results = [judged.result for judged in verdict.exercises]

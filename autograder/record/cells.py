@@ -39,6 +39,11 @@ def change(gradebook: Gradebook, lesson: Lesson, shelf: Path) -> None:
     for name, cell in lesson.graded.items():
         options, kind = cell.metadata.nbgrader, cell.cell_type
         if options.grade:
+            for old in notebook.grade_cells:
+                for grade in old.grades if old.name == name and old.max_score != options.points else ():
+                    grade.needs_manual_grade |= (
+                        grade.manual_score is not None
+                    )  # It was given out of other points.
             gradebook.update_or_create_grade_cell(name, *where, max_score=options.points, cell_type=kind)
         if options.solution:
             gradebook.update_or_create_solution_cell(name, *where)

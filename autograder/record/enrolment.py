@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from autograder.intake.collecting import recall, some
+from autograder.intake.identity import Identity
 from autograder.intake.ledger import Roster, save
 from autograder.intake.people import Directory, Person, spellings
 from autograder.record.gradebook import Book
@@ -29,6 +30,7 @@ def enrol(book: Book, rows: Sequence[Listed]) -> list[str]:
         if person.listed and row.person.names and row.person.names[0] not in person.names:
             renamed.append(student)
         back += [student] if student in left_out else []
+        _take_over(roster, student, row.person)
         person.learn(row.person)
         person.group = row.person.group if row.has_group else person.group
         person.listed, person.entered, person.dropped, person.provisional = True, True, False, False
@@ -71,6 +73,17 @@ def enrol(book: Book, rows: Sequence[Listed]) -> list[str]:
     return [*lines, *notes, *doubts]
 
 
+def _take_over(roster: Roster, student: str, row: Person) -> None:
+    """An id that an earlier list gave to somebody else is no longer theirs."""
+    for other, person in roster.people.items():
+        for kind in row.ids.keys() & person.ids.keys() if other != student and person.listed else ():
+            if kind == "canvas" and row.latest(kind) in person.ids[kind]:
+                roster.ids.pop(Identity("canvas", "", row.latest(kind)).key(""), None)
+            person.ids[kind] = [value for value in person.ids[kind] if value not in row.ids[kind]]
+            if not person.ids[kind]:
+                del person.ids[kind]
+
+
 def _match(
     rows: Sequence[Listed], people: dict[str, Person], listed: set[str]
 ) -> tuple[list[tuple[Listed, str | None]], list[str]]:
@@ -79,6 +92,12 @@ def _match(
     known = {s: p for s, p in people.items() if p.listed or (p.entered and not p.provisional)}
     directory = Directory(known)
     fits = [directory.find(row.person) for row in rows]
+    # A list that mends two swapped numbers fits both students in both rows. Their logins settle it.
+    logins = [row.person.latest("login") for row in rows]
+    fits = [
+        fit._replace(students=[login]) if login in fit.students and set(fit.students) <= set(logins) else fit
+        for fit, login in zip(fits, logins, strict=True)
+    ]
     by_id = Counter(student for fit in fits if fit.by == "id" for student in fit.students)
     by_name = Counter(student for fit in fits if fit.by == "name" for student in fit.students)
     ids = Counter(

@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from autograder import store
 from autograder.intake import recall
 from autograder.intake.collecting import some
-from autograder.intake.ledger import Roster, load
+from autograder.intake.layouts import read_time
+from autograder.intake.ledger import Ledger, Roster, load, save
 from autograder.record import entries
 from autograder.record.gradebook import Book
 from autograder.record.joining import join
@@ -35,19 +36,24 @@ def _take_times(book: Book, assignment: str, sheet: Sheet) -> list[str]:
     whos = {s: intake.identities[s] for s in intake.students if intake.identities[s].kind == "moodle"}
     due = {given.name: given.duedate for given in book.gradebook.assignments}.get(assignment)
     taken, newer, extended = [], [], []
+    ledger = load(Ledger, path := Ledger.path(book.course, assignment))
     for student, (row, *_) in match(sheet, whos, load(Roster, Roster.path(book.course)).people)[0].items():
         folder, entry = book.folder("submitted", student, assignment), known.get((assignment, student))
-        if worksheet.is_draft(sheet, row) or not (time := worksheet.time_of(sheet, row)):
+        ledger.students[student].draft = worksheet.is_draft(sheet, row)
+        if ledger.students[student].draft or not (time := worksheet.time_of(sheet, row)):
             continue
         if time > datetime.fromtimestamp(folder.stat().st_mtime, UTC):
             newer.append(student)
         elif (folder / "timestamp.txt").exists():
-            continue
+            known_time = read_time((folder / "timestamp.txt").read_text(errors="replace"))
+            newer += [student] if known_time and time > known_time else []
         elif worksheet.has_extension(sheet, row) and (not entry or entry.deadline == due):
             extended.append(student)
         else:
             _set_time(book, assignment, student, time, is_entered=bool(entry))
             taken.append(student)
+    if whos:
+        save(ledger, path)
     notes = {
         "The worksheet's times have no zone; they were read in this computer's.": taken,
         f"Changed in Moodle since the work was collected, so download it again: {some(newer)}.": newer,

@@ -28,6 +28,8 @@ from autograder.record.lateness import Policy
 from autograder.record.standing import Record, share_written_marks, standing
 
 _log = logging.getLogger(__name__)
+_UNTIMED = "No time of submission is known, so no late penalty was taken here."
+_DRAFT = "Moodle's worksheet shows this as a draft, which the student has not submitted."
 
 
 @dataclass(frozen=True)
@@ -312,11 +314,8 @@ class Book:
     def results(self, assignment: str) -> list[Result]:
         """In order of id, for everyone in the class who has handed something in."""
         found, blank = self.current(assignment), self._blank(assignment)
-        held = {
-            s
-            for s, record in load(Ledger, Ledger.path(self.course, assignment)).students.items()
-            if record.doubt
-        }
+        collected = load(Ledger, Ledger.path(self.course, assignment)).students
+        held = {student for student, own in collected.items() if own.doubt}
         marked = {student for _, student in found}
         handed_in = self.students_in("submitted", assignment) - set(
             self.folders.student_id_exclude.split(",")
@@ -327,7 +326,10 @@ class Book:
             folder = self.folder("submitted", student, assignment)
             entry = found.get((assignment, student))
             if result := standing(replace(blank, student=student), entry, record, folder, points):
-                results.append(result)
+                is_draft = student in collected and collected[student].draft and result.status == "graded"
+                is_untimed = entry and entry.deadline and not entry.timestamp and self.policy.takes_marks
+                notes = (*result.notes, *[_UNTIMED] * bool(is_untimed and result.status == "graded"))
+                results.append(replace(result, notes=notes, doubts=(*result.doubts, *[_DRAFT] * is_draft)))
         return results
 
     def with_totals(self, result: Result) -> Result:

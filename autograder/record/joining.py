@@ -82,10 +82,14 @@ class _Joining:
                 self.ledger.students[student] = Record(who=Identity("folder", student), digest=digest(folder))
         ours = sorted(self.ledger.students.keys() & (self.present | self.marked))
         claims = {student: self._claim(student) for student in ours}
+        claims = {
+            student: claim for student, claim in claims.items() if not self._is_outdated(student, claim)
+        }
         self._find_rivals(claims)
         try:
             for student, claim in claims.items():
                 self._apply(student, claim)
+            self._unmask()
         finally:
             if self.ledger.students:
                 save(self.ledger, Ledger.path(self.book.course, self.assignment))
@@ -111,13 +115,18 @@ class _Joining:
             and self.directory.find(traits) != ([student], "id")
             and person.contradicts(traits)
         ):
+            owners, by = self.directory.find(traits)
+            if self.ledger.students[student].by_name and by == "id" and len(owners) == 1:
+                self.roster.ids[who.key(self.assignment)] = owners[0]
+                self.notes.append(
+                    f"The work that was joined to {student} by name is {owners[0]}'s, says the sheet."
+                )
+                return _Claim(owners, traits=traits)
             self.notes.append(
                 f"The sheet gives {student} another login or address. See that this is one person."
             )
             return _Claim([student])
         if person.listed or (person.entered and not person.provisional):
-            if who.kind == "canvas" and person.listed and person.names and not who.team:
-                self._check_canvas_name(student, who)
             return _Claim([student], traits=traits)
         evidence = person.model_copy(deep=True)
         evidence.learn(traits)
@@ -125,6 +134,14 @@ class _Joining:
         if not fit.by and who.kind == "folder" and len(words(who.name)) > 1:
             fit = self.directory.find(Person.having(who.name), but=student)
         others = fit.students
+        if fit.by == "id" and len(others) == 1 and self.people[others[0]].listed and not rows:
+            named = (
+                self.directory.find(Person.having(who.name), but=student).students if evidence.names else []
+            )
+            if named and others[0] not in named:
+                return _Claim(
+                    doubt=f"Its id is that of {others[0]}, but its name that of {named[0]}. {_SETTLE}"
+                )
         if person.entered:
             # It has a row already, which gives way only to a better one.
             others = [s for s in others if not self.people[s].provisional or (fit.by == "id" and s < student)]
@@ -158,9 +175,8 @@ class _Joining:
             members = found
         if not members and who.kind in ("canvas", "moodle", "folder"):
             members = self.directory.members(who.name)
-        if not members and who.kind == "folder" and len(parts := re.split(r" *[+&,] *", who.name)) > 1:
-            fits = [self.directory.find(Person.having(login=part)) for part in parts]
-            members = [fit.students[0] for fit in fits] if all(len(fit.students) == 1 for fit in fits) else []
+        if not members and who.kind == "folder":
+            members = self._pair(who.name)
         if not members:
             return None
         # Canvas files a group's work under one member's number. If that is nobody's in it, it is not the
@@ -193,12 +209,49 @@ class _Joining:
         ]
         return all(p.provisional and not p.ids for p in people) and len(handed_in) == len(set(handed_in))
 
-    def _check_canvas_name(self, student: str, who: Identity) -> None:
-        if student in self.fresh and not self.people[student].is_called(who.name):
+    def _pair(self, name: str) -> list[str]:
+        """The students of a folder such as `s01+s02`. `Lee, Kim` may be one person's name."""
+        parts = re.split(r" *[+&,] *", name)
+        if len(parts) < 2 or self.directory.find(Person.having(name)).by == "name":
+            return []
+        fits = [self.directory.find(Person.having(login=part)).students for part in parts]
+        if all(len(fit) == 1 for fit in fits):
+            return [fit[0] for fit in fits]
+        if self.is_closed or not re.fullmatch(r"([A-Za-z][\w.-]+\+)+[A-Za-z][\w.-]+", name):
+            return []
+        members = [self._member(Person.having(login=part)) for part in parts]
+        return members if all(members) else []
+
+    def _check_canvas_name(self, student: str, owner: str, who: Identity) -> None:
+        person = self.people.get(owner, Person())
+        is_plain = who.kind == "canvas" and student in self.fresh and not who.team
+        if is_plain and person.listed and person.names and not person.is_called(who.name):
             self.notes.append(
-                f"{student}'s work came under the name {who.name!r}. If that is a group, only {student} has "
-                "its mark until the roster has a `group` column."
+                f"{owner}'s work came under the name {who.name!r}. If that is a group, only {owner} has its "
+                "mark until the roster has a `group` column."
             )
+
+    def _is_outdated(self, student: str, claim: _Claim) -> bool:
+        """Sets aside a group's attempt if its members already have a later one."""
+        ours, held = self.ledger.students[student], map(self.ledger.students.get, claim.owners)
+        if student in claim.owners or not any(
+            r and r.who.team == ours.who.name and ours.is_older_than(r) for r in held
+        ):
+            return False
+        attempts.retire(self.book.course, student, self.assignment, ours.digest)
+        del self.ledger.students[student]
+        self.notes.append(f"{ours.who.name}: a later attempt is already collected; this one is set aside.")
+        return True
+
+    def _unmask(self) -> None:
+        """Canvas numbers an upload alike in its anonymous download and in the one with names."""
+        records = {s: record for s, record in self.ledger.students.items() if record.who.kind == "canvas"}
+        named = {r.serial: s for s, r in records.items() if r.serial and not r.who.anonymous and not r.doubt}
+        for student, record in records.items():
+            if record.who.anonymous and (owner := named.get(record.serial)) and owner not in self.marked:
+                moving.hand_over(self.book, self.assignment, self.ledger, student, owner, keep=False)
+                self.ledger.students[owner] = records[owner]
+                moving.forget(self.book, self.roster, student, None)
 
     def _find_rivals(self, claims: dict[str, _Claim]) -> None:
         """Two pieces of work for one person: the later counts where that is known, and otherwise neither."""
@@ -249,10 +302,13 @@ class _Joining:
             self.notes.append(f"{student} keeps a row of their own. {claim.doubt}")
             return
         record.doubt = claim.doubt
+        if claim.owners != [student]:
+            record.by_name = claim.by == "name"
         if claim.by == "team":
             self.ledger.teams.setdefault(record.who.name, claim.owners)
             record.who = replace(record.who, team=record.who.name)
         for owner in sorted(claim.owners, key=lambda owner: owner == student):
+            self._check_canvas_name(student, owner, record.who)
             self._enrol(owner, claim.traits)
             if owner != student:
                 is_last = student not in claim.owners and owner == claim.owners[-1]
@@ -260,7 +316,10 @@ class _Joining:
         if claim.owners and student not in claim.owners:
             if claim.by == "name":
                 self.by_name.append(f"{record.who.name} is {claim.owners[0]}")
-            moving.forget(self.book, self.roster, student, None if claim.by == "team" else claim.owners[0])
+            if not person.listed and (person.provisional or not person.entered):
+                moving.forget(
+                    self.book, self.roster, student, None if claim.by == "team" else claim.owners[0]
+                )
 
     def _enrol(self, student: str, traits: Person) -> None:
         person = self.people.setdefault(student, Person())

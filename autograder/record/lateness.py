@@ -18,6 +18,11 @@ class Policy:
         step.init_plugin()
         self._late, self._plugin = late, step.plugin_inst
 
+    @property
+    def takes_marks(self) -> bool:
+        plugin = self._plugin
+        return bool(self._late) or type(plugin) is not LateSubmissionPlugin or plugin.penalty_method != "none"
+
     def penalty(self, student: str, score: float, points: float, seconds: float) -> float | None:
         if seconds <= 0:
             return None

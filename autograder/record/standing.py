@@ -34,7 +34,7 @@ class Record:
     result: Result
     work: str  #: A digest of what the student handed in.
     files: Files | None = None
-    #: The manual marks that stood when the work last changed. None in a record of format 1.
+    #: The manual marks that stood when the work, or their points, last changed. None in a record of format 1.
     outdated: dict[str, float] | None = None
 
 
@@ -84,11 +84,14 @@ def standing(
         marks = [
             replace(m, look_again=record.outdated.get(m.id) == m.manual) if m.look_again else m for m in marks
         ]
+    given = {
+        mark: mark.automatic if mark.manual is None and mark.is_written else mark.manual for mark in marks
+    }
     doubts = [
-        f"{mark.id} has the mark {mark.manual:g}, and is worth {mark.points:g}. Mend it in the formgrader, "
-        "where a bonus goes under extra credit."
-        for mark in marks
-        if mark.manual is not None and not 0 <= mark.manual <= mark.points
+        f"{mark.id} has the mark {value:g}, and is worth {mark.points:g}. Mend it in the formgrader, where a "
+        "bonus goes under extra credit."
+        for mark, value in given.items()
+        if value is not None and not 0 <= value <= mark.points
     ]
     notes = list(result.notes)
     if not doubts and (entry.total or 0) > result.max_score:

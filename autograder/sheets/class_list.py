@@ -58,7 +58,9 @@ def columns(header: Row, rows: list[Row]) -> dict[str, int]:
         for title in reversed(known)
         if title in titles
     }
-    is_canvas = {"section", "sisloginid", "sisuserid", "pointspossible"} & {*titles} and "ID" in header.texts
+    is_canvas = "sisloginid" in titles or (
+        {"ID", "Section"} <= {*header.texts} and header[0] in ("Student", "LastName")
+    )
     is_moodle = any(headers.PARTICIPANT.fullmatch(row[0]) for row in rows[:3]) and headers.is_worksheet(
         header
     )

@@ -12,12 +12,18 @@ from autograder.sheets.table import Row
 
 
 def rows_by_id(sheet: Sheet, students: Mapping[str, Identity]) -> dict[str, list[Row]]:
-    """The rows that the platform's own number or group ties to a download, and nothing less certain."""
+    """The rows that a number, a login or Moodle's group ties to a download, and nothing less certain."""
     index = _Index(sheet)
-    own = {
-        s: who for s, who in students.items() if who.kind == sheet.kind and who.kind in ("canvas", "moodle")
-    }
-    found = {student: index.find(who) for student, who in own.items() if not who.team}
+    found = {}
+    for student, who in students.items():
+        if who.kind == sheet.kind and who.kind in ("canvas", "moodle") and not who.team:
+            found[student] = index.find(who)
+        elif (
+            (fit := index.directory.find(Person.of(who))).by == "id"
+            and len(fit.students) == 1
+            and not who.team
+        ):
+            found[student] = [index.people[fit.students[0]][0]]
     return {student: rows for student, rows in found.items() if isinstance(rows, list)}
 
 
@@ -55,17 +61,19 @@ class _Index:
         self.logins: dict[str, list[Row]] = defaultdict(list)
         self.names: dict[tuple[str, ...], list[Row]] = defaultdict(list)
         split_name = [c for c in sheet.about if plain(sheet.header[c]) in ("lastname", "firstname")]
+        places = class_list.columns(sheet.header, sheet.rows)
+        # Somebody's family name may be another's login.
+        named = {places.get(fact) for fact in ("name", "first", "last")}
         for row in sheet.rows:
             self.ids[sheet.id_of(row)].append(row)
             self.groups[" ".join(_words(row[sheet.group]))].append(row)
             texts = [row[column].removeprefix("#") for column in sheet.about]
-            for login in {form.casefold() for text in texts for form in (text, text.partition("@")[0])}:
+            ids = [text for column, text in zip(sheet.about, texts, strict=True) if column not in named]
+            for login in {form.casefold() for text in ids for form in (text, text.partition("@")[0])}:
                 self.logins[login].append(row)
             for name in {tuple(_words(text)) for text in [*texts, " ".join(row[c] for c in split_name)]}:
                 if len(name) > 1:
                     self.names[name].append(row)
-
-        places = class_list.columns(sheet.header, sheet.rows)
         listed = ((row, class_list.person_in(row, places)) for row in sheet.rows)
         self.people = {str(row.number): (row, entry.person) for row, entry in listed if entry}
         self.directory = Directory(
@@ -83,6 +91,13 @@ class _Index:
         rows = [self.people[number][0] for number in fit.students]
         if fit.by == "clash":
             return f"row {rows[0].number} has this name but another login or address"
+        if (
+            rows
+            and who.team
+            and who.kind == "moodle"
+            and _words(group := rows[0][self.sheet.group]) not in ([], _words(who.team))
+        ):
+            return f"the worksheet has them in {group}, but the roster had them in {who.team}"
         if rows:
             return self._one(rows)
         return "no row has this login, id, address or name" if who.team else self.find(who)
