@@ -16,11 +16,13 @@ from autograder.grading.layout import lay_out
 from autograder.grading.lesson import grade_id
 from autograder.grading.reading import Cell
 from autograder.verify.mutants import mutations
+from course_utils.lessons import manifest
 
 if TYPE_CHECKING:
     from course_utils.authoring.answers import Sample
 
 SEEDS = 3
+_MOST_LINES = 20  # Of the report on a known mistake. A student does not read on.
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,8 @@ class Trial:
     label: str
     job: Job
     code: str = ""
-    says: str = ""
+    says: tuple[str, ...] = ()
+    share: float | None = None  #: Of the points.
 
     def objections(self, verdict: Verdict) -> Iterator[str]:
         """What is not as it must be. A mutant that passes is only listed, since it may well be right."""
@@ -45,10 +48,17 @@ class Trial:
                 self.kind == "wrong" and result.status == "passed"
             ):
                 yield f"{got}."
+            elif self.kind == "wrong" and result.status == "unanswered":
+                yield f"{self.label} is taken for no answer at all."
             elif self.code and self.code != (first and first.code):
-                yield f"{self.label} should be diagnosed as {self.code!r}, and gets {first and first.code!r}."
-            elif self.says not in judged.text:
-                yield f"{self.label} should be told {self.says!r}, and is told: {first and first.message}"
+                found = f"{first.code!r}: {first.message}" if first else "no finding."
+                yield f"{self.label} should be diagnosed as {self.code!r}, and gets {found}"
+            elif unsaid := [text for text in self.says if text not in judged.text]:
+                yield f"{self.label} should be told {unsaid[0]!r}, and is told: {first and first.message}"
+            elif self.share is not None and abs(result.score - self.share * result.points) > 0.01:
+                yield f"{got}, and should get {self.share * result.points:.3g}."
+            elif self.code and (lines := len(judged.text.splitlines())) > _MOST_LINES:
+                yield f"{self.label} gets a report of {lines} lines. Keep it to {_MOST_LINES}."
 
 
 def trials(course: Course, name: str, mutants: int) -> Iterator[Trial]:
@@ -57,6 +67,9 @@ def trials(course: Course, name: str, mutants: int) -> Iterator[Trial]:
     lesson = grader.lesson
     marked = {grade_id(cell): cell.source for cell in notebook.cells if grade_id(cell) in lesson.answers}
     solved = {key: regions.unmarked(source) for key, source in marked.items()}
+
+    # A sample's score is out of these, whatever the term's settings make of them.
+    points = {entry["id"]: entry["points"] for entry in manifest(course.solutions / name)["exercises"]}
 
     def job(answers: dict[str, str], secret: int | None, only: str = "") -> Job:
         cells = [
@@ -81,7 +94,8 @@ def trials(course: Course, name: str, mutants: int) -> Iterator[Trial]:
             raise CourseError(f"{label} does not fit: {error}.") from None
         # A student must learn of a mistake in the notebook, so the visible cases alone have to catch it.
         own = job(solved | {key: source}, grader.terms.secret if sample.is_right else None, key)
-        yield Trial("right" if sample.is_right else "wrong", label, own, sample.code, sample.says)
+        share = None if sample.score is None else sample.score / (points[key] or 1)
+        yield Trial("right" if sample.is_right else "wrong", label, own, sample.code, sample.says, share)
     for key, source in marked.items():
         pool = list(mutations(source))
         for mutant in random.Random(key).sample(pool, min(mutants, len(pool))):

@@ -14,7 +14,8 @@ class Sample:
     is_right: bool
     line: int
     code: str = ""
-    says: str = ""
+    says: tuple[str, ...] = ()
+    score: float | None = None
 
     def source(self, solution: str) -> str:
         """Raises `LookupError` for an edit that does not fit."""
@@ -33,6 +34,14 @@ def right(exercise: str, *changes: str | Edit) -> Sample:
     return Sample(exercise, changes, True, sys._getframe(1).f_lineno)
 
 
-def wrong(exercise: str, *changes: str | Edit, code: str = "", says: str = "") -> Sample:
-    """One that must not. Its first finding must have this `code`, and its report must hold `says`."""
-    return Sample(exercise, changes, False, sys._getframe(1).f_lineno, code, says)
+def wrong(
+    exercise: str,
+    *changes: str | Edit,
+    code: str = "",
+    says: str | tuple[str, ...] = (),
+    score: float | None = None,
+) -> Sample:
+    """One that must not. Its first finding must have this `code`, its report must hold each text of `says`,
+    and it must get this `score` of the points that lesson.md gives."""
+    texts = (says,) if isinstance(says, str) else tuple(says)
+    return Sample(exercise, changes, False, sys._getframe(1).f_lineno, code, texts, score)
