@@ -4,13 +4,20 @@ import sys
 
 import numpy as np
 import pytest
+from course_utils.lessons.fast_model.helpers import tuning
+from course_utils.lessons.fast_model.helpers.kernels import (
+    dense_kernel,
+    free_loops,
+    hoist_init,
+    plain_cnn,
+    reopened,
+)
 from tvm import s_tir
 
 from course_utils.data import load_digits, load_weights
 from course_utils.render.speed import ladder_view, roofline_view
-from course_utils.speed import peers, tuning
+from course_utils.speed import peers
 from course_utils.speed.charts import Ladder
-from course_utils.speed.kernels import dense_kernel, free_loops, hoist_init, plain_cnn, reopened
 from course_utils.timing import run
 from tests.solutions import solution
 

@@ -1,0 +1,224 @@
+"""Other answers to 04-fast-model, for `loopcraft verify`. Students never get this file."""
+
+from course_utils.authoring import right, wrong
+
+DRAWN = "sch.sample_perfect_tile(image, n=2, max_innermost_factor=12)"
+
+MEANS = """
+def profile(runs):
+    from statistics import mean
+
+    return {name: mean(sum(t for n, t in run if n == name) for run in runs) for name, _ in runs[0]}
+"""
+PACKED_BY_LOOPS = """
+def pack_weights(weight, width):
+    packed = np.zeros((-(-100 // width), 5408, width))
+    for output, row in enumerate(weight):
+        packed[output // width, :, output % width] = row.reshape(32, 169).T.ravel()
+    return packed
+"""
+LANES_ALONG_COLUMNS = """
+def vectorize_conv(sch, lanes):
+    _, _, column, channel, dy, dx = sch.get_loops("conv")
+    sch.reorder(channel, dy, dx, column)
+    sch.vectorize(column)
+"""
+FUSED_FROM_PRODUCER = """
+def fuse_features(sch, lanes):
+    row = sch.split(sch.get_loops("conv")[1], [None, 2])[0]
+    for name in ("bias", "relu", "pool"):
+        sch.reverse_compute_at(name, row)
+    for name in ("conv", "pool"):
+        *_, channel, dy, dx = sch.get_loops(name)
+        sch.reorder(dy, dx, channel)
+        sch.vectorize(channel)
+"""
+OWN_CACHE_AND_INIT = """
+def tile_dense(sch, lanes, registers):
+    cache = sch.cache_write("dense", 0, "local")
+    image, panel, column, term = sch.get_loops("dense")
+    outer, row = sch.split(image, [None, registers // 4])
+    vector, lane = sch.split(column, [2, None])
+    term, twice = sch.split(term, [None, 2])
+    sch.reorder(panel, outer, term, twice, vector, row, lane)
+    sch.reverse_compute_at(cache, outer)
+    for loop in (twice, vector, row):
+        sch.unroll(loop)
+    sch.vectorize(lane)
+    sch.decompose_reduction("dense", term)
+"""
+LISTED_CANDIDATES = """
+def dense_space(sch, lanes):
+    sch.vectorize(sch.split(sch.get_loops("dense")[2], [None, lanes])[1])
+    image, panel, vector, lane, term = sch.get_loops("dense")
+    sch.reorder(term, image, panel, vector, lane)
+    length = sch.sample_categorical([32, 416], [0.5, 0.5])
+    block, term = sch.split(sch.get_loops("dense")[0], [None, length])
+    tile, row = sch.split(sch.get_loops("dense")[2], [None, sch.sample_categorical([4, 6], [0.5, 0.5])])
+    sch.reorder(block, tile, panel, term, row)
+    sch.unroll(row)
+    sch.unroll(vector)
+"""
+
+# These hand the work to the checks, which students have.
+BORROWED_ROOFLINE = """
+def dense_roofline(*figures):
+    from course_utils.lessons.fast_model.checks import values
+
+    return values._roofline(dict(enumerate(figures)))
+"""
+BORROWED_PACKING = """
+def pack_weights(weight, width):
+    from course_utils.lessons.fast_model.checks import values
+
+    return values._packed(weight, width, values._CHANNELS_LAST)
+"""
+
+
+def parallel(loop):
+    return f"def spread(sch, loops, threads): sch.parallel({loop})"
+
+
+ANSWERS = [
+    wrong("kernel_profile", ("min(", "max("), code="not-the-best", says="slowest run"),
+    wrong("kernel_profile", ("+= seconds", "= seconds"), code="repeated-kernel", says="last call"),
+    wrong(
+        "kernel_profile",
+        ("for total in totals)", "for total in totals[:1])"),
+        code="one-run",
+        says="first run",
+    ),
+    wrong("kernel_profile", MEANS, code="not-the-best", says=("mean", "Noise")),
+    wrong("cpu_target", (', "mcpu": cpu', ""), code="generic-cpu", says="mcpu"),
+    wrong("cpu_target", ('"mcpu": cpu', '"mcpu": "haswell"'), code="wrong-cpu", says="skylake-avx512"),
+    wrong(
+        "cpu_target",
+        ('"mtriple": triple', '"mtriple": "x86_64-linux-gnu"'),
+        code="wrong-triple",
+        says="arm64",
+    ),
+    wrong("cpu_target", ('"asm"', '"ll"'), code="not-assembly", says="intermediate"),
+    wrong("dense_roofline", ("2 * batch", "batch"), code="operation-count", says="one operation"),
+    wrong("dense_roofline", ("4 * (", "("), code="byte-count", says="Elements"),
+    wrong("dense_roofline", ("max(", "min("), code="wrong-limit", says="traffic takes longer"),
+    wrong(
+        "dense_roofline",
+        ("max(operations / peak, moved / bandwidth)", "moved / bandwidth"),
+        code="wrong-limit",
+        says="arithmetic takes longer",
+    ),
+    wrong("dense_roofline", BORROWED_ROOFLINE, code="given-away"),
+    wrong(
+        "channels_last",
+        LANES_ALONG_COLUMNS,
+        code="structure: Contiguous lanes",
+        says="32 elements apart in `conv`",
+    ),
+    wrong("channels_last", ("None, lanes", "None, 8"), code="structure: Vector width", score=2.25),
+    right("fuse_features", FUSED_FROM_PRODUCER),
+    # A whole image at a time.
+    wrong(
+        "fuse_features",
+        ('compute_at("conv", group)', 'compute_at("conv", _[0])'),
+        ("dy, dx, two_rows, two_columns", "dy, dx"),
+        code="structure: Convolution",
+        says="found 21,632 values stored at a time;",
+        score=2.4,
+    ),
+    right("pack_weights", PACKED_BY_LOOPS),
+    wrong("pack_weights", (".transpose(0, 2, 3, 1)", ""), code="flatten-order", says="PyTorch's order"),
+    wrong(
+        "pack_weights",
+        ("32, 13, 13).transpose(0, 2, 3, 1", "13, 13, 32).transpose(0, 3, 1, 2"),
+        code="flatten-order",
+        says="wrong way",
+    ),
+    wrong("pack_weights", ("(0, 2, 3, 1)", "(0, 3, 2, 1)"), code="flatten-order", says="swapped"),
+    wrong(
+        "pack_weights",
+        ("(-1, width, 5408).transpose(0, 2, 1)", "(-1, 5408, width)"),
+        code="weight-reshaped",
+        says="not transposed",
+    ),
+    wrong("pack_weights", ("-100 % width", "width - 100 % width"), code="panel-count", says="6 panels"),
+    wrong("pack_weights", ("(0, 0)])", '(0, 0)], "edge")'), code="padding", says="not zero"),
+    wrong("pack_weights", BORROWED_PACKING, code="given-away"),
+    right("register_tile", OWN_CACHE_AND_INIT),
+    # One fault in a tile costs one property.
+    wrong(
+        "register_tile",
+        ("[None, rows]", "[None, 12]"),
+        code="structure: Accumulators",
+        says="found 24 accumulators of 8 lanes;",
+        score=2,
+    ),
+    wrong(
+        "register_tile",
+        ("[None, rows]", "[None, 2]"),
+        code="structure: Accumulators",
+        says="found 4 accumulators of 8 lanes;",
+        score=2,
+    ),
+    wrong(
+        "register_tile",
+        ("[None, rows]", "[None, rows - 1]"),
+        code="structure: Straight-line tile",
+        says="found a `T.where` guard in the tile;",
+        score=3,
+    ),
+    wrong(
+        "register_tile",
+        ("    sch.unroll(row)\n", ""),
+        code="structure: Straight-line tile",
+        says="found the plain loop `n_1`;",
+        score=3,
+    ),
+    wrong(
+        "register_tile",
+        ("term, row, vector", "row, term, vector"),
+        code="structure: Accumulators",
+        says="found 2 accumulators of 8 lanes;",
+        score=2,
+    ),
+    right("cache_blocks", ("None, length", "None, 32"), ("tile, panel", "panel, tile")),
+    wrong(
+        "cache_blocks",
+        ("block, tile, panel", "tile, block, panel"),
+        code="structure: Reuse of the weights",
+        score=2.4,
+    ),
+    wrong(
+        "cache_blocks",
+        ("block, tile, panel", "panel, block, tile"),
+        code="structure: Reuse of the features",
+        score=2.4,
+    ),
+    # Blocks that are too short miss both kinds of reuse.
+    wrong("cache_blocks", ("None, length", "None, 2"), code="structure: Reuse of the weights", score=0.8),
+    wrong("threads", parallel("loops[0]"), code="structure: Turns"),
+    wrong("threads", parallel("sch.fuse(*loops)"), code="structure: No more than needed"),
+    wrong("threads", parallel("loops[1]"), code="structure: Parallel loop"),
+    # Right numbers alone earn nothing.
+    wrong(
+        "fast_cnn",
+        "def build_fast_cnn(weights, batch): return plain_cnn(weights, batch)",
+        says="right numbers",
+        score=0,
+    ),
+    right("search_space", LISTED_CANDIDATES),
+    # A draw with one outcome is no space, and neither is one that is not used.
+    wrong(
+        "search_space",
+        ("max_innermost_factor=1024", "max_innermost_factor=1"),
+        code="structure: Terms in a block",
+        says="found fixed;",
+        score=2.25,
+    ),
+    wrong(
+        "search_space",
+        (DRAWN, f"{DRAWN} and [None, 4]"),
+        code="structure: Images in a tile",
+        says="found fixed;",
+        score=2.25,
+    ),
+]
