@@ -11,10 +11,10 @@ import tvm
 from tvm import relax
 
 from course_utils import assess
+from course_utils.authoring.network import cnn_case
 from course_utils.diagnose.locate import hypotheses
 from course_utils.diagnose.numbers import TOLERANCE
 from course_utils.diagnose.reference import evaluate, suppose
-from course_utils.exercises.network import cnn_case
 from course_utils.judge.exercise import Case
 from tests.solutions import solution
 

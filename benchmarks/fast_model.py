@@ -15,11 +15,11 @@ import click
 import numpy as np
 import torch
 import tvm
+from course_utils.lessons.fast_model.helpers.kernels import USEFUL_OPERATIONS
 
 from course_utils.data import load_digits, load_weights
 from course_utils.render.charts import duration
 from course_utils.speed.cpu import arithmetic_probe, use_threads, vector_unit
-from course_utils.speed.kernels import USEFUL_OPERATIONS
 from course_utils.speed.measure import compare_threaded
 from course_utils.speed.peers import missing, onnx_runtime, pytorch
 from course_utils.timing import compiled, host_target
