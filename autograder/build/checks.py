@@ -5,7 +5,7 @@ import json
 import re
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -114,20 +114,24 @@ def in_use(course: Course, name: str) -> Iterator[Path | None]:
 
 
 def is_tried(course: Course, name: str) -> bool:
-    """Whether the last build tried these very checks, for these exercises."""
-    try:
-        built = lessons.manifest(course.solutions / name)
-    except LookupError:
-        return False
-    both = built, json.loads(fresh_manifest(course, name))
-    old, new = (
-        (found.get("checks"), [(e["id"], e["answer"]) for e in found.get("exercises", ())]) for found in both
-    )
-    return old == new
+    """Whether the last build, or the kit's own, tried these very checks for these exercises."""
+
+    def gist(found: Mapping[str, Any]) -> object:
+        return found.get("checks"), [(entry["id"], entry["answer"]) for entry in found.get("exercises", ())]
+
+    fresh = gist(json.loads(fresh_manifest(course, name)))
+    for folder in filter(None, (course.solutions / name, lessons.stock().get(name))):
+        with suppress(LookupError):
+            if gist(lessons.manifest(folder)) == fresh:
+                return True
+    return False
 
 
-def try_out(course: Course, name: str) -> None:
-    """Judges each solution once, so that an author's mistake stops the build and not a student."""
+def try_out(course: Course, name: str) -> list[str]:
+    """Judges each solution once, so that an author's mistake stops the build and not a student.
+
+    Gives a warning for each solution that loses marks.
+    """
     from autograder.build.solutions import answers
     from course_utils import exercises
     from course_utils.judge.answer import LocalAnswer
@@ -135,7 +139,7 @@ def try_out(course: Course, name: str) -> None:
 
     cells = read_lesson(course.lesson(name), course.settings)
     asked = {cell.options.answer: cell for cell in cells if cell.options.answer}
-    settings = course.settings.model_copy(update={"omit": ()})
+    settings, warnings = course.settings.model_copy(update={"omit": ()}), []
     with in_use(course, name) as folder, _blaming(course.solutions / name):
         assert folder
         specs = exercises.specs(name, folder, settings)
@@ -152,13 +156,17 @@ def try_out(course: Course, name: str) -> None:
         for exercise, answer in zip(found, answers(cells, {e.id: e.answer for e in found}), strict=True):
             report = judge(exercise, LocalAnswer(answer, exercise.form))
             faults = [
-                *getattr(report, "faults", ()),
+                *report.faults,
                 *(f.message for f in report.findings if report.status == "error"),
             ]
             if faults:
                 raise CourseError(
                     f"The check of {exercise.id!r} fails on the lesson's own solution. {faults[0]}"
                 )
+            if not report.passed:
+                cause = "".join(f" {finding.message}" for finding in report.findings[:1])
+                warnings.append(f"Warning: the solution of {report.headline}.{cause}")
+    return warnings
 
 
 @contextmanager

@@ -7,15 +7,15 @@ from itertools import combinations
 from autograder.build import regions
 from autograder.build.stamp import read_notebook
 from autograder.course import Course, CourseError
-from autograder.grading.batch import admitted
-from autograder.grading.book import Book
+from autograder.grading.cell_roles import Layout
 from autograder.grading.grader import Grader
 from autograder.grading.jobs import Refused
-from autograder.grading.layout import Layout
 from autograder.grading.lesson import Lesson, grade_id
 from autograder.grading.results import Result
 from autograder.grading.statements import Statement, parse
 from autograder.intake.ledger import Ledger, load
+from autograder.record.batch import admitted
+from autograder.record.gradebook import Book
 from autograder.similar.phrases import top_level
 
 
@@ -39,7 +39,7 @@ def read_class(course: Course, assignment: str) -> Classwork:
                 answers[student] = _answers(work.layout, grader.lesson, given)
             except Refused as refusal:
                 unread[student] = str(refusal)
-        results = book.results(assignment)
+        results = [result for result in book.results(assignment) if result.status == "graded"]
     if not answers and not unread:
         raise CourseError(f"Nobody has handed in {assignment}. Run `loopcraft grade` on the class first.")
     teams = load(Ledger, Ledger.path(course, assignment)).partners()

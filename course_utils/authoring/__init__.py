@@ -1,5 +1,6 @@
 """All that a lesson's checks, helpers and sample answers import from the engine. See docs/authors.md."""
 
+from course_utils import device
 from course_utils.authoring import single_layers
 from course_utils.authoring.answers import right, wrong
 from course_utils.authoring.network import cnn_case, cnn_cases, pytorch_baseline, secret_cnn_cases
@@ -16,17 +17,19 @@ from course_utils.authoring.spec import Draw, LessonError, Spec, case, exercise,
 from course_utils.diagnose import blocks, flow, layers
 from course_utils.diagnose.layers import IMAGE_AXES, cnn
 from course_utils.diagnose.numbers import differs, region, same
-from course_utils.diagnose.reference import Compute, Layer, Mistake, as_torch, evaluate, suppose
+from course_utils.diagnose.reference import Compute, Layer, Mistake, as_torch, evaluate, first_match, suppose
 from course_utils.ir.graph import Graph, Node
 from course_utils.ir.loops import Cover, Kernel, Placed
 from course_utils.ir.read_graph import bindings, tensor_type
 from course_utils.ir.read_module import outline
 from course_utils.ir.read_trace import changes_program, replay, trace_data
+from course_utils.ir.walk import find_all
 from course_utils.judge.attempt import Attempt, Wrong
-from course_utils.judge.exercise import Case, Cases, signed
+from course_utils.judge.exercise import Case, Cases, Invocation, signed
 from course_utils.judge.externs import runs_in_extern
 from course_utils.judge.forms import (
     Answer,
+    Compiled,
     Extern,
     Form,
     Given,
@@ -35,13 +38,14 @@ from course_utils.judge.forms import (
     Tensors,
     Value,
     WrongResult,
+    module_artefact,
 )
 from course_utils.judge.messages import Artefact, Build
 from course_utils.judge.process import Limits
 from course_utils.judge.registers import Tile, lanes_of, places, tile_of, turns, vector_lanes
 from course_utils.judge.structure import compare, compare_tiling, contiguous_lanes
-from course_utils.judge.targets import Spec as Nest
-from course_utils.judge.targets import block, loop, nest, target
+from course_utils.judge.target_nests import Spec as Nest
+from course_utils.judge.target_nests import block, loop, nest, target
 from course_utils.model import WEIGHT_SHAPES, Weights, random_weights, torch_cnn
 from course_utils.render.charts import duration
 from course_utils.render.speed import search_view
@@ -60,6 +64,7 @@ __all__ = [
     "Build",
     "Case",
     "Cases",
+    "Compiled",
     "Compute",
     "Cover",
     "Draw",
@@ -69,6 +74,7 @@ __all__ = [
     "Given",
     "Graph",
     "IMAGE_AXES",
+    "Invocation",
     "Kernel",
     "Layer",
     "LessonError",
@@ -105,16 +111,20 @@ __all__ = [
     "conv_cases",
     "dense_case",
     "dense_cases",
+    "device",
     "differs",
     "duration",
     "evaluate",
     "exercise",
+    "find_all",
+    "first_match",
     "flow",
     "host_target",
     "lanes_of",
     "layers",
     "loop",
     "missing",
+    "module_artefact",
     "nest",
     "outline",
     "places",

@@ -111,7 +111,7 @@ class Spec:
                 f"{self.place}: `{key}` gives a {type(one).__name__}, where `case(...)` belongs."
             )
         place, found = (one.place, self._worked_out(one)) if isinstance(one, Example) else (self.place, one)
-        if not found.expected and not getattr(found, "then", ()) and not self.options.keys() & _DECIDING:
+        if not found.expected and not found.calls and "requires" not in self.options:
             raise LessonError(
                 f"{place}: this case of `{key}` has no expected value, so any answer would pass. Give it "
                 "`expected`, or give the exercise a `reference` or a `requires` rule."
@@ -135,8 +135,6 @@ class Spec:
         )
 
 
-#: Hooks that can fail an answer by themselves.
-_DECIDING = {"requires", "structure"}
 _FROM_THE_LESSON = ("id", "title", "points", "answer", "hints")
 
 

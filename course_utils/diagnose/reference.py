@@ -1,10 +1,13 @@
 """The right computation as a list of PyTorch steps, each knowing the ways in which it is often got wrong."""
 
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+
+from course_utils.diagnose import faults
 
 Compute = Callable[..., torch.Tensor]
 
@@ -67,6 +70,27 @@ def suppose(
         step = compute if number == len(before) else layers[number].compute
         try:
             values.append(step(*arguments(layers, number, inputs, values)).detach().contiguous().numpy())
-        except (RuntimeError, IndexError, ValueError):
+        except Exception as error:
+            # A later layer may refuse a mistaken value in any way that it likes.
+            if number == len(before) and not _is_misfit(error):
+                faults.record("A mistake's `compute`", compute, error)
             break
     return values
+
+
+def first_match(
+    mistakes: Iterable[Mistake], inputs: Sequence[np.ndarray], fits: Callable[[np.ndarray], object]
+) -> Mistake | None:
+    """For an `explain` hook: the first mistake whose result on `inputs` `fits` what the answer gave."""
+    for mistake in mistakes:
+        alone = Layer(mistake.code, mistake.compute, tuple(range(len(inputs))))
+        if any(map(fits, suppose([alone], inputs, [], mistake.compute))):
+            return mistake
+    return None
+
+
+def _is_misfit(error: Exception) -> bool:
+    """Whether an operation refused its operands' shapes: not every mistake can be made in every case."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    is_authors = faults.is_authors(last.filename) and (last.line or "").startswith("raise ")
+    return isinstance(error, RuntimeError | IndexError | ValueError) and not is_authors

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import s_tir, tirx
 
 from course_utils.ir.index import Index, Op
 from course_utils.ir.loops import Access, Axis, Block, Buffer, Kernel, Loop, LoopKind, Shape
+from course_utils.ir.walk import find_all
 
 _BINARY = {
     tirx.Add: "+",
@@ -32,6 +32,8 @@ _BINARY = {
 }
 _TYPED = re.compile(r"T\.int64\((-?\d+)\)")
 _LOOP_KINDS: dict[int, LoopKind] = {0: "serial", 1: "parallel", 2: "vectorized", 3: "unrolled", 4: "thread"}
+#: `T.launch_thread` and TVM's lowering write a bound loop as one of these attributes.
+_LAUNCHES = ("thread_extent", "virtual_thread")
 
 
 class Names:
@@ -81,6 +83,10 @@ def _constant(expr: Any) -> int | None:
     return int(expr) if isinstance(expr, tirx.IntImm) else None
 
 
+def _thread(binding: Any) -> str:
+    return str(binding.thread_tag) if isinstance(binding, tirx.IterVar) else ""
+
+
 class _Reader:
     def __init__(self) -> None:
         self.names = Names()
@@ -121,9 +127,12 @@ class _Reader:
 
     def statement(self, stmt: Any) -> tuple[Loop | Block, ...]:
         if isinstance(stmt, tirx.For):
-            var = self.names(stmt.loop_var)
-            kind = _LOOP_KINDS[int(stmt.kind)]
-            return (Loop(var, _constant(stmt.extent), kind, self.statement(stmt.body), self.index(stmt.min)),)
+            var, extent = self.names(stmt.loop_var), _constant(stmt.extent)
+            kind, thread = _LOOP_KINDS[int(stmt.kind)], _thread(stmt.thread_binding)
+            return (Loop(var, extent, kind, self.statement(stmt.body), self.index(stmt.min), thread),)
+        if isinstance(stmt, tirx.AttrStmt) and stmt.attr_key in _LAUNCHES and _thread(stmt.node):
+            var, extent = self.names(stmt.node.var), _constant(stmt.value)
+            return (Loop(var, extent, "thread", self.statement(stmt.body), thread=_thread(stmt.node)),)
         if isinstance(stmt, s_tir.SBlockRealize):
             return (self.block(stmt),)
         if isinstance(stmt, tirx.SeqStmt):
@@ -143,8 +152,7 @@ class _Reader:
         return ()
 
     def bare(self, stmt: Any) -> Block:
-        found: list[Any] = []
-        tvm_ffi.structural_walk(stmt.value, ((tvm.ir.TensorLoad, tvm.ir.Call, tirx.Select), found.append))
+        found = find_all(stmt.value, tvm.ir.TensorLoad, tvm.ir.Call, tirx.Select)
         calls = tuple(str(getattr(node.op, "name", "")) for node in found if isinstance(node, tvm.ir.Call))
         chooses = any("if_then_else" in name for name in calls) or any(
             isinstance(n, tirx.Select) for n in found

@@ -1,8 +1,10 @@
 """One answer on one case: its artefact, loaded in the throwaway process, and what can be asked of it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import tvm
@@ -12,13 +14,13 @@ from course_utils.diagnose.numbers import is_poison, poison
 from course_utils.ir.graph import Graph
 from course_utils.ir.loops import Kernel
 from course_utils.ir.outline import Outline
-from course_utils.ir.read_module import as_module
-from course_utils.judge.answer import AnswerSide
-from course_utils.judge.exercise import Case, Exercise
-from course_utils.judge.forms import Scheduled
 from course_utils.judge.messages import Artefact, Build, Call, Called, Failure, Values
 from course_utils.judge.process import Ended, Launcher, Process
-from course_utils.report import Finding, Picture
+from course_utils.report import Finding, GraphPicture, LoopPicture, Picture
+
+if TYPE_CHECKING:
+    from course_utils.judge.answer import AnswerSide
+    from course_utils.judge.exercise import Case, Exercise, Invocation
 
 T = TypeVar("T")
 _MOST_CALLS = 500
@@ -88,6 +90,8 @@ class Attempt:
         self._answer, self._runner = answer, runner
         self.calls: list[ExternCall] = []  #: Those of the last run.
         self.outputs: tuple[np.ndarray, ...] = ()
+        self.invocation: Invocation | None = None  #: In a sequence, the latest call.
+        self.state = case.state  #: As that call left it.
         specs = tuple((array.shape, array.dtype.name) for array in case.inputs)
         self.artefact = expect(answer.ask(Build(exercise.id, case.given, specs)), Artefact)
 
@@ -116,12 +120,18 @@ class Attempt:
             [str(step[0]) if step else "" for step in self.artefact.trace[0]] if self.artefact.trace else []
         )
 
+    def pictures(self) -> list[Picture]:
+        """The loaded module's loop nest beside the target's, or its graph."""
+        if not hasattr(self, "outline"):
+            return []
+        if self.outline.kernel:
+            return [LoopPicture(self.outline.kernel, self.exercise.target_nest)]
+        return [GraphPicture(self.graph)]
+
     def load(self, steps: int | None = None) -> Outline:
         """Load the artefact; of a trace, only the first `steps` instructions if that is given."""
-        form = self.exercise.form
-        start = (
-            tvm.ir.save_json(as_module(form.start(self.case.given))) if isinstance(form, Scheduled) else ""
-        )
+        module = self.exercise.form.replays_on(self.case.given)
+        start = "" if module is None else tvm.ir.save_json(module)
         self.outline = self._request(Outline, "load", self.artefact, start, steps, self.exercise.target)
         allowed = self.exercise.allows
         forbidden = [name for name in self.outline.outside_calls if name not in allowed]
@@ -135,6 +145,14 @@ class Attempt:
         self, case: Case | None = None, second: bool = False, tamper: Tamper | None = None
     ) -> tuple[np.ndarray, ...]:
         return self._values("run", case or self.case, second, tamper).arrays
+
+    def invoke(self, call: Invocation, second: bool = False) -> None:
+        """Make one call of a sequence, which renews `outputs` and `state`."""
+        self.calls, self.invocation = [], call
+        shapes, kept = tuple(array.shape for array in call.expected), len(self.state)
+        request = ("invoke", call.function, call.inputs, self.state, shapes, second)
+        arrays = self._request(Values, *request, second=second).arrays
+        self.state, self.outputs = arrays[:kept], arrays[kept:]
 
     def probe(self, case: Case | None = None, second: bool = False) -> Values:
         return self._values("probe", case or self.case, second, None)

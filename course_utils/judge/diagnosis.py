@@ -1,12 +1,16 @@
 """Gathers the evidence about a wrong answer, by running it again in other ways, and applies the rules to
 it."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from course_utils.diagnose import flow
+from course_utils.diagnose import faults, flow
 from course_utils.diagnose.bounds import out_of_bounds
 from course_utils.diagnose.externs import bad_output
 from course_utils.diagnose.locate import Located, Probe, locate
@@ -14,19 +18,24 @@ from course_utils.diagnose.numbers import differs, region, samples
 from course_utils.diagnose.places import buffer_place
 from course_utils.ir.graph import Graph
 from course_utils.ir.read_trace import changes_program
+from course_utils.judge import hooks
 from course_utils.judge.attempt import Attempt, Wrong
-from course_utils.judge.exercise import Case
 from course_utils.report import ErrorPicture, Finding, GraphPicture, LoopPicture, Picture
 
+if TYPE_CHECKING:
+    from course_utils.judge.exercise import Case
 
-def mismatch(outputs: tuple[np.ndarray, ...], case: Case, tolerance: float) -> Located | None:
+
+def mismatch(
+    outputs: tuple[np.ndarray, ...], case: Case, tolerance: float, noun: str = "output"
+) -> Located | None:
     """What is observed to be wrong with the outputs, with no word on why."""
     if len(outputs) != len(case.expected):
         return Located(
-            Finding("wrong-outputs", f"There are {len(outputs)} outputs; {len(case.expected)} are wanted.")
+            Finding("wrong-outputs", f"There are {len(outputs)} {noun}s; {len(case.expected)} are wanted.")
         )
     for number, (found, wanted) in enumerate(zip(outputs, case.expected, strict=True)):
-        name = "The output" if len(outputs) == 1 else f"Output {number}"
+        name = f"The {noun}" if len(outputs) == 1 else f"{noun.capitalize()} {number}"
         if found.shape != wanted.shape:
             return Located(
                 Finding("wrong-shape", f"{name} has shape {found.shape}; it should have {wanted.shape}.")
@@ -75,15 +84,22 @@ def with_graph_cause(
     return Wrong(located.finding, later, pictures=[GraphPicture(graph, located.node)])
 
 
+def _searched(search: Callable[..., Located | None], *arguments: Any) -> Located | None:
+    """A search for the cause can fail. What was observed is still true, and decides the mark."""
+    try:
+        return search(*arguments)
+    except Wrong:
+        return None
+    except Exception as error:
+        faults.record("The search for a cause", search, error)
+        return None
+
+
 def wrong_numbers(attempt: Attempt, case: Case, outputs: tuple[np.ndarray, ...], observed: Located) -> Wrong:
     graph = attempt.outline.graph
-    causes: list[Located] = []
-    # The second look can fail where the first did not. What was observed is still true, and decides the mark.
-    with suppress(Exception):
-        causes += map(Located, attempt.exercise.explain(attempt) if attempt.exercise.explain else ())
-    with suppress(Exception):
-        if not causes and (located := _locate(attempt, case, outputs, observed)):
-            causes.append(located)
+    causes = list(map(Located, hooks.explanations(attempt)))
+    if not causes and (located := _searched(_locate, attempt, case, outputs, observed)):
+        causes.append(located)
     is_said = any(cause.picture or str(case.expected[0].shape) in cause.finding.message for cause in causes)
     if not is_said:
         causes.append(observed)
@@ -201,6 +217,7 @@ def wrong_value(value: object, case: Case, tolerance: float) -> Wrong | None:
             Finding("wrong-values", f"It gives {outputs[0]:g}; the right value is {wanted[0]:g}.")
         )
     if case.layers and outputs:
-        located = locate(case.layers, case.inputs, [Probe(outputs[0])], tolerance)
-        observed = observed if located.finding.code == "wrong-values" else located
+        located = _searched(locate, case.layers, case.inputs, [Probe(outputs[0])], tolerance)
+        if located and located.finding.code != "wrong-values":
+            observed = located
     return Wrong(observed.finding, pictures=[observed.picture] if observed.picture and wanted[0].ndim else [])

@@ -15,12 +15,12 @@ from nbgrader.api import MissingEntry
 from nbgrader.nbgraderformat import MetadataValidator
 from nbgrader.server_extensions.formgrader import handlers
 
-from autograder.grading.results import load_results
+from autograder.record.gradebook import load_results
 from tests.grading import classroom
 from tests.grading.classroom import NAME, command, gradebook, hand_in, rows, run
 from tests.grading.submissions import FILE, ROWS
 
-pytestmark = [pytest.mark.xdist_group("class"), pytest.mark.timeout(1800)]
+pytestmark = pytest.mark.timeout(1800)
 
 
 def results_of(course):

@@ -8,8 +8,8 @@ from course_utils.ir.graph import Graph, Node
 from course_utils.ir.loops import Block, Kernel, Loop
 from course_utils.ir.read_module import outline
 from course_utils.render import dataflow, nest
-from course_utils.render.footprint import Walk, tiled_conv
 from course_utils.render.machine_code import classify, inner_loop
+from course_utils.render.touched_elements import Walk, tiled_conv
 
 
 def differences(view):
@@ -36,6 +36,19 @@ def test_names_make_no_difference_but_order_does(drawn):
     sch = s_tir.Schedule(doubled("a"))
     sch.reorder(*reversed(sch.get_loops(sch.get_sblock("y"))))
     assert differences(drawn(pictures.loops, sch, doubled("a"))) == ["for 8", "for 8"]
+
+
+def test_a_bound_loop_shows_its_thread_and_differs_by_it(drawn):
+    def bound(*tags):
+        sch = s_tir.Schedule(doubled("a"))
+        for loop, tag in zip(sch.get_loops("y"), tags, strict=True):
+            sch.bind(loop, tag)
+        return sch
+
+    ours = bound("blockIdx.x", "threadIdx.x")
+    view = drawn(pictures.loops, ours, bound("blockIdx.x", "threadIdx.y"))
+    assert differences(view) == ["threadIdx.x 8", "threadIdx.y 8"] and "blockIdx.x" in view.html
+    assert drawn(pictures.tiles, ours).text == drawn(pictures.tiles, doubled("a")).text
 
 
 def test_the_same_rows_nested_differently_are_marked():

@@ -10,7 +10,7 @@ from sqlalchemy import create_engine
 
 from autograder.cli import main
 from autograder.course import Course
-from autograder.grading.book import Book
+from autograder.record.gradebook import Book
 from tests.similar import disguise
 from tests.similar.samples import NAME, PATCHES, PROSE, USES_PATCHES, WITH_PATCHES, WITH_RULES
 from tests.similar.test_pairing import graded
@@ -101,6 +101,6 @@ def test_bad_input_is_named(course, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     assert "Did you mean '01-emit-te'?" in similar(course, "01-emit").output
     assert "Can't write to" in similar(course, NAME, "--out", tmp_path / "file" / "below").output
-    monkeypatch.setattr("autograder.similar.answers.submitters", lambda *_: [])
+    monkeypatch.setattr("autograder.similar.answers.admitted", lambda *_: ([], {}))
     done = similar(course, NAME)
     assert done.exit_code == 1 and "Nobody has handed in" in done.output

@@ -9,12 +9,13 @@ from autograder.build import checks
 from autograder.course import CourseError
 from autograder.grading.grader import Grader
 from autograder.grading.jobs import Refused, clip
-from autograder.grading.kernel import Kernel
 from autograder.grading.plan import Plan
+from autograder.grading.runner import NotebookRunner
 from autograder.grading.workers import warm_sandbox
 from course_utils.exercises import assignment
 from course_utils.judge.attempt import Attempt
 from course_utils.judge.verdict import judge
+from course_utils.report import Property
 from course_utils.timing import compare
 
 _SECONDS = 0.3
@@ -32,7 +33,7 @@ class Entry:
         return self.baseline / self.seconds if self.baseline and self.seconds else 0
 
 
-class Race:
+class AnswerTimer:
     def __init__(self, grader: Grader) -> None:
         self._grader, terms = grader, grader.terms
         with checks.in_use(grader.course, terms.assignment):
@@ -45,9 +46,11 @@ class Race:
         torch.set_num_threads(1)  # As for the answers.
 
     def time(self, student: str, folder: Path) -> Entry:
-        entries = []
+        entries: list[Entry] = []
 
-        def measure(attempt: Attempt) -> list[str]:
+        def measure(attempt: Attempt) -> list[Property]:
+            if entries:  # Only the first case is timed.
+                return []
             assert self.exercise.baseline
             baseline = {"": self.exercise.baseline(attempt.case)}
             before = compare(baseline, seconds=_SECONDS / 2)[""]
@@ -55,18 +58,20 @@ class Race:
             entries.append(Entry(student, seconds, min(before, compare(baseline, seconds=_SECONDS / 2)[""])))
             return []
 
-        # Right numbers on every case are the entry ticket; structure is not.
-        timed = replace(self.exercise, structure=None, notes=measure)
+        # Right numbers on every case are the entry ticket; structure is not. The timing takes its place,
+        # since an answer that fails while it is timed must be told why.
+        timed = replace(self.exercise, structure=measure, notes=None)
         try:
             job = self._grader.prepare(folder).job
             plan, sandbox = (
                 Plan(job.cells, {e.id: e.answer for e in self._exercises}),
                 warm_sandbox(job.terms),
             )
-            kernel = Kernel(job, plan, sandbox.notebook)
+            kernel = NotebookRunner(job, plan, sandbox.notebook)
             try:
                 stop = plan.stops[timed.id]
                 for position in (stop.position, len(plan.steps))[: 1 + stop.changes_later]:
+                    entries.clear()
                     report = judge(
                         timed, kernel.answer(timed.id, position), sandbox.throwaway, job.terms.secret
                     )
@@ -80,3 +85,6 @@ class Race:
         return Entry(
             student, cause=clip(report.findings[0].message, 300) if is_explained else "Not answered."
         )
+
+
+Race = AnswerTimer  # Its earlier name.
