@@ -15,9 +15,9 @@ import click
 import numpy as np
 import torch
 import tvm
-from course_utils.lessons.fast_model.helpers.kernels import USEFUL_OPERATIONS
 
 from course_utils.data import load_digits, load_weights
+from course_utils.lessons.fast_model.helpers.kernels import USEFUL_OPERATIONS
 from course_utils.render.charts import duration
 from course_utils.speed.cpu import arithmetic_probe, use_threads, vector_unit
 from course_utils.speed.measure import compare_threaded

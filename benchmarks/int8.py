@@ -13,10 +13,10 @@ import click
 import numpy as np
 import torch
 import tvm
-from course_utils.lessons.layout_int8.helpers.intrinsics import dot_intrinsic
-from course_utils.lessons.layout_int8.helpers.programs import float_dense, int8_dense, pack_weight
 from tvm import s_tir
 
+from course_utils.lessons.layout_int8.helpers.intrinsics import dot_intrinsic
+from course_utils.lessons.layout_int8.helpers.programs import float_dense, int8_dense, pack_weight
 from course_utils.render.charts import duration
 from course_utils.speed.cpu import vector_unit
 from course_utils.timing import compare, compiled, host_target

@@ -95,7 +95,7 @@ def person_in(row: Row, places: dict[str, int]) -> Listed | None:
         last, first = map(str.strip, name.split(",", 1)) if "," in name else name.rpartition(" ")[::-2]
     name = " ".join(filter(None, [first, last]))
     has_ids = places.keys() & ids.keys()
-    if not any(ids.values()) and (
+    if not any(map(plain, ids.values())) and (
         not words(name) or "canvas" in has_ids
     ):  # Such as Canvas's Points Possible.
         return None

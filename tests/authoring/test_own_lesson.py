@@ -48,7 +48,7 @@ def test_the_tutorials_exercises_are_proved_and_a_false_sample_is_not(office):
     for snippet in code[2:]:
         office.append(f"solutions/{NAME}/{snippet.split()[1]}", snippet)
     office.append(CHECKS, code[0])
-    office.edit(ANSWERS, "ANSWERS = [", f"ANSWERS = [{code[1]}")
+    office.append(ANSWERS, code[1])
     assert "is stale" in office.run("verify", code=1)
     assert "Warning" not in office.run("build")
     assert f"{NAME}: proved. Tried the solution on 3 seeds, 1 other right answers and 3 wrong" in office.run(
@@ -58,7 +58,7 @@ def test_the_tutorials_exercises_are_proved_and_a_false_sample_is_not(office):
     office.edit(ANSWERS, "raises the small", "lowers the small")
     said = office.run("verify", "--mutants", 0, code=1)
     assert (
-        f"answers.py, line 7, gets 2 of 2 for `{ID}`" in said and "should be told 'lowers the small" in said
+        f"answers.py, line 6, gets 2 of 2 for `{ID}`" in said and "should be told 'lowers the small" in said
     )
 
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
-from course_utils.lessons.dynamic_offload import helpers as backend
 from tvm import relax, tirx
 from tvm.relax import op, transform
 from tvm.relax.dpl import is_op, wildcard
 
 from course_utils.ir.read_module import outline
 from course_utils.judge.worker import QUICK_TARGET
+from course_utils.lessons.dynamic_offload import helpers as backend
 from course_utils.timing import run
 
 RNG = np.random.default_rng(0)

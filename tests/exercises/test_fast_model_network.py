@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 import tvm
-from course_utils.lessons.fast_model.helpers.kernels import assemble, dense_kernel, features_kernel, plain_cnn
 from tvm import relax, s_tir
 from tvm.script import tirx as T
 
@@ -15,6 +14,7 @@ from course_utils.exercises import find
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.attempt import Attempt
 from course_utils.judge.verdict import judge
+from course_utils.lessons.fast_model.helpers.kernels import assemble, dense_kernel, features_kernel, plain_cnn
 from course_utils.model import random_weights, torch_cnn
 from course_utils.speed.cpu import vector_unit
 from course_utils.timing import run

@@ -4,6 +4,9 @@ import sys
 
 import numpy as np
 import pytest
+from tvm import s_tir
+
+from course_utils.data import load_digits, load_weights
 from course_utils.lessons.fast_model.helpers import tuning
 from course_utils.lessons.fast_model.helpers.kernels import (
     dense_kernel,
@@ -12,9 +15,6 @@ from course_utils.lessons.fast_model.helpers.kernels import (
     plain_cnn,
     reopened,
 )
-from tvm import s_tir
-
-from course_utils.data import load_digits, load_weights
 from course_utils.render.speed import ladder_view, roofline_view
 from course_utils.speed import peers
 from course_utils.speed.charts import Ladder

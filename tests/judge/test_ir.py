@@ -1,7 +1,7 @@
-from course_utils.exercises.schedule import conv2d
 from tvm import relax, s_tir, topi
 from tvm.script import tirx as T
 
+from course_utils.exercises.schedule import conv2d
 from course_utils.ir.loops import Cover
 from course_utils.ir.read_module import outline
 from course_utils.judge import wire
