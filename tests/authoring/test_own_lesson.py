@@ -1,9 +1,14 @@
 """An instructor's own lesson, from `new` to a mark."""
 
 import ast
+import json
+import os
 import re
 import shutil
+import subprocess
+import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -96,6 +101,34 @@ def test_the_checks_travel_and_the_answers_do_not(office):
             assert {
                 path.rpartition("/")[2] for path in archive.namelist() if f"/{folder}/{NAME}/" in path
             } == wanted
+
+
+def test_gradescope_grades_it_without_the_course_folder(office, tmp_path):
+    office.run("gradescope", NAME)
+    root = tmp_path / "autograder"
+    shutil.unpack_archive(f"{NAME}-gradescope.zip", root / "source")
+    shutil.copy(root / "source/run_autograder", root)
+    (root / "submission").mkdir()
+    (root / "submission/a.ipynb").write_text(Notebook(office.course, NAME).set(ID, CAP.format("min")).text())
+    office.root.rename(tmp_path / "gone")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["bash", "run_autograder"], env=os.environ | {"PATH": path}, check=True, cwd=root)
+    assert json.loads((root / "results/results.json").read_text())["score"] == 2
+
+
+def test_a_cluster_grades_it(office, tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr(workers, "open_workers", lambda _, address: workers._cluster(address))
+    files = {
+        f"{kind}/a.ipynb": Notebook(office.course, NAME).set(ID, CAP.format(kind)) for kind in ("min", "max")
+    }
+    monkeypatch.chdir(tmp_path)  # The worker starts outside the course.
+    with distributed.LocalCluster(
+        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as cluster:
+        monkeypatch.chdir(office.root)
+        office.run("grade", NAME, office.zip(files), "--scheduler", cluster.scheduler_address)
+    assert office.grades() == {"min": 2, "max": 0}
 
 
 def test_a_notebook_finds_the_checks_beside_it_and_its_hints(office, tmp_path, monkeypatch, capsys):
