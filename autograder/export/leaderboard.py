@@ -5,11 +5,9 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from autograder.course import CourseError
 from autograder.export.summary import template
-from autograder.export.writing import as_text
+from autograder.export.writing import as_text, write_texts
 from autograder.grading.answer_timing import Entry
-from autograder.store import replace_file
 from course_utils.render.charts import duration
 
 
@@ -29,12 +27,7 @@ def write(assignment: str, case: str, entries: Sequence[Entry], out: Path) -> li
         assignment=assignment, case=case, entries=timed, duration=duration
     )
     files = {
-        out / f"{assignment}-leaderboard.html": page,
-        out / f"{assignment}-leaderboard.csv": text.getvalue(),
+        f"{assignment}-leaderboard.html": page,
+        f"{assignment}-leaderboard.csv": text.getvalue(),
     }
-    try:
-        for path, content in files.items():
-            replace_file(path, content.encode(errors="replace"))
-    except OSError as error:
-        raise CourseError(f"Can't write to {out}: {error}.") from None
-    return list(files)
+    return write_texts(out, files)

@@ -140,6 +140,14 @@ def as_text(value: str) -> str:
     return re.sub(r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])", r"\1'", printable(value))
 
 
+def write_texts(out: Path, files: Mapping[str, str]) -> list[Path]:
+    """Writes each text into `out` under its file name."""
+    try:
+        return [_write(out / name, text.encode(errors="replace")) for name, text in files.items()]
+    except OSError as error:
+        raise CourseError(f"Can't write to {out}: {error}.") from None
+
+
 def _write(path: Path, data: bytes) -> Path:
     replace_file(path, data)
     return path

@@ -4,13 +4,11 @@ import csv
 import io
 from pathlib import Path
 
-from autograder.course import CourseError
 from autograder.export.summary import template
-from autograder.export.writing import as_text
+from autograder.export.writing import as_text, write_texts
 from autograder.similar.answers import Classwork
 from autograder.similar.overlap import Text
 from autograder.similar.pairing import Pairing
-from autograder.store import replace_file
 from course_utils.render.markup import plural
 
 PUBLISHED = "published"
@@ -19,15 +17,10 @@ _MOST_SHOWN = 20_000  # Characters of one answer.
 
 def write(work: Classwork, pairing: Pairing, out: Path) -> list[Path]:
     files = {
-        out / f"{work.lesson.name}-similar.html": _page(work, pairing),
-        out / f"{work.lesson.name}-similar.csv": _table(pairing),
+        f"{work.lesson.name}-similar.html": _page(work, pairing),
+        f"{work.lesson.name}-similar.csv": _table(pairing),
     }
-    try:
-        for path, content in files.items():
-            replace_file(path, content.encode(errors="replace"))
-    except OSError as error:
-        raise CourseError(f"Can't write to {out}: {error}.") from None
-    return list(files)
+    return write_texts(out, files)
 
 
 def _table(pairing: Pairing) -> str:
