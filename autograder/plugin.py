@@ -18,9 +18,8 @@ from nbgrader.utils import temp_attrs
 from traitlets.config import Application, Config
 
 from autograder import configuration
-from autograder.build import handouts
+from autograder.build import exchange as releasing
 from autograder.build.release import find_alembic
-from autograder.build.stamp import is_stamped, read_notebook
 from autograder.course import SETTINGS_FILE, Course, CourseError
 from autograder.grading.lesson import built_assignments
 from autograder.record import faults
@@ -38,6 +37,7 @@ def configure(c: Config) -> None:
         step.start = start
     for name, button in _BUTTONS.items():
         setattr(NbGraderAPI, name, button)
+    releasing.configure()
     validate.configure()
     find_alembic()
 
@@ -191,14 +191,6 @@ def _release_feedback(exchange: Any, book: Book, stock: Stock) -> None:
         exchange.log.warning("%s", news)
 
 
-def _release_assignment(exchange: Any) -> None:
-    _stock_release(exchange)
-    course = Course(exchange.coursedir.root)
-    starter = read_notebook(course.starter(name := exchange.coursedir.assignment_id))
-    if starter and is_stamped(starter):
-        handouts.keep(course, name, starter, released=True)
-
-
 def _export(_app: ExportApp, book: Book, stock: Stock) -> None:
     book.settle()
     stock()
@@ -220,14 +212,12 @@ def _plainly(button: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, A
     return press
 
 
-_stock_release = abc.ExchangeReleaseAssignment.start
 _STARTS = {
     Autograde: _wrapped(Autograde, "autograde", _grading),
     GenerateFeedback: _wrapped(GenerateFeedback, "generate_feedback", _feedback),
     default.ExchangeReleaseFeedback: _wrapped(
         default.ExchangeReleaseFeedback, "release_feedback", _release_feedback
     ),
-    abc.ExchangeReleaseAssignment: _release_assignment,
     ExportApp: _wrapped(ExportApp, "export", _export),
     DbStudentRemoveApp: _wrapped(DbStudentRemoveApp, "db student remove", lambda _app, _book, stock: stock()),
     DbAssignmentRemoveApp: _wrapped(
