@@ -1,12 +1,13 @@
 """Compares a loop nest with a target, property by property.
 
-Structure means which axes each loop covers, its extent, kind, thread axis and nesting, and which blocks
-exist. Variable names, loops of extent 1 and the order of the primitives play no part. As far as possible one
-mistake costs one property.
+Structure means which axes each loop covers, its extent, kind, thread axis and nesting, which blocks exist,
+and in what order they run. Variable names and loops of extent 1 play no part. As far as possible one mistake
+costs one property.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from math import prod
 
 import numpy as np
@@ -76,7 +77,8 @@ def _stem(name: str) -> str:
 
 
 def _find(kernel: Kernel, name: str) -> Placed | None:
-    return next((placed for placed in kernel.blocks() if _stem(placed.block.name) == _stem(name)), None)
+    """`decompose_reduction` renames a block, which is still the same one."""
+    return kernel.find(name) or kernel.find(f"{name}_update") or kernel.find(_stem(name))
 
 
 def _shared(one: Placed, other: Placed) -> set[str]:
@@ -86,6 +88,8 @@ def _shared(one: Placed, other: Placed) -> set[str]:
 def compare(found: Kernel, wanted: Kernel, before: Kernel | None = None) -> list[Property]:
     """Whatever was already true of `before`, the unscheduled nest, must stay true but earns nothing."""
     properties = list(_compare(found, wanted, before))
+    if all(entry.ok for entry in properties):  # A block in the wrong place would fail this one too.
+        properties += _arrangement(found, wanted)
     if before is None:
         return properties
     free = {entry.name for entry in _compare(before, wanted, before) if entry.ok}
@@ -104,7 +108,7 @@ def compare_tiling(found: Kernel, wanted: Kernel, before: Kernel | None = None) 
     have, want = _levels(mine, names)[0], _levels(main, names)[0]
     yield Property(
         "Tile loop",
-        (have.pieces, _mark(have.loop)) == (want.pieces, _mark(want.loop)),
+        (mine.covers(have.loop), _mark(have.loop)) == (main.covers(want.loop), _mark(want.loop)),
         f"an outermost loop over {_marked([have])}",
         f"one over {_marked([want])}",
         "Split each output loop, bring the outer halves to the top, then fuse and mark them.",
@@ -152,10 +156,38 @@ def _compare(found: Kernel, wanted: Kernel, before: Kernel | None) -> Iterator[P
         yield _binding(thread, have, want)
     for other in (placed for placed in blocks if placed is not main):
         yield _companion(found, mine, other, main, have, want)
-    init = f"{_stem(main.block.name)}_init"
-    if _find(found, init) and not _find(wanted, init):
-        advice = "This target keeps `T.init()` inside the reduction: leave out `decompose_reduction`."
-        yield Property("Init block", False, "a block of its own", "none", advice)
+    for init in (f"{_stem(placed.block.name)}_init" for placed in blocks):
+        if found.find(init) and not wanted.find(init):
+            advice = "This target keeps `T.init()` inside the reduction: leave out `decompose_reduction`."
+            yield Property(_title(init, main), False, "a block of its own", "none", advice)
+
+
+def _title(name: str, main: Placed) -> str:
+    return "Init block" if name == f"{_stem(main.block.name)}_init" else f"Block `{name}`"
+
+
+def _arrangement(found: Kernel, wanted: Kernel) -> Iterator[Property]:
+    """How each block stands to the next, where that differs. All else is judged against the main block."""
+
+    def depth(one: Placed, other: Placed) -> int:
+        return sum(loop.extent != 1 and loop.var in _shared(one, other) for loop in one.loops)
+
+    for first, second in pairwise(wanted.blocks()):
+        one, other = _find(found, first.block.name), _find(found, second.block.name)
+        if one is None or other is None:
+            continue
+        names = f"`{first.block.name}`", f"`{second.block.name}`"
+        if depth(one, other) != depth(first, second):
+            text = f"{depth(one, other)} around both {' and '.join(names)}"
+            advice = "`compute_at` and `reverse_compute_at` choose the innermost loop that two blocks share."
+            yield Property("Shared loops", False, text, str(depth(first, second)), advice)
+            return
+        if found.blocks().index(one) > found.blocks().index(other):
+            advice = (
+                "Move the two blocks in the other order, or give the primitive that moves one an `index`."
+            )
+            yield Property("Block order", False, " before ".join(names[::-1]), " before ".join(names), advice)
+            return
 
 
 def _loops(have: list[_Level], want: list[_Level], names: Sequence[str]) -> Iterator[Property]:
@@ -189,17 +221,15 @@ def _loops(have: list[_Level], want: list[_Level], names: Sequence[str]) -> Iter
         wanted = f"them outside the {'loop' if len(inside) == 1 else 'loops'} over {_nest(inside)}"
     yield Property("Loop order", in_order, found, wanted, advice)
 
-    groups = [
-        {frozenset(level.pieces) for level in levels if len(level.pieces) > 1} for levels in (have, want)
-    ]
+    groups = [{tuple(level.pieces) for level in levels if len(level.pieces) > 1} for levels in (have, want)]
     if any(groups):
         same = groups[0] & groups[1] if groups[0] != groups[1] else set()
         found, wanted = (
-            " and ".join(v.text for v in levels if len(v.pieces) > 1 and frozenset(v.pieces) not in same)
+            " and ".join(v.text for v in levels if len(v.pieces) > 1 and tuple(v.pieces) not in same)
             or ("no other" if same else "none")
             for levels in (have, want)
         )
-        advice = "`fuse` turns loops that lie directly inside one another into one."
+        advice = "`fuse` turns loops that lie directly inside one another into one, outermost first."
         yield Property("Fused loops", groups[0] == groups[1], found, wanted, advice)
 
 
@@ -240,7 +270,7 @@ def _companion(
     """Where a block other than the main one stands, and the loops that are its own."""
     name, names = other.block.name, [axis.name for axis in other.block.axes]
     is_init = name.endswith("_init")
-    title = "Init block" if is_init else f"Block `{name}`"
+    title = _title(name, main)
     want_under = [level for level in want if level.loop.var in _shared(other, main)]
     want_own = [level for level in _levels(other, names) if level.loop.var not in _shared(other, main)]
     wanted = f"under the loop over {want_under[-1].text}" if want_under else "in a loop nest of its own"
@@ -268,12 +298,12 @@ def _companion(
         p for level in want_under for p in level.pieces
     }
 
-    def outline(levels: list[_Level]) -> list[tuple[set[tuple[int, int]], str]]:
-        return [(set(level.pieces), _mark(level.loop)) for level in levels]
+    def copies(levels: list[_Level], update: list[_Level], around: list[_Level]) -> bool:
+        return _outline(levels) == _outline([v for v in update if v not in around and not v.reduces])
 
     # An init block copies the update's loops, so a mistake in those has been counted already.
-    copies = is_init and outline(own) == outline([v for v in have if v not in under and not v.reduces])
-    has_loops = copies or outline(own) == outline(want_own)
+    is_copy = title == "Init block" and copies(want_own, want, want_under) and copies(own, have, under)
+    has_loops = is_copy or _outline(own) == _outline(want_own)
     if is_placed:  # A block's own loops follow from its place, so they are worth a word only then.
         text += f", with {_marked(own)}" if own else ""
         wanted += f", with {_marked(want_own)}" if want_own else ""
@@ -284,6 +314,20 @@ def _companion(
             "It stands in the right place. Fetch its own loops with `get_loops`, and shape them as wanted."
         )
     return Property(title, is_placed and has_loops, text, wanted, advice)
+
+
+def _outline(levels: list[_Level]) -> list[tuple[list[tuple[int, int, int]], str]]:
+    """Each loop's mark, and its pieces with their steps. A piece is numbered among these loops alone, since
+    the loops around them may move this block's axes in ways that a target can't say."""
+    pieces = [piece for level in levels for piece in level.pieces]
+
+    def rank(axis: int, number: int) -> int:
+        return sum(other == axis and coarser < number for other, coarser in pieces)
+
+    return [
+        ([(axis, rank(axis, number), count) for (axis, number), count in v.pieces.items()], _mark(v.loop))
+        for v in levels
+    ]
 
 
 def lane_step(kernel: Kernel, placed: Placed, loop: Loop) -> dict[str, int | None]:
