@@ -20,7 +20,7 @@ from course_utils.diagnose.externs import wrong_signature
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.locate import sentence
 from course_utils.diagnose.unanswered import blank_helpers, has_placeholder, is_blank, placeholder
-from course_utils.judge import giveaways, wire
+from course_utils.judge import arguments, giveaways, wire
 from course_utils.judge.attempt import Wrong
 from course_utils.judge.convert import to_plain, to_tvm
 from course_utils.judge.forms import Form, WrongResult
@@ -73,9 +73,14 @@ class LocalAnswer:
             return Failure((Finding("not-a-function", message, advice="Pass its name, without calling it."),))
         watch = Watch()
         try:
-            with watch.active(), slips.watching() as doubts, _time_limit(self._seconds):
-                artefact = self._form.produce(self._answer, request)
-            seen = replace(artefact, lines=watch.lines, doubts=tuple(doubts))
+            with (
+                watch.active(),
+                slips.watching() as doubts,
+                arguments.watching(self._answer) as (answer, changed),
+                _time_limit(self._seconds),
+            ):
+                artefact = self._form.produce(answer, request)
+            seen = replace(artefact, lines=watch.lines, doubts=tuple(doubts), changed=changed)
             return wire.copy(replace(seen, has_placeholder=has_placeholder(self._answer)))
         except KeyboardInterrupt:
             raise

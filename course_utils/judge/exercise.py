@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from torch import fx
 
 from course_utils.diagnose.numbers import TOLERANCE
 from course_utils.diagnose.reference import Layer, evaluate
@@ -103,6 +104,8 @@ class Exercise:
         str, ...
     ] = ()  #: `extern` for registered functions, and names from `Outline.outside_calls`.
     target: dict[str, Any] | str | None = None  #: To compile for; `host`, or by default a quick portable one.
+    #: The classes of argument that an answer may change, though it returns a result. FX passes do so.
+    may_change: tuple[type, ...] = (fx.GraphModule,)
     tolerance: float = TOLERANCE
     limits: Limits = Limits()
 

@@ -37,6 +37,8 @@ class Artefact:
     registered: tuple[str, ...] = ()  #: Every registered name, sent only when some are missing.
     has_placeholder: bool = False
     doubts: tuple[Finding, ...] = ()  #: Likely slips, seen while it was built. They never cost a mark.
+    #: The arguments that the answer changed, by the names of their classes.
+    changed: dict[str, Finding] = field(default_factory=dict)
 
 
 @message

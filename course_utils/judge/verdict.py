@@ -147,6 +147,9 @@ def _try(exercise: Exercise, case: Case, answer: AnswerSide, runner: Runner) -> 
     try:
         exercise.form.examine(attempt)
         hooks.require("requires", exercise.requires, attempt)
+        allowed = {kind.__name__ for kind in exercise.may_change}
+        if changed := [found for kind, found in attempt.artefact.changed.items() if kind not in allowed]:
+            raise Wrong(*changed[:2])
     except Wrong as wrong:
         if attempt.artefact.has_placeholder:
             raise Wrong(placeholder(wrong.findings), failure=Failure((), unanswered=True)) from None

@@ -54,9 +54,10 @@ def test_the_tutorials_exercises_are_proved_and_a_false_sample_is_not(office):
         office.append(f"solutions/{NAME}/{snippet.split()[1]}", snippet)
     office.append(CHECKS, code[0])
     office.append(ANSWERS, code[1])
+    office.append(ANSWERS, 'ANSWERS += [wrong("drop_relu", ("mod.clone()", "mod"), code="input-changed")]')
     assert "is stale" in office.run("verify", code=1)
     assert "Warning" not in office.run("build")
-    assert f"{NAME}: proved. Tried the solution on 3 seeds, 1 other right answers and 3 wrong" in office.run(
+    assert f"{NAME}: proved. Tried the solution on 3 seeds, 1 other right answers and 4 wrong" in office.run(
         "verify"
     )
     office.edit(ANSWERS, "right(", "wrong(")

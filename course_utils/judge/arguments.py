@@ -1,0 +1,92 @@
+"""Notices an answer that returns a result, and has changed one of its arguments on the way."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import wraps
+from typing import Any
+
+import numpy as np
+import torch
+import tvm
+import tvm_ffi
+from torch import fx, nn
+
+from course_utils.report import Finding
+
+_NEW_ARRAY = "Write `a = a + b`, which makes a new array. `a += b` and `a[...] = b` write into the old one."
+#: The kinds of argument that are watched, each with its advice. The first that fits counts. A schedule, a
+#: builder and one of TVM's tensors are handed over to be written into.
+_KINDS: dict[type, str] = {
+    tvm.IRModule: "Make the changes in a copy: `{}.clone()`.",
+    fx.GraphModule: "Make the changes in a copy: `copy.deepcopy({})`.",
+    nn.Module: "Make the changes in a copy: `copy.deepcopy({})`.",
+    np.ndarray: _NEW_ARRAY,
+    torch.Tensor: _NEW_ARRAY,
+    dict: "Keep what you make under names of your own. A copy of `{}` still shares the arrays in it.",
+    list: "Make the changes in a copy: `list({})`.",
+    set: "Make the changes in a copy: `set({})`.",
+    tuple: "Keep what you make under names of your own.",
+}
+
+
+@contextmanager
+def watching(answer: Any) -> Iterator[tuple[Any, dict[str, Finding]]]:
+    """Gives the function to call in the answer's place, and a finding for each kind of argument that it
+    has changed, under the name of that class."""
+    changed: dict[str, Finding] = {}
+    is_on = True  # A form may register the function, whose later calls are judged as an extern's.
+
+    @wraps(answer)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        given = dict[Any, Any](enumerate(args), **kwargs) if is_on else {}
+        before = {key: dict(_contents(value)) for key, value in given.items()}
+        result = answer(*args, **kwargs)
+        # A function that returns nothing can do its work in no other way.
+        for key, value in given.items() if result is not None else ():
+            kind = next((kind for kind in _KINDS if isinstance(value, kind)), None)
+            if kind and (after := dict(_contents(value))) != before[key]:
+                part = next(path for path in after | before[key] if after.get(path) != before[key].get(path))
+                name = _name(answer, key)
+                message = f"Your function changed its argument `{name}{part}`, which the caller still needs."
+                changed[kind.__name__] = Finding("input-changed", message, advice=_KINDS[kind].format(name))
+        return result
+
+    with suppress(TypeError, ValueError):  # TE reads a rule's parameters, and does not look behind a wrapper.
+        watched.__signature__ = inspect.signature(answer)  # type: ignore[attr-defined]
+    try:
+        yield answer if inspect.isclass(answer) else watched, changed
+    finally:
+        is_on = False
+
+
+def _name(answer: Any, key: int | str) -> str:
+    with suppress(TypeError, ValueError, IndexError):
+        return key if isinstance(key, str) else list(inspect.signature(answer).parameters)[key]
+    return f"args[{key}]"
+
+
+def _contents(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Each part of a value, under what Python would write after the value's name to reach it."""
+    if isinstance(value, tvm.IRModule):
+        yield path, tvm_ffi.structural_hash(value)
+    elif isinstance(value, nn.Module):
+        for name, tensor in value.state_dict().items():
+            yield from _contents(tensor, f"{path}.{name}")
+        yield path, (repr(value), str(value.graph) if isinstance(value, fx.GraphModule) else "")
+    elif isinstance(value, torch.Tensor):
+        flat = value.detach().to_dense().flatten().contiguous()
+        yield path, (value.shape, value.dtype, flat.view(torch.uint8).numpy().tobytes())
+    elif isinstance(value, np.ndarray):
+        yield path, (value.shape, value.dtype, value.tobytes())
+    elif isinstance(value, dict):
+        for key, item in dict.items(value):
+            yield from _contents(item, f"{path}[{key!r}]")
+    elif isinstance(value, list | tuple):
+        yield path, len(value)
+        for number, item in enumerate(value):
+            yield from _contents(item, f"{path}[{number}]")
+    elif isinstance(value, set):
+        yield path, frozenset(value)
+    else:
+        yield path, repr(value) if isinstance(value, int | float | str) else id(value)
