@@ -15,6 +15,7 @@ from autograder.similar.phrases import Passage, Phrase
 RING = 10
 _TAUGHT = 0.25  # The weight of a phrase that the lesson's own code has.
 _EXAMPLE = 25  # A statement of the lesson's with so many phrases is not written again by chance.
+_GROUPS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,8 @@ class Text:
 
 @dataclass(frozen=True)
 class Overlap:
-    """Square tables, in which row and column 0 are the published answer's."""
+    """Tables with a row for each of a few answers, and a column for every answer."""
 
-    texts: list[Text]
     shared: np.ndarray  #: The number of phrases that both have.
     share: np.ndarray  #: Of the shorter answer's phrases. Adding statements to a copy does not lower it.
     weight: np.ndarray  #: The shared phrases, with less for those that the lesson teaches.
@@ -47,6 +47,34 @@ class Overlap:
         np.ndarray
     )  #: The shared phrases that the published answer lacks, with less if many have them.
     unusual: np.ndarray  #: Of those, the ones that the lesson lacks too.
+
+
+@dataclass(frozen=True)
+class Answers:
+    """All the answers to one exercise. The one numbered 0 is the published answer."""
+
+    texts: list[Text]
+    sizes: np.ndarray  #: The number of phrases in each.
+    #: Phrases that the same two or more answers have are one group. These are each group's answers.
+    holders: list[np.ndarray]
+    groups: list[list[int]]  #: Of each answer.
+    worth: np.ndarray  #: What a group adds to `shared`, `weight`, `evidence`, `unpublished` and `unusual`.
+
+    def overlap(self, rows: np.ndarray) -> Overlap:
+        """Of the answers with these numbers. The whole table would grow with the square of the class."""
+        tables = np.zeros((len(self.worth), len(rows), len(self.texts)), np.float32)
+        groups = sorted({group for row in rows for group in self.groups[row]})
+        for start in range(0, len(groups), _GROUPS_AT_ONCE):
+            some = groups[start : start + _GROUPS_AT_ONCE]
+            has = np.zeros((len(some), len(self.texts)), np.float32)
+            for at, group in enumerate(some):
+                has[at, self.holders[group]] = 1
+            tables += (has[:, rows].T * self.worth[:, None, some]) @ has
+        shared, weight, evidence, unpublished, unusual = tables
+        # However many have the published answer's phrases, each may have taken them from there.
+        evidence[rows == 0], evidence[:, 0] = weight[rows == 0], weight[:, 0]
+        shorter = np.minimum.outer(self.sizes[rows], self.sizes)
+        return Overlap(shared, shared / np.maximum(shorter, 1), weight, evidence, unpublished, unusual)
 
 
 class Comparer:
@@ -72,7 +100,7 @@ class Comparer:
         cells = self.lesson.starter.cells
         return phrases.count(passage for cell in cells for passage in phrases.of_prose(cell.source))
 
-    def compare(self, exercise: str, sources: Sequence[str]) -> Overlap:
+    def read(self, exercise: str, sources: Sequence[str]) -> Answers:
         """The first of `sources` is the published answer."""
         read = {source: self._text(exercise, source) for source in set(sources)}
         texts = [read[source] for source in sources]
@@ -81,25 +109,26 @@ class Comparer:
             for phrase, times in text.own.items():
                 for repeat in range(times):
                     holders[phrase, repeat].append(row)
-        # Phrases that the same answers have are one column, which keeps the table small.
-        columns = Counter((tuple(rows), phrase in self._code) for (phrase, _), rows in holders.items())
-        has = np.zeros((len(texts), len(columns)), np.float32)
-        for column, (rows, _) in enumerate(columns):
-            has[rows, column] = 1
-        counts = np.array(list(columns.values()), np.float32)
-        taught = np.array([is_taught for _, is_taught in columns], bool)
-        weights = np.where(taught, counts * _TAUGHT, counts)
-        rarity = _rarity(has[1:].sum(axis=0), len(texts) - 1)
-
-        departures = counts * rarity * (1 - has[0])
-        shared, weight, evidence, unpublished, unusual = (
-            (has * each) @ has.T
-            for each in (counts, weights, weights * rarity, departures, departures * ~taught)
+        alike = Counter(
+            (tuple(rows), phrase in self._code) for (phrase, _), rows in holders.items() if len(rows) > 1
         )
-        # However many have the published answer's phrases, each may have taken them from there.
-        evidence[0], evidence[:, 0] = weight[0], weight[0]
-        shorter = np.minimum.outer(shared.diagonal(), shared.diagonal())
-        return Overlap(texts, shared, shared / np.maximum(shorter, 1), weight, evidence, unpublished, unusual)
+        groups: list[list[int]] = [[] for _ in texts]
+        for group, (rows, _) in enumerate(alike):
+            for row in rows:
+                groups[row].append(group)
+        counts = np.array(list(alike.values()), np.float32)
+        taught = np.array([is_taught for _, is_taught in alike], bool)
+        published = np.array([rows[0] == 0 for rows, _ in alike], bool)
+        weights = np.where(taught, counts * _TAUGHT, counts)
+        rarity = _rarity(np.array([len(rows) for rows, _ in alike], np.float32) - published, len(texts) - 1)
+        departures = counts * rarity * ~published
+        return Answers(
+            texts,
+            np.array([text.own.total() for text in texts], np.float32),
+            [np.array(rows, np.int32) for rows, _ in alike],
+            groups,
+            np.array([counts, weights, weights * rarity, departures, departures * ~taught]),
+        )
 
     def _text(self, exercise: str, source: str) -> Text:
         if exercise not in self.lesson.answers:

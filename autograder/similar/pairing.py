@@ -1,15 +1,14 @@
 """Decides which answers are alike enough to show. docs/similar.md gives the rules and their error rates."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import combinations
 
 import numpy as np
 
 from autograder.similar.answers import Classwork
-from autograder.similar.mistakes import rare_mistakes
-from autograder.similar.overlap import RING, Comparer, Overlap, Text
+from autograder.similar.mistakes import Mistake, rare_mistakes
+from autograder.similar.overlap import RING, Answers, Comparer, Overlap, Text
 
 # Shares of the shorter answer.
 _ALIKE = 0.92
@@ -23,6 +22,8 @@ _TOGETHER, _EACH = 80, 10  # For several answers that are alike.
 _UNPUBLISHED = 30  # For an alike answer of middling length.
 _UNUSUAL = 40  # For an edited one.
 _MISTAKE = 30  # What a shared mistake adds to a pair's place in the order.
+
+_ROWS_AT_ONCE = 64  # So many students are compared with the class at a time, which bounds the memory.
 
 
 @dataclass
@@ -52,102 +53,141 @@ class Pairing:
     crowds: dict[str, int]  #: By exercise, the long answers that are in no pair as so many are like them.
 
 
+@dataclass(frozen=True)
+class _Found:
+    """In one exercise, between a few students and everybody."""
+
+    overlap: Overlap
+    alike: np.ndarray
+    erred: np.ndarray  #: Where the two made the same rare mistake.
+
+    @property
+    def evidence(self) -> np.ndarray:
+        return (self.alike | self.erred) * self.overlap.evidence.astype(float) + _MISTAKE * self.erred
+
+
 def find_pairs(work: Classwork, partners: Iterable[tuple[str, str]] = ()) -> Pairing:
     """`partners` handed in joint work, and are not paired with each other."""
-    lesson, students = work.lesson, sorted(work.answers)
-    rows, comparer = {student: row for row, student in enumerate(students, 1)}, Comparer(lesson)
-    everyone = [work.published, *(work.answers[student] for student in students)]
-    overlaps = {
-        name: comparer.compare(name, [answers.get(name, "") for answers in everyone])
-        for name in lesson.graded
-        if name in lesson.answers or name in lesson.questions
-    }
-    found: dict[tuple[int, int], dict[str, Match]] = defaultdict(dict)
+    search, pairs = _Search(work, partners), dict[tuple[int, int], Pair]()
+    everyone = np.arange(1, len(work.answers) + 1)
+    for start in range(0, len(everyone), _ROWS_AT_ONCE):
+        pairs |= search.pairs(everyone[start : start + _ROWS_AT_ONCE])
+    order = sorted(pairs, key=lambda key: (-round(pairs[key].evidence, 1), key))
+    crowds = {name: count for name, count in search.crowds.items() if count}
+    return Pairing([pairs[key] for key in order], crowds)
 
-    def note(first: int, second: int, name: str, reason: str) -> Match:
-        overlap, at = overlaps[name], (first, second)
-        texts = overlap.texts[first], overlap.texts[second]
-        new = Match(name, texts, float(overlap.share[at]), float(overlap.evidence[at]))
-        match = found[at].setdefault(name, new)
-        match.reasons.append(reason)
-        return match
 
-    code = [overlaps[name] for name in lesson.answers]
-    throughout, crowds = _alike_throughout(code, len(everyone)), {}
-    for name, overlap in overlaps.items():
-        is_code = name in lesson.answers
-        listed = _alike_code(overlap, throughout) if is_code else _alike_prose(overlap)
-        # That both have the published answer explains why two agree, unless they depart from it alike.
-        listed &= ~np.outer(listed[0], listed[0]) | (overlap.unusual >= _UNUSUAL)
-        for first, second in np.argwhere(np.triu(listed)).tolist():
-            reason = "alike code" if is_code else "alike wording"
-            note(*((first, second) if first else (second, 0)), name, reason)
-        if crowd := _crowd(overlap, listed, is_code):
-            crowds[name] = crowd
+class _Search:
+    """Students are numbered from 1, since 0 is the published solution."""
 
-    for mistake in rare_mistakes(work.results):
-        if mistake.exercise in overlaps:
-            for one, two in combinations(sorted(mistake.messages.keys() & rows), 2):
-                if mistake.stands_out or overlaps[mistake.exercise].share[rows[one], rows[two]] >= _EDITED:
-                    match = note(rows[one], rows[two], mistake.exercise, "same rare mistake")
-                    match.mistake = mistake.messages[one]
+    def __init__(self, work: Classwork, partners: Iterable[tuple[str, str]]) -> None:
+        lesson, self.students = work.lesson, ["", *sorted(work.answers)]
+        numbers = {student: number for number, student in enumerate(self.students) if number}
+        everyone, comparer = [work.published, *map(work.answers.__getitem__, numbers)], Comparer(lesson)
+        self.code = lesson.answers
+        self.exercises: dict[str, Answers] = {
+            name: comparer.read(name, [answers.get(name, "") for answers in everyone])
+            for name in lesson.graded
+            if name in lesson.answers or name in lesson.questions
+        }
+        self.crowds = dict.fromkeys(self.exercises, 0)
+        self.partners = defaultdict(list)
+        for one, two in partners:
+            if one in numbers and two in numbers:
+                self.partners[numbers[one]].append(numbers[two])
+                self.partners[numbers[two]].append(numbers[one])
+        #: By exercise and student: the rare mistake, and the numbers of all who made it.
+        self.mistakes: dict[tuple[str, int], tuple[Mistake, list[int]]] = {}
+        for mistake in rare_mistakes(work.results):
+            makers = [numbers[student] for student in mistake.messages if student in numbers]
+            self.mistakes |= {(mistake.exercise, number): (mistake, makers) for number in makers}
+        self.like_published = {name: alike[0] for name, _, alike in self._alike(np.array([0]))}
 
-    joint = {frozenset(pair) for pair in partners}
-    pairs = (
-        Pair(
-            students[first - 1],
-            students[second - 1] if second else None,
-            [matches[name] for name in overlaps if name in matches],
-        )
-        for (first, second), matches in sorted(found.items())
-    )
-    return Pairing(_closest(pair for pair in pairs if {pair.student, pair.other} not in joint), crowds)
+    def pairs(self, rows: np.ndarray) -> dict[tuple[int, int], Pair]:
+        """In a large ring each student keeps their closest pairs, so that the list grows with the ring's
+        size and not with its square."""
+        found, pairs = dict(self._found(rows)), {}
+        listed = np.zeros((len(rows), len(self.students)), bool)
+        evidence = np.zeros(listed.shape)
+        for each in found.values():
+            listed |= each.alike | each.erred
+            evidence += each.evidence
+        for at, row in enumerate(rows.tolist()):
+            listed[at, self.partners[row]] = False
+            others = np.flatnonzero(listed[at, 1:]) + 1
+            closest = others[np.argsort(-evidence[at, others].round(1), kind="stable")[: RING - 1]]
+            for other in [*closest.tolist(), *([0] if listed[at, 0] else [])]:
+                first, second = sorted((row, other)) if other else (row, 0)
+                matches = list(self._matches(found, (at, other), first, second))
+                pairs[first, second] = Pair(self.students[first], self.students[second] or None, matches)
+        return pairs
+
+    def _alike(self, rows: np.ndarray) -> Iterator[tuple[str, Overlap, np.ndarray]]:
+        overlaps = {name: answers.overlap(rows) for name, answers in self.exercises.items()}
+        throughout = _alike_throughout([(self.exercises[name], overlaps[name]) for name in self.code], rows)
+        for name, overlap in overlaps.items():
+            alike = _alike_code(overlap, throughout) if name in self.code else _alike_prose(overlap)
+            yield name, overlap, _between_two(alike, rows)
+
+    def _found(self, rows: np.ndarray) -> Iterator[tuple[str, _Found]]:
+        for name, overlap, alike in self._alike(rows):
+            # That both have the published answer explains why two agree, unless they depart from it alike.
+            published = self.like_published[name]
+            alike &= ~np.outer(published[rows], published) | (overlap.unusual >= _UNUSUAL)
+            self.crowds[name] += _crowd(overlap, alike, rows, name in self.code)
+            erred = np.zeros_like(alike)
+            for at, row in enumerate(rows.tolist()):
+                if (name, row) in self.mistakes:
+                    mistake, makers = self.mistakes[name, row]
+                    erred[at, makers] = mistake.stands_out | (overlap.share[at, makers] >= _EDITED)
+            yield name, _Found(overlap, alike, _between_two(erred, rows))
+
+    def _matches(
+        self, found: dict[str, _Found], at: tuple[int, int], first: int, second: int
+    ) -> Iterator[Match]:
+        for name, each in found.items():
+            if each.alike[at] or each.erred[at]:
+                texts, overlap = self.exercises[name].texts, each.overlap
+                match = Match(
+                    name, (texts[first], texts[second]), float(overlap.share[at]), float(overlap.evidence[at])
+                )
+                if each.alike[at]:
+                    match.reasons.append("alike code" if name in self.code else "alike wording")
+                if each.erred[at]:
+                    match.reasons.append("same rare mistake")
+                    match.mistake = self.mistakes[name, first][0].messages[self.students[first]]
+                yield match
 
 
 def _is_alike(overlap: Overlap) -> np.ndarray:
     return (overlap.share >= _ALIKE) & (overlap.shared >= _SHORT)
 
 
-def _alike_throughout(code: list[Overlap], size: int) -> np.ndarray:
+def _alike_throughout(code: list[tuple[Answers, Overlap]], rows: np.ndarray) -> np.ndarray:
     """Honest people often agree on one answer of middling length, but seldom on most of them."""
-    agreed, attempted, evidence = np.zeros((3, size, size))
-    for overlap in code:
-        written = overlap.shared.diagonal() >= _SHORT
-        attempted += np.outer(written, written)
-        agreed += _is_alike(overlap)
-        evidence += _is_alike(overlap) * overlap.evidence
-    return (2 * agreed > attempted) & (evidence >= _TOGETHER)
+    attempted = sum(np.outer(own.sizes[rows] >= _SHORT, own.sizes >= _SHORT) for own, _ in code)
+    agreed = sum(_is_alike(overlap) for _, overlap in code)
+    evidence = sum(_is_alike(overlap) * overlap.evidence for _, overlap in code)
+    return np.logical_and(2 * agreed > attempted, evidence >= _TOGETHER)
 
 
 def _alike_code(overlap: Overlap, throughout: np.ndarray) -> np.ndarray:
     enough = overlap.evidence >= np.where(throughout, _EACH, _ENOUGH)
     odd = (overlap.shared >= _MIDDLING) & (overlap.unpublished >= _UNPUBLISHED)
     edited = (overlap.share >= _EDITED) & (overlap.unusual >= _UNUSUAL)
-    return _between_two(_is_alike(overlap) & (enough | odd) | edited)
+    return _is_alike(overlap) & (enough | odd) | edited
 
 
 def _alike_prose(overlap: Overlap) -> np.ndarray:
-    return _between_two((overlap.share >= _ALIKE_PROSE) & (overlap.evidence >= _ENOUGH_PROSE))
+    return (overlap.share >= _ALIKE_PROSE) & (overlap.evidence >= _ENOUGH_PROSE)
 
 
-def _between_two(table: np.ndarray) -> np.ndarray:
-    return table & ~np.eye(len(table), dtype=bool)
+def _between_two(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return table & (rows[:, None] != np.arange(table.shape[1]))
 
 
-def _crowd(overlap: Overlap, listed: np.ndarray, is_code: bool) -> int:
+def _crowd(overlap: Overlap, listed: np.ndarray, rows: np.ndarray, is_code: bool) -> int:
     """A source that much of the class used looks like the obvious answer, so it is counted, not dropped."""
     share, enough = (_ALIKE, _ENOUGH) if is_code else (_ALIKE_PROSE, _ENOUGH_PROSE)
-    alike = _between_two((overlap.share >= share) & (overlap.weight >= enough))
-    return int(np.count_nonzero(alike[1:].any(axis=1) & ~listed[1:].any(axis=1)))
-
-
-def _closest(pairs: Iterable[Pair]) -> list[Pair]:
-    """In a large ring each student keeps their closest pairs, so that the list grows with the ring's size
-    and not with its square."""
-    kept, seen = [], Counter[str]()
-    for pair in sorted(pairs, key=lambda pair: -round(pair.evidence, 1)):
-        both = [] if pair.other is None else [pair.student, pair.other]
-        if not both or min(seen[student] for student in both) < RING - 1:
-            kept.append(pair)
-            seen.update(both)
-    return kept
+    alike = _between_two((overlap.share >= share) & (overlap.weight >= enough), rows)
+    return int(np.count_nonzero(alike.any(axis=1) & ~listed.any(axis=1)))

@@ -1,9 +1,12 @@
 import random
+import tracemalloc
 from itertools import combinations
+from types import SimpleNamespace
 
 import pytest
 
 from autograder.grading.results import ExerciseResult, Result
+from autograder.similar import pairing
 from autograder.similar.answers import Classwork
 from autograder.similar.overlap import RING
 from autograder.similar.pairing import find_pairs
@@ -118,3 +121,42 @@ def test_in_a_tiny_class_a_mistake_needs_alike_code(pair_up):
     assert pair_up({"a": {"relu": RELU}, "b": copied({"relu": RELU}), "c": {}}, results) == {
         ("a", "b", "relu")
     }
+
+
+def one_line(number):
+    return f"def relu(x):\n    return f(x, {number // 2}) + g(x, {number // 3})"
+
+
+@pytest.mark.parametrize(
+    "answer, mistake",
+    [
+        (lambda number: {}, None),
+        (lambda number: {"conv2d": WITH_RULES}, None),
+        (lambda number: {"relu": one_line(number)}, None),
+        (lambda number: {}, lambda number: f"It is {number % 50}."),
+    ],
+    ids=["blank", "all the same", "all different", "shared mistakes"],
+)
+def test_memory_is_in_proportion_to_the_class(lesson, answer, mistake):
+    two = {name: lesson.answers[name] for name in ("relu", "conv2d")}
+    few = SimpleNamespace(answers=two, questions=(), graded=lesson.graded, starter=SimpleNamespace(cells=[]))
+
+    def peak(size):
+        answers = {f"s{number}": answer(number) for number in range(size)}
+        results = [graded(f"s{n}", "wrong-values", mistake(n)) for n in range(size)] if mistake else []
+        tracemalloc.start()
+        try:
+            find_pairs(Classwork(few, {}, answers, results, {}))
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(2000) < 5 * peak(500)
+
+
+def test_the_pairs_do_not_depend_on_who_is_compared_together(pair_up, published, monkeypatch):
+    sources = [{"conv2d": WITH_PATCHES, "two_levels": PROSE}] * 12 + [published, {"conv2d": WITH_RULES}] * 2
+    answers = {f"s{number}": copied(own, number) for number, own in enumerate(sources)} | bystanders(9)
+    together = pair_up(answers)
+    monkeypatch.setattr(pairing, "_ROWS_AT_ONCE", 4)
+    assert pair_up(answers) == together >= {("s13", "s15", "conv2d"), ("s12", None, "conv2d")}
