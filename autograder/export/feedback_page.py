@@ -11,7 +11,9 @@ from typing import Any, Literal
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from autograder.export import comments
 from autograder.export.filling import two_decimals
+from autograder.export.outcomes import WORDS, Answer, answers
 from autograder.export.summary import template
 from autograder.grading.marked import UNSANDBOXED
 from autograder.grading.results import Mark, Result
@@ -19,7 +21,7 @@ from autograder.record.lateness import duration
 from course_utils.render import code
 from course_utils.render.report import finding_html
 
-WAITING = "waiting to be marked"
+WAITING = WORDS["waiting"]
 
 # HTML passes, because students' own text was made inert when the autograded notebook was written.
 _MARKDOWN = MarkdownIt("commonmark").enable("table")
@@ -31,7 +33,7 @@ class _Row:
     title: str
     mark: str
     remark: str
-    comment: str
+    answer: Answer
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ def page(result: Result, notebook: Path) -> str:
         lines=_lines(result),
         blocks=list(_blocks(result, rows, notebook)),
         prose=_prose,
+        comment=comments.as_html,
         highlight=_highlight,
         style=code.STYLE,
     )
@@ -82,8 +85,9 @@ def as_notebook(result: Result, notebook: Path) -> bytes:
                 {"cell_type": "code", "source": block.source, "outputs": outputs, "execution_count": None}
             )
         if row := block.row:
-            comment = f"\n\nComment:\n\n{_verbatim(row.comment)}" if row.comment else ""
-            cells.append(_text(f"**Mark for `{row.id}`: {row.mark}**{comment}"))
+            cells.append(_text(f"**Mark for `{row.id}`: {row.mark}**"))
+            if row.answer.comment:
+                cells += [_text("Comment:"), _text(comments.as_cell(row.answer.comment))]
     cells = [cell | {"id": f"cell-{number}", "metadata": {}} for number, cell in enumerate(cells)]
     metadata = {"language_info": {"name": "python"}}
     return json.dumps(
@@ -100,6 +104,8 @@ def _lines(result: Result) -> list[str]:
     lines = []
     if waiting := sum(mark.points for mark in result.marks if mark.score is None):
         lines.append(f"Written work worth {two_decimals(waiting)} is {WAITING}, so the score is not final.")
+    if result.doubts:
+        lines.append("Your instructor has yet to confirm this score.")
     if result.late_penalty:
         lines.append(
             f"It came {duration(result.seconds_late)} late, and {two_decimals(result.late_penalty)} was "
@@ -109,20 +115,21 @@ def _lines(result: Result) -> list[str]:
 
 
 def _rows(result: Result) -> dict[str, _Row]:
-    exercises, rows = {exercise.id: exercise for exercise in result.exercises}, {}
-    for mark in result.marks:
-        title, remark = f"Written answer ({mark.id})" if mark.is_written else mark.id, ""
-        if exercise := exercises.get(mark.id):
-            title = exercise.title
-            remark = exercise.findings[0].message if exercise.findings else exercise.status
-        if _is_overridden(mark):
-            remark = "The marker gave this mark."
-        rows[mark.id] = _Row(mark.id, title, _spelled(mark), remark, mark.comment)
+    rows = {}
+    for name, answer in answers(result).items():
+        title = f"Written answer ({name})" if answer.mark.is_written else name
+        title = answer.judged.title if answer.judged else title
+        rows[name] = _Row(name, title, _spelled(answer.mark), _remark(answer), answer)
     return rows
 
 
-def _is_overridden(mark: Mark) -> bool:
-    return not mark.is_written and (mark.manual is not None or bool(mark.extra))
+def _remark(answer: Answer) -> str:
+    cause = answer.findings[0].message if answer.findings else ""
+    if answer.mark.manual is not None and not answer.mark.is_written and not answer.is_judges:
+        return f"The marker gave this mark. {cause}".rstrip()
+    if answer.judged:
+        return cause or WORDS[answer.outcome]
+    return WORDS["unanswered"] if answer.is_blank and not answer.given else ""
 
 
 def _spelled(mark: Mark) -> str:
@@ -138,8 +145,7 @@ def _blocks(result: Result, rows: dict[str, _Row], notebook: Path) -> Iterator[_
         cells = json.loads(notebook.read_bytes())["cells"][1:]  # The first holds the automatic marks.
     except (FileNotFoundError, ValueError):
         cells = []
-    marks, unseen = {mark.id: mark for mark in result.marks}, dict(rows)
-    findings = {exercise.id: exercise.findings for exercise in result.exercises}
+    unseen = dict(rows)
     for cell in cells:
         options, source = cell["metadata"].get("nbgrader", {}), "".join(cell["source"])
         name, outputs = options.get("grade_id", ""), cell.get("outputs", [])
@@ -147,13 +153,13 @@ def _blocks(result: Result, rows: dict[str, _Row], notebook: Path) -> Iterator[_
             yield _Block("text", source, row=unseen.pop(name, None), is_answer=bool(options))
         elif options.get("grade") and (row := unseen.pop(name.removesuffix("_check"), None)):
             # The judge's report states the judge's mark, which must not stand beside another.
-            is_stale = _is_overridden(marks[row.id]) or not outputs
+            is_current = row.answer.is_judges and bool(outputs)
             report = (
-                finding_html(findings.get(row.id, ()))
-                if is_stale
-                else "".join(outputs[0]["data"]["text/html"])
+                "".join(outputs[0]["data"]["text/html"]) if is_current else finding_html(row.answer.findings)
             )
-            yield _Block("mark", source, report=report, row=row, is_said=not is_stale)
+            yield _Block(
+                "mark", source, report=report, row=row, is_said=is_current and not row.answer.mark.extra
+            )
         else:
             printed = "".join("".join(output.get("text", "")) for output in outputs)
             yield _Block("code", source, printed, is_answer=bool(options))

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,21 +11,13 @@ import jinja2
 from markupsafe import Markup
 
 from autograder.export.filling import two_decimals
-from autograder.grading.results import ExerciseResult, Result
+from autograder.export.outcomes import WORDS, Answer, answers
+from autograder.grading.results import Result
 from autograder.grading.summary import before_use
 from course_utils.render.markup import prose
 from course_utils.report import Finding
 
 _MOST_MISTAKES = 12
-_OUTCOMES = {
-    "passed": "passed",
-    "partial": "partly right",
-    "failed": "wrong",
-    "unanswered": "not answered",
-    "error": "no mark",
-    "marked": "marked by hand",
-    "waiting": "waiting to be marked",
-}
 
 
 @dataclass(frozen=True)
@@ -35,14 +27,7 @@ class _Exercise:
     points: float
     mean: float | None
     outcomes: Counter[str]
-
-
-@dataclass(frozen=True)
-class _Answer:
-    title: str
-    points: float
-    score: float | None
-    outcome: str
+    by_hand: int  #: How many of the marks a person gave.
 
 
 @dataclass(frozen=True)
@@ -62,9 +47,15 @@ def page(
 ) -> str:
     graded = [result for result in results if result.status == "graded"]
     # A mark of 30 for a question worth 3 would make the mean meaningless.
-    scores = [result.score for result in graded if result.score is not None and not result.doubts]
+    sound = [(r.score, r.max_score) for r in graded if r.score is not None and not r.doubts]
+    scores = [score for score, _ in sound]
     top = max((result.max_score for result in results), default=0)
-    mistakes = _mistakes(graded)
+    by_exercise: dict[str, dict[str, Answer]] = defaultdict(dict)
+    for result in graded:
+        for name, answer in answers(result).items():
+            by_exercise[name][result.student] = answer
+    mistakes = [mistake for own in by_exercise.values() for mistake in _mistakes(own)]
+    mistakes.sort(key=lambda mistake: -len(mistake.students))
     return template("report.html.j2").render(
         assignment=assignment,
         title=title,
@@ -73,16 +64,14 @@ def page(
         top=top,
         mean=statistics.fmean(scores) if scores else None,
         median=statistics.median(scores) if scores else None,
-        tenths=Counter(min(9, max(0, int(10 * score / top + 1e-9))) for score in scores if top),
-        exercises=_exercises(graded),
-        outcomes=_OUTCOMES,
+        tenths=Counter(min(9, max(0, int(10 * score / most + 1e-9))) for score, most in sound if most),
+        exercises=[_exercise(list(own.values())) for own in by_exercise.values()],
+        outcomes=WORDS,
         mistakes=mistakes[:_MOST_MISTAKES],
         rarer=len(mistakes[_MOST_MISTAKES:]),
         problems=problems,
         cautions=list(before_use(results)),
-        marks={
-            result.student: {name: own.score for name, own in _answers(result).items()} for result in graded
-        },
+        answers=by_exercise,
         notes=notes,
         sheet_notes=sheet_notes,
     )
@@ -101,68 +90,29 @@ def template(name: str) -> jinja2.Template:
     return environment.get_template(name)
 
 
-def _by_exercise(graded: Iterable[Result]) -> dict[str, dict[str, ExerciseResult]]:
-    answers: dict[str, dict[str, ExerciseResult]] = defaultdict(dict)
-    for result in graded:
-        for exercise in result.exercises:
-            answers[exercise.id][result.student] = exercise
-    return answers
+def _exercise(own: Sequence[Answer]) -> _Exercise:
+    first = own[0].mark
+    titles = (answer.judged.title for answer in own if answer.judged)
+    scores = [a.given + a.mark.extra for a in own if a.given is not None and 0 <= a.given <= a.mark.points]
+    return _Exercise(
+        first.id,
+        next(titles, "Written answer" if first.is_written else first.id),
+        first.points,
+        statistics.fmean(scores) if scores else None,
+        Counter(answer.outcome for answer in own),
+        sum(answer.mark.manual is not None for answer in own),
+    )
 
 
-def _answers(result: Result) -> dict[str, _Answer]:
-    """The gradebook's marks, with the judge's word on those that it gave."""
-    judged = {
-        e.id: _Answer(e.title, e.points, None if e.status == "error" else e.score, e.status)
-        for e in result.exercises
-    }
-    answers = {}
-    for mark in result.marks:
-        title = (
-            judged[mark.id].title if mark.id in judged else "Written answer" if mark.is_written else mark.id
-        )
-        if mark.score is None:
-            outcome = "waiting"
-        elif mark.manual is None and mark.id in judged:
-            outcome = judged[mark.id].outcome
-        else:
-            outcome = "unanswered" if mark.is_written and mark.manual is None and not mark.score else "marked"
-        answers[mark.id] = _Answer(title, mark.points, mark.score, outcome)
-    return answers or judged
-
-
-def _exercises(graded: Sequence[Result]) -> list[_Exercise]:
-    by_id = defaultdict(list)
-    for result in graded:
-        for name, answer in _answers(result).items():
-            by_id[name].append(answer)
-    rows = []
-    for name, answers in by_id.items():
-        marks = [answer.score for answer in answers if answer.score is not None]
-        outcomes = Counter(answer.outcome for answer in answers)
-        rows.append(
-            _Exercise(
-                name,
-                answers[0].title,
-                answers[0].points,
-                statistics.fmean(marks) if marks else None,
-                outcomes,
-            )
-        )
-    return rows
-
-
-def _mistakes(graded: Sequence[Result]) -> list[_Mistake]:
-    """Each wrong answer counts once, under its diagnosed cause. The example is the commonest wording."""
-    mistakes = []
-    for by_student in _by_exercise(graded).values():
-        causes: dict[str, dict[str, Finding]] = defaultdict(dict)
-        for student, answer in by_student.items():
-            if answer.status in ("failed", "partial") and answer.findings:
-                causes[answer.findings[0].code][student] = answer.findings[0]
-        title = next(iter(by_student.values())).title
-        for found in causes.values():
-            mistakes.append(_Mistake(title, statistics.mode(found.values()), list(found)))
-    return sorted(mistakes, key=lambda mistake: -len(mistake.students))
+def _mistakes(by_student: dict[str, Answer]) -> list[_Mistake]:
+    """Each answer that lost marks counts once, under its cause. The example is the commonest wording."""
+    causes: dict[tuple[str, str], dict[str, Finding]] = defaultdict(dict)
+    for student, answer in by_student.items():
+        if answer.judged and answer.judged.status in ("failed", "partial") and answer.findings:
+            causes[answer.judged.title, answer.findings[0].code][student] = answer.findings[0]
+    return [
+        _Mistake(title, statistics.mode(found.values()), list(found)) for (title, _), found in causes.items()
+    ]
 
 
 def _prose(text: str) -> Markup:

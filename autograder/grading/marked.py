@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_inline import StateInline
 from markupsafe import escape
 
 from autograder.build import colab
@@ -21,7 +22,9 @@ UNSANDBOXED = "This notebook was graded without a sandbox."
 
 Node = dict[str, Any]
 
-_ACTIVE = re.compile(r"[<\[$\\]|```|~~~")
+#: Markdown takes the stars of 2*3*4 for emphasis, and shows 234.
+TIMES = re.compile(r"(?<=[\w)\]])\*+(?=[\w(])")
+_ACTIVE = re.compile(rf"[<\[$\\]|```|~~~|{TIMES.pattern}")
 _LONG = 2000  #: nbconvert's renderer can take very long over a long and odd text.
 # nbgrader's pages leave no room between a table's cells.
 _STYLE = "<style>.rendered_html td, .rendered_html th {padding: 2px 16px 6px 0; vertical-align: top}</style>"
@@ -36,7 +39,16 @@ def _picture(_renderer: Any, tokens: Any, at: int, _options: Any, pictures: dict
     return f'<img src="{source}" alt="">' if source else str(escape(f"[picture: {tokens[at].content}]"))
 
 
+def times(state: StateInline, silent: bool) -> bool:
+    """A rule for markdown-it, which keeps these stars as text."""
+    if match := TIMES.match(state.src, state.pos, state.posMax):
+        state.pending += "" if silent else match[0]
+        state.pos = match.end()
+    return bool(match)
+
+
 _MARKDOWN.add_render_rule("image", _picture)
+_MARKDOWN.inline.ruler.before("emphasis", "times", times)
 
 
 def inert(cell: Cell) -> str:

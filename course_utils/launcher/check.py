@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
+    from course_utils.marking.jobs import ExerciseResult
     from course_utils.marking.rehearsal import Rehearsal
     from course_utils.submission.saved import WrittenAnswer
 
@@ -67,12 +68,12 @@ def _lines(found: "Rehearsal") -> Iterator[str]:
     yield f"{found.assignment}, as it was last saved:\n"
     for result in found.exercises:
         score = "-" if result.status == "error" else f"{result.score:g}"
-        yield f"  {result.id:{width}}  {score:>4} / {result.points:<3g} {STATES[result.status]}"
+        yield f"  {result.id:{width}}  {score:>4} / {result.points:<3g} {state(result)}"
         if result.findings and result.status != "unanswered":
             yield indent(str(result.findings[0]), " " * 6)
     for answer in found.written:
-        score, state = written_state(answer)
-        yield f"  {answer.id:{width}}  {score:>4} / {answer.points:<3g} {state}"
+        score, words = written_state(answer)
+        yield f"  {answer.id:{width}}  {score:>4} / {answer.points:<3g} {words}"
     yield f"\n{total(found)}"
     if found.notes:
         yield "\nNotes on how it ran:"
@@ -80,6 +81,10 @@ def _lines(found: "Rehearsal") -> Iterator[str]:
     if found.files:
         yield f"\n{hand_in(found)}"
     yield f"\n{VISIBLE}"
+
+
+def state(result: "ExerciseResult") -> str:
+    return "right numbers only" if result.status == "partial" and not result.score else STATES[result.status]
 
 
 def written_state(answer: "WrittenAnswer") -> tuple[str, str]:

@@ -49,7 +49,7 @@ def _page(found: Rehearsal) -> Markup:
     rows = []
     for result in found.exercises:
         score = "–" if result.status == "error" else f"{result.score:g}"
-        state = [m.chip(check.STATES[result.status], _HUES[result.status])]
+        state = [m.chip(check.state(result), _HUES[result.status])]
         for finding in result.findings[: result.status != "unanswered"]:
             state += [m.div(m.prose(finding.message)), m.div(m.quiet(m.prose(finding.where)))]
         rows.append([m.mono(result.id), _mark(score, result.points), m.join(state)])

@@ -64,6 +64,7 @@ def progress_view(title: str, rows: Sequence[Standing]) -> View:
     lines, texts, segments, earned = [], [], [], 0.0
     for row in rows:
         sign, hue, state = _STATES[row.state]
+        state = "right numbers only" if row.state == "partial" and not row.score else state
         is_marked = row.state in _STATUS and row.state != "error"
         score = row.score if is_marked else 0
         earned += score
