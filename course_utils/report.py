@@ -55,6 +55,14 @@ class LoopPicture:
 
 
 @dataclass(frozen=True)
+class ScriptPicture:
+    """The learner's TVMScript by line number; `marked` are the lines at fault."""
+
+    lines: dict[int, str]
+    marked: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
 class GraphPicture:
     """The learner's dataflow graph; `wrong` names the node where it first goes wrong."""
 
