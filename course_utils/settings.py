@@ -20,7 +20,7 @@ class Grading(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    require_sandbox: bool = False
+    require_sandbox: bool = True
     answer_seconds: _Amount = 20  #: For one call of an answer.
     cell_seconds: _Amount = 10  #: For one statement at the top level of a cell.
     notebook_seconds: _Amount = 120  #: For all of those statements together.

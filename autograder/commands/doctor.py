@@ -3,18 +3,12 @@
 import shutil
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 
+from autograder.grading import isolation
 from course_utils.launcher.doctor import Result, examine, report
 from course_utils.sandbox import bubblewrap
-
-_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
-_APPARMOR_REMEDY = """AppArmor restricts user namespaces here, as on Ubuntu 24.04. Allow them for bwrap:
-  sudo apt install apparmor-profiles
-  sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/
-  sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict"""
 
 
 @click.command()
@@ -30,16 +24,14 @@ def _examine() -> Iterator[Result]:
 
 def check_sandbox() -> Result:
     if sys.platform == "linux" and not shutil.which("bwrap"):
-        return Result(
-            "note", "sandbox", "none, so grading is not isolated: bubblewrap is not installed", _remedy()
-        )
+        return _none("bubblewrap is not installed")
     try:  # The lines above may have just found a package missing.
         from course_utils.sandbox.trial import full_failure
     except ImportError as error:
         return Result("FAIL", "sandbox", f"can't be tried: {error}", "Mend the lines above.")
     support = bubblewrap.support()
     if support.obstacle:
-        return Result("note", "sandbox", f"none, so grading is not isolated: {support.obstacle}", _remedy())
+        return _none(support.obstacle)
     if failure := full_failure():
         remedy = "Mend any line above. Python's packages must load without your environment variables."
         return Result("FAIL", "sandbox", f"starts, but grading can't run in it: {failure}", remedy)
@@ -47,22 +39,13 @@ def check_sandbox() -> Result:
         found = "starts, but is the slower kind: without nested namespaces, each exercise takes seconds more"
         remedy = (
             "For the faster kind, give bwrap an unconfined AppArmor profile: see docs/install.md."
-            if _apparmor_restricts()
+            if isolation.apparmor_restricts()
             else "For the faster kind, ask the administrator to allow user namespaces within bwrap's."
         )
         return Result("note", "sandbox", found, remedy)
     return Result("ok", "sandbox", f"starts, with {shutil.which('bwrap')}, and loads TVM")
 
 
-def _remedy() -> str:
-    if sys.platform != "linux":
-        return "Grade on Linux, or in a Linux container or WSL."
-    if not shutil.which("bwrap"):
-        return "Run: sudo apt install bubblewrap (or dnf; or conda install -c conda-forge bubblewrap)"
-    if _apparmor_restricts():
-        return _APPARMOR_REMEDY
-    return "It needs user namespaces: ask the administrator to allow them for bwrap, or in this container."
-
-
-def _apparmor_restricts() -> bool:
-    return _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_text().strip() == "1"
+def _none(obstacle: str) -> Result:
+    found = f"none, so students' work is not graded here unless you opt out: {obstacle}"
+    return Result("note", "sandbox", found, isolation.remedy())

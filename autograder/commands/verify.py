@@ -23,11 +23,12 @@ def command(names: tuple[str, ...], mutants: int, seeds: int, jobs: int | None) 
     still get full marks are listed, for you to look at.
     """
     from autograder.build import sync
-    from autograder.grading import workers
+    from autograder.grading import isolation, workers
     from autograder.verify.trials import trials
     from course_utils.render.markup import plural
 
     course, failed = Course.find(), []
+    isolation.waive(course)  # Only the author's own code runs.
     with workers.open_workers(jobs or course.settings.grading.jobs, None) as pool:
         for name in course.lessons(names):
             faults, passing, counts = list[str](), list[str](), Counter[str]()

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from autograder.course import CourseError
+from autograder.grading.isolation import OPT_OUT
 from autograder.grading.jobs import fingerprint
 from course_utils.marking.jobs import Job, JobOutcome, Terms
 from course_utils.sandbox.bubblewrap import ONE_THREAD, support
@@ -37,9 +38,8 @@ def work(job: Job) -> JobOutcome:
     """Runs in a worker. Never raises."""
     try:
         if job.terms.settings.grading.require_sandbox and support().obstacle:
-            return JobOutcome(
-                fault=f"A worker has no sandbox, and the course requires one: {support().obstacle}."
-            )
+            cause = f"It was not run, because its worker has no sandbox: {support().obstacle}."
+            return JobOutcome(fault=f"{cause} `loopcraft doctor` on that machine gives the remedy. {OPT_OUT}")
         # A worker does one job at a time, so no two students' processes ever share a sandbox.
         with _lock:
             sandbox = warm_sandbox(job.terms)  # It warms up while this process does.

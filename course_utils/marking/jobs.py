@@ -39,6 +39,8 @@ class Job:
     files: dict[str, str]  #: The student's own code, by its path from the notebook.
     only: str = ""  #: The one exercise to judge, if not all.
     data: dict[str, bytes] = field(default_factory=dict, repr=False)  #: Their other files, likewise.
+    #: The code cells of the starter that it was made from. What they do, the student may do too.
+    starter: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def key(self) -> str:
@@ -50,7 +52,7 @@ class Job:
         cells = list(map(asdict, self.cells))
         course = [terms.grader, terms.secret, terms.assignment, terms.lesson_digest(terms.assignment)]
         data = {name: hashlib.sha256(content).hexdigest() for name, content in self.data.items()}
-        return digest([*course, terms.points, settings, cells, self.files, data, self.only])
+        return digest([*course, terms.points, settings, cells, self.files, data, self.only, self.starter])
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from autograder.commands import doctor
+from autograder.grading import isolation
 from course_utils.sandbox import bubblewrap, launch
 from course_utils.sandbox.bubblewrap import support as this_machine
 from course_utils.sandbox.namespaces import SCRATCH, SCRATCH_BYTES
@@ -89,7 +90,7 @@ def test_a_sandbox_that_would_fail_jobs_is_none(bwrap, options, cause):
 def test_doctor_gives_the_graders_obstacle_and_its_remedy(bwrap, monkeypatch, tmp_path, switch, remedy):
     bwrap(RESTRICTED)
     (tmp_path / "switch").write_text(f"{switch}\n")
-    monkeypatch.setattr(doctor, "_APPARMOR_SWITCH", tmp_path / "switch")
+    monkeypatch.setattr(isolation, "_APPARMOR_SWITCH", tmp_path / "switch")
     monkeypatch.setattr(doctor, "examine", list)
     result = CliRunner().invoke(doctor.command)
     assert bubblewrap.support().obstacle.endswith("(bwrap: setting up uid map: Permission denied)")

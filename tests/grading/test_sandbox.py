@@ -12,8 +12,7 @@ import pytest
 from autograder import kit
 from autograder.commands import doctor
 from autograder.course import CourseError
-from autograder.grading import grader, summary, workers
-from autograder.record import batch
+from autograder.grading import summary, workers
 from course_utils.sandbox import bubblewrap, trial
 from course_utils.sandbox.namespaces import SCRATCH
 from tests.grading.classroom import CLIP, NAME, solved, submit
@@ -53,8 +52,10 @@ def sandboxed(need):
 @pytest.fixture
 def pretend(monkeypatch):
     def machine(support):
-        for module in (bubblewrap, workers, grader, batch, summary):
-            monkeypatch.setattr(module, "support", lambda: support)
+        real = bubblewrap.support
+        for name, module in list(sys.modules.items()):
+            if name.startswith(("autograder", "course_utils")) and vars(module).get("support") is real:
+                monkeypatch.setattr(module, "support", lambda: support)
 
     return machine
 
@@ -122,20 +123,20 @@ def test_a_forged_reply_earns_nothing(course, grade):
     assert (result.status, result.score) == ("graded", 0)
 
 
-def test_a_setting_requires_the_sandbox(course, grade, pretend):
+def test_grading_requires_the_sandbox(course, grade, pretend):
     pretend(bubblewrap.Support("it is not installed", forks=True))
-    path = course.root / "loopcraft.toml"
-    path.write_text(path.read_text().replace("[grading]", "[grading]\nrequire_sandbox = true"))
     submit(course, "a", first(CLIP)(course))
     with pytest.raises(CourseError, match="requires a sandbox.*not installed"):
         grade(course)
 
 
 @pytest.mark.parametrize("forks", [True, False], ids=["linux", "macos"])
-def test_without_a_sandbox_grading_works_and_says_so(course, grade, pretend, forks):
+def test_after_opting_out_grading_works_and_says_so(course, grade, pretend, forks):
     if forks and sys.platform != "linux":
         pytest.skip("only Linux forks")
     pretend(bubblewrap.Support("it is not installed", forks))
+    path = course.root / "loopcraft.toml"
+    path.write_text(path.read_text().replace("[grading]", "[grading]\nrequire_sandbox = false"))
     notebook = solved(course).set("share_memory", clip(SEGFAULT)) if forks else first(CLIP)(course)
     submit(course, "a", notebook)
     result = grade(course)["a"]
