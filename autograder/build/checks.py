@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from autograder.build import first_release
 from autograder.build.lesson import STATEMENT, Cell, read_lesson
 from autograder.build.release import side_files
 from autograder.course import Course, CourseError, suggest
@@ -25,8 +26,10 @@ def has_own(course: Course, name: str) -> bool:
 
 
 def folder_of(course: Course, name: str) -> Path | None:
-    """A course folder of format 1 has no checks, and uses the kit's."""
-    return course.solutions / name if has_own(course, name) else lessons.stock().get(name)
+    """A lesson with no checks of its own borrows them from the kit."""
+    if has_own(course, name):
+        return course.solutions / name
+    return first_release.folder(course, name) or lessons.stock().get(name)
 
 
 def files(course: Course, name: str) -> dict[str, bytes]:
@@ -107,7 +110,8 @@ def fresh_manifest(course: Course, name: str) -> bytes:
 def in_use(course: Course, name: str) -> Iterator[Path | None]:
     """Makes the judge in this process use the lesson's checks as they now are, built or not."""
     if not has_own(course, name):
-        yield None
+        with lessons.using(*filter(None, [folder_of(course, name)])):
+            yield None
         return
     with TemporaryDirectory(prefix="loopcraft-") as scratch:
         lay_out(files(course, name) | {lessons.MANIFEST: fresh_manifest(course, name)}, Path(scratch, name))

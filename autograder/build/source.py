@@ -11,10 +11,11 @@ from typing import Any, cast
 
 from nbformat import NotebookNode, v4
 
-from autograder.build import checks, colab, regions
+from autograder.build import checks, colab, first_release, regions
 from autograder.build.lesson import STATEMENT, Cell, Options, as_json, read_lesson, settings_for
 from autograder.build.stamp import stamp
 from autograder.course import Course, CourseError, suggest
+from course_utils import lessons
 from course_utils.settings import Settings
 
 PROGRESS = "progress()"
@@ -44,10 +45,12 @@ def exercises_of(course: Course, name: str) -> dict[str, Asked]:
     if not cells or cells[0].is_code or not cells[0].source.startswith("# "):
         raise CourseError(f"{course.lesson(name)}: a lesson opens with its title, as `# Title`")
     if checks.has_own(course, name):
-        found = [Asked(**entry) for entry in checks.manifest(course, name, cells)["exercises"]]
-        return {
-            asked.id: replace(asked, points=settings.points.get(asked.id, asked.points)) for asked in found
-        }
+        return _with_points(checks.manifest(course, name, cells), settings)
+    for cell in cells:
+        if cell.options.answer and cell.options.points and checks.folder_of(course, name):
+            raise cell.error("this lesson takes its points from the kit's checks. Set them in loopcraft.toml")
+    if borrowed := first_release.folder(course, name):
+        return _with_points(lessons.manifest(borrowed), settings)
     from course_utils import exercises
 
     known = exercises.assignments(settings.model_copy(update={"omit": ()}))
@@ -56,10 +59,12 @@ def exercises_of(course: Course, name: str) -> dict[str, Asked]:
             f"{course.lesson(name)} has no checks.py beside it, and the kit has no checks for an assignment "
             f"{name!r}. `loopcraft new` makes a lesson to start from.{suggest(name, known)}"
         )
-    for cell in cells:
-        if cell.options.answer and cell.options.points:
-            raise cell.error("this lesson takes its points from the kit's checks. Set them in loopcraft.toml")
     return {exercise.id: cast(Asked, exercise) for exercise in known[name].exercises}
+
+
+def _with_points(manifest: dict[str, Any], settings: Settings) -> dict[str, Asked]:
+    found = (Asked(**entry) for entry in manifest["exercises"])
+    return {asked.id: replace(asked, points=settings.points.get(asked.id, asked.points)) for asked in found}
 
 
 def source_notebook(course: Course, name: str) -> NotebookNode:
