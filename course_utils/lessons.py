@@ -171,7 +171,9 @@ def folder_of(module: str) -> Path:
 
 
 def _activate(package: str, folder: Path, settings: Mapping[str, Any]) -> None:
-    key, old = repr((package, digest(folder), sorted(settings.items()))), _active.get(package)
+    # Two chosen folders may hold the same code beside different data.
+    place = folder if folder in _chosen else None
+    key, old = repr((package, place, digest(folder), sorted(settings.items()))), _active.get(package)
     if old and old.key == key and old.folder.exists():
         return
     own = [name for name in sys.modules if f"{name}.".startswith(f"{PREFIX}{package}.")]

@@ -32,6 +32,14 @@ def folder_of(course: Course, name: str) -> Path | None:
     return first_release.folder(course, name) or lessons.stock().get(name)
 
 
+def are_edited(course: Course, name: str) -> bool:
+    """Whether the lesson's Python has changed since the last build."""
+    folder = course.solutions / name
+    with suppress(LookupError):
+        return has_own(course, name) and lessons.manifest(folder).get("checks") != lessons.digest(folder)
+    return True
+
+
 def files(course: Course, name: str) -> dict[str, bytes]:
     """What the judge needs of a lesson, by path within its folder. There is no solution among it."""
     if not (folder := folder_of(course, name)):

@@ -1,23 +1,24 @@
 """From a student's folder to a job, and from its verdict to a result. No gradebook is involved."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from autograder.build import checks, handouts
-from autograder.build.handouts import Handout
+from autograder.build.source import source_notebook
+from autograder.build.stamp import content_digest, read_notebook
 from autograder.course import Course, CourseError
+from autograder.grading import isolation
+from autograder.grading.given import Build, Builds, Given
 from autograder.grading.jobs import fingerprint
-from autograder.grading.lesson import Lesson, other_lessons
+from autograder.grading.lesson import Lesson, max_now, other_lessons
+from autograder.grading.parts import job_for
 from autograder.grading.results import Result
 from course_utils import lessons
 from course_utils.marking.jobs import Job, JobOutcome, Terms
-from course_utils.sandbox.bubblewrap import support
-from course_utils.settings import Settings
-from course_utils.submission.cell_roles import Layout, lay_out
-from course_utils.submission.find_notebook import Submission, choose, closest
-from course_utils.submission.reading import Cell
+from course_utils.submission.cell_roles import Layout
+from course_utils.submission.find_notebook import Submission, choose
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,11 @@ class Work:
     submission: Submission
     layout: Layout
     job: Job
+    lesson: Lesson  #: With just the exercises and questions that this student was asked, at today's points.
     is_current: bool = True  #: Whether it was made from the starter as that is now built.
     notes: tuple[str, ...] = ()  #: For the instructor, about the release that it was made from.
+    #: Exercises that have been reworded since a release whose checks are lost.
+    uncertain: tuple[str, ...] = ()
 
     def settled(self, verdict: JobOutcome) -> JobOutcome:
         """A notebook that has only some names in common with the lesson must earn a mark to count."""
@@ -40,26 +44,20 @@ class Grader:
     """`hidden` names further paths that students' code must not see."""
 
     def __init__(self, course: Course, assignment: str, hidden: Iterable[Path | str] = ()) -> None:
-        self.course, self.lesson = course, Lesson.of(course, assignment)
-        settings, built = course.settings, self.lesson.all_points
-        if any(name in settings.omit or settings.points.get(name, now) != now for name, now in built.items()):
-            raise CourseError(
-                f"loopcraft.toml has changed since {assignment} was built. Run `loopcraft build`."
-            )
-        if checks.has_own(course, assignment) and not lessons.ids(course.solutions / assignment):
-            raise CourseError(f"{assignment} has checks that have not been built. Run `loopcraft build`.")
-        self.max_score = float(sum(built.values()))
-        self._builds = [(self.lesson, Handout.of(course, assignment, self.lesson.starter, released=True))]
-        self._builds += [
-            (Lesson(assignment, kept.starter), kept) for kept in handouts.kept(course, assignment)
-        ]
+        built = Lesson.of(course, assignment)
+        _require_built(course, built)
+        handouts.complete(course, assignment)
+        #: With all that anybody is graded on, which may be more than the lesson now has.
+        self.lesson = built.with_released(course)
+        self.course, self.max_score = course, max_now(course, assignment) or 0
+        self._builds, self._noted = Builds.of(course, built), set[bool]()
         private = [course.root, course.solutions, course.state, course.root / ".git", *hidden]
         self.terms = Terms(
             assignment,
-            self.lesson.points,
-            self._settings(self._builds[0][1]),
+            built.points,
+            self._builds.current.settings(course.settings),
             course.secret_seed(),
-            self.lesson.imports,
+            built.imports,
             tuple(map(str, private)),
             fingerprint(),
             _lesson_files(course, assignment),
@@ -69,65 +67,76 @@ class Grader:
     def _others(self) -> list[Lesson]:
         return other_lessons(self.course, self.lesson.name)
 
-    def _settings(self, handout: Handout) -> Settings:
-        return Settings.model_validate(self.course.settings.model_dump(exclude_unset=True) | handout.settings)
-
     def require_sandbox(self) -> None:
-        if self.course.settings.grading.require_sandbox and support().obstacle:
-            raise CourseError(
-                f"This course requires a sandbox, and there is none: {support().obstacle}. "
-                "`loopcraft doctor` says how to get one."
-            )
+        isolation.require_sandbox(self.course)
 
     def choose(self, folder: Path) -> Submission:
         """Raises `Refused`."""
         megabytes = self.course.settings.grading.notebook_megabytes
-        earlier = [lesson for lesson, _ in self._builds[1:]]
-        return choose(folder, self.lesson, lambda: self._others, megabytes, earlier)
+        current, *earlier = (build.lesson for build in self._builds.all)
+        return choose(folder, current, lambda: self._others, megabytes, earlier)
 
     def prepare(self, folder: Path) -> Work:
         """Raises `Refused`."""
         submission = self.choose(folder)
-        lesson, made_from = self._closest(submission.cells, self._builds)
-        released = [build for build in self._builds if build[1].released]
-        judged_by, notes = made_from, []
-        # Otherwise the published solution, for the kit's own settings, would pass in any course.
-        if made_from.settings not in [handout.settings for _, handout in released]:
-            judged_by = self._closest(submission.cells, released)[1]
+        given = Given(submission, self._builds, self.lesson)
+        made_from, judged_by, notes = given.made_from, given.releases[0], []
+        if made_from.handout.settings != judged_by.handout.settings:
             notes.append(
                 f"It was made for {_spelled(made_from)}, which this course has no record of handing out, so "
                 f"it was judged for {_spelled(judged_by)}. If students did get that starter, put the "
                 "setting back, then build and bundle once: both releases count from then on."
             )
-        if lacking := [name for name in self.lesson.all_points if name not in lesson.graded]:
+        if lacking := given.lacking:
             notes.append(
                 f"It was made from a release without {', '.join(lacking)}. Omit that again, or mark it by "
                 "hand."
             )
-        layout = lay_out(submission.cells, lesson)
-        terms = replace(self.terms, settings=self._settings(judged_by))
-        job = Job(terms, layout.code, submission.modules, data=submission.helpers.data)
-        return Work(submission, layout, job, lesson is self.lesson, tuple(notes))
-
-    @staticmethod
-    def _closest(cells: list[Cell], builds: list[tuple[Lesson, Handout]]) -> tuple[Lesson, Handout]:
-        found = closest(cells, [lesson for lesson, _ in builds])
-        return next(build for build in builds if build[0] is found)
+        if spared := given.spared:
+            notes.append(f"Its release did not ask for {', '.join(spared)}, so its maximum leaves that out.")
+        job, lesson = job_for(given, self.terms, self.course.settings), self.lesson.only(given.asked)
+        is_current = made_from is self._builds.current
+        return Work(submission, given.layout, job, lesson, is_current, tuple(notes), given.uncertain)
 
     def result(self, student: str, work: Work | None, verdict: JobOutcome) -> Result:
-        """Without a total."""
+        """A result with no total. The first one puts the checks that gave it on record."""
+        if work and not {True, work.is_current} & self._noted:
+            self._noted.add(work.is_current)
+            # Students have a starter that they hand in, however it reached them.
+            handouts.keep(self.course, self.lesson.name, self._builds.current.lesson.starter, work.is_current)
+        unsure = [
+            f"`{result.id}` was worded otherwise in its release, whose checks are lost. Today's judged it: "
+            "see whether the answer is right for what was asked."
+            for result in (judged.result for judged in verdict.exercises)
+            if work and result.id in work.uncertain and result.status in ("failed", "partial")
+        ]
         return Result(
             student,
             self.lesson.name,
             "flagged" if verdict.refusal else "error" if verdict.fault else "graded",
-            max_score=self.max_score,
+            max_score=float(sum(work.lesson.all_points.values())) if work else self.max_score,
             cause=verdict.refusal or verdict.fault,
             repairs=(*work.submission.repairs, *work.layout.repairs, *verdict.notes) if work else (),
             sandboxed=verdict.sandboxed,
             exercises=tuple(judged.result for judged in verdict.exercises),
             file=work.submission.file if work else "",
-            notes=work.notes if work else (),
+            notes=(*work.notes, *unsure) if work else (),
         )
+
+
+def _require_built(course: Course, built: Lesson) -> None:
+    name, settings = built.name, course.settings
+    if any(key in settings.omit or settings.points.get(key, n) != n for key, n in built.all_points.items()):
+        raise CourseError(f"loopcraft.toml has changed since {name} was built. Run `loopcraft build`.")
+    if checks.has_own(course, name) and not lessons.ids(course.solutions / name):
+        raise CourseError(f"{name} has checks that have not been built. Run `loopcraft build`.")
+    # Otherwise the checks of a new question would be taken for mended checks of the built one.
+    if checks.are_edited(course, name) and course.lesson(name).exists():
+        solution = read_notebook(course.solution(name))
+        if not solution or content_digest(solution) != content_digest(source_notebook(course, name)):
+            raise CourseError(
+                f"{name} and its checks have changed since it was built. Run `loopcraft build`."
+            )
 
 
 def _lesson_files(course: Course, assignment: str) -> dict[str, bytes]:
@@ -141,5 +150,5 @@ def _lesson_files(course: Course, assignment: str) -> dict[str, bytes]:
     }
 
 
-def _spelled(handout: Handout) -> str:
-    return ", ".join(f"{key} = {value}" for key, value in handout.settings.items())
+def _spelled(build: Build) -> str:
+    return ", ".join(f"{key} = {value}" for key, value in build.handout.settings.items())

@@ -1,11 +1,19 @@
 """A course's assignments as they are now built."""
 
+import copy
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from nbformat import NotebookNode
+from nbgrader.utils import compute_checksum
+
 from autograder import moved
-from autograder.build.stamp import is_stamped, read_notebook
+from autograder.build import handouts
+from autograder.build.questions import counterpart
+from autograder.build.release import built_starter
+from autograder.build.stamp import content_digest, is_stamped, read_notebook
 from autograder.course import Course, CourseError, suggest
-from course_utils.submission.release import Release
+from course_utils.submission.release import Release, grade_id
 
 
 def built_assignments(course: Course) -> list[str]:
@@ -19,10 +27,20 @@ def points_now(course: Course, name: str) -> dict[str, float] | None:
     solution = read_notebook(course.solution(name))
     if solution is None or not is_stamped(solution):
         return None
-    settings, built = course.settings, Lesson(name, solution).all_points
+    settings, built = course.settings, Lesson(name, solution).with_released(course).all_points
     return {
         key: settings.points.get(key, points) for key, points in built.items() if key not in settings.omit
     }
+
+
+def max_now(course: Course, name: str) -> float | None:
+    """The maximum of a student who has handed nothing in: that of the newest release, at today's points."""
+    if (points := points_now(course, name)) is None:
+        return None
+    released = [handout.starter for handout in handouts.kept(course, name) if handout.released]
+    built = Lesson.of(course, name).starter
+    is_out = not released or content_digest(built) in map(content_digest, released)
+    return float(sum(points.get(key, 0) for key in Lesson(name, built if is_out else released[0]).all_points))
 
 
 def other_lessons(course: Course, name: str) -> "list[Lesson]":
@@ -35,8 +53,6 @@ def other_lessons(course: Course, name: str) -> "list[Lesson]":
 class Lesson(Release):
     @classmethod
     def of(cls, course: Course, name: str) -> "Lesson":
-        from autograder.build.release import built_starter
-
         if starter := built_starter(course, name):
             return cls(name, starter)
         if read_notebook(course.solution(name)) is None and course.lesson(name).exists():
@@ -44,6 +60,38 @@ class Lesson(Release):
         if (course.solutions / name).is_dir():
             raise CourseError(f"{name} is an ordinary nbgrader assignment: run `nbgrader autograde {name}`.")
         raise CourseError(f"There is no assignment {name!r}.{suggest(name, built_assignments(course))}")
+
+    def with_released(self, course: Course) -> "Lesson":
+        """With the exercises and questions that only an earlier release has, which count for its students."""
+        lesson, settings = self, course.settings
+        for handout in handouts.kept(course, self.name):
+            earlier = Lesson(self.name, handout.starter)
+            for key in earlier.all_points if handout.released else ():
+                if key in lesson.graded or key in settings.omit:
+                    continue
+                later = counterpart(key, earlier, self)
+                points = settings.points.get(
+                    key, self.all_points[later] if later else earlier.all_points[key]
+                )
+                lesson = lesson._with([*lesson.starter.cells, *earlier._cells_of(key, points)])
+        return lesson
+
+    def only(self, keys: Collection[str]) -> "Lesson":
+        """Without the other exercises and questions."""
+        gone = {name for key in self.all_points if key not in keys for name in (key, f"{key}_check")}
+        return self._with([c for c in self.starter.cells if grade_id(c) not in gone]) if gone else self
+
+    def _with(self, cells: list[NotebookNode]) -> "Lesson":
+        return Lesson(self.name, NotebookNode(self.starter | {"cells": cells}))
+
+    def _cells_of(self, key: str, points: float) -> list[NotebookNode]:
+        """An answer with its check, or a written question with its answer."""
+        at = self.starter.cells.index(self.graded[key]) - (key in self.questions)
+        cells = copy.deepcopy(self.starter.cells[at : at + 2])
+        if cells[1].metadata.nbgrader.points != points:
+            cells[1].metadata.nbgrader.points = points
+            cells[1].metadata.nbgrader.checksum = compute_checksum(cells[1])
+        return cells
 
 
 if not TYPE_CHECKING:  # mypy would take any name as found here.

@@ -1,19 +1,27 @@
 """Carries out an upgrade, in an order that lets the next run finish one that was killed."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
 from autograder import kit, store
+from autograder.build import handouts
 from autograder.course import Course, CourseError
 from autograder.upgrade import base
 from autograder.upgrade.plan import Plan
 
 
-def upgrade(course: Course) -> Plan:
+def upgrade(course: Course, even_if_out: Collection[str] = ()) -> Plan:
+    """A lesson that students have stays as it is, unless it is named: even a mended check changes marks."""
     try:
         old, new = base.load(course), kit.course_files()
         if not new:
             raise CourseError(f"The kit in {kit.folder()} has no lessons. Install it again.")
-        plan = Plan(course, old, new)
+        for name in course.lessons():
+            handouts.complete(course, name)
+        out = {
+            name for name in course.lessons() if any(kept.released for kept in handouts.kept(course, name))
+        }
+        plan = Plan(course, old, new, out - {*even_if_out, *base.begun(course)})
         for name in (*plan.writes, *plan.removals):
             if (path := course.root / name).exists():
                 course.keep_copy(path)

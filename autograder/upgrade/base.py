@@ -29,6 +29,13 @@ def load(course: Course) -> dict[str, bytes]:
     return base
 
 
+def begun(course: Course) -> set[str]:
+    """The lessons in which a run that was cut short meant to write."""
+    path = course.root / kit.BASE
+    writing = json.loads(_read(path).get(_WRITING, b"{}")) if path.exists() else {}
+    return {name.split("/")[1] for name in writing if name.startswith("solutions/")}
+
+
 def announce(
     course: Course, old: Mapping[str, bytes], new: Mapping[str, bytes], writing: Mapping[str, bytes]
 ) -> None:

@@ -1,7 +1,7 @@
 """Decides what becomes of each file, from the course's copy, the kit's, and the base. Writes nothing."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from autograder.build import conflicts
 from autograder.course import LESSON_FILE, Course
@@ -10,22 +10,39 @@ from autograder.upgrade.merging import is_same, merge
 
 
 class Plan:
-    def __init__(self, course: Course, base: Mapping[str, bytes], kit: Mapping[str, bytes]) -> None:
+    """The lessons in `held` stay as they are."""
+
+    def __init__(
+        self, course: Course, base: Mapping[str, bytes], kit: Mapping[str, bytes], held: Collection[str] = ()
+    ) -> None:
         self._root, self._base, self._kit = course.root, base, kit
         self.writes: dict[str, bytes] = {}
         self.removals: list[str] = []
         self.next_base = dict(kit)
         self.news: list[str] = []
         self.conflicts: list[str] = []
+        self.waiting: list[str] = []  #: The held lessons that the kit has changed.
         by_lesson = defaultdict(list)
         # lesson.md comes last, so that a new lesson is not seen until it is whole.
         for name in sorted({*base, *kit}, key=lambda name: (name.endswith(f"/{LESSON_FILE}"), name)):
             parts = name.split("/")
             by_lesson["/".join(parts[:2]) if parts[0] == "solutions" and parts[2:] else ""].append(name)
         for folder, names in sorted(by_lesson.items()):
-            if not folder or self._follows_kit(folder, names):
-                for name in names:
-                    self._file(name)
+            if folder and not self._follows_kit(folder, names):
+                continue
+            if (lesson := folder.removeprefix("solutions/")) in held:
+                self._hold(lesson, names)
+                continue
+            for name in names:
+                self._file(name)
+
+    def _hold(self, lesson: str, names: list[str]) -> None:
+        if any(not is_same(self._base.get(name), self._kit.get(name)) for name in names):
+            self.waiting.append(lesson)
+        for name in names:
+            self._postpone(name)
+            if (yours := self._read(name)) is not None and (unsettled := self._unsettled(name, yours)):
+                self.conflicts.append(unsettled)
 
     def _follows_kit(self, folder: str, names: list[str]) -> bool:
         lesson = f"{folder}/{LESSON_FILE}"

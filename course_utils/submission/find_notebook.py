@@ -27,6 +27,7 @@ class Submission:
     #: False when only its functions' names suggest that it is this assignment's.
     is_certain: bool = True
     helpers: HelperFiles = field(default_factory=HelperFiles)
+    path: Path | None = None
 
     def doubt(self, assignment: str) -> str:
         """Why it is not graded if it earns no mark, or "". Another course may use the same names."""
@@ -47,8 +48,13 @@ def closest(cells: list[Cell], releases: Sequence[Release]) -> Release:
 
     Only the cells' text counts. What the notebook says of itself is the student's to change.
     """
+    return all_closest(cells, releases)[0]
+
+
+def all_closest(cells: list[Cell], releases: Sequence[Release]) -> list[Release]:
     texts = {(cell.kind, normal(cell.source)) for cell in cells}
-    return min(releases, key=lambda release: len(texts ^ release.by_text.keys()))
+    distances = [len(texts ^ release.by_text.keys()) for release in releases]
+    return [release for release, own in zip(releases, distances, strict=True) if own == min(distances)]
 
 
 def choose(
@@ -103,7 +109,7 @@ def choose(
     ]
     repairs += [f"Left out: {problem}" for problem in problems if not problem.startswith(tuple(run))]
     repairs += helpers.repairs
-    return Submission(name, cells, helpers.code, repairs, _bears_traces(cells, releases), helpers)
+    return Submission(name, cells, helpers.code, repairs, _bears_traces(cells, releases), helpers, path)
 
 
 def open_one(path: Path, releases: Sequence[Release], megabytes: float) -> tuple[Submission, Release]:

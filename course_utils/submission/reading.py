@@ -42,6 +42,11 @@ def read_cells(data: bytes) -> tuple[list[Cell], list[str]]:
     return cells, repairs
 
 
+def began_as(data: bytes) -> str:
+    """The digest of the starter that a notebook says it began as. `update` leaves that as it is."""
+    return _text(_table(_table(read_json(data)[0].get("metadata")).get("loopcraft")).get("cells"))
+
+
 def read_json(data: bytes) -> tuple[dict[str, Any], list[dict[str, Any]], list[str]]:
     """The notebook and its cells as they were saved, and what had to be mended."""
     text, repairs = _decode(data)

@@ -1,0 +1,125 @@
+"""Tells whether two versions of a lesson ask the same question. docs/releases.md has the rules."""
+
+import re
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any
+
+from autograder.build.editions import Edition, bare
+from autograder.build.lesson import STATEMENT
+from course_utils.submission.release import Release, grade_id
+
+#: What the build writes into a starter from the points, the omissions and the solutions' lengths.
+_GENERATED = re.compile(
+    r" \([\d.]+ points?\)$|\*Written answer, .*\*$|# your code: about .*|^start\((?s:.*?)\)$", re.MULTILINE
+)
+_TOKEN = re.compile(r"""(?<!`)`[^`\n]+`(?!`)|\d+(?:\.\d+)?|\w+|[^\w\s.,;:?"'’“”]""")
+_EMPHASIS = re.compile(r"(?<![\w*])(\*\*?)(?=\w)([^*`]+)(?<=\S)\1(?![\w*])")
+_SMALL_WORDS = {"a", "an", "the", "that", "is", "are", "of", "to", "now", "please"}
+
+
+class Change(Enum):
+    NONE = auto()  #: Only the later checks count.
+    UNSURE = auto()  #: The better mark of the two counts.
+    OTHER = auto()  #: Only the earlier checks count.
+
+
+@dataclass(frozen=True, eq=False)
+class Version:
+    """A starter, with the checks that went with it."""
+
+    release: Release
+    settings: dict[str, Any]
+    edition: Edition
+    reworded: tuple[str, ...] = ()  #: Exercises that the instructor says ask what they always did.
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(cell.source for cell in self.release.starter.cells if "_check" not in grade_id(cell))
+
+
+def statement(release: Release, key: str) -> str:
+    """From an exercise's heading to its answer cell, or the cell that asks a written question."""
+    cells = release.starter.cells
+    end = start = cells.index(release.graded[key])
+    while start and not grade_id(cells[start - 1]) and not STATEMENT.search(cells[start].source):
+        start -= 1
+    return "\n".join(cell.source for cell in cells[end - 1 if key in release.questions else start : end])
+
+
+def counterpart(key: str, release: Release, other: Release) -> str | None:
+    """The id in `other` of this exercise or question, which may have been renamed."""
+    peers, kind = other.answers if key in release.answers else other.questions, release.graded[key].cell_type
+    if key in peers:
+        return key
+
+    def traits(lesson: Release, name: str) -> set[str]:
+        text = _GENERATED.sub("", statement(lesson, name))
+        return {text} if kind == "markdown" else {lesson.answers[name], *STATEMENT.findall(text)}
+
+    strangers = (name for name in peers if name not in release.graded)
+    return next((name for name in strangers if traits(other, name) & traits(release, key)), None)
+
+
+def change(key: str, old: Version, new: Version) -> Change:
+    """What has become in `new` of an exercise of `old`."""
+    if not (later := counterpart(key, old.release, new.release)):
+        return Change.OTHER
+    if later in new.reworded:
+        return Change.NONE
+    # A job has its release's settings, so numbers that follow from those change no question.
+    is_retuned = any(new.settings.get(name, value) != value for name, value in old.settings.items())
+
+    def plain(text: str) -> str:
+        return re.sub(r"\d+", "0", _GENERATED.sub("", text)) if is_retuned else _GENERATED.sub("", text)
+
+    stubs = old.release.graded[key].source, new.release.graded[later].source
+    was = plain(f"{statement(old.release, key)}\n{stubs[0]}")
+    now = plain(f"{statement(new.release, later)}\n{stubs[1]}")
+    code = [plain("\n".join(bare(stub))) for stub in stubs]
+    reads_alike = code[0] == code[1] and only_typos(was, now)
+    before, after = old.edition.solutions.get(key), new.edition.solutions.get(later)
+    if not before or not after or before == after or (is_retuned and reads_alike):
+        return Change.NONE if reads_alike else Change.UNSURE
+    if not reads_alike:
+        return Change.OTHER if before[0] != after[0] else Change.UNSURE
+    # The same words with another solution: that was wrong, unless what the words refer to has changed. A
+    # target is drawn from the checks themselves.
+    is_mended = (
+        was.split() == now.split()
+        and "show_target(" not in was
+        and only_typos(plain(old.text), plain(new.text))
+        and new.edition.extends(old.edition)
+    )
+    return Change.NONE if is_mended else Change.UNSURE
+
+
+def only_typos(old: str, new: str) -> bool:
+    """Whether the texts differ only in spelling, punctuation and small words, and in no number or code."""
+    was, now = (
+        [token if token[0] == "`" else token.lower() for token in _TOKEN.findall(_EMPHASIS.sub(r"\2", text))]
+        for text in (old, new)
+    )
+    if was == now:
+        return True
+    for kind, start, end, to_start, to_end in SequenceMatcher(None, was, now, autojunk=False).get_opcodes():
+        if kind == "equal":
+            continue
+        gone, come = was[start:end], now[to_start:to_end]
+        if not all(word.strip("`").isalpha() for word in (*gone, *come)):
+            return False
+        doubled = {*was[start - 1 : start], *was[end : end + 1]} if not come else set()
+        gone, come = ([w for w in words if w not in _SMALL_WORDS | doubled] for words in (gone, come))
+        pairs = zip(gone, come, strict=True) if len(gone) == len(come) else [("".join(gone), "".join(come))]
+        if not all(_is_respelled(*pair) for pair in pairs):
+            return False
+    return True
+
+
+def _is_respelled(old: str, new: str) -> bool:
+    if old.strip("`") == new.strip("`"):
+        return True
+    is_near = sorted(old) == sorted(new) or SequenceMatcher(None, old, new).ratio() >= 0.75
+    return "`" not in old + new and abs(len(old) - len(new)) < 2 and is_near

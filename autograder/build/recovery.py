@@ -1,0 +1,124 @@
+"""Finds the checks that belong to a starter. For a release of an earlier kit, it looks for copies."""
+
+import json
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import nbformat
+from nbformat import NotebookNode
+
+from autograder import kit
+from autograder.build import checks, first_release
+from autograder.build.editions import Edition
+from autograder.build.lesson import STATEMENT
+from autograder.build.questions import statement
+from autograder.build.release import built_starter, starter_notebook
+from autograder.build.source import source_notebook
+from autograder.build.stamp import content_digest, read_notebook
+from autograder.course import LESSON_FILE, Course, CourseError
+from course_utils import lessons
+from course_utils.submission.kept_starter import STARTER, KeptStarter
+from course_utils.submission.release import Release
+
+
+def built_solution(course: Course, name: str) -> NotebookNode | None:
+    """None where a starter stands in for it."""
+    solution = read_notebook(course.solution(name))
+    is_starter = solution and any("checksum" in c.metadata.get("nbgrader", {}) for c in solution.cells)
+    return None if is_starter else solution
+
+
+def as_built(course: Course, name: str, starter: NotebookNode) -> Edition | None:
+    """For the starter of the last build, or the one that lesson.md now gives."""
+    if not (files := checks.files(course, name)):
+        return None
+    if _is_same(starter, built_starter(course, name)):
+        if not checks.are_edited(course, name):
+            return Edition.of(files, built_solution(course, name))
+        if copies := _for_judging(_folder(course.assignments / name)):
+            return Edition.of(copies, built_solution(course, name))
+    with suppress(CourseError):
+        if _is_same(starter, starter_notebook(solution := source_notebook(course, name))):
+            if checks.has_own(course, name):
+                files[lessons.MANIFEST] = checks.fresh_manifest(course, name)
+            return Edition.of(files, solution)
+    return None
+
+
+def as_handed_out(course: Course, name: str, starter: NotebookNode) -> Edition | None:
+    if edition := as_built(course, name, starter):
+        return edition
+    for copy in _copies(course, name, starter):
+        if files := _for_judging(copy):
+            return Edition.of(files)
+    release = Release(name, starter)
+    asked = {line for key in release.answers for line in statement(release, key).splitlines()}
+    for text, files in _kits(course, name):
+        if all(STATEMENT.match(line) for line in asked.difference(text.decode().splitlines())):
+            return Edition.of(files | {lessons.MANIFEST: _manifest(release)})
+    return None
+
+
+def has_gone_out(course: Course, name: str, starter: NotebookNode) -> bool:
+    """For a course folder from before releases were kept: whether it shows traces of one."""
+    if (course.state / "results" / name).exists() or any(course.root.glob(f"submitted/*/{name}")):
+        return True
+    return any(_copies(course, name, starter))
+
+
+def _is_same(starter: NotebookNode, other: NotebookNode | None) -> bool:
+    return other is not None and content_digest(starter) == content_digest(other)
+
+
+def _copies(course: Course, name: str, starter: NotebookNode) -> Iterator[dict[str, bytes]]:
+    """The lesson's folder, from each exchange and bundle that holds this starter."""
+    found = [_folder(path) for path in course.root.glob(f"exchange/*/outbound/{name}")]
+    found += [_members(path, f"loopcraft-course/assignments/{name}/") for path in course.root.glob("*.zip")]
+    for files in found:
+        with suppress(KeyError, ValueError):
+            if _is_same(starter, nbformat.reads(files[f"{name}.ipynb"], 4)):
+                yield files
+
+
+def _kits(course: Course, name: str) -> Iterator[tuple[bytes, dict[str, bytes]]]:
+    """The text and the checks of the kit's lesson: as the course last got it, and as first released."""
+    inside = f"solutions/{name}/"
+    base = _members(course.root / kit.BASE, inside)
+    first = _members(kit.folder() / kit.FIRST_BASE, inside)
+    for files in base, first | _members(kit.folder() / first_release.CHECKS, f"{name}/"):
+        if any(file.startswith("checks") for file in files):
+            yield files[LESSON_FILE], {file: data for file, data in files.items() if _is_code(file)}
+
+
+def _for_judging(files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Of what lies beside a starter. Nothing, if the checks are not among it."""
+    kept = KeptStarter.read(files.get(STARTER, b""))
+    wanted = {lessons.MANIFEST, *(kept.files if kept else ())}
+    found = {file: data for file, data in files.items() if file in wanted or _is_code(file)}
+    return found if lessons.MANIFEST in found else {}
+
+
+def _is_code(file: str) -> bool:
+    is_ours = file.partition("/")[0].removesuffix(".py") in lessons.PARTS
+    return is_ours and file.endswith(".py") and "/." not in file
+
+
+def _manifest(release: Release) -> bytes:
+    exercises = [
+        {"id": key, "title": key, "points": release.points[key], "answer": function, "hints": []}
+        for key, function in release.answers.items()
+    ]
+    return json.dumps({"name": release.name, "title": release.name, "exercises": exercises}).encode()
+
+
+def _folder(top: Path) -> dict[str, bytes]:
+    return {path.relative_to(top).as_posix(): path.read_bytes() for path in top.rglob("*") if path.is_file()}
+
+
+def _members(path: Path, inside: str) -> dict[str, bytes]:
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        names = (name for name in archive.namelist() if name.startswith(inside))
+        return {name.removeprefix(inside): archive.read(name) for name in names}
+    return {}
