@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from autograder import store
+from autograder import ignoring, store
 from autograder.course import LESSON_FILE, CourseError
 
 #: In a course: the kit's files as it last got them. It holds solutions, so it lies, and travels, with them.
@@ -25,27 +25,6 @@ _GENERATED = (
     "*.bak",
     f"{LESSON_FILE}?*",
 )
-
-_GITIGNORE = """\
-# Students' work, their grades and the course's secret seed stay out of version control.
-/submitted/
-/autograded/
-/feedback/
-/exchange/
-/gradebook.db*
-/grades.csv
-/*-grades.csv
-/*-similar.*
-/*-report.html
-/*-leaderboard.*
-/*-filled.*
-/.loopcraft/
-/site/
-/demo/
-/*.zip
-/*.whl
-.ipynb_checkpoints/
-"""
 
 
 def folder() -> Path:
@@ -97,6 +76,6 @@ def copy_course(destination: Path) -> None:
         for name, content in (files | settings).items():
             store.replace_file(destination / name, content)
         record_base(destination, files)
-        (destination / ".gitignore").write_text(_GITIGNORE, encoding="utf-8")
+        (destination / ".gitignore").write_text(ignoring.RULES, encoding="utf-8")
     except OSError as error:
         raise CourseError(f"Can't make a course in {destination}: {error}") from error

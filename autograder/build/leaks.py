@@ -3,6 +3,7 @@
 Text is compared by its letters and digits alone, so that highlighting, escaping and rewrapping hide nothing.
 """
 
+import copy
 import html
 import io
 import json
@@ -38,6 +39,7 @@ class Leak:
 
 @dataclass(frozen=True)
 class _Secret:
+    lesson: str
     what: str
     whole: str
     lines: frozenset[str]  #: Only those that the lessons show nowhere else.
@@ -63,7 +65,7 @@ class Secrets:
             lines = map(_letters, code.splitlines())
             private = frozenset(line for line in lines if len(line) >= _ONE_LINE and line not in public)
             what = f"the answer to {cell.metadata.get('nbgrader', {}).get('grade_id')!r} of {name}"
-            self._secrets.append(_Secret(what, _letters(hidden), private))
+            self._secrets.append(_Secret(name, what, _letters(hidden), private))
 
     @classmethod
     def of(cls, course: Course, fresh: Mapping[str, NotebookNode] | None = None) -> "Secrets":
@@ -71,6 +73,12 @@ class Secrets:
         built = {path.stem: read_notebook(path) for path in sorted(course.solutions.glob("*/*.ipynb"))}
         ours = {name: notebook for name, notebook in built.items() if notebook and is_stamped(notebook)}
         return cls({**ours, **(fresh or {})})
+
+    def without(self, names: Iterable[str]) -> "Secrets":
+        """These lessons' solutions are no secret."""
+        rest, names = copy.copy(self), set(names)
+        rest._secrets = [secret for secret in self._secrets if secret.lesson not in names]
+        return rest
 
     def in_text(self, text: str, place: str = "the text", own: str = "") -> list[Leak]:
         """`own` is what the reader wrote themselves: a right answer in its author's feedback is no leak."""

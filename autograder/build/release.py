@@ -12,19 +12,17 @@ from nbgrader import preprocessors as stock
 from nbgrader.api import Gradebook
 from nbgrader.converters import GenerateAssignment
 from nbgrader.coursedir import CourseDirectory
-from nbgrader.utils import find_all_files
 from traitlets.config import Config
 
-from autograder import configuration
-from autograder.build import regions
+from autograder import configuration, ignoring
+from autograder.build import needed, paths, regions
+from autograder.build.needed import side_files as side_files
 from autograder.build.stamp import State, is_stamped, read_notebook, stamp, state_of
-from autograder.course import ANSWERS_FILE, LESSON_FILE, Course, CourseError
+from autograder.course import Course, CourseError
 
 COURSE_ID = "loopcraft"
 
-_PRIVATE = (LESSON_FILE, ANSWERS_FILE)
-#: With the copies that editors and merges leave beside them.
-_IGNORE = [*CourseDirectory.ignore.default(), *(p for f in _PRIVATE for p in (f, f"{f}?*", f".{f}.*")), "*~"]
+_IGNORE = [*CourseDirectory.ignore.default(), *needed.NEVER]
 
 
 class StubSolutions(stock.ClearSolutions):
@@ -59,6 +57,8 @@ def configure(c: Config, root: Path) -> None:
     """Tell nbgrader where a course's folders are and how its starters are made."""
     course, outer = Course(root), configuration.outer()
     c.CourseDirectory.root = str(course.root)
+    paths.configure(c, course.root, outer)
+    ignoring.keep_out(course)  # Whatever handles students' data reads this configuration first.
     # The course's file is read last, so a default that is set here would win over the user's own choice.
     c.CourseDirectory.course_id = outer.CourseDirectory.get("course_id", COURSE_ID)
     c.CourseDirectory.source_directory = course.solutions.name
@@ -69,7 +69,7 @@ def configure(c: Config, root: Path) -> None:
     )
     c.GenerateAssignment.preprocessors = _STEPS
     # The starters ship built, so nbgrader would skip them and never tell the gradebook about them.
-    c.GenerateAssignment.force = _nothing_to_lose(course)
+    c.GenerateAssignment.force = all(is_as_built(course, path) for path in course.assignments.glob("*/**/*"))
     c.Exchange.root = outer.Exchange.get("root", str(course.root / "exchange"))
     if "root" not in outer.Exchange:
         with contextlib.suppress(OSError):  # nbgrader reports this itself when it needs the folder.
@@ -101,13 +101,6 @@ def built_starter(course: Course, name: str) -> NotebookNode | None:
     return solution if is_starter else starter_notebook(solution)
 
 
-def side_files(course: Course, name: str) -> list[Path]:
-    """The files beside a lesson that students get too, relative to its folder."""
-    folder = course.solutions / name
-    found = find_all_files(str(folder), [*_IGNORE, "*.ipynb"])
-    return sorted(Path(file).relative_to(folder) for file in found)
-
-
 def find_alembic() -> None:
     """nbgrader runs this program to make a gradebook. It is not on PATH unless the environment is active."""
     scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
@@ -120,7 +113,7 @@ def register(course: Course, name: str, db_url: str | None = None, course_id: st
     solution = read_notebook(course.solution(name))
     if solution is None:
         raise CourseError(f"{course.solution(name)} is missing or damaged. Run `loopcraft build`.")
-    db_url = db_url or f"sqlite:///{course.root / 'gradebook.db'}"
+    db_url = db_url or paths.gradebook_url(course.root)
     find_alembic()
     with Gradebook(db_url, course_id) as gradebook:
         gradebook.update_or_create_assignment(name)
@@ -137,14 +130,11 @@ def _apply(steps: list[type], notebook: NotebookNode, resources: dict[str, Any])
     return notebook
 
 
-def _nothing_to_lose(course: Course) -> bool:
-    """Whether every file under assignments/ is just as the build left it."""
-    for path in course.assignments.glob("*/**/*"):
-        if path.suffix == ".ipynb":
-            if path != course.starter(path.stem) or state_of(read_notebook(path)) is not State.AS_BUILT:
-                return False
-        elif path.is_file():
-            original = course.solutions / path.relative_to(course.assignments)
-            if not original.is_file() or original.read_bytes() != path.read_bytes():
-                return False
-    return True
+def is_as_built(course: Course, path: Path) -> bool:
+    """Whether nothing is lost with this file under assignments/."""
+    if not path.is_file() or "__pycache__" in path.relative_to(course.assignments).parts:
+        return True
+    if path.suffix == ".ipynb":
+        return path == course.starter(path.stem) and state_of(read_notebook(path)) is State.AS_BUILT
+    original = course.solutions / path.relative_to(course.assignments)
+    return original.is_file() and original.read_bytes() == path.read_bytes()

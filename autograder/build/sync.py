@@ -10,9 +10,9 @@ import nbformat
 from nbformat import NotebookNode
 
 from autograder import store
-from autograder.build import checks, conflicts, handouts
+from autograder.build import checks, conflicts, handouts, needed
 from autograder.build.leaks import Secrets
-from autograder.build.release import built_starter, side_files, starter_notebook
+from autograder.build.release import built_starter, starter_notebook
 from autograder.build.source import source_notebook
 from autograder.build.stamp import State, read_notebook, state_of
 from autograder.course import Course, CourseError
@@ -84,7 +84,8 @@ def problems(course: Course, names: Iterable[str] = ()) -> list[str]:
             if path.parent.name not in solutions and state_of(read_notebook(path)) is State.AS_BUILT:
                 lines.append(f"{_short(course, path)} has no lesson any more: delete it")
     folders = [course.assignments / name for name in solutions] if names else [course.assignments]
-    return lines + [str(leak) for leak in Secrets.of(course, solutions).in_files(folders)]
+    leaks = Secrets.of(course, solutions).in_files(folders)
+    return lines + [f"{leak}: move your work out of assignments/" for leak in leaks]
 
 
 def solution_notebooks(course: Course, names: Iterable[str] = ()) -> dict[str, NotebookNode]:
@@ -105,7 +106,7 @@ def kept_starter(course: Course, name: str, starter: NotebookNode) -> bytes:
 
 
 def _written(course: Course, name: str) -> list[Path]:
-    return [file for file in side_files(course, name) if file != Path(STARTER)]
+    return [file for file in needed.side_files(course, name) if file != Path(STARTER)]
 
 
 def _check_distinct(course: Course) -> None:
@@ -134,6 +135,9 @@ def _changes(
             if (found := read_notebook(path)) != wanted:
                 content = f"{nbformat.writes(wanted)}\n".encode()
                 yield _Change(path, content, state_of(found) if path.exists() else None)
+                # JupyterLab's copy of what is replaced would go on holding the same answers.
+                if (checkpoint := path.parent / ".ipynb_checkpoints" / f"{name}-checkpoint.ipynb").is_file():
+                    yield _Change(checkpoint, None, State.RESAVED)
         beside = {file: (course.solutions / name / file).read_bytes() for file in _written(course, name)}
         content = kept_starter(course, name, starters[name])
         for path in (top / name / STARTER for top in (course.solutions, course.assignments)):
@@ -158,10 +162,11 @@ def _changes(
 
 
 def _left_over(course: Course, name: str) -> Iterator[_Change]:
-    """The copies that an earlier build made of files that are gone. Other files there are not ours."""
+    """The copies that an earlier build made of files that are gone or left out. Others are not ours."""
     folder = course.assignments / name
     kept, code = KeptStarter.of(folder), lessons.sources(folder)
     copies = {*code, *(folder / file for file in (kept.files if kept else ()))}
+    copies |= {folder / file for file in needed.left_out(course, name)}
     wanted = {folder / file for file in _written(course, name)}
     for path in sorted(copies.intersection(folder.rglob("*")) - wanted):
         if path.is_file():

@@ -8,7 +8,7 @@ from pathlib import Path
 from nbformat import NotebookNode
 
 from autograder import store
-from autograder.build import handouts
+from autograder.build import guard, handouts
 from autograder.bundle import contents
 from autograder.course import Course, CourseError
 from course_utils.updating import manifest
@@ -18,7 +18,7 @@ TOP_FOLDER = "loopcraft-course"
 
 def write(course: Course, names: Sequence[str], path: Path) -> None:
     """On any error, an earlier zip at `path` stays as it was."""
-    solutions = contents.built(course, names, "zip")
+    solutions = guard.built(course, names, "No zip was made")
     try:
         with store.replacing(path) as draft:
             write_from(course, solutions, draft)

@@ -12,7 +12,7 @@ _STUDENT_EXTRAS = ("gpu", "llm", "peers", "tune")
 #: import-linter keeps course_utils from importing these.
 _INSTRUCTOR_PINS = (
     *("jupytext", "sphinx", "myst-nb", "furo", "tomlkit", "dateparser", "pyyaml", "merge3"),
-    *("hatchling", "docutils"),
+    *("hatchling", "docutils", "mdit-py-plugins"),
 )
 
 #: The course breaks with any other release of these.

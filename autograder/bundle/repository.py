@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from autograder.build import handouts
-from autograder.build.leaks import Secrets
+from nbformat import NotebookNode
+
+from autograder.build import guard, handouts
 from autograder.build.stamp import read_notebook
 from autograder.bundle import contents
 from autograder.bundle.git import Git
@@ -26,15 +27,10 @@ def publish(course: Course, names: Sequence[str], folder: Path, *, force: bool =
     git, chosen = Git(folder.resolve()), course.lessons(names)
     try:
         parent = _head(course, git)
-        solutions = contents.built(course, names, "commit")
+        solutions = guard.built(course, names, "No commit was made")
         files = contents.of(course, solutions, "commit") | _FOR_GIT
-        if parent and (leaks := Secrets.of(course, solutions).in_contents(git.every_file())):
-            raise CourseError(
-                "\n  ".join(
-                    [f"No commit was made: the history of {folder} holds a solution.", *map(str, leaks)]
-                )
-                + "\nEvery clone gets the whole history, so publish to a new folder, with a new link."
-            )
+        if parent:
+            _search_history(course, git, solutions)
         warnings = [line for name in chosen for line in _corrections(course, name, git.folder, force)]
         if not (git.folder / ".git").exists():
             git.folder.mkdir(parents=True, exist_ok=True)
@@ -45,10 +41,21 @@ def publish(course: Course, names: Sequence[str], folder: Path, *, force: bool =
             handouts.release(course, name)
         if parent and not git.paths("diff-tree", "-r", "--name-only", parent, commit):
             return [f"{folder} is up to date already."]
+        (branch,) = git.lines("branch", "--show-current")
         git.run("merge", "--quiet", "--ff-only", "--no-verify-signatures", commit)
     except OSError as error:
         raise CourseError(f"Can't publish in {folder}: {error}") from error
-    return [f"Added a commit to {folder}: {', '.join(chosen)}. Students get it once you push it.", *warnings]
+    done = f"Added a commit to {folder}: {', '.join(chosen)}. Students get it once you push it."
+    return [done if parent else f"{done} Their link must name the branch: `branch={branch}`.", *warnings]
+
+
+def _search_history(course: Course, git: Git, solutions: Mapping[str, NotebookNode]) -> None:
+    files = list(git.every_file())
+    try:
+        guard.search(course, files, f"No commit was made on top of the history of {git.folder}", solutions)
+    except CourseError as error:
+        advice = "Every clone gets the whole history, so publish to a new folder, with a new link."
+        raise CourseError(f"{error.message}\n{advice}") from None
 
 
 def _head(course: Course, git: Git) -> str:

@@ -11,10 +11,13 @@ import tomlkit
 from hatchling.builders.wheel import WheelBuilder
 
 from autograder import store
-from autograder.build import checks, handouts
+from autograder.build import checks, guard, handouts
 from autograder.bundle import contents, project
 from autograder.course import Course, CourseError
 from course_utils import lessons
+
+#: Beside the wheel, for the notebooks to hand out. Those in assignments/ are open to being worked in.
+COLAB = "colab"
 
 #: Jupyter reads this from the environment's etc/, so installing the wheel is all that Validate needs.
 _SERVER_CONFIG = {"ServerApp": {"jpserver_extensions": {"course_utils.launcher.hub": True}}}
@@ -34,7 +37,8 @@ def write(course: Course, names: Sequence[str], folder: Path) -> Path:
     """Gives the new file. It needs no network."""
     names = lessons_in(course, names)
     try:
-        files = _sources(contents.of(course, contents.built(course, names, "wheel"), "wheel"))
+        handed_out = contents.of(course, guard.built(course, names, "No wheel was made"), "wheel")
+        files = _sources(handed_out)
         with TemporaryDirectory(prefix="loopcraft-") as scratch:
             checks.lay_out(files, Path(scratch))
             built = Path(next(iter(WheelBuilder(scratch).build(directory=f"{scratch}/dist"))))
@@ -42,6 +46,10 @@ def write(course: Course, names: Sequence[str], folder: Path) -> Path:
                 draft.write_bytes(built.read_bytes())
                 for name in names:
                     handouts.release(course, name)
+        for name in names if course.settings.colab else ():
+            store.replace_file(
+                folder / COLAB / f"{name}.ipynb", handed_out[f"assignments/{name}/{name}.ipynb"]
+            )
     except OSError as error:
         raise CourseError(f"Can't make a wheel in {folder}: {error}") from error
     return folder / built.name

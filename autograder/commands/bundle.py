@@ -27,6 +27,7 @@ def command(
     --git and --wheel make those in place of the zip, and may be given together.
     """
     from autograder import bundle
+    from autograder.build import needed
     from autograder.bundle import repository, wheel
     from autograder.course import Course
 
@@ -44,11 +45,14 @@ def command(
         _wrote(wheel.write(course, names, path), wheel.lessons_in(course, names))
         if colab := course.settings.colab:
             click.echo(f"For Colab, upload it so that {colab.url} serves it.")
+            click.echo(f"The notebooks to hand out are in {path / wheel.COLAB}.")
     elif not folder:
         if path.suffix.lower() != ".zip":
             path /= f"{bundle.TOP_FOLDER}.zip"
         bundle.write(course, names, path)
         _wrote(path, course.lessons(names))
+    for line in needed.news(course, wheel.lessons_in(course, names) if as_wheel else course.lessons(names)):
+        click.echo(line)
 
 
 def _wrote(path: Path, names: list[str]) -> None:

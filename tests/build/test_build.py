@@ -177,6 +177,8 @@ def test_the_copy_of_a_file_that_the_lesson_has_lost_goes_too(tmp_path, monkeypa
     (source / "old").mkdir()
     for name in ("data", "old/table.csv", "module.py"):
         (source / name).write_text(name)
+    with (source / "lesson.md").open("a") as lesson:
+        lesson.write("\nIt comes with `data`, `old/table.csv`, `module.py` and `data/helpers.txt`.\n")
     loopcraft("build")
     (built / "mine.py").write_text("Not the build's.")
     for name in ("data", "old/table.csv", "module.py"):

@@ -92,6 +92,7 @@ def test_each_week_adds_a_commit_and_keeps_the_rest(office, repo, engine, tmp_pa
     (engine / "old.py").unlink()
     office.edit(LESSON, "Looking back", "Not yet published")
     (office.root / f'solutions/{B}/données "1".csv').write_bytes(b"1\r\n")
+    office.edit(f"solutions/{B}/lesson.md", "Looking back", 'Looking back at `données "1".csv`')
     office.run("build")
     office.run("bundle", B, "--git", repo)
     assert git(repo, "rev-list", "HEAD")[1:] == history and (repo / NOTEBOOK).read_bytes() == first

@@ -1,0 +1,70 @@
+"""The guard that every route to students passes: zip, git, wheel, Colab, site, exchange and Gradescope."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+import nbformat
+from nbformat import NotebookNode
+
+from autograder.build import checks, needed, sync
+from autograder.build.leaks import Secrets
+from autograder.build.release import starter_notebook
+from autograder.course import ANSWERS_FILE, Course, CourseError
+from course_utils import lessons
+from course_utils.submission.kept_starter import STARTER
+
+
+def built(course: Course, names: Sequence[str], refusal: str) -> dict[str, NotebookNode]:
+    """The lessons' solutions. Raises unless they are built, since the build is what grading goes by."""
+    if problems := sync.problems(course, names):
+        raise CourseError("\n  ".join([f"{refusal}. Run `loopcraft build` first:", *problems]))
+    return sync.solution_notebooks(course, names)
+
+
+def lesson_files(course: Course, name: str, solution: NotebookNode) -> dict[str, bytes]:
+    """What students get of a lesson. Nothing is read from assignments/, where somebody may have worked."""
+    folder, starter = course.solutions / name, starter_notebook(solution)
+    files = {file.as_posix(): (folder / file).read_bytes() for file in needed.side_files(course, name)}
+    files |= checks.files(course, name)  # For a course folder of format 1, these are the kit's.
+    if checks.has_own(course, name):
+        files[lessons.MANIFEST] = checks.fresh_manifest(course, name)
+    return files | {
+        f"{name}.ipynb": f"{nbformat.writes(starter)}\n".encode(),
+        STARTER: sync.kept_starter(course, name, starter),
+    }
+
+
+def search(
+    course: Course,
+    files: Iterable[tuple[str, bytes]],
+    refusal: str,
+    solutions: Mapping[str, NotebookNode] | None = None,
+    *,
+    shown: Iterable[str] = (),
+    own: str = "",
+) -> None:
+    """Raises, starting with `refusal`, if one of these files holds a solution or is a private file's copy.
+
+    `solutions` stand in for the built ones. Those of the lessons in `shown` are no secret, and nor is `own`.
+    """
+    secrets, private, leaks = Secrets.of(course, solutions).without(shown), _private(course), []
+    for name, content in files:
+        leaks += [str(leak) for leak in secrets.in_contents([(name, content)], own)]
+        if original := private.get(_bare(content)):
+            leaks.append(f"{name} is a copy of {original}")
+    if leaks:
+        heading = f"{refusal}: students would see a solution or a private file."
+        raise CourseError("\n  ".join([heading, *leaks]))
+
+
+def _private(course: Course) -> dict[bytes, str]:
+    """By content, which is the same through a link or under another name."""
+    found = {}
+    for path in (*course.solutions.glob(f"*/{ANSWERS_FILE}"), course.state / "seed"):
+        with suppress(FileNotFoundError):
+            found[_bare(path.read_bytes())] = path.relative_to(course.root).as_posix()
+    return {content: name for content, name in found.items() if content}
+
+
+def _bare(content: bytes) -> bytes:
+    return content.replace(b"\r\n", b"\n").strip()
