@@ -1,6 +1,7 @@
 """Joins a lesson's checks to its titles, points and hints, under a term's settings."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
@@ -59,13 +60,16 @@ def joined(folder: Path, manifest: Mapping[str, Any], settings: Settings = _DEFA
             raise LookupError(f"The checks of {name} have no exercise {key!r}. Run `loopcraft build`.")
         if key not in settings.omit:
             points = settings.points.get(key, entry["points"])
-            exercises.append(
-                _built(found[key], key, entry["title"], points, entry["answer"], *entry["hints"])
-            )
+            described = key, entry["title"], points, entry["answer"], *entry["hints"]
+            exercises.append(_built(found[key], "format" in manifest, *described))
     return Assignment(name, manifest["title"], tuple(exercises))
 
 
 @lru_cache(maxsize=256)
-def _built(spec: Spec, key: str, title: str, points: float, answer: str, *hints: str) -> Exercise:
+def _built(
+    spec: Spec, guards_arguments: bool, key: str, title: str, points: float, answer: str, *hints: str
+) -> Exercise:
     """The same object each time, because the judge keeps an exercise's cases."""
-    return spec.exercise(key, title, points, answer, hints)
+    exercise = spec.exercise(key, title, points, answer, hints)
+    # Before format 3, an answer could change its arguments unless the lesson's own checks objected.
+    return exercise if guards_arguments else replace(exercise, may_change=(object,))

@@ -91,12 +91,13 @@ def manifest(course: Course, name: str, cells: list[Cell]) -> dict[str, Any]:
             {"id": key, "title": title, "points": points, "answer": _function(cell), "hints": hints}
         )
     title = cells[0].source.splitlines()[0].removeprefix("# ").strip()
-    return {
-        "name": name,
-        "title": title,
-        "checks": lessons.digest(course.solutions / name),
-        "exercises": exercises,
-    }
+    folder = course.solutions / name
+    found = {"name": name, "title": title, "checks": lessons.digest(folder), "exercises": exercises}
+    # Checks that an earlier kit built judge as they did then, until their author next edits them.
+    with suppress(LookupError):
+        if "format" not in lessons.manifest(folder) and not are_edited(course, name):
+            return found
+    return found | {"format": 3}
 
 
 def _function(cell: Cell) -> str:
