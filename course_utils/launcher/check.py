@@ -37,7 +37,7 @@ def command(notebook: Path) -> None:
     from course_utils.submission.basics import Refused
     from course_utils.updating import watching
 
-    say(watching.look(notebook, notebook.resolve().parent.name))
+    say(watching.news(notebook, notebook.resolve().parent.name))
     try:
         found = rehearse(notebook)
     except Refused as refusal:

@@ -75,7 +75,7 @@ def _recover(root: Path) -> None:
     if watching.look(root):
         with suppress(OSError):  # The warnings then say what to do.
             say(applying.recover(Folder(root)))
-        say(watching.look(root))
+    say(watching.news(root))
 
 
 def _course_root() -> Path:

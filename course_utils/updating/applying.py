@@ -54,7 +54,8 @@ def update(folder: Folder, bundle: dict[str, Part], force: bool = False) -> Outc
         ]
         if parts:
             folder.unfinished.unlink()
-    outcome.news += [*_about_engine(engine), *_about_older(older), *_about_copies(folder, files)]
+        outcome.news += folder.tell()
+    outcome.news += [*_about_engine(engine), *_about_older(older), *_about_copies(folder)]
     outcome.news += [_RELOAD] if any(changed) else []
     return outcome
 
@@ -132,9 +133,7 @@ def _about_older(older: list[str]) -> Iterator[str]:
         yield f"This zip is older than what the folder has, so these were left as they are: {names}."
 
 
-def _about_copies(folder: Folder, files: Files) -> Iterator[str]:
-    if files.edited:
-        yield f"You had changed or added {_some(files.edited)}, which had to make way for the course's own."
+def _about_copies(folder: Folder) -> Iterator[str]:
     if folder.backups.exists():
         yield f"A copy of what was there is in {folder.short(folder.backups)}/."
 

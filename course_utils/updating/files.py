@@ -23,7 +23,6 @@ class Files:
     def __init__(self, folder: Folder) -> None:
         self._folder, self._root, self._record = folder, folder.root, folder.state / "received.json"
         self.received: dict[str, Manifest] = {}  #: What each part last came as.
-        self.edited: list[str] = []  #: The student's own files and edits that had to make way.
         with suppress(OSError, ValueError):  # Without it, more is backed up than need be.
             self.received = _RECORD.validate_json(self._record.read_bytes())
 
@@ -124,8 +123,10 @@ class Files:
     def _keep(self, name: str, file: str) -> None:
         known, found = self.received.get(name), self._digest(file)
         if found and not (known and known.files.get(file) == found):
-            self._folder.back_up(self._root / file, (self._root / file).read_bytes())
-            self.edited += [file] if known else []
+            copy = self._folder.back_up(self._root / file, (self._root / file).read_bytes())
+            if known or name != ENGINE:  # The first bundles listed no files, so any of the engine may be new.
+                is_own = not known or file not in known.files
+                self._folder.leave_word(_made_way(file, copy, is_own))
 
     def _digest(self, file: str) -> str:
         path = self._root / file
@@ -134,6 +135,13 @@ class Files:
     def _note(self, name: str, part: Manifest) -> None:
         self.received[name] = part
         self._folder.write(self._record, _RECORD.dump_json(self.received))
+
+
+def _made_way(file: str, copy: str, is_own: bool) -> str:
+    if not is_own:
+        return f"You had changed {file}, which had to make way for the course's own. Yours is now {copy}."
+    advice = " If your notebook uses it, copy it back under another name, and use that name there."
+    return f"Your {file} had to make way for the course's own files. It is now {copy}.{advice}"
 
 
 def _is_package(file: str) -> bool:

@@ -21,6 +21,7 @@ class Folder:
         self.root, self.state = root, root / ".loopcraft"
         #: This file is there from the start of an update to its end.
         self.unfinished = self.state / "unfinished-update"
+        self._untold = self.state / "untold.txt"
 
     @classmethod
     def around(cls, path: Path) -> "Folder | None":
@@ -72,6 +73,19 @@ class Folder:
         """Keeps `data`, which was the file `path`, and says where."""
         self.write(copy := _free(self.backups / self.short(path)), data)
         return self.short(copy)
+
+    def leave_word(self, line: str) -> None:
+        """Files also change while nobody reads the output, as on a save. `tell` gives the line later."""
+        with self._untold.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            print(line, file=file)
+
+    def tell(self) -> list[str]:
+        """Each line that was left, once."""
+        if not self._untold.exists():
+            return []
+        lines = self._untold.read_text(encoding="utf-8", errors="replace").splitlines()
+        self._untold.unlink()
+        return lines
 
     def short(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()

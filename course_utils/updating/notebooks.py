@@ -4,6 +4,7 @@ from pathlib import Path
 
 from course_utils.submission.basics import Refused
 from course_utils.submission.release import Release
+from course_utils.updating import trust
 from course_utils.updating.copies import Copies
 from course_utils.updating.document import Document, text
 from course_utils.updating.merging import Merged, bring_back, merge
@@ -47,7 +48,12 @@ class Notebooks:
         if notebook != found:
             if not lost or found.work(self._release):
                 self._folder.back_up(path, data)
-            self._folder.write(path, notebook.dumped())
+            if not trust.hand_on([data, *(copy.read_bytes() for copy in lost)], written := notebook.dumped()):
+                clashes.append(
+                    "Jupyter does not trust this notebook, so its pictures have no sliders until you run "
+                    "their cells again."
+                )
+            self._folder.write(path, written)
             self.is_changed = True
             self.news += [
                 self._headline(path, merged, bool(lost)),

@@ -39,11 +39,20 @@ def look(place: Path, lesson: str = "") -> list[str]:
     return warnings
 
 
+def news(place: Path, lesson: str = "") -> list[str]:
+    """As `look`, for a caller that prints: with what has happened while nobody was reading."""
+    lines, folder = look(place, lesson), Folder.around(place)
+    if folder and folder.is_from_zip:
+        with suppress(OSError), folder.locked(1):
+            lines += folder.tell()
+    return lines
+
+
 def watch(assignment: str) -> None:
     """For a kernel, whichever editor started it."""
     folder = Folder.around(Path.cwd())
     if folder and folder.is_from_zip:
-        for warning in look(folder.root, assignment):
+        for warning in news(folder.root, assignment):
             print(warning)
         _keep_watching(folder.root, assignment)
 
