@@ -44,7 +44,7 @@ def validation(path: Path) -> dict[str, Any]:
     except (ValueError, IndexError):
         text = f"The checker ended with status {done.returncode}. `python run.py doctor` may say why."
         failed = [{"source": path.name, "error": text, "raw_error": text}]
-        return {"text": text, "is_judged": False, "passed": [], "failed": failed}
+        return {"text": text, "is_judged": False, "passed": [], "failed": failed, "shown": failed}
 
 
 def _for_nbgrader(found: dict[str, Any], kind: str = "failed") -> dict[str, Any]:
@@ -60,7 +60,8 @@ class _Handler(ValidateAssignmentHandler):
         if not (path := (root / name).resolve()).is_relative_to(root):
             raise web.HTTPError(403, "Access denied: path outside allowed directory")
         if is_lesson(path):
-            reply = {"success": True, "value": _for_nbgrader(await asyncio.to_thread(validation, path))}
+            found = await asyncio.to_thread(validation, path)
+            reply = {"success": True, "value": {"failed": found["shown"]}}
         else:
             reply = self.validate_notebook(name)
         self.finish(json.dumps(reply))
@@ -76,6 +77,9 @@ def _load_jupyter_server_extension(server: Any) -> None:
     settings["root_dir"] = server.root_dir
     address = url_path_join(settings["base_url"], "assignments/validate")
     server.web_app.add_handlers(".*$", [(address, _Handler)])
+    for point in server.extension_manager.extension_points.values():
+        if hasattr(point.app, "extra_labextensions_path"):  # JupyterLab and Jupyter Notebook.
+            point.app.extra_labextensions_path += [str(Path(__file__).with_name("labextensions"))]
 
 
 def configure() -> None:

@@ -23,18 +23,23 @@ _STYLE = Markup(
 
 
 def reply(path: Path) -> dict[str, Any]:
-    """`failed` and `passed` are nbgrader's lists. The first is empty only if there is nothing to tell."""
+    """`failed` and `passed` are nbgrader's lists. The first is empty only if there is nothing to mend.
+
+    `shown` takes the place of `failed` in the dialog, which has no other way to show a report.
+    """
     try:
         found = rehearse(path)
     except Refused as refusal:
         text = check.printable(str(refusal))
-        return {"text": text, "is_judged": False, "passed": [], "failed": [_entry(path, m.prose(text), text)]}
+        shown = [_entry(path, m.prose(text), text)]
+        return {"text": text, "is_judged": False, "passed": [], "failed": shown, "shown": shown}
     text = check.as_text(found)
     passed = [{"source": result.id} for result in found.exercises if result.status == "passed"]
     is_written = all(answer.is_found and not answer.is_blank for answer in found.written)
     is_done = len(passed) == len(found.exercises) and is_written and not found.notes and not found.files
-    failed = [] if is_done else [_entry(path, _page(found), text)]
-    return {"text": text, "is_judged": True, "passed": passed, "failed": failed}
+    shown = [_entry(path, m.tag("div", _page(found), data_finished="" if is_done else None), text)]
+    failed = [] if is_done else shown
+    return {"text": text, "is_judged": True, "passed": passed, "failed": failed, "shown": shown}
 
 
 def _entry(path: Path, page: Markup, text: str) -> dict[str, str]:

@@ -1,3 +1,6 @@
+import re
+import shutil
+
 import pytest
 from playwright.sync_api import expect
 
@@ -37,3 +40,20 @@ def test_validate_tells_the_marks_and_leaves_the_server_free(need, tmp_path):
         said = dialog.inner_text()
         assert "not answered yet" in said and "written answer: blank" in said and "exit status 3" in said
         assert "Partial credit" not in said and "cell failed" not in said
+
+        page.get_by_role("button", name="Ok", exact=True).click()
+        path = tmp_path / "assignments" / NAME / f"{NAME}.ipynb"
+        shutil.copy(course.solution(NAME), path)
+        button = page.locator(".validate-button")
+        button.click()
+        page.get_by_role("button", name="Cancel").click()  # In "File Changed".
+        expect(page.get_by_text("Cannot save notebook")).to_be_visible()
+        page.get_by_role("button", name="Ok", exact=True).click()
+        expect(button).to_have_text("Validate")
+
+        button.click()
+        page.get_by_role("button", name="Reload from Disk").click()
+        expect(dialog.locator("[data-finished]")).to_be_visible(timeout=PATIENCE)
+        said = dialog.inner_text()
+        assert re.search(r"Total: (\d+) of \1 automatic points. A person marks 3 more.", said)
+        assert "Grading tries further inputs" in said and "Success" not in said
