@@ -15,6 +15,7 @@ from IPython import get_ipython
 from IPython.display import display
 
 from course_utils import exercises, lessons
+from course_utils.definitions import Runs
 from course_utils.diagnose import slips
 from course_utils.diagnose.errors import explain, recognise
 from course_utils.diagnose.frames import Raised
@@ -34,6 +35,7 @@ class _Notebook:
     assignment: str = ""
     reports: dict[str, Report] = field(default_factory=dict)
     marks: Marks = field(default_factory=Marks)
+    runs: Runs = field(default_factory=Runs)
     watching: ExitStack | None = None
     hints_seen: Counter[str] = field(default_factory=Counter)
 
@@ -62,14 +64,15 @@ def start(assignment: str, settings: Mapping[str, Any] | None = None) -> None:
     _state.settings, _state.assignment = chosen, assignment
     local_launcher()
     if shell := get_ipython():
-        shell.set_custom_exc((Exception,), _show_error)
+        shell.set_custom_exc((Exception, KeyboardInterrupt), _show_error)
         if hasattr(shell, "kernel"):
-            _state.marks = Marks.of_kernel(assignment)
+            _state.marks = Marks.of_kernel(assignment, _state.runs)
             watching.watch(assignment)
         if _state.watching is None:
             _state.watching = ExitStack()
             doubts = _state.watching.enter_context(slips.watching())
             shell.events.register("post_run_cell", lambda _: _show_doubts(doubts))
+            _follow_cells(shell, _state.runs)
 
 
 def assess(exercise_id: str, answer: Any) -> Report:
@@ -89,26 +92,25 @@ def check(exercise_id: str, answer: Any) -> float:
     name = exercises.find(exercise_id, _state.settings, _state.assignment).answer
     if not (shell := get_ipython()) or shell.user_ns.get(name) is not answer:
         name = getattr(answer, "__name__", "")
-    _state.marks.keep(report, name, _cells_run())
+    caution = _state.marks.keep(report, name, _cells_run())
     offer = (
         f'To experiment, `assess("{exercise_id}", {name if name.isidentifier() else "answer"}).case` hands '
         "you this case: its `.given`, `.inputs`, `.expected` and `.got`."
         if report.case and report.status == "failed"
         else ""
     )
-    _show(f"{report}\n  {offer}".rstrip(), lambda: report_html(report, offer))
+    _show(f"{caution}\n{report}\n  {offer}".strip(), lambda: report_html(report, offer, caution))
     if report.status == "error":
         raise RuntimeError(report.findings[0].message)
     return Score(report.score)
 
 
 def solved(exercise_id: str) -> bool:
-    """Whether the exercise's latest `check` passed. Guards a cell that uses the answer."""
-    exercises.find(exercise_id, _state.settings, _state.assignment)
-    report = _state.reports.get(exercise_id)
-    if not (report and report.passed):
-        print(f"This cell runs once the check of `{exercise_id}` has passed.")
-    return bool(report and report.passed)
+    """Whether `progress` shows it as passed, and its answer has been run. Guards a cell that uses it."""
+    exercise = exercises.find(exercise_id, _state.settings, _state.assignment)
+    if obstacle := _state.marks.obstacle(exercise, _cells_run()):
+        print(obstacle)
+    return not obstacle
 
 
 def hint(exercise_id: str) -> None:
@@ -145,6 +147,13 @@ def _cells_run() -> list[str]:
     return list(shell.history_manager.input_hist_raw) if shell and shell.history_manager else []
 
 
+def _follow_cells(shell: Any, runs: Runs) -> None:
+    shell.events.register(
+        "pre_run_cell", lambda info: runs.begin(info.raw_cell, shell.user_ns, _state.marks.last_save())
+    )
+    shell.events.register("post_run_cell", lambda result: runs.end(shell.user_ns, not result.success))
+
+
 def _show_doubts(doubts: list[Finding]) -> None:
     if doubts:
         _show("\n".join(map(str, doubts)), lambda: finding_html(doubts))
@@ -158,6 +167,10 @@ def _show_error(
     tb: TracebackType,
     tb_offset: int | None = None,
 ) -> None:
+    if isinstance(error, KeyboardInterrupt):
+        where = f"Interrupted at {place}." if (place := Raised(error).where) else "Interrupted."
+        shell._showtraceback(kind, error, [str(error) or where])
+        return
     cause = slips.original(error)
     raised = Raised(cause)
     if not (raised.in_tvm or recognise(raised)):

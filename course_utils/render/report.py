@@ -28,11 +28,12 @@ _STATES = _STATUS | {
 _MOST_TEXT = 20_000
 
 
-def report_html(report: Report, offer: str = "") -> str:
-    """`offer` is a line for the notebook alone, such as how to get the failing case."""
-    sign, hue, _ = _STATUS[report.status]
+def report_html(report: Report, offer: str = "", caution: str = "") -> str:
+    """For the notebook alone: `offer` says how to get the failing case, and `caution` why it is stale."""
+    sign, hue, _ = _STATES["stale" if caution else report.status]
     wrong_numbers = any(not isinstance(picture, LoopPicture | GraphPicture) for picture in report.pictures)
     body = [
+        m.div(m.prose(report.headline), style="margin:4px 0") if caution else None,
         *_findings(report.findings),
         _properties(report.properties, report.findings) if report.properties else None,
         *(m.div(m.quiet(m.prose(note)), style="margin:4px 0") for note in report.notes),
@@ -40,7 +41,7 @@ def report_html(report: Report, offer: str = "") -> str:
         *(_picture(picture, report.passed, wrong_numbers) for picture in report.pictures),
         m.folded("What your code printed", _long(report.output)) if report.output.strip() else None,
     ]
-    return str(_card(sign, hue, report.headline, m.join(body)))
+    return str(_card(sign, hue, caution or report.headline, m.join(body)))
 
 
 def finding_html(findings: Sequence[Finding]) -> str:

@@ -42,14 +42,18 @@ class Notebook:
         )
         return self.page.locator(".jp-Notebook .jp-Cell.jp-mod-active")
 
-    def run(self, text, typing=None):
-        """Runs a cell as a student would, after typing over it if asked to, and gives its output's
-        element."""
+    def edit(self, text, typing=None):
         cell = self.cell(text)
         cell.locator(".cm-content").click()
         if typing is not None:
             self.page.keyboard.press("ControlOrMeta+A")
             self.page.keyboard.insert_text(typing)
+        return cell
+
+    def run(self, text, typing=None):
+        """Runs a cell as a student would, after typing over it if asked to, and gives its output's
+        element."""
+        cell = self.edit(text, typing)
         before = cell.locator(".jp-InputPrompt").inner_text()
         self.page.keyboard.press("ControlOrMeta+Enter")
         finished = re.compile(rf"^(?!{re.escape(before)})\[\d+\]")
@@ -61,6 +65,11 @@ class Notebook:
         self.command("docmanager:save")
         self.page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.shutdown()")
         self.page.reload()
+        self.wait_for_kernel()
+
+    def restart(self):
+        self.page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        self.command("notebook:clear-all-cell-outputs")  # `run` waits for a new number.
         self.wait_for_kernel()
 
     def wait_for_kernel(self):
@@ -76,7 +85,8 @@ def open_lesson(name, folder, chromium, **page_options):
     options = ["--no-browser", "--ip=127.0.0.1", f"--port={port}", "--expose-app-in-browser"]
     options += ["--LabApp.extension_manager=readonly"]  # The default one asks the network for a list.
     private = {
-        f"JUPYTER{key}_DIR": str(folder / key) for key in ("_RUNTIME", "LAB_WORKSPACES", "LAB_SETTINGS")
+        f"JUPYTER{key}_DIR": str(folder / key)
+        for key in ("_RUNTIME", "_DATA", "LAB_WORKSPACES", "LAB_SETTINGS")
     }
     command = [sys.executable, "-m", "course_utils.launcher", "lab", *options]
     with subprocess.Popen(

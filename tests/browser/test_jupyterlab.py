@@ -67,3 +67,15 @@ def test_a_student_errs_mends_it_and_finds_pictures_and_marks_after_reopening(ne
         assert "1 of 27 points" in notebook.run("progress()").inner_text()
         notebook.run(f"def {name}(", typing=f"def {name}(sch):\n    pass")
         assert "0 of 27 points; 1 changed since" in notebook.run("progress()").inner_text()
+
+        notebook.edit(f"def {name}(", f"def {name}(sch):\n    sch.compute_inline(sch.get_sblock('pad_temp'))")
+        notebook.command("docmanager:save")
+        assert "has not been run since you changed it" in notebook.run('check("inline_padding"').inner_text()
+        notebook.run(f"def {name}(")
+        assert "has not been run" not in notebook.run('check("inline_padding"').inner_text()
+
+        notebook.command("docmanager:save")
+        notebook.page.evaluate("() => jupyterapp.shell.currentWidget.context.rename('mine.ipynb')")
+        notebook.restart()
+        notebook.run("start(")
+        assert "1 of 27 points" in notebook.run("progress()").inner_text()
