@@ -101,7 +101,7 @@ class FailingCase:
         return "\n".join([f"The case of {self.label}", f"  .given: {given or 'none'}", *lines])
 
 
-Picture = LoopPicture | GraphPicture | ErrorPicture
+Picture = LoopPicture | GraphPicture | ErrorPicture | ScriptPicture
 
 _HEADLINES = {
     "passed": "passed",

@@ -8,8 +8,18 @@ from course_utils.render import markup as m
 from course_utils.render.dataflow import graph_view
 from course_utils.render.heat import error_view
 from course_utils.render.nest import loops_view
+from course_utils.render.script import script_view
 from course_utils.render.view import View
-from course_utils.report import Finding, GraphPicture, LoopPicture, Picture, Property, Report, Standing
+from course_utils.report import (
+    Finding,
+    GraphPicture,
+    LoopPicture,
+    Picture,
+    Property,
+    Report,
+    ScriptPicture,
+    Standing,
+)
 
 _STATUS = {
     "passed": ("✓", m.GREEN, "passed"),
@@ -160,6 +170,8 @@ def _picture(picture: Picture, passed: bool, beside_errors: bool) -> Markup:
         view, opened = loops_view(picture.found, picture.wanted), not beside_errors
     elif isinstance(picture, GraphPicture):
         title, view, opened = "Your dataflow graph", graph_view(picture.graph, wrong=picture.wrong), True
+    elif isinstance(picture, ScriptPicture):
+        title, view, opened = "Your kernel", script_view(picture), True
     else:
         title, view, opened = "Where the values differ", error_view(picture), True
     return m.folded(title, view.html, opened=opened and not passed)
