@@ -23,6 +23,8 @@ __path__: list[str] = []
 #: What the build takes from lesson.md for the judge: each exercise's title, points and hints.
 MANIFEST = "exercises.json"
 PARTS = ("checks", "helpers", "settings")
+#: In a course folder: the checks of lessons that are too old to have their own.
+BORROWED = ".loopcraft/borrowed"
 PREFIX = f"{__name__}."
 
 _TOP = Path(__file__).resolve().parents[1]
@@ -90,7 +92,7 @@ def stock() -> dict[str, Path]:
 def folders() -> dict[str, Path]:
     """By name: those chosen with `using`, then those around the working folder, then the kit's own."""
     here = Path.cwd()
-    near = (top / name for top in (here, *here.parents) for name in ("solutions", "assignments"))
+    near = (top / name for top in (here, *here.parents) for name in ("solutions", "assignments", BORROWED))
     found = _among([*near, *_KIT])
     # A notebook's checks lie beside it, in a folder that its owner may have renamed.
     if (here / MANIFEST).is_file() and has_part(here, "checks"):

@@ -4,12 +4,11 @@ Today's checks would not do: they ask for things that those lessons never said.
 """
 
 import zipfile
-from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from autograder import kit
+from autograder import kit, store
 from autograder.course import LESSON_FILE, Course, read_text
+from course_utils import lessons
 
 CHECKS = "upgrades/first-release-checks.zip"
 
@@ -21,13 +20,13 @@ def folder(course: Course, name: str) -> Path | None:
     with zipfile.ZipFile(kit.folder() / kit.FIRST_BASE) as archive:
         original = zipfile.Path(archive, f"solutions/{name}/{LESSON_FILE}")
         lines = set(original.read_text(encoding="utf-8").splitlines()) if original.exists() else set()
-    is_theirs = len(lines.intersection(read_text(course.lesson(name)).splitlines())) > len(lines) / 4
-    return Path(_unpacked().name, name) if is_theirs else None
-
-
-@cache
-def _unpacked() -> "TemporaryDirectory[str]":
-    scratch = TemporaryDirectory(prefix="loopcraft-")
+    if len(lines.intersection(read_text(course.lesson(name)).splitlines())) <= len(lines) / 4:
+        return None
+    # They are unpacked where the instructor's own notebooks find them too.
+    shelf = course.root / lessons.BORROWED
+    course.state.mkdir(mode=0o700, exist_ok=True)
     with zipfile.ZipFile(kit.folder() / CHECKS) as archive:
-        archive.extractall(scratch.name)
-    return scratch
+        for file in archive.namelist():
+            if file.startswith(f"{name}/"):
+                store.replace_file(shelf / file, archive.read(file))
+    return shelf / name

@@ -103,11 +103,15 @@ def release(course: Course, name: str, merges: bool = False) -> None:
 def complete(course: Course, name: str) -> None:
     """Adds what an earlier kit did not keep, while it can still be found: releases, and their checks."""
     if not folder(course, name).exists() and (starter := built_starter(course, name)):
-        is_out = recovery.has_gone_out(course, name, starter)
+        for earlier, _ in recovery.copies(course, name):
+            save(course, name, Handout.of(course, name, earlier, released=True))
+        # Work that has come in is no trace of this starter, if students are known to have another.
+        is_out = not folder(course, name).exists() and recovery.has_gone_out(course, name, starter)
         # A course folder of format 1 noted no release, so students may have it with no trace of that here.
         if is_out or (not checks.has_own(course, name) and first_release.folder(course, name)):
-            editions = tuple(filter(None, [recovery.as_built(course, name, starter)]))
-            save(course, name, replace(Handout.of(course, name, starter, is_out), editions=editions))
+            handout, edition = find(course, name, starter), recovery.as_built(course, name, starter)
+            editions = (edition,) if edition else ()
+            save(course, name, replace(handout, released=is_out or handout.released, editions=editions))
     for handout in [handout for handout in kept(course, name) if handout.released and not handout.editions]:
         if edition := recovery.as_handed_out(course, name, handout.starter):
             save(course, name, replace(handout, editions=(replace(edition, kept=handout.kept),)))

@@ -17,6 +17,8 @@ _GENERATED = re.compile(
 )
 _TOKEN = re.compile(r"""(?<!`)`[^`\n]+`(?!`)|\d+(?:\.\d+)?|\w+|[^\w\s.,;:?"'’“”]""")
 _EMPHASIS = re.compile(r"(?<![\w*])(\*\*?)(?=\w)([^*`]+)(?<=\S)\1(?![\w*])")
+_DOUBLED = re.compile(r"\b([a-z]{2,})\s+\1\b")
+_LONGEST_TYPO = 8  #: In words, of both texts together.
 _SMALL_WORDS = {"a", "an", "the", "that", "is", "are", "of", "to", "now", "please"}
 
 
@@ -98,28 +100,29 @@ def change(key: str, old: Version, new: Version) -> Change:
 
 def only_typos(old: str, new: str) -> bool:
     """Whether the texts differ only in spelling, punctuation and small words, and in no number or code."""
-    was, now = (
-        [token if token[0] == "`" else token.lower() for token in _TOKEN.findall(_EMPHASIS.sub(r"\2", text))]
-        for text in (old, new)
-    )
-    if was == now:
+    was, now = _words(old), _words(new)
+    edits = SequenceMatcher(None, was, now, autojunk=False).get_opcodes() if was != now else []
+    return all(kind == "equal" or _is_typo(was[a:b], now[c:d]) for kind, a, b, c, d in edits)
+
+
+def _words(text: str) -> list[str]:
+    tokens = _TOKEN.findall(_EMPHASIS.sub(r"\2", _DOUBLED.sub(r"\1", text)))
+    return [token if token[0] == "`" else token.lower() for token in tokens]
+
+
+def _is_typo(gone: list[str], come: list[str]) -> bool:
+    if len(gone) + len(come) > _LONGEST_TYPO:
+        return False
+    if "".join(gone).replace("`", "") == "".join(come).replace("`", ""):
         return True
-    for kind, start, end, to_start, to_end in SequenceMatcher(None, was, now, autojunk=False).get_opcodes():
-        if kind == "equal":
-            continue
-        gone, come = was[start:end], now[to_start:to_end]
-        if not all(word.strip("`").isalpha() for word in (*gone, *come)):
-            return False
-        doubled = {*was[start - 1 : start], *was[end : end + 1]} if not come else set()
-        gone, come = ([w for w in words if w not in _SMALL_WORDS | doubled] for words in (gone, come))
-        pairs = zip(gone, come, strict=True) if len(gone) == len(come) else [("".join(gone), "".join(come))]
-        if not all(_is_respelled(*pair) for pair in pairs):
-            return False
-    return True
+    if gone and come and _is_respelled(gone[0], come[0]) and _is_typo(gone[1:], come[1:]):
+        return True
+    return any(
+        one and one[0] in _SMALL_WORDS and _is_typo(one[1:], other)
+        for one, other in ((gone, come), (come, gone))
+    )
 
 
 def _is_respelled(old: str, new: str) -> bool:
-    if old.strip("`") == new.strip("`"):
-        return True
     is_near = sorted(old) == sorted(new) or SequenceMatcher(None, old, new).ratio() >= 0.75
-    return "`" not in old + new and abs(len(old) - len(new)) < 2 and is_near
+    return (old + new).isalpha() and abs(len(old) - len(new)) < 2 and is_near

@@ -16,7 +16,7 @@ from autograder.build.lesson import STATEMENT
 from autograder.build.questions import statement
 from autograder.build.release import built_starter, starter_notebook
 from autograder.build.source import source_notebook
-from autograder.build.stamp import content_digest, read_notebook
+from autograder.build.stamp import content_digest, is_stamped, read_notebook
 from autograder.course import LESSON_FILE, Course, CourseError
 from course_utils import lessons
 from course_utils.submission.kept_starter import STARTER, KeptStarter
@@ -37,8 +37,8 @@ def as_built(course: Course, name: str, starter: NotebookNode) -> Edition | None
     if _is_same(starter, built_starter(course, name)):
         if not checks.are_edited(course, name):
             return Edition.of(files, built_solution(course, name))
-        if copies := _for_judging(_folder(course.assignments / name)):
-            return Edition.of(copies, built_solution(course, name))
+        if built := _for_judging(_folder(course.assignments / name)):
+            return Edition.of(built, built_solution(course, name))
     with suppress(CourseError):
         if _is_same(starter, starter_notebook(solution := source_notebook(course, name))):
             if checks.has_own(course, name):
@@ -50,8 +50,8 @@ def as_built(course: Course, name: str, starter: NotebookNode) -> Edition | None
 def as_handed_out(course: Course, name: str, starter: NotebookNode) -> Edition | None:
     if edition := as_built(course, name, starter):
         return edition
-    for copy in _copies(course, name, starter):
-        if files := _for_judging(copy):
+    for found, copy in copies(course, name):
+        if _is_same(starter, found) and (files := _for_judging(copy)):
             return Edition.of(files)
     release = Release(name, starter)
     asked = {line for key in release.answers for line in statement(release, key).splitlines()}
@@ -65,21 +65,26 @@ def has_gone_out(course: Course, name: str, starter: NotebookNode) -> bool:
     """For a course folder from before releases were kept: whether it shows traces of one."""
     if (course.state / "results" / name).exists() or any(course.root.glob(f"submitted/*/{name}")):
         return True
-    return any(_copies(course, name, starter))
+    return any(_is_same(starter, found) for found, _ in copies(course, name, "*.zip"))
+
+
+def copies(
+    course: Course, name: str, zips: str = "loopcraft-course.zip"
+) -> Iterator[tuple[NotebookNode, dict[str, bytes]]]:
+    """The starter and the lesson's folder, from the exchange and from bundles.
+
+    A zip of any other name in the course's folder may be a student's, whose checks must never be run.
+    """
+    bundles = [*course.root.glob(zips), *course.state.glob("releases/*.zip")]
+    found = [_folder(path) for path in course.root.glob(f"exchange/*/outbound/{name}")]
+    for files in (*found, *(_members(path, f"loopcraft-course/assignments/{name}/") for path in bundles)):
+        with suppress(KeyError, ValueError):
+            if is_stamped(starter := nbformat.reads(files[f"{name}.ipynb"], 4)):
+                yield starter, files
 
 
 def _is_same(starter: NotebookNode, other: NotebookNode | None) -> bool:
     return other is not None and content_digest(starter) == content_digest(other)
-
-
-def _copies(course: Course, name: str, starter: NotebookNode) -> Iterator[dict[str, bytes]]:
-    """The lesson's folder, from each exchange and bundle that holds this starter."""
-    found = [_folder(path) for path in course.root.glob(f"exchange/*/outbound/{name}")]
-    found += [_members(path, f"loopcraft-course/assignments/{name}/") for path in course.root.glob("*.zip")]
-    for files in found:
-        with suppress(KeyError, ValueError):
-            if _is_same(starter, nbformat.reads(files[f"{name}.ipynb"], 4)):
-                yield files
 
 
 def _kits(course: Course, name: str) -> Iterator[tuple[bytes, dict[str, bytes]]]:

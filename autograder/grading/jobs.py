@@ -65,13 +65,9 @@ def in_parts(job: Job, work_one: Callable[[Job], JobOutcome]) -> JobOutcome:
         sources[way.part] += 1
         chosen.append(replace(best, result=replace(best.result, id=key)))
     main = outcomes[sources.most_common(1)[0][0]]
-    killed = [note for outcome in outcomes.values() if not outcome.is_final for note in outcome.notes]
-    return replace(
-        main,
-        exercises=tuple(chosen),
-        notes=tuple(dict.fromkeys([*main.notes, *notes, *(note for note in killed if "SIGKILL" in note)])),
-        fault=next(iter(faults), ""),
-    )
+    if any(not replace(outcome, fault="").is_final for outcome in outcomes.values() if outcome is not main):
+        notes.append("One run of the notebook was ended by SIGKILL.")  # So the verdict is not reused.
+    return replace(main, exercises=tuple(chosen), notes=(*main.notes, *notes), fault=next(iter(faults), ""))
 
 
 def _rank(judged: Judged) -> tuple[bool, bool, float]:

@@ -13,14 +13,14 @@ from course_utils.settings import Settings
 def job_for(given: Given, today: Terms, settings: Settings) -> Job:
     """`today` are the terms for work on the current starter, and `settings` are the course's."""
     submission, now, newest = given.submission, given.builds.now, given.releases[0]
+    cells = (cell for build in (given.made_from, *given.releases) for cell in build.lesson.starter.cells)
+    starter = tuple(dict.fromkeys(cell.source for cell in cells if cell.cell_type == "code"))
     parts: dict[object, Job] = {}
 
     def job(build: Build, way: Way) -> Job:
         terms = replace(today, settings=build.settings(settings))
         if way.version is not now or way.helpers:
             terms = _with_checks(terms, way, given.lesson.points)
-        lesson = (given.made_from if build is newest else build).lesson
-        starter = tuple(cell.source for cell in lesson.starter.cells if cell.cell_type == "code")
         code = given.layout_for(build).code
         return Job(terms, code, submission.modules, data=submission.helpers.data, starter=starter)
 

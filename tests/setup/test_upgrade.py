@@ -4,12 +4,16 @@ import itertools
 import os
 import shutil
 import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
 import pytest
+from nbformat import v4
 
 from autograder import kit, store
+from autograder.build import handouts
+from autograder.course import Course
 from tests.build.sample import edit, loopcraft
 
 ROOT = Path(__file__).parents[2]
@@ -29,8 +33,8 @@ def contents(root):
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
 
 
-def upgrade(code=0):
-    result = loopcraft("upgrade")
+def upgrade(code=0, *names):
+    result = loopcraft("upgrade", *names)
     assert result.exit_code == code, result.output
     return result.output
 
@@ -66,6 +70,22 @@ def test_both_sides_edits_are_kept_and_a_second_run_changes_nothing(mine, theirs
     assert all(after[name] == kits[name] for name in (*new, PAGE))
     assert not {CHECKS, "solutions/a/exercises.json"} & after.keys()
     assert "have all" in upgrade() and contents(mine) == after
+
+
+def test_a_lesson_that_has_gone_out_waits_until_it_is_named(mine, theirs, monkeypatch):
+    handouts.save(Course(mine), "a", handouts.Handout(v4.new_notebook(), {}, True, "2026"))
+    put(mine, {LESSON: (yours := TEXT.replace("one", "mine"))})
+    put(theirs, {LESSON: TEXT + "four\n", CHECKS: "x = 2\n", "solutions/b/lesson.md": "# Later\n"})
+    for _ in range(2):
+        assert "maximum changes: a. " in upgrade()
+        assert [(mine / name).read_text() for name in (LESSON, CHECKS)] == [yours, "x = 1\n"]
+    assert (mine / "solutions/b/lesson.md").read_text() == "# Later\n"
+    write = store.write_whole
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "write_whole", lambda p, *a: sys.exit(9) if p == mine / LESSON else write(p, *a))
+        upgrade(9, "a")
+    upgrade()  # It finishes what the run that was cut short had begun.
+    assert [(mine / name).read_text() for name in (LESSON, CHECKS)] == [yours + "four\n", "x = 2\n"]
 
 
 def test_what_was_deleted_stays_deleted(mine, theirs):

@@ -1,0 +1,75 @@
+"""Course folders of the earlier formats, with all of their lessons.
+
+format-2.tar.xz holds the lessons of commit 1e4af8a. Those of format 1 are the kit's first release.
+"""
+
+import shutil
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from autograder import kit
+from autograder.build import checks
+from autograder.grading.grader import Grader
+from autograder.grading.lesson import Lesson
+from course_utils import exercises, lessons
+from tests.grading.classroom import Notebook, hand_in
+from tests.term.office import Office
+
+#: In the lessons' order, as each format's own kit built them.
+MAXIMA = {1: [23, 23, 19, 27, 44, 25, 25, 23, 28], 2: [23, 23, 19, 27, 49, 35, 25, 23, 28, 38, 27, 43]}
+FAST = "04-fast-model"
+
+
+def stored(version, root, monkeypatch, only=""):
+    if version == 1:
+        with zipfile.ZipFile(kit.folder() / kit.FIRST_BASE) as archive:
+            archive.extractall(root)
+    else:
+        with tarfile.open(Path(__file__).with_name("format-2.tar.xz")) as archive:
+            archive.extractall(root, filter="data")
+        files = kit.sources(root / "solutions")
+        kit.record_base(root, {path.relative_to(root).as_posix(): path.read_bytes() for path in files})
+    for folder in root.glob("solutions/*-*/") if only else ():
+        if folder.name != only:
+            shutil.rmtree(folder)
+    (root / "loopcraft.toml").write_text("")
+    shutil.copy(kit.folder() / "nbgrader_config.py", root)
+    monkeypatch.chdir(root)
+    office = Office(root)
+    office.run("build")
+    return office
+
+
+def lesson_files(office):
+    return {path: path.read_bytes() for path in kit.sources(office.root / "solutions")}
+
+
+@pytest.mark.whole_lessons
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("version", MAXIMA)
+def test_every_lesson_keeps_its_checks_and_its_maximum(version, tmp_path, monkeypatch):
+    office = stored(version, tmp_path / "course", monkeypatch)
+    office.run("bundle")
+    course, names, before = office.course, office.course.lessons(), lesson_files(office)
+    work = {name: hand_in(tmp_path / name, Notebook(course, name)) for name in names}
+    points = {name: Lesson.of(course, name).points for name in names}
+    for name in names:
+        with checks.in_use(course, name):
+            assert {e.id: e.points for e in exercises.assignment(name).exercises} == points[name]
+    office.run("upgrade")
+    assert before.items() <= lesson_files(office).items()
+    office.run("upgrade", "--all")
+    office.run("build")
+    assert kit.course_files()[f"solutions/{FAST}/lesson.md"] == course.lesson(FAST).read_bytes()
+    for name, maximum in zip(names, MAXIMA[version], strict=True):
+        grader = Grader(office.course, name)
+        asked = grader.prepare(work[name]).lesson
+        assert (grader.max_score, sum(asked.all_points.values())) == (maximum, maximum)
+        assert asked.points == points[name]
+
+
+def test_the_kits_own_lessons_are_of_todays_format():
+    assert {lessons.manifest(folder).get("format") for folder in lessons.stock().values()} == {3}
