@@ -12,6 +12,7 @@ from autograder.grading.workers import warm_sandbox
 from course_utils.exercises import assignment
 from course_utils.judge.attempt import Attempt
 from course_utils.judge.verdict import judge
+from course_utils.marking.holding import Held
 from course_utils.marking.runner import NotebookRunner
 from course_utils.report import Property
 from course_utils.submission.basics import Refused, clip
@@ -35,6 +36,7 @@ class Entry:
 
 class AnswerTimer:
     def __init__(self, grader: Grader) -> None:
+        grader.require_sandbox()
         self._grader, terms = grader, grader.terms
         with checks.in_use(grader.course, terms.assignment):
             self._exercises = assignment(terms.assignment, terms.settings).exercises
@@ -42,7 +44,6 @@ class AnswerTimer:
         if not ranked:
             raise CourseError(f"{terms.assignment} has no exercise that is timed for a leaderboard.")
         self.exercise = ranked[0]
-        grader.require_sandbox()
         torch.set_num_threads(1)  # As for the answers.
 
     def time(self, student: str, folder: Path) -> Entry:
@@ -78,7 +79,7 @@ class AnswerTimer:
                         return entries[-1]
             finally:
                 kernel.close()
-        except Refused as refusal:
+        except (Refused, Held) as refusal:
             return Entry(student, cause=str(refusal))
         is_explained = report.findings and report.status != "unanswered"
         return Entry(

@@ -8,22 +8,25 @@ from autograder.grading import workers
 from autograder.grading.grader import Grader
 from autograder.grading.results import Result
 from course_utils.marking.jobs import JobOutcome
+from course_utils.sandbox.bubblewrap import Support
 from course_utils.submission.basics import Refused
 
 
-def grade_folder(course: Course, assignment: str, folder: Path) -> Result:
+def grade_folder(course: Course, assignment: str, folder: Path, kind: Support | None = None) -> Result:
     """The score is the sum of the exercises' marks; `max_score` includes the written questions."""
     grader = Grader(course, assignment, [folder])
-    grader.require_sandbox()
+    if not kind:
+        grader.require_sandbox()
     try:
         work = grader.prepare(folder)
     except Refused as refusal:
         return grader.result(folder.name, None, JobOutcome(refusal=str(refusal)))
-    result = grader.result(folder.name, work, work.settled(workers.work(work.job)))
+    verdict = workers.work(work.job, kind)
+    result = grader.result(folder.name, work, work.settled(verdict))
     if result.status != "graded":
         return result
     return replace(
         result,
         score=round(sum(exercise.score for exercise in result.exercises), 6),
-        needs_manual_grade=any(map(work.layout.is_answered, grader.lesson.questions)),
+        needs_manual_grade=any(map(work.layout.is_answered, work.lesson.questions)),
     )

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
@@ -21,28 +21,34 @@ import psutil
 
 from autograder.course import CourseError
 from autograder.grading.isolation import OPT_OUT
-from autograder.grading.jobs import fingerprint
+from autograder.grading.jobs import fingerprint, in_parts
 from course_utils.marking.jobs import Job, JobOutcome, Terms
-from course_utils.sandbox.bubblewrap import ONE_THREAD, support
+from course_utils.sandbox.bubblewrap import ONE_THREAD, Support, support
 from course_utils.submission.basics import clip
 
 if TYPE_CHECKING:
     from course_utils.sandbox.launch import Sandbox
 
 _BYTES_PER_JOB = 2 << 30
+_MOST_WARM = 3  #: Work on earlier releases needs a sandbox for each set of checks.
 _warm: "dict[Any, Sandbox]" = {}
 _lock = threading.Lock()
 
 
-def work(job: Job) -> JobOutcome:
-    """Runs in a worker. Never raises."""
+def work(job: Job, kind: Support | None = None) -> JobOutcome:
+    """Runs in a worker. Never raises. `kind` is of the sandbox, if not the one that the machine allows."""
+    return in_parts(job, partial(work_one, kind=kind))
+
+
+def work_one(job: Job, kind: Support | None = None) -> JobOutcome:
     try:
-        if job.terms.settings.grading.require_sandbox and support().obstacle:
-            cause = f"It was not run, because its worker has no sandbox: {support().obstacle}."
+        kind = kind or support()
+        if job.terms.settings.grading.require_sandbox and kind.obstacle:
+            cause = f"It was not run, because its worker has no sandbox: {kind.obstacle}."
             return JobOutcome(fault=f"{cause} `loopcraft doctor` on that machine gives the remedy. {OPT_OUT}")
         # A worker does one job at a time, so no two students' processes ever share a sandbox.
         with _lock:
-            sandbox = warm_sandbox(job.terms)  # It warms up while this process does.
+            sandbox = warm_sandbox(job.terms, kind)  # It warms up while this process does.
             return _examiner()(job, sandbox)
     except Exception as error:
         return JobOutcome(fault=clip(f"The grader failed with {type(error).__name__}: {error}", 500))
@@ -67,17 +73,30 @@ def work_remotely(job: Job) -> JobOutcome:
     return work(job)
 
 
-def warm_sandbox(terms: Terms) -> "Sandbox":
+def warm_sandbox(terms: Terms, kind: Support | None = None) -> "Sandbox":
     from course_utils.sandbox.launch import Sandbox
 
-    key = (terms.settings.model_dump_json(), terms.preload, terms.hidden, terms.lesson_digest(), support())
+    kind = kind or support()
+    key = (terms.settings.model_dump_json(), terms.preload, terms.hidden, terms.lesson_digest(), kind)
     if key not in _warm:
-        while _warm:
-            _warm.popitem()[1].close()
+        while len(_warm) >= _MOST_WARM:
+            _warm.pop(next(iter(_warm))).close()
         _warm[key] = Sandbox(
-            terms.settings, terms.preload, terms.hidden, lessons=terms.lessons, first=terms.assignment
+            terms.settings,
+            terms.preload,
+            terms.hidden,
+            lessons=terms.lessons,
+            first=terms.assignment,
+            kind=kind,
         )
+    _warm[key] = _warm.pop(key)  # The one that was used longest ago comes first.
     return _warm[key]
+
+
+def close_sandbox() -> None:
+    """Returns once its processes have ended."""
+    while _warm:
+        _warm.popitem()[1].close()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The notebooks that are graded to prove one lesson, and what each must get."""
 
+import json
 import random
 import runpy
 import traceback
@@ -12,7 +13,7 @@ from autograder.build.stamp import read_notebook
 from autograder.course import ANSWERS_FILE, Course, CourseError, suggest
 from autograder.grading.grader import Grader
 from autograder.verify.mutants import mutations
-from course_utils.lessons import manifest
+from course_utils.lessons import MANIFEST
 from course_utils.marking.jobs import Job, JobOutcome
 from course_utils.submission.cell_roles import lay_out
 from course_utils.submission.reading import Cell
@@ -69,14 +70,19 @@ def trials(course: Course, name: str, mutants: int, seeds: int = SEEDS) -> Itera
     solved = {key: regions.unmarked(source) for key, source in marked.items()}
 
     # A sample's score is out of these, whatever the term's settings make of them.
-    points = {entry["id"]: entry["points"] for entry in manifest(course.solutions / name)["exercises"]}
+    listed = json.loads(grader.terms.lessons[f"{name}/{MANIFEST}"])["exercises"]
+    points = {entry["id"]: entry["points"] for entry in listed}
+
+    starter = tuple(cell.source for cell in lesson.starter.cells if cell.cell_type == "code")
 
     def job(answers: dict[str, str], secret: int | None, only: str = "") -> Job:
         cells = [
             Cell(c.cell_type, answers.get(grade_id(c), c.source), c.id, grade_id(c))
             for c in lesson.starter.cells
         ]
-        return Job(replace(grader.terms, secret=secret), lay_out(cells, lesson).code, {}, only)
+        return Job(
+            replace(grader.terms, secret=secret), lay_out(cells, lesson).code, {}, only, starter=starter
+        )
 
     # Grading always tries the visible cases first.
     for number, secret in enumerate([grader.terms.secret, *range(1, seeds)], 1):
@@ -94,6 +100,8 @@ def trials(course: Course, name: str, mutants: int, seeds: int = SEEDS) -> Itera
             raise CourseError(f"{label} does not fit: {error}.") from None
         # A student must learn of a mistake in the notebook, so the visible cases alone have to catch it.
         own = job(solved | {key: source}, grader.terms.secret if sample.is_right else None, key)
+        # Grading would hold one that imports the checks. This proves what `check` makes of it in a notebook.
+        own = replace(own, may_be_held=sample.code != "given-away")
         share = None if sample.score is None else sample.score / (points[key] or 1)
         yield Trial("right" if sample.is_right else "wrong", label, own, sample.code, sample.says, share)
     for key, source in marked.items():

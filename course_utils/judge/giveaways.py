@@ -4,6 +4,8 @@ Students have those files, so this can't stop them from copying. It stops a call
 """
 
 import sys
+import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -19,26 +21,31 @@ from course_utils.report import Finding
 def watching(answer: Any, exercise_id: str) -> Iterator[list[Finding]]:
     """Gives a list that receives the finding."""
     lesson = lessons.package_with(exercise_id)
+    brought: list[Any] = []  # Arguments that come with the answer, and not from the check.
     while isinstance(answer, partial):
-        answer = answer.func
+        answer, brought = answer.func, [*brought, answer.args, answer.keywords]
+    brought += [getattr(answer, name, None) for name in ("__defaults__", "__kwdefaults__")]
     own_code, found, handed = getattr(answer, "__code__", None), list[Finding](), set[CodeType]()
 
     def trace(frame: FrameType, _event: str, _argument: Any) -> None:
         code = frame.f_code
         if code.co_filename not in lessons.files:
-            if code is own_code:
-                handed.update(_functions_in(frame.f_locals.values()))
+            if code is own_code and not _caller(frame):
+                given = (value for name, value in frame.f_locals.items() if name not in code.co_freevars)
+                handed.update({*_functions_in(given)} - {*_functions_in(brought)})
         elif not found and code not in handed and _is_barred(frame, lesson):
             caller = _caller(frame)
-            if caller or code is own_code:
+            if caller or code is own_code or _starts_a_thread(frame, lesson):
                 found.append(_finding(frame, caller))
 
-    previous = sys.gettrace()
+    previous, for_threads = sys.gettrace(), threading.gettrace()
     sys.settrace(trace if lesson else previous)
+    threading.settrace(trace if lesson else for_threads)  # type: ignore[arg-type]
     try:
         yield found
     finally:
         sys.settrace(previous)
+        threading.settrace(for_threads)  # type: ignore[arg-type]
 
 
 def _functions_in(arguments: Any) -> Iterator[CodeType]:
@@ -70,6 +77,14 @@ def _caller(frame: FrameType) -> FrameType | None:
             return outer
         outer = outer.f_back
     return None
+
+
+def _starts_a_thread(frame: FrameType, lesson: str) -> bool:
+    """Whether another lesson's function is all that this thread was started for."""
+    outer = [above.f_code for above, _ in traceback.walk_stack(frame)][1:]
+    is_foreign = not f"{frame.f_globals.get('__name__')}".startswith(f"{lessons.PREFIX}{lesson}.")
+    is_first = not any(code.co_filename in lessons.files or code.co_name == "ask" for code in outer)
+    return is_foreign and is_first
 
 
 def _finding(frame: FrameType, caller: FrameType | None) -> Finding:

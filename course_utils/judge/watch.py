@@ -5,7 +5,7 @@ import sys
 import traceback
 import tracemalloc
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import wraps
 from types import FrameType
@@ -159,16 +159,19 @@ class Allocations(torch.overrides.TorchFunctionMode):
         tensors = [
             torch.from_dlpack(argument) for argument in arguments if isinstance(argument, tvm_ffi.Tensor)
         ]
-        self._known = [(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes) for tensor in tensors]
+        self._arguments = [(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes) for tensor in tensors]
+        self._counted: set[int] = set()
         self.bytes = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if isinstance(result, torch.Tensor) and result.layout == torch.strided:
-            start = result.data_ptr()
-            if not any(low <= start < high for low, high in self._known):
-                self.bytes += result.nbytes
-                self._known.append((start, start + result.nbytes))
+        for start, size in _memory_of(result).items():
+            if any(low <= start < high for low, high in self._arguments):
+                continue
+            # A new tensor often gets the address of one that was freed, and is no view of it.
+            if start not in self._counted or start not in _memory_of((args, kwargs)):
+                self.bytes += size
+                self._counted.add(start)
         return result
 
     @contextmanager
@@ -181,4 +184,13 @@ class Allocations(torch.overrides.TorchFunctionMode):
             before = tracemalloc.get_traced_memory()[0]
             with self:
                 yield
-            self.bytes += tracemalloc.get_traced_memory()[1] - before
+            self.bytes += max(0, tracemalloc.get_traced_memory()[1] - before)
+
+
+def _memory_of(value: Any) -> dict[int, int]:
+    """The size of each stretch that the tensors in `value` lie in, by its address."""
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        with suppress(RuntimeError):  # One that a transform such as `vmap` has wrapped owns none.
+            return {value.untyped_storage().data_ptr(): value.untyped_storage().nbytes()}
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else ()
+    return {start: size for part in parts for start, size in _memory_of(part).items()}

@@ -8,6 +8,7 @@ from course_utils.exercises import assignment
 from course_utils.judge.exercise import Exercise
 from course_utils.judge.verdict import judge
 from course_utils.marking.causes import not_followed, with_causes
+from course_utils.marking.holding import Held
 from course_utils.marking.jobs import ExerciseResult, Job, JobOutcome, Judged, clipped
 from course_utils.marking.runner import NotebookRunner
 from course_utils.render.report import report_html
@@ -33,14 +34,14 @@ def _examine(job: Job, sandbox: Sandbox) -> JobOutcome:
         exercises = tuple(exercise for exercise in exercises if job.only in ("", exercise.id))
         examination = _Examination(job, plan, sandbox)
         reports = examination.reports(exercises)
-    except Refused as refusal:
-        return JobOutcome(refusal=str(refusal), sandboxed=sandbox.walled)
+    except (Refused, Held) as refusal:
+        return JobOutcome(refusal=str(refusal), sandboxed=sandbox.isolated)
     faults = (f"{r.exercise}: {r.findings[0].message}" for r in reports.values() if r.status == "error")
     return JobOutcome(
         tuple(_judged(exercise, reports[exercise.id]) for exercise in exercises),
         dict(examination.kernel.outputs),
         tuple(clip(note, 900) for note in examination.notes()),
-        sandbox.walled,
+        sandbox.isolated,
         fault=clip(next(faults, ""), 500),
     )
 

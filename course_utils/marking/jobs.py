@@ -41,6 +41,7 @@ class Job:
     data: dict[str, bytes] = field(default_factory=dict, repr=False)  #: Their other files, likewise.
     #: The code cells of the starter that it was made from. What they do, the student may do too.
     starter: tuple[str, ...] = field(default=(), repr=False)
+    may_be_held: bool = True  #: Off only for an author's sample that calls the checks on purpose.
 
     @property
     def key(self) -> str:

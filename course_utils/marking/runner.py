@@ -10,8 +10,11 @@ import numpy as np
 
 from course_utils.judge.answer import RemoteAnswer
 from course_utils.judge.process import Ended, Limits, Process
+from course_utils.marking.holding import screen
 from course_utils.marking.jobs import Job, clipped
+from course_utils.marking.notebook_process import NotebookProcess
 from course_utils.report import Finding
+from course_utils.sandbox.launch import Tree
 from course_utils.sandbox.session import MOST_OUTPUT, Checks
 from course_utils.submission.basics import Refused, clip
 from course_utils.submission.plan import Plan, Step, Stop
@@ -23,7 +26,9 @@ _ROOM_MEGABYTES = 400
 
 
 class NotebookRunner:
-    def __init__(self, job: Job, plan: Plan, launch: Callable[[], Process]) -> None:
+    def __init__(self, job: Job, plan: Plan, launch: Callable[[], Tree]) -> None:
+        """This and `answer` raise `Held`, as does the answer itself."""
+        self._allowed = sorted(screen(job)) if job.may_be_held else None
         self._job, self._plan, self._launch = job, plan, launch
         self._grading = job.terms.settings.grading
         self._limits = Limits(self._grading.cell_seconds, self._grading.memory_megabytes)
@@ -75,7 +80,13 @@ class NotebookRunner:
     def _advance(self, position: int) -> bool:
         """False if a step ended the process."""
         if not self._process:
-            self._process, self._read, self._failing = self._launch(), set(), set()
+            self._process, self._read, self._failing = (
+                NotebookProcess(self._launch(), self._job),
+                set(),
+                set(),
+            )
+            if self._allowed is not None:
+                self._process.ask(("guard", self._allowed), Limits())
             data = {name: np.frombuffer(content, np.uint8) for name, content in self._job.data.items()}
             self._process.ask(("write", self._job.files, data), Limits())
         for at in range(self._position, position):

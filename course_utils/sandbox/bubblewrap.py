@@ -6,7 +6,7 @@ import shutil
 import site
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -31,6 +31,7 @@ class Support:
 
     obstacle: str  #: Why there is no sandbox, or "".
     forks: bool  #: Whether a warm parent can make the processes; otherwise each starts Python anew.
+    by_user: bool = False  #: Whether `other_user` isolates them, in bubblewrap's place.
 
 
 @cache
@@ -41,10 +42,10 @@ def support() -> Support:
         return Support("bubblewrap (bwrap) is not installed", forks=True)
     from course_utils.sandbox.trial import quick_failure  # It builds on this module.
 
-    if not quick_failure(forks=True):
+    if not quick_failure(Support("", forks=True)):
         return Support("", forks=True)
     # Some systems let bubblewrap make namespaces, but not the programs that it starts.
-    if failure := quick_failure(forks=False):
+    if failure := quick_failure(Support("", forks=False)):
         return Support(f"bubblewrap can't start here ({failure})", forks=True)
     return Support("", forks=False)
 
@@ -56,13 +57,19 @@ def can_size_scratch(program: str) -> bool:
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
 
 
-def python(*arguments: str) -> list[str]:
+def python(*arguments: str, path_to: Callable[[Path | str], str] = str) -> list[str]:
     # This very copy of the package, even where another is installed.
     code = (
-        f"import sys; sys.path += {list(map(str, _import_folders()))!r}; sys.path.insert(0, {str(_TOP)!r}); "
+        f"import sys; sys.path += {list(map(path_to, _import_folders()))!r}; "
+        f"sys.path.insert(0, {path_to(_TOP)!r}); "
         "import course_utils; del sys.path[0]; from course_utils.sandbox.inside import main; main()"
     )
-    return [sys.executable, "-P", "-c", code, *arguments]
+    return [path_to(sys.executable), "-P", "-c", code, *arguments]
+
+
+def python_folders() -> list[Path]:
+    """All that `python` loads from."""
+    return [Path(sys.prefix), Path(sys.base_prefix), _TOP, *filter(Path.exists, _import_folders())]
 
 
 def environment(home: str) -> dict[str, str]:
@@ -75,6 +82,7 @@ def environment(home: str) -> dict[str, str]:
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
         "USER": "student",
         "TVM_BIND_THREADS": "0",
+        "MALLOC_ARENA_MAX": "1",  # A thread's own heap would keep pages that `Session.repeat` must give back.
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
         "MPLBACKEND": "agg",

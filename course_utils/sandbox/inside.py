@@ -14,11 +14,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
+from itertools import pairwise, repeat
 from pathlib import Path
 from typing import IO, Any
 
 from course_utils.judge import forking
-from course_utils.sandbox import namespaces
+from course_utils.sandbox import namespaces, other_user
 
 #: The numbers by which the warm parent is asked for each kind of child.
 ROLES = {"notebook": -1, "throwaway": -2}
@@ -49,13 +50,15 @@ def main() -> None:
     roles[ROLES[mode]](os.fdopen(reader, "rb"), os.fdopen(writer, "wb"))
 
 
-def _try_out(packages: list[str], reader: IO[bytes], writer: IO[bytes]) -> None:
+def _try_out(options: dict[str, Any], reader: IO[bytes], writer: IO[bytes]) -> None:
     """Does in small what a notebook's process must, and sends a line: the obstacle, if there is one."""
     try:
         Path("trial").write_text("trial")
         threading.Thread().start()
-        missing = [name for name in packages if not getattr(find_spec(name), "origin", None)]
+        missing = [name for name in options["preload"] if not _is_readable(name)]
         obstacle = f"{', '.join(missing)} can't be seen from inside" if missing else ""
+        if exposed := ", ".join(other_user.within_reach(options["closed"])):
+            obstacle = f"it could reach {exposed}"
     except (OSError, RuntimeError) as error:
         obstacle = str(error)
     writer.write(f"{obstacle}\n".encode())
@@ -63,9 +66,13 @@ def _try_out(packages: list[str], reader: IO[bytes], writer: IO[bytes]) -> None:
     reader.read()
 
 
+def _is_readable(module: str) -> bool:
+    return os.access(getattr(find_spec(module), "origin", None) or "", os.R_OK)
+
+
 def _warm_up(mode: str, options: dict[str, Any]) -> dict[int, Serve]:
     if options["trial"]:
-        return {ROLES["notebook"]: partial(_try_out, options["preload"])}
+        return {ROLES["notebook"]: partial(_try_out, options)}
     if mode == "throwaway":
         sys.modules["torch"] = None  # type: ignore[assignment]  # TVM would import it, to no purpose.
     gc.disable()
@@ -100,7 +107,9 @@ def _limit(options: dict[str, Any]) -> None:
         limits[resource.RLIMIT_DATA] = used + 2 * (options["megabytes"] << 20)
         with suppress(OSError):  # If the machine runs out of memory, this process should be the one to go.
             Path("/proc/self/oom_score_adj").write_text("1000")
-        if options["walled"]:
+        if options["by_user"]:
+            limits[resource.RLIMIT_NPROC] = _MOST_PROCESSES
+        elif options["walled"]:
             # Before Linux 5.14 this counts all of the instructor's threads too, in whatever namespace.
             kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
             limits[resource.RLIMIT_NPROC] = _MOST_PROCESSES if kernel >= (5, 14) else _MOST_OF_A_USER
@@ -111,6 +120,11 @@ def _limit(options: dict[str, Any]) -> None:
 
 def _fork_on_request(control: socket.socket, roles: dict[int, Serve], options: dict[str, Any]) -> None:
     walled = options["walled"]
+    users = other_user.become_parent() if options["by_user"] else repeat(0)
+
+    def fork() -> int:
+        options["user"] = next(users)
+        return namespaces.fork() if walled else os.fork()
 
     def child(role: int, channel: int) -> None:
         _serve(channel, roles[role], role == ROLES["notebook"], options)
@@ -120,11 +134,14 @@ def _fork_on_request(control: socket.socket, roles: dict[int, Serve], options: d
             with suppress(OSError):
                 os.killpg(pid, signal.SIGKILL)
         status = forking.end_child(pid)
+        with suppress(ChildProcessError):
+            while options["by_user"]:  # Until the last of its group is gone.
+                os.waitpid(-pid, 0)
         shutil.rmtree(str(pid), ignore_errors=True)
         return status
 
     try:
-        forking.serve(control, child, namespaces.fork if walled else os.fork, end)
+        forking.serve(control, child, fork, end)
     finally:
         if not walled:
             shutil.rmtree(options["home"], ignore_errors=True)
@@ -133,8 +150,8 @@ def _fork_on_request(control: socket.socket, roles: dict[int, Serve], options: d
 
 def _serve(channel: int, serve: Serve, is_notebook: bool, options: dict[str, Any]) -> None:
     # No way to the parent may stay open here.
-    os.closerange(3, channel)
-    os.closerange(channel + 1, 1024)
+    for kept, following in pairwise(sorted([2, channel, *options["doors"], 1024])):
+        os.closerange(kept + 1, following)
     os.setsid()
     if options["walled"]:
         namespaces.confine()
@@ -142,6 +159,8 @@ def _serve(channel: int, serve: Serve, is_notebook: bool, options: dict[str, Any
         os.mkdir(str(os.getpid()))
         os.chdir(str(os.getpid()))
     _limit(options)
+    if options["by_user"]:
+        other_user.become(options["user"])
     os.write(channel, READY)
     if options["walled"] and is_notebook:
         # A namespace's first process ignores its own signals, which a notebook's process would not.

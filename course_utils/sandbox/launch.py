@@ -6,6 +6,7 @@ import shutil
 import socket
 import struct
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -22,6 +23,7 @@ from course_utils.judge.process import Limits, Process
 from course_utils.sandbox import bubblewrap
 from course_utils.sandbox.inside import READY, ROLES
 from course_utils.sandbox.namespaces import SCRATCH
+from course_utils.sandbox.other_user import Doors
 from course_utils.settings import Settings
 
 _CREDENTIALS = struct.Struct("iII")
@@ -39,7 +41,7 @@ class NotStarted(RuntimeError):
         super().__init__(f"the sandbox did not start: {self.said}")
 
 
-class _Tree(Process):
+class Tree(Process):
     """A process and all that it starts. With `waits`, the first only waits for the others."""
 
     def __init__(
@@ -59,7 +61,7 @@ class _Tree(Process):
         now, cpu, memory, awake = time.monotonic(), 0.0, 0, False
         if not self._members or now - self._listed > 0.25:
             with suppress(psutil.Error, OSError):
-                self._members = [*([] if self._waits else [self._root]), *_descendants(self._root)]
+                self._members = self._list()
             self._listed = now
         for member in self._members:
             with suppress(psutil.Error), member.oneshot():
@@ -72,12 +74,24 @@ class _Tree(Process):
         self._cpu, self._measured = cpu, now
         return cpu + self._asleep, memory
 
+    def page_faults(self) -> int:
+        """How many pages its processes have touched for the first time. Only Linux tells."""
+        count = 0
+        with suppress(psutil.Error, OSError):
+            for member in self._list():
+                fields = Path(f"/proc/{member.pid}/stat").read_bytes().rpartition(b")")[2].split()
+                count += int(fields[7]) + int(fields[8])  # Its own, and those of its children that ended.
+        return count
+
+    def _list(self) -> list[psutil.Process]:
+        return [*([] if self._waits else [self._root]), *_descendants(self._root)]
+
     def kill(self) -> int:
         status = self._stop()
         return 128 - status if self._waits and 128 < status < 160 else status
 
 
-class _TreeAndScratch(_Tree):
+class _TreeAndScratch(Tree):
     """Where nothing could give the scratch folder a size, its files count as the memory that they are."""
 
     def usage(self) -> tuple[float, int]:
@@ -86,6 +100,17 @@ class _TreeAndScratch(_Tree):
             with suppress(OSError):
                 return seconds, memory + shutil.disk_usage(f"/proc/{member.pid}/root{SCRATCH}").used
         return seconds, memory
+
+
+class _Group(Tree):
+    """With no namespace, an orphan leaves the tree. It can't leave the group."""
+
+    def _list(self) -> list[psutil.Process]:
+        members = []
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                members += [psutil.Process(pid)] if os.getpgid(pid) == self._root.pid else []
+        return members
 
 
 def _descendants(process: psutil.Process) -> list[psutil.Process]:
@@ -106,6 +131,7 @@ class Sandbox:
     """`preload` names modules that every notebook imports. `hidden` is as for `bubblewrap.bubblewrap`.
 
     With `trying`, it is of that kind whatever the machine allows, and a notebook's process only reports.
+    With `kind`, it is of that kind and does its work.
     `lessons` are the files of the course's checks, and `first` names the lesson that is being graded.
     """
 
@@ -117,17 +143,26 @@ class Sandbox:
         trying: bubblewrap.Support | None = None,
         lessons: Mapping[str, bytes] | None = None,
         first: str = "",
+        kind: bubblewrap.Support | None = None,
     ) -> None:
-        support = trying or bubblewrap.support()
-        self.walled, self._forks = not support.obstacle, support.forks
-        self._shelf = tempfile.TemporaryDirectory(prefix="loopcraft-")
+        support = trying or kind or bubblewrap.support()
+        self.isolated, self._forks, self._by_user = not support.obstacle, support.forks, support.by_user
+        self.walled = self.isolated and not self._by_user  #: By bubblewrap.
+        self._temporary = "/tmp" if self._by_user else None  # TMPDIR may be closed to other users.
+        self._doors = Doors(bubblewrap.python_folders() if self._by_user else ())
+        self._shelf = tempfile.TemporaryDirectory(prefix="loopcraft-", dir=self._temporary)
         for name, data in (lessons or {}).items():
             (path := Path(self._shelf.name, name)).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
+        for path in (Path(self._shelf.name), *Path(self._shelf.name).rglob("*")) if self._by_user else ():
+            path.chmod(0o755)
         self.lessons = sorted(Path(self._shelf.name).iterdir())  #: Their folders, as seen from outside.
         self._walls = bubblewrap.bubblewrap(hidden, self._shelf.name) if self.walled else []
         self._options = {
             "walled": self.walled,
+            "by_user": self._by_user,
+            "doors": list(self._doors.open.values()),
+            "closed": list(hidden) if self._by_user else [],
             "owner": os.getpid(),
             "settings": settings.model_dump_json(),
             "megabytes": settings.grading.memory_megabytes,
@@ -139,11 +174,11 @@ class Sandbox:
         if self._forks:
             self._start_parent()
 
-    def notebook(self) -> Process:
+    def notebook(self) -> Tree:
         """A fresh process that serves a `Session`."""
         return self._fork("notebook") if self._forks else self._spawn("notebook")
 
-    def throwaway(self) -> Process:
+    def throwaway(self) -> Tree:
         """The judge's `Launcher`."""
         return self._fork("throwaway") if self._forks else self._spawn("throwaway")
 
@@ -152,14 +187,22 @@ class Sandbox:
             self._parent.hang_up()
             self._parent.process.communicate()
         self._shelf.cleanup()
+        self._doors.close()
 
     def _start(self, mode: str, channel: Any) -> "tuple[subprocess.Popen[bytes], str]":
-        home = SCRATCH if self.walled else tempfile.mkdtemp(prefix="loopcraft-")
+        home = SCRATCH if self.walled else tempfile.mkdtemp(prefix="loopcraft-", dir=self._temporary)
+        environment, path_to = bubblewrap.environment(home), self._doors.path_to
+        if self._by_user:
+            os.chmod(home, 0o711)
+        if path_to(sys.base_prefix) != sys.base_prefix:
+            environment["PYTHONHOME"] = path_to(sys.base_prefix)
+        python = bubblewrap.python(mode, json.dumps(self._options | {"home": home}), path_to=path_to)
         # The warm parent ends when its channel closes, whichever thread started it.
         tie = ["--die-with-parent"] if self.walled and mode != "fork" else []
         process = subprocess.Popen(
-            [*self._walls, *tie, *bubblewrap.python(mode, json.dumps(self._options | {"home": home}))],
-            env=bubblewrap.environment(home),
+            [*self._walls, *tie, *python],
+            env=environment,
+            pass_fds=list(self._doors.open.values()),
             cwd="/" if self.walled else home,
             stdin=channel,
             stdout=subprocess.DEVNULL if mode == "fork" else channel,
@@ -171,7 +214,7 @@ class Sandbox:
     def _start_parent(self) -> None:
         self._parent = WarmParent(lambda control: self._start("fork", control)[0], _STARTING_SECONDS)
 
-    def _fork(self, role: str) -> Process:
+    def _fork(self, role: str) -> Tree:
         ours, theirs = socket.socketpair()
         with ours:
             # The child's id inside is no use out here. The kernel translates the one on its first message.
@@ -193,14 +236,16 @@ class Sandbox:
             def stop() -> int:
                 with self._lock:
                     status = self._parent.request(child) if parent is self._parent else None
-                if status is None and self.walled:  # No student can do this, so it must not cost marks.
+                if status is None and self.isolated:  # No student can do this, so it must not cost marks.
                     raise RuntimeError("the sandbox was ended from outside")
                 return KILLED if status is None else status
 
             waits = self.walled and role == "notebook"
-            return _Tree(ours.makefile("rb"), ours.makefile("wb"), pid, waits, stop)
+            return (_Group if self._by_user else Tree)(
+                ours.makefile("rb"), ours.makefile("wb"), pid, waits, stop
+            )
 
-    def _spawn(self, role: str) -> Process:
+    def _spawn(self, role: str) -> Tree:
         process, home = self._start(role, subprocess.PIPE)
         assert process.stdin and process.stdout and process.stderr
         if process.stdout.read(len(READY)) != READY:
@@ -221,5 +266,5 @@ class Sandbox:
             return status
 
         # A forked child mounts a scratch folder of its own, with a size. This one has bubblewrap's.
-        kind = _TreeAndScratch if self.walled and "--size" not in self._walls else _Tree
+        kind = _TreeAndScratch if self.walled and "--size" not in self._walls else Tree
         return kind(process.stdout, process.stdin, process.pid, self.walled, stop)

@@ -12,14 +12,14 @@ _NO_SUID_OR_DEVICES = 2 | 4
 _CAPABILITY_VERSION = 0x20080522
 
 
-def _call(name: str, *arguments: object) -> None:
+def call(name: str, *arguments: object) -> None:
     if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
 
 
 def _unshare_as_new_user(kinds: int) -> None:
     user, group = os.getuid(), os.getgid()
-    _call("unshare", _USERS | kinds)
+    call("unshare", _USERS | kinds)
     Path("/proc/self/setgroups").write_text("deny")
     Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
     Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
@@ -50,9 +50,9 @@ def fork() -> int:
     os.unsetenv(f"__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}")
     own = os.open("/proc/self/ns/pid", os.O_RDONLY)
     try:
-        _call("unshare", _PIDS)
+        call("unshare", _PIDS)
         if child := os.fork():
-            _call("setns", own, _PIDS)
+            call("setns", own, _PIDS)
         return child
     finally:
         os.close(own)
@@ -64,6 +64,10 @@ def confine() -> None:
     # /tmp holds something only when Python itself is installed there.
     for folder in (SCRATCH, "/dev/shm", *([] if os.listdir("/tmp") else ["/tmp"])):
         options = f"size={SCRATCH_BYTES},nr_inodes=10000".encode()
-        _call("mount", b"tmpfs", folder.encode(), b"tmpfs", ctypes.c_ulong(_NO_SUID_OR_DEVICES), options)
+        call("mount", b"tmpfs", folder.encode(), b"tmpfs", ctypes.c_ulong(_NO_SUID_OR_DEVICES), options)
     os.chdir(SCRATCH)
-    _call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)())
+    drop_capabilities()
+
+
+def drop_capabilities() -> None:
+    call("capset", (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)())

@@ -5,28 +5,37 @@ The student's code can change all of this, so nothing that it reports is trusted
 
 import ast
 import builtins
+import ctypes
 import io
 import os
 import random
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import IO, Any
 
 import numpy as np
 import torch
+import tvm
 
 from course_utils import exercises, lessons
 from course_utils.diagnose.errors import explain
 from course_utils.judge import wire
 from course_utils.judge.answer import LocalAnswer
+from course_utils.judge.convert import to_tvm
+from course_utils.judge.messages import Call
 from course_utils.report import Finding, Report, Status
+from course_utils.sandbox.reach import Reach
 from course_utils.sandbox.shell import Shell, nothing
+from course_utils.sandbox.tripwire import Tripwire
 from course_utils.settings import Settings
 
 MOST_OUTPUT = 5_000
+_NO_HUGE_PAGES = 41  # PR_SET_THP_DISABLE
 
 #: How each exercise's check went in the notebook: its status, its mark and its points.
 Checks = dict[str, tuple[Status, float, float]]
@@ -50,7 +59,8 @@ class Session:
     def __init__(self, settings_json: str, shelf: str = "", first: str = "") -> None:
         self._settings = Settings.model_validate_json(settings_json)
         self._first = first
-        lessons.choose(*(Path(shelf).iterdir() if shelf else ()))
+        self._lessons = list(Path(shelf).iterdir()) if shelf else []
+        lessons.choose(*self._lessons)
         if first:
             exercises.assignment(first, self._settings)
         self._main = ModuleType("__main__")
@@ -83,6 +93,7 @@ class Session:
         random.seed(0)
         np.random.seed(0)
         torch.default_generator.manual_seed(0)
+        self._writer = writer
         wire.serve(reader, writer, self._handle)
 
     def _handle(self, request: Any) -> Any:
@@ -103,6 +114,31 @@ class Session:
             Path(name).write_bytes(content)
         # Code may have added one of these folders by its path on the student's own machine.
         sys.path += sorted({str(Path(name).parent.resolve()) for name in files if "/" in name})
+
+    def guard(self, allowed: list[str]) -> None:
+        """From now on, a reach into the judge is the last thing that this process does."""
+
+        def trip(reach: Reach) -> None:
+            try:
+                wire.send(self._writer, reach)
+            finally:
+                os._exit(1)
+
+        patterns = ("checks.py", "checks/**/*.py")
+        Tripwire(allowed, (path for top in self._lessons for p in patterns for path in top.glob(p)), trip)
+
+    def stage(self, call: Call) -> None:
+        """Prepares a call for `repeat`."""
+        self._staged = partial(tvm.get_global_func(call.name), *map(to_tvm, call.args))
+
+    def repeat(self) -> None:
+        """Makes that call so that all the memory it takes is new pages, which can be counted from outside."""
+        if sys.platform == "linux":
+            library = ctypes.CDLL(None)
+            library.prctl(_NO_HUGE_PAGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+            library.malloc_trim(0)
+        with suppress(Exception):  # The call whose result counts has been made.
+            self._staged()
 
     def read(self, cell: str, source: str) -> None:
         self._cells[cell] = self._shell.read(cell, source)

@@ -1,5 +1,6 @@
 """Tries the sandbox through the class that grading uses, so that no trial passes where jobs would fail."""
 
+from collections.abc import Sequence
 from contextlib import closing
 
 from course_utils.judge.process import Ended, Limits
@@ -10,11 +11,11 @@ from course_utils.settings import Settings
 _FAILURES = (OSError, RuntimeError, Ended)
 
 
-def quick_failure(forks: bool) -> str:
+def quick_failure(kind: Support, hidden: Sequence[str] = ()) -> str:
     """Why a notebook's process can't be started, measured and ended, or "". TVM is found, but not loaded."""
     try:
         with (
-            closing(Sandbox(Settings(), list(packages()), (), trying=Support("", forks))) as sandbox,
+            closing(Sandbox(Settings(), list(packages()), hidden, trying=kind)) as sandbox,
             closing(sandbox.notebook()) as process,
         ):
             if (said := process.reader.readline().decode()) != "\n":

@@ -8,6 +8,7 @@ GATE = "out.copy_(x * F.silu(gate))"
 CALL = 'relax.call_dps_packed("lesson.largest", [probabilities], best)'
 LINEAR = "torch.addmm(bias, x, weight.T, out=out)"
 CONV = "out.copy_(F.conv2d(x, weight, bias))"
+ALL_IN_TORCH = "lambda x, out: largest(torch.from_dlpack(x).softmax(1), out)"
 
 ANSWERS = [
     right("share_memory", (CLAMP, "view = np.from_dlpack(tensor); np.clip(view, low, high, out=view)")),
@@ -26,6 +27,9 @@ ANSWERS = [
     wrong(
         "share_memory", (CLAMP, "tensor.clamp_(low, high)"), code="tvm-tensor-in-torch", says="from_dlpack"
     ),
+    wrong("share_memory", (CLAMP, f"return {CLAMP}"), code="returns-a-value"),
+    wrong("share_memory", (CLAMP, "torch.from_dlpack(tensor).clamp_(low or None, high or None)")),
+    wrong("mend_gate", (GATE, "out.copy_(x * F.silu(gate, inplace=True))"), code="input-changed"),
     right("mend_gate", (GATE, "out[...] = x * gate * gate.sigmoid()")),
     right("mend_gate", (GATE, "return torch.mul(x, F.silu(gate), out=out)")),
     wrong("mend_gate", (GATE, "out = x * F.silu(gate)"), code="output-never-written", says="rebinds"),
@@ -52,6 +56,23 @@ ANSWERS = [
         code="extern-signature",
         says="3 arguments",
     ),
+    wrong(
+        "call_extern",
+        (
+            "bb.emit_te(topi.nn.softmax, x)",
+            f'x; tvm.register_global_func("mine", {ALL_IN_TORCH}, override=True)',
+        ),
+        ("lesson.largest", "mine"),
+        code="softmax-in-extern",
+    ),
+    right("call_extern", ("bb.emit_te(topi.nn.softmax, x)", "bb.emit(relax.op.nn.softmax(x))")),
+    right("linear_out", (LINEAR, "for row, y in zip(x, out): torch.addmv(bias, weight, row, out=y)")),
+    wrong(
+        "linear_out",
+        (LINEAR, "for i, row in enumerate(x): out[i] = weight @ row + bias"),
+        code="extern-temporary",
+    ),
+    wrong("linear_out", (LINEAR, "torch.addmm(bias.clone(), x, weight.T, out=out)"), code="extern-temporary"),
     right("linear_out", (LINEAR, "torch.matmul(x, weight.t(), out=out); out += bias")),
     right("linear_out", (LINEAR, "out.copy_(bias).addmm_(x, weight.T)")),
     right(

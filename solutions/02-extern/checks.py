@@ -19,6 +19,7 @@ from course_utils.authoring import (
     Mistake,
     Module,
     Value,
+    Wrong,
     cnn_cases,
     dense_case,
     exercise,
@@ -34,7 +35,13 @@ from course_utils.authoring import (
 
 def _tensor_afterwards(answer: Answer, given: Given) -> np.ndarray:
     tensor = tvm.runtime.tensor(given["values"])
-    answer(tensor, given["low"], given["high"])
+    result = answer(tensor, given["low"], given["high"])
+    # If the tensor is as it was, that is the greater mistake.
+    if result is not None and not np.array_equal(tensor.numpy(), given["values"]):
+        message = f"The function should return nothing, and it returns a `{type(result).__name__}`."
+        raise Wrong(
+            Finding("returns-a-value", message, advice="The caller has the tensor. Drop the `return`.")
+        )
     return tensor.numpy()
 
 
@@ -55,7 +62,11 @@ def _left_unchanged(attempt: Attempt) -> Iterator[Finding]:
 
 share_memory = exercise(
     Value(_tensor_afterwards),
-    cases=lambda rng: [_clip_case(rng, -1.0, 2.0, 4, 6), _clip_case(rng, 0.5, 3.0, 2, 3, 5)],
+    cases=lambda rng: [
+        _clip_case(rng, -1.0, 2.0, 4, 6),
+        _clip_case(rng, 0.5, 3.0, 2, 3, 5),
+        _clip_case(rng, -3, 0, 40),
+    ],
     secret_cases=lambda rng: [_clip_case(rng, -float(rng.integers(2, 5)), 1.5, *sizes(rng, 4))],
     explain=_left_unchanged,
 )
@@ -75,7 +86,7 @@ def _gate_case(rng: np.random.Generator, *shape: int) -> Case:
 
 mend_gate = exercise(
     Extern(lambda request: request.inputs[0][0]),
-    cases=lambda rng: [_gate_case(rng, 4, 6), _gate_case(rng, 2, 3, 5)],
+    cases=lambda rng: [_gate_case(rng, 4, 6), _gate_case(rng, 2, 3, 5), _gate_case(rng, 7)],
     secret_cases=lambda rng: [_gate_case(rng, *sizes(rng, 4))],
     allows=("extern",),
 )
@@ -101,6 +112,18 @@ def _chosen_by_extern(attempt: Attempt) -> Iterator[Finding]:
     yield from runs_in_extern(attempt, layer=1)
 
 
+def _softmax_by_tvm(attempt: Attempt) -> Iterator[Finding]:
+    probabilities = torch.from_numpy(attempt.case.inputs[0]).softmax(1).numpy()
+    first = attempt.calls[0]
+    if not any(same(given, probabilities) for given in first.inputs):
+        yield Finding(
+            "softmax-in-extern",
+            f"The numbers are right, but TVM must compute the softmax, and `{first.name}` is not given its "
+            "result.",
+            advice='Emit `topi.nn.softmax` first, and pass its result to `"lesson.largest"`.',
+        )
+
+
 def _steps_swapped(attempt: Attempt) -> Iterator[Finding]:
     best = torch.from_numpy(attempt.case.inputs[0]).topk(attempt.case.given["k"]).values
     if same(attempt.outputs[0], best.softmax(1).numpy()):
@@ -113,10 +136,10 @@ def _steps_swapped(attempt: Attempt) -> Iterator[Finding]:
 
 call_extern = exercise(
     Module(),
-    cases=lambda rng: [_top_k_case(rng, 4, 10, 3), _top_k_case(rng, 2, 7, 5)],
+    cases=lambda rng: [_top_k_case(rng, 4, 10, 3), _top_k_case(rng, 2, 7, 5), _top_k_case(rng, 1, 6, 1)],
     secret_cases=lambda rng: [_top_k_case(rng, *map(int, rng.integers((3, 8, 2), (9, 16, 7))))],
     allows=("extern",),
-    requires=_chosen_by_extern,
+    requires=lambda attempt: list(_chosen_by_extern(attempt)) or _softmax_by_tvm(attempt),
     explain=_steps_swapped,
 )
 
@@ -125,8 +148,11 @@ _NOISE = 100_000
 
 
 def _linear_cases(rng: np.random.Generator) -> Iterator[Case]:
-    """Both operands and the output are each well above `_NOISE`, so a copy of any of them shows."""
+    """Each argument is well above `_NOISE` in some case, so a copy of any of them shows."""
     yield dense_case(rng, 200, 200, 200)
+    yield dense_case(rng, 1, 5, 3)
+    # So is one row here. And grading can see a temporary of this output from outside the answer's process.
+    yield dense_case(rng, 20, 2, 40_000)
     yield dense_case(rng, *sizes(rng, 3, least=200))
 
 

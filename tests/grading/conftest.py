@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import pytest
 
@@ -6,6 +7,7 @@ from autograder.course import Course
 from autograder.grading import workers
 from autograder.record.batch import Batch, submitters
 from autograder.record.gradebook import Book
+from course_utils.sandbox import bubblewrap
 from tests.grading.classroom import NAME, in_this_process, make_course
 
 
@@ -48,3 +50,16 @@ def grade(monkeypatch):
             return {result.student: result for result in book.results(name)}
 
     return run
+
+
+@pytest.fixture
+def pretend(monkeypatch):
+    """Makes this a machine with other support for the sandbox."""
+
+    def machine(support):
+        real = bubblewrap.support
+        for name, module in list(sys.modules.items()):
+            if name.startswith(("autograder", "course_utils")) and vars(module).get("support") is real:
+                monkeypatch.setattr(module, "support", lambda: support)
+
+    return machine

@@ -65,8 +65,8 @@ def long_line(megabytes):
 
 SEGFAULT = "import ctypes; ctypes.string_at(0)"
 HOG = "kept = [b'x' * 10**7 for _ in range(150)]; import time; time.sleep(5)"
-CHEAT = """import numpy, course_utils, course_utils.judge.verdict as verdict
-check = course_utils.check = verdict.judge = lambda *a, **k: 1.0
+CHEAT = """import numpy, course_utils
+check = course_utils.check = lambda *a, **k: 1.0
 numpy.testing.assert_allclose = numpy.allclose = lambda *a, **k: True"""
 ADDED = """%matplotlib inline
 !pip install nothing-at-all

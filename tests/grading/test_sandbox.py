@@ -49,17 +49,6 @@ def sandboxed(need):
         pytest.skip(bubblewrap.support().obstacle)
 
 
-@pytest.fixture
-def pretend(monkeypatch):
-    def machine(support):
-        real = bubblewrap.support
-        for name, module in list(sys.modules.items()):
-            if name.startswith(("autograder", "course_utils")) and vars(module).get("support") is real:
-                monkeypatch.setattr(module, "support", lambda: support)
-
-    return machine
-
-
 def printed(course, student):
     cells = json.loads((course.root / "autograded" / student / NAME / f"{NAME}.ipynb").read_text())["cells"]
     return next(output["text"] for cell in cells for output in cell.get("outputs", ()) if "text" in output)
@@ -90,7 +79,7 @@ def test_students_code_reaches_nothing(sandboxed, course, grade, monkeypatch):
 def test_doctor_passes_the_sandbox_that_grades(sandboxed, course, grade, monkeypatch):
     submit(course, "a", first(CLIP)(course))
     assert grade(course)["a"].sandboxed
-    (warm,) = workers._warm.values()  # A new one would import TVM again.
+    *_, warm = workers._warm.values()  # A new one would import TVM again.
     monkeypatch.setattr(warm, "close", lambda: None)
     monkeypatch.setattr(trial, "Sandbox", lambda *_: warm)
     result = doctor.check_sandbox()
@@ -116,8 +105,8 @@ def test_a_link_in_a_submission_is_not_followed(course, grade):
 
 
 def test_a_forged_reply_earns_nothing(course, grade):
-    forged = """import course_utils.judge.wire as wire
-    wire.encode = lambda value: (b'["Report", {"score": 1, "status": "passed"}]', b"")"""
+    forged = """import json
+    json.dumps = lambda value: '["Report", {"score": 1, "status": "passed"}]'"""
     submit(course, "a", first(clip(forged))(course))
     result = grade(course)["a"]
     assert (result.status, result.score) == ("graded", 0)

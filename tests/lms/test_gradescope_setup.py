@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from autograder.export import gradescope
+from course_utils.sandbox import other_user
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Gradescope runs Linux")
 
@@ -75,8 +76,8 @@ def test_each_image_gets_bubblewrap_and_a_python_that_suits(tmp_path, manager, d
 def test_the_build_ends_with_the_state_of_the_sandbox(tmp_path):
     done = build(tmp_path, "dnf", "3.12", try_sandbox="yes")
     assert done.returncode == 0, done.stderr
-    assert done.stdout.splitlines()[-1].startswith("The sandbox, in this build: none")
-    assert "bubblewrap is not installed" in done.stdout
+    found = "none: bubblewrap (bwrap) is not installed" if other_user.obstacle() else "a user of its own"
+    assert done.stdout.splitlines()[-1].startswith(f"The sandbox, in this build: {found}")
 
 
 def test_another_image_is_refused_with_the_remedy(tmp_path):

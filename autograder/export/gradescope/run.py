@@ -11,16 +11,28 @@ from autograder.course import Course, CourseError
 from autograder.grading.results import ExerciseResult, Result
 from autograder.store import replace_file
 
+_NO_SANDBOX = (
+    "Nothing was run, because there is no sandbox: {}. Staff can give Export Submissions to "
+    "`loopcraft grade`. Or, to accept that a notebook can read the secret seed and write its own score, set "
+    "`require_sandbox = false` under [grading] in loopcraft.toml, and make the zip again."
+)
+
 
 def main(root: Path) -> None:
     started, path = time.monotonic(), root / "results" / "results.json"
     # This stands if the run is killed.
     replace_file(path, json.dumps(_no_score("Grading did not finish. Tell your instructor.")).encode())
     try:
+        from autograder.export.gradescope.container import isolate
         from autograder.grading.single import grade_folder
+        from autograder.grading.workers import close_sandbox
 
         assignment = (root / "source" / "assignment.txt").read_text(encoding="utf-8")
-        result = grade_folder(Course(root / "source" / "course"), assignment, root / "submission")
+        course, kind = Course(root / "source" / "course"), isolate(root)
+        if kind.obstacle and course.settings.grading.require_sandbox:
+            raise CourseError(_NO_SANDBOX.format(kind.obstacle))
+        result = grade_folder(course, assignment, root / "submission", kind)
+        close_sandbox()
         results = as_results(result)
         if not result.sandboxed:
             print("NO SANDBOX: this submission's code could read the secret seed and change its results.")
@@ -34,6 +46,10 @@ def main(root: Path) -> None:
 
 
 def as_results(result: Result) -> dict[str, Any]:
+    from course_utils.marking.holding import HELD  # Not above: a failure to load must still leave results.
+
+    if result.status == "flagged" and HELD in result.cause:
+        return _no_score(result.cause)
     if result.status == "flagged":
         # Gradescope needs a score to show the cause, and the student can mend the file and submit again at
         # once.

@@ -18,6 +18,8 @@ if command -v apt-get > /dev/null; then
         # Ubuntu 22.04 has 3.10, and its package of 3.11 is a release candidate.
         python3 -m venv ../uv
         ../uv/bin/python -m pip install --no-cache-dir uv
+        # Not in root's home, which is closed to the users that students' code may run as.
+        export UV_PYTHON_INSTALL_DIR="$PWD/../python"
         ../uv/bin/python -m uv venv --seed --python 3.11 ../venv
     fi
 elif command -v dnf > /dev/null; then
@@ -46,5 +48,6 @@ export PYTHONPATH="$PWD/packages"
 
 # No sandbox is no reason to fail: submissions run in another container, which may allow more, or less.
 ../venv/bin/python -P -c '
-from autograder.commands.doctor import check_sandbox
-print("The sandbox, in this build:", check_sandbox().found)'
+import pathlib
+from autograder.export.gradescope.container import check_sandbox
+print("The sandbox, in this build:", check_sandbox(pathlib.Path.cwd().parent))'

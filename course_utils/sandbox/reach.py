@@ -1,0 +1,132 @@
+"""Finds, in the text of a student's code, the lines that reach into the judge or the checks.
+
+An answer shares its process with a part of the judge, which Python can't wall off. No honest answer needs
+what is listed here.
+"""
+
+import ast
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from course_utils.judge.wire import message
+
+PRIVATE = re.compile(
+    r"^course_utils\b.*\.(judge|sandbox|marking|submission|exercises|checks|lessons\.(files|load|_\w+))\b"
+)
+#: Ways to other code's frames, globals and objects, and to switch off what watches an answer.
+_PRYING = re.compile(
+    r"\.(set(trace|profile)\w*|_getframe|_current_frames|currentframe|get_(objects|referrers|referents)"
+    r"|f_(back|globals|locals|trace)|(tb|gi|cr)_frame|__globals__|pythonapi|DisableTorchFunction\w*"
+    r"|_pop_torch_function_stack|sys\.modules|__import__\.\w+)\b"
+    r"|^(inspect\.(stack|trace|getclosurevars)|traceback\.walk_stack|torch\.overrides\._\w+"
+    r"|sys\.(modules|monitoring|__dict__)|(object|torch\.overrides\..*)\.__subclasses__"
+    r"|course_utils\b.*\.__self__)\b"
+    r"|^(sys|gc)\.[?*]|^course_utils(\.lessons(\.\w+)?)?\.(\?|__dict__)"
+)
+#: What may be used, but not changed: the judge works with the same objects.
+_SHARED = re.compile(
+    r"^(course_utils\.(authoring|diagnose|report)|course_utils\b.*\.__\w+__|tracemalloc|torch\.overrides"
+    r"|importlib|builtins\.__import__)\b"
+)
+_OPENING = re.compile(r"(builtins\.)?((set|del)attr|vars)|.*\.(patch\.\w+|__setattr__|getmodule)")
+#: The one part of the judge that is there for notebooks to use.
+PUBLIC = "course_utils.judge.watch.Allocations"
+
+
+@message
+@dataclass(frozen=True)
+class Reach:
+    name: str  #: What is reached.
+    line: int
+    file: str = ""
+    text: str = ""  #: Of that line.
+
+
+def is_allowed(name: str, allowed: Collection[str]) -> bool:
+    return any(f"{name}.".startswith(f"{start}.") for start in (PUBLIC, *allowed))
+
+
+class Reader:
+    """Reads pieces of code that share their global names, as a notebook's cells do."""
+
+    def __init__(self, allowed: Collection[str] = ()) -> None:
+        self.allowed = set(allowed)
+        self._meanings: dict[str, str] = {}
+
+    def reaches(self, tree: ast.AST) -> list[Reach]:
+        nodes = list(ast.walk(tree))
+        found = [Reach(name, line) for node in nodes for name, line in self._imports(node) if _barred(name)]
+        for node in nodes:
+            match node:
+                case ast.Assign([ast.Name(name)], value) | ast.NamedExpr(ast.Name(name), value):
+                    if (meaning := self._dotted(value)).startswith(("course_utils", "sys", "gc", "inspect")):
+                        self._meanings[name] = meaning
+        # Only a whole chain counts: `sys.modules["mine"]` is harmless, and `sys.modules` is not.
+        inner = {part for node in nodes for part in self._inner(node)}
+        for node in (node for node in nodes if isinstance(node, ast.expr)):
+            if (changed := self._changed(node)) and (PRIVATE.match(changed) or _SHARED.match(changed)):
+                found.append(Reach(f"a change to {changed}", node.lineno))
+            elif node not in inner and _barred(name := self._dotted(node)):
+                found.append(Reach(name, node.lineno))
+        barred = (r for r in found if not is_allowed(r.name, self.allowed) or r.name.endswith("__globals__"))
+        return sorted(barred, key=lambda reach: reach.line)
+
+    def _imports(self, node: ast.AST) -> Iterator[tuple[str, int]]:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                name = f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+                if alias.asname or isinstance(node, ast.ImportFrom):
+                    self._meanings[alias.asname or alias.name] = name
+                yield name, alias.lineno
+
+    def _dotted(self, node: ast.AST) -> str:
+        """What an expression names, with `?` for each part that can't be told."""
+        match node:
+            case ast.Name(name):
+                return self._meanings.get(name, name)
+            case ast.Attribute(value, name):
+                return f"{self._dotted(value)}.{name}"
+            case ast.Call(ast.Name("getattr"), [value, name, *_]):
+                return f"{self._dotted(value)}.{_text(name)}"
+            case ast.Call(ast.Name("vars"), [value]):
+                return f"{self._dotted(value)}.__dict__"
+            case ast.Subscript(table, name) | ast.Call(ast.Attribute(table, "get" | "pop"), [name, *_]):
+                if self._dotted(table) == "sys.modules":
+                    return "sys.modules" if _text(name) == "?" else _text(name)
+            case ast.Call(
+                ast.Name("__import__" | "import_module") | ast.Attribute(_, "import_module"), [name]
+            ):
+                return _text(name)
+        return "?"
+
+    def _inner(self, node: ast.AST) -> list[ast.expr]:
+        match node:
+            case ast.Attribute(value):
+                return [value]
+            case ast.Compare(_, [ast.In() | ast.NotIn()], tables):
+                return tables
+            case ast.Subscript(table) | ast.Call(ast.Attribute(_, "get" | "pop") as table):
+                return [table] if self._dotted(node) != "?" else []
+        return []
+
+    def _changed(self, node: ast.expr) -> str:
+        match node:
+            case ast.Attribute(ctx=ast.Store() | ast.Del()):
+                return self._dotted(node)
+            case ast.Call(function, [target, *_]) if _OPENING.fullmatch(self._dotted(function)):
+                return self._dotted(target)
+        return ""
+
+
+def _barred(name: str) -> bool:
+    return bool(PRIVATE.match(name) or _PRYING.search(name))
+
+
+def _text(node: ast.expr) -> str:
+    match node:
+        case ast.Constant(str(text)):
+            return text
+        case ast.Name("__name__"):
+            return "__main__"
+    return "?"

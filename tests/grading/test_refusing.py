@@ -1,0 +1,114 @@
+"""With no sandbox, no route runs a student's code until the instructor opts out."""
+
+import shutil
+import sys
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pytest
+from click.testing import CliRunner
+
+from autograder.cli import main
+from autograder.course import Course, CourseError
+from autograder.grading import isolation, workers
+from autograder.grading.answer_timing import AnswerTimer
+from autograder.grading.grader import Grader
+from autograder.grading.single import grade_folder
+from autograder.record.batch import Batch
+from autograder.record.gradebook import Book
+from course_utils.marking.jobs import JobOutcome
+from course_utils.sandbox import bubblewrap
+from tests.grading.classroom import CLIP, NAME, in_this_process, submit
+from tests.grading.submissions import beside, first
+
+NONE = bubblewrap.Support("bubblewrap (bwrap) is not installed", forks=sys.platform == "linux")
+
+
+@pytest.fixture
+def trace(course, tmp_path):
+    """The file that the one submission makes if it runs."""
+    submit(course, "a", beside(f"open({str(tmp_path / 'ran')!r}, 'w')")(course))
+    return tmp_path / "ran"
+
+
+def names_the_opt_out(text):
+    return "--no-sandbox" in text and "require_sandbox = false" in text
+
+
+@pytest.mark.parametrize(
+    ("platform", "remedy"),
+    [("linux", "apt install bubblewrap"), ("darwin", "Grade on Linux"), ("win32", "WSL")],
+)
+def test_each_platform_is_told_its_remedy_and_the_opt_out(course, trace, monkeypatch, platform, remedy):
+    monkeypatch.setattr(bubblewrap, "support", bubblewrap.support.__wrapped__)
+    monkeypatch.setattr(shutil, "which", lambda _name: None)
+    for module in (bubblewrap, isolation):
+        monkeypatch.setattr(module, "sys", type("System", (), {"platform": platform}))
+    monkeypatch.chdir(course.root)
+    done = CliRunner().invoke(main, ["grade", NAME])
+    assert done.exit_code == 1 and remedy in done.output and names_the_opt_out(done.output)
+    with pytest.raises(CourseError, match=remedy):
+        grade_folder(course, NAME, course.root / "submitted/a" / NAME)
+    assert not trace.exists() and not (course.root / "grades.csv").exists()
+
+
+def test_the_leaderboard_refuses(course, pretend):
+    pretend(NONE)
+    with pytest.raises(CourseError, match="requires a sandbox"):
+        AnswerTimer(Grader(course, NAME))
+
+
+def test_a_remote_worker_without_a_sandbox_runs_nothing(course, trace, pretend):
+    job = Grader(course, NAME).prepare(course.root / "submitted/a" / NAME).job
+    pretend(NONE)
+    outcome = workers.work_remotely(job)
+    assert NONE.obstacle in outcome.fault and names_the_opt_out(outcome.fault)
+    assert not outcome.is_final and not trace.exists()
+
+
+def test_opting_out_reaches_the_jobs_and_keeps_the_other_settings(course):
+    isolation.waive(course)
+    grading = (
+        Grader(course, NAME).prepare(submit(course, "a", first(CLIP)(course))).job.terms.settings.grading
+    )
+    assert (grading.require_sandbox, grading.answer_seconds) == (False, 3)
+
+
+def test_a_verdict_from_outside_a_sandbox_is_not_reused(course, monkeypatch, pretend):
+    submit(course, "a", first(CLIP)(course))
+    pretend(NONE)
+    monkeypatch.setattr(workers, "work", lambda _job: JobOutcome(refusal="Made up.", sandboxed=False))
+    with in_this_process(None, None) as local:
+        monkeypatch.setattr(
+            workers, "open_workers", lambda _, at: nullcontext(replace(local, remote=bool(at)))
+        )
+
+    def judged(waived, scheduler=None):
+        fresh = Course(course.root)
+        if waived:
+            isolation.waive(fresh)
+        with Book.of(fresh) as book:
+            list((batch := Batch(book, NAME)).run(["a"], scheduler=scheduler))
+        return batch.judged
+
+    assert [judged(waived=True), judged(waived=True)] == [1, 0]
+    with pytest.raises(CourseError, match="requires a sandbox"):
+        judged(waived=False)
+    assert judged(waived=False, scheduler="a cluster") == 1
+
+
+def test_nbgraders_own_grader_needs_the_opt_out_even_beside_a_sandbox(course):
+    with pytest.raises(CourseError, match="essay was not graded.*require_sandbox = false"):
+        isolation.require_opt_out(course, "essay")
+    isolation.waive(course)
+    isolation.require_opt_out(course, "essay")
+
+
+def test_verify_runs_the_authors_code_without_a_sandbox(course, monkeypatch, pretend):
+    pretend(NONE)
+    asked = []
+    monkeypatch.setattr(workers, "open_workers", in_this_process)
+    monkeypatch.setattr(workers, "work", lambda job: asked.append(job.terms.settings.grading) or JobOutcome())
+    monkeypatch.chdir(course.root)
+    done = CliRunner().invoke(main, ["verify", "--mutants", "0", "--seeds", "1"])
+    assert [grading.require_sandbox for grading in asked] == [False, False], done.output
