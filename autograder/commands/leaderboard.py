@@ -19,6 +19,7 @@ def command(assignment: str, out: Path | None) -> None:
     from rich.console import Console
     from rich.progress import track
 
+    from autograder import ignoring
     from autograder.export import leaderboard
     from autograder.grading.answer_timing import AnswerTimer
     from autograder.grading.grader import Grader
@@ -41,4 +42,5 @@ def command(assignment: str, out: Path | None) -> None:
     for path in leaderboard.write(
         assignment, cases_of(timer.exercise, None)[0].label, entries, out or course.root
     ):
+        ignoring.keep_out(course, path)
         click.echo(f"Wrote {path}")

@@ -179,7 +179,10 @@ def _cluster(address: str) -> Iterator[Workers]:
     try:
         from distributed import Client
     except ImportError:
-        raise CourseError("Grading on a cluster needs Dask: pip install 'loopcraft[cluster]'") from None
+        raise CourseError(
+            "Grading on a cluster needs Dask. In a checkout, run `python run.py --extras "
+            "gpu,llm,peers,tune,cluster doctor`; docs/cluster.md has the other ways."
+        ) from None
     try:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:

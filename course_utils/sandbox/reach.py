@@ -21,7 +21,7 @@ _PRYING = re.compile(
     r"|_pop_torch_function_stack|sys\.modules|__import__\.\w+)\b"
     r"|^(inspect\.(stack|trace|getclosurevars)|traceback\.walk_stack|torch\.overrides\._\w+"
     r"|sys\.(modules|monitoring|__dict__)|(object|torch\.overrides\..*)\.__subclasses__"
-    r"|course_utils\b.*\.__self__)\b"
+    r"|course_utils\b.*\.(__self__|__mro__|mro|__bases?__))\b"
     r"|^(sys|gc)\.[?*]|^course_utils(\.lessons(\.\w+)?)?\.(\?|__dict__)"
 )
 #: What may be used, but not changed: the judge works with the same objects.
@@ -44,7 +44,9 @@ class Reach:
 
 
 def is_allowed(name: str, allowed: Collection[str]) -> bool:
-    return any(f"{name}.".startswith(f"{start}.") for start in (PUBLIC, *allowed))
+    """So is whatever lies within an allowed name, unless it leads out again."""
+    is_within = any(f"{name}.".startswith(f"{start}.") for start in (PUBLIC, *allowed))
+    return name in allowed or (is_within and not _PRYING.search(name))
 
 
 class Reader:
@@ -69,7 +71,7 @@ class Reader:
                 found.append(Reach(f"a change to {changed}", node.lineno))
             elif node not in inner and _barred(name := self._dotted(node)):
                 found.append(Reach(name, node.lineno))
-        barred = (r for r in found if not is_allowed(r.name, self.allowed) or r.name.endswith("__globals__"))
+        barred = (reach for reach in found if not is_allowed(reach.name, self.allowed))
         return sorted(barred, key=lambda reach: reach.line)
 
     def _imports(self, node: ast.AST) -> Iterator[tuple[str, int]]:

@@ -14,10 +14,11 @@ from dataclasses import replace
 from functools import partial, wraps
 from itertools import islice
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 from course_utils.diagnose.frames import is_learners
+from course_utils.judge import watch
 from course_utils.sandbox.reach import PRIVATE, Reach, Reader, is_allowed
 
 _EVENTS = {"sys._current_frames", "gc.get_objects", "gc.get_referrers", "gc.get_referents"}
@@ -36,6 +37,24 @@ class Tripwire:
         for name in ("settrace", "setprofile"):
             setattr(sys, name, partial(self._set_tracer, name, getattr(sys, name)))
         sys.addaudithook(self._hear)
+        # However a class or a module was come by: the judge keeps its own class, and the modules tell.
+        watch.Allocations = type("Allocations", (watch.Allocations,), {"__module__": watch.__name__})  # type: ignore[misc,assignment]
+        telling = self._telling_module()
+        for name, module in list(sys.modules.items()):
+            if PRIVATE.match(name) and type(module) is ModuleType:
+                module.__class__ = telling
+
+    def _telling_module(self) -> type[ModuleType]:
+        def watched(action: Callable[..., Any]) -> Callable[..., Any]:
+            def act(module: ModuleType, name: str, *value: Any) -> Any:
+                if (name == "__dict__" or not name.startswith("__")) and self._is_called_by_student():
+                    self._found(f"{'a change to ' if value else ''}{module.__name__}.{name}")
+                return action(module, name, *value)
+
+            return act
+
+        actions = {name: watched(getattr(ModuleType, name)) for name in ("__getattribute__", "__setattr__")}
+        return type("module", (ModuleType,), actions)
 
     def _is_students(self, file: str) -> bool:
         """By where it lies, so that a library in an odd place is never taken for theirs."""

@@ -53,6 +53,15 @@ def test_temporaries_are_counted_from_outside_a_process_that_denies_them(grader,
     assert score or judged.result.findings[0].code == "extern-temporary"
 
 
+@pytest.mark.whole_lessons
+def test_a_change_to_allocations_that_holds_nobody_does_not_reach_the_judge(grader, tmp_path):
+    hidden = LINEAR.replace("Allocations.bytes =", "for kind in [Allocations]: kind.bytes =")
+    notebook = Notebook(grader.course).set("linear_out", hidden.format(WASTEFUL))
+    job = grader.prepare(hand_in(tmp_path / "a", notebook)).job
+    (judged,) = workers.work(replace(job, only="linear_out")).exercises
+    assert judged.result.score == 0 and "160 kB" in judged.result.findings[0].message
+
+
 def in_a_thread(work, *given):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(work, *given).result()

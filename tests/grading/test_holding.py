@@ -65,6 +65,7 @@ def job_of(*sources, starter=()):
         "error.__traceback__.tb_frame",
         "Allocations.counting.__wrapped__.__globals__",
         "check.__self__",
+        "Allocations.__base__",
         "with torch._C.DisableTorchFunction(): pass",
         "%time import course_utils.judge.answer",
     ],
@@ -141,6 +142,8 @@ HIDDEN = {
     ),
     "__import__": ("load = __import__\nload('course_utils', fromlist=['judge'])", {}, "line 2 (`load("),
     "a library": (f"import pkgutil\npkgutil.resolve_name('{CHECKS}')", {}, "line 2 (`pkgutil."),
+    "a passed package": ("import course_utils\n(lambda m: m.judge.watch)(course_utils)", {}, "line 2"),
+    "a table of modules": (f"import sys\n(lambda m: m.modules['{CHECKS}']._NOISE)(sys)", {}, "line 2"),
     "a passed module": ("import sys\n(lambda m: getattr(m, 'set' + 'trace'))(sys)(None)", {}, "line 2"),
 }
 

@@ -10,7 +10,7 @@ from course_utils.sandbox.trial import quick_failure
 
 _BY_USER = Support("", forks=True, by_user=True)
 #: What students' code must not open: the secret seed, the results, and the records of their submissions.
-_CLOSED = ("source/course", "results", "submission", "submission_metadata.json")
+_CLOSED = ("source/course", "results", "submission", "submission_metadata.json", "*.zip")
 
 
 def isolate(root: Path) -> Support:
@@ -39,7 +39,7 @@ def _close(root: Path) -> list[str]:
     if not (code := root / "source" / "packages").is_symlink():
         for path in (code, *code.rglob("*")):
             path.chmod(0o755 if path.is_dir() else 0o644)
-    closed = [root / name for name in _CLOSED if (root / name).exists()]
+    closed = [path for pattern in _CLOSED for path in root.glob(pattern)]
     for path in closed:
         path.chmod(0o700 if path.is_dir() else 0o600)
     return list(map(str, closed))

@@ -12,8 +12,7 @@ from packaging.requirements import Requirement
 import autograder
 import course_utils
 from autograder import kit
-from autograder.build import checks, handouts
-from autograder.build.leaks import Secrets
+from autograder.build import checks, guard, handouts
 from autograder.build.regions import BEGIN
 from autograder.course import SETTINGS_FILE, Course, CourseError
 from autograder.export.feedback_zips import member
@@ -22,27 +21,32 @@ from autograder.grading.lesson import Lesson, built_assignments
 from autograder.store import replace_file
 
 _NOT_FOR_GRADING = ("sphinx", "myst-nb", "furo", "dateparser", "merge3", "hatchling")
+_SEED = "course/.loopcraft/seed"
 
 
 def write(course: Course, assignment: str, path: Path, torch_index: str = "") -> None:
     Grader(course, assignment)  # Refuses what could not be graded here either.
-    handouts.release(course, assignment)
     files = dict(_contents(course, assignment))
     if torch_index:
         files["torch-index.txt"] = torch_index.encode()
-    secrets, data = Secrets.of(course), io.BytesIO()
+    # The build's own source spells out the marker.
+    searched = [(name, content) for name, content in files.items() if name != _SEED]
+    guard.search(course, searched, "No zip was made", own=BEGIN)
+    handouts.release(course, assignment)
+    files |= dict(_releases(course, assignment))
+    data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         for name, content in sorted(files.items()):
-            # The build's own source spells out the marker.
-            if leaks := secrets.in_text(
-                content.decode(errors="ignore").replace("\\n", "\n"), name, own=BEGIN
-            ):
-                raise CourseError(f"No zip was made: {leaks[0]}.")
             archive.writestr(member(name, 0o755 if content.startswith(b"#!") else 0o644), content)
     try:
         replace_file(path, data.getvalue())
     except OSError as error:
         raise CourseError(f"Can't make {path}: {error}") from None
+
+
+def _releases(course: Course, assignment: str) -> Iterator[tuple[str, bytes]]:
+    for release in handouts.folder(course, assignment).glob("*.json"):
+        yield f"course/{release.relative_to(course.root).as_posix()}", release.read_bytes()
 
 
 def _contents(course: Course, assignment: str) -> Iterator[tuple[str, bytes]]:
@@ -54,9 +58,8 @@ def _contents(course: Course, assignment: str) -> Iterator[tuple[str, bytes]]:
     yield "requirements.txt", "".join(f"{pin}\n" for pin in pins).encode()
     yield "assignment.txt", assignment.encode()
     yield f"course/{SETTINGS_FILE}", (course.root / SETTINGS_FILE).read_bytes()
-    yield "course/.loopcraft/seed", f"{course.secret_seed()}\n".encode()
-    for release in handouts.folder(course, assignment).glob("*.json"):
-        yield f"course/{release.relative_to(course.root).as_posix()}", release.read_bytes()
+    yield _SEED, f"{course.secret_seed()}\n".encode()
+    yield from _releases(course, assignment)
     # Starters stand in for the solutions. Those of other lessons let the grader name a wrong notebook.
     for name in built_assignments(course):
         place = course.solution(name).relative_to(course.root).as_posix()
