@@ -9,7 +9,7 @@ import importlib
 import json
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec, SourceFileLoader
@@ -67,10 +67,11 @@ def sources(folder: Path) -> list[Path]:
     )
 
 
-def digest(folder: Path) -> str:
+def digest(folder: Path, without: Collection[str] = ()) -> str:
     total = hashlib.sha256()
     for path in sources(folder):  # git on Windows changes line ends.
-        total.update(path.relative_to(folder).as_posix().encode() + path.read_bytes().replace(b"\r\n", b"\n"))
+        if (name := path.relative_to(folder).as_posix()) not in without:
+            total.update(name.encode() + path.read_bytes().replace(b"\r\n", b"\n"))
     return total.hexdigest()[:16]
 
 

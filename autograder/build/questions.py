@@ -16,6 +16,7 @@ _GENERATED = re.compile(
     r" \([\d.]+ points?\)$|\*Written answer, .*\*$|# your code: about .*|^start\((?s:.*?)\)$", re.MULTILINE
 )
 _TOKEN = re.compile(r"""(?<!`)`[^`\n]+`(?!`)|\d+(?:\.\d+)?|\w+|[^\w\s.,;:?"'’“”]""")
+_NUMBER = re.compile(r"\d+")
 _EMPHASIS = re.compile(r"(?<![\w*])(\*\*?)(?=\w)([^*`]+)(?<=\S)\1(?![\w*])")
 _DOUBLED = re.compile(r"\b([a-z]{2,})\s+\1\b")
 _LONGEST_TYPO = 8  #: In words, of both texts together.
@@ -39,7 +40,8 @@ class Version:
 
     @cached_property
     def text(self) -> str:
-        return "\n".join(cell.source for cell in self.release.starter.cells if "_check" not in grade_id(cell))
+        cells = (cell for cell in self.release.starter.cells if not grade_id(cell).endswith("_check"))
+        return _GENERATED.sub("", "\n".join(cell.source for cell in cells))
 
 
 def statement(release: Release, key: str) -> str:
@@ -71,19 +73,18 @@ def change(key: str, old: Version, new: Version) -> Change:
         return Change.OTHER
     if later in new.reworded:
         return Change.NONE
-    # A job has its release's settings, so numbers that follow from those change no question.
-    is_retuned = any(new.settings.get(name, value) != value for name, value in old.settings.items())
-
-    def plain(text: str) -> str:
-        return re.sub(r"\d+", "0", _GENERATED.sub("", text)) if is_retuned else _GENERATED.sub("", text)
-
     stubs = old.release.graded[key].source, new.release.graded[later].source
-    was = plain(f"{statement(old.release, key)}\n{stubs[0]}")
-    now = plain(f"{statement(new.release, later)}\n{stubs[1]}")
-    code = [plain("\n".join(bare(stub))) for stub in stubs]
-    reads_alike = code[0] == code[1] and only_typos(was, now)
+    was = _GENERATED.sub("", f"{statement(old.release, key)}\n{stubs[0]}")
+    now = _GENERATED.sub("", f"{statement(new.release, later)}\n{stubs[1]}")
+    # A job has its release's settings, so the numbers that follow from those change no question.
+    is_retuned = _NUMBER.sub("0", was) == _NUMBER.sub("0", now) and _changed_numbers(was, now) & (
+        _changed_numbers(str(old.settings), str({name: new.settings.get(name) for name in old.settings}))
+    )
+    if is_retuned:
+        return Change.NONE
+    reads_alike = bare(stubs[0]) == bare(stubs[1]) and only_typos(was, now)
     before, after = old.edition.solutions.get(key), new.edition.solutions.get(later)
-    if not before or not after or before == after or (is_retuned and reads_alike):
+    if not before or not after or before == after:
         return Change.NONE if reads_alike else Change.UNSURE
     if not reads_alike:
         return Change.OTHER if before[0] != after[0] else Change.UNSURE
@@ -92,10 +93,15 @@ def change(key: str, old: Version, new: Version) -> Change:
     is_mended = (
         was.split() == now.split()
         and "show_target(" not in was
-        and only_typos(plain(old.text), plain(new.text))
+        and only_typos(old.text, new.text)
         and new.edition.extends(old.edition)
     )
     return Change.NONE if is_mended else Change.UNSURE
+
+
+def _changed_numbers(old: str, new: str) -> set[tuple[str, str]]:
+    pairs = zip(_NUMBER.findall(old), _NUMBER.findall(new), strict=False)
+    return {(was, now) for was, now in pairs if was != now}
 
 
 def only_typos(old: str, new: str) -> bool:

@@ -368,3 +368,18 @@ def test_the_checks_of_a_release_of_format_2_are_recovered(teacher, source):
 )
 def test_what_counts_as_a_typo(old, new, is_typo):
     assert only_typos(old, new) == is_typo
+
+
+@pytest.mark.whole_lessons
+def test_released_checks_reach_the_real_workers_and_gradescope(real, tmp_path, monkeypatch):
+    real.run("bundle", NAME)
+    early = real.answered(largest=LAST)
+    real.ask_for_n_less_one()
+    real.mend_largest()
+    real.run("build")
+    real.run("grade", NAME, real.folders({"s01": early, "s02": real.answered(OVER_LESS)}), "--jobs", 1)
+    assert real.grades() == {"s01": 4, "s02": 6}
+    real.run("gradescope", NAME)
+    shutil.unpack_archive(next(real.root.glob("*gradescope*.zip")), tmp_path / "source")
+    result = grade_folder(Course(tmp_path / "source/course"), NAME, hand_in(tmp_path / "submission", early))
+    assert [exercise.score for exercise in result.exercises] == [4, 0]

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from autograder.grading.jobs import in_parts
 from autograder.grading.single import grade_folder
 from tests.grading.classroom import hand_in
 from tests.term.office import A, judge
@@ -42,11 +43,13 @@ def test_each_release_keeps_its_own_tile(office, route, monkeypatch, tmp_path):
     early = office.work(A, tiled=4)
     office.append("loopcraft.toml", TILE)
     assert "and `tile` from [2, 4, 2, 2] to [2, 8, 2, 2]" in office.run("build")
-    later, forged = office.work(A, tiled=8), office.work(A, tiled=4)
-    forged.data["metadata"] = early.data["metadata"]
-    forged.set("start(", early["start("]["source"])
-    office.run("grade", A, office.folders({"s01": early, "s02": later, "s03": forged, "s04": early.strip()}))
-    assert [office.grades()[f"s0{n}"] for n in (1, 2, 3, 4)] == [6, 6, 2, 6]
+    later, wrong, updated = (office.work(A, tiled=channels) for channels in (8, 4, 4))
+    wrong.set("start(", early["start("]["source"])
+    updated.data["metadata"] = early.data["metadata"]
+    monkeypatch.setattr("tests.term.office.judge", lambda job: in_parts(job, judge))
+    works = {"s01": early.strip(), "s02": later, "s03": wrong, "s04": updated}
+    office.run("grade", A, office.folders(works))
+    assert [office.grades()[student] for student in works] == [6, 6, 2, 6]
     monkeypatch.setattr("autograder.grading.workers.work", judge)
     assert grade_folder(office.course, A, hand_in(tmp_path / "alone", early)).score == 6
 
