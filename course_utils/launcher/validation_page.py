@@ -37,7 +37,7 @@ def reply(path: Path) -> dict[str, Any]:
     passed = [{"source": result.id} for result in found.exercises if result.status == "passed"]
     is_written = all(answer.is_found and not answer.is_blank for answer in found.written)
     is_done = len(passed) == len(found.exercises) and is_written and not found.notes and not found.files
-    shown = [_entry(path, m.tag("div", _page(found), data_finished="" if is_done else None), text)]
+    shown = [_entry(path, _page(found), text)]
     failed = [] if is_done else shown
     return {"text": text, "is_judged": True, "passed": passed, "failed": failed, "shown": shown}
 

@@ -53,7 +53,7 @@ def test_validate_tells_the_marks_and_leaves_the_server_free(need, tmp_path):
 
         button.click()
         page.get_by_role("button", name="Reload from Disk").click()
-        expect(dialog.locator("[data-finished]")).to_be_visible(timeout=PATIENCE)
+        expect(dialog).to_contain_text("Total:", timeout=PATIENCE)
         said = dialog.inner_text()
         assert re.search(r"Total: (\d+) of \1 automatic points. A person marks 3 more.", said)
         assert "Grading tries further inputs" in said and "Success" not in said
