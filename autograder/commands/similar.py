@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from autograder import ignoring
 from autograder.course import Course
 
 
@@ -33,5 +34,7 @@ def command(assignment: str, out: Path | None) -> None:
         f"{plural(len(pairing.pairs) - published, 'pair')} of students to look at, "
         f"and {published} like the published solution."
     )
-    for path in report.write(work, pairing, out or course.root):
+    written = report.write(work, pairing, out or course.root)
+    ignoring.keep_out(course, *written)
+    for path in written:
         click.echo(f"Wrote {path}")

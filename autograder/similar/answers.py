@@ -14,8 +14,10 @@ from autograder.intake.ledger import Ledger, load
 from autograder.record.batch import admitted
 from autograder.record.gradebook import Book
 from autograder.similar.phrases import top_level
+from course_utils import lessons
 from course_utils.submission.basics import Refused
 from course_utils.submission.cell_roles import Layout
+from course_utils.submission.find_notebook import Submission
 from course_utils.submission.release import grade_id
 from course_utils.submission.statements import Statement, parse
 
@@ -33,11 +35,14 @@ class Classwork:
 def read_class(course: Course, assignment: str) -> Classwork:
     grader, answers, unread = Grader(course, assignment), {}, {}
     given = _given(grader.lesson)
+    ours = {path.read_text(encoding="utf-8") for path in lessons.sources(course.solutions / assignment)}
     with Book.of(course) as book:
         for student in admitted(book, assignment)[0]:
             try:
                 work = grader.prepare(book.folder("submitted", student, assignment))
-                answers[student] = _answers(work.layout, grader.lesson, given)
+                answers[student] = _answers(
+                    work.layout, grader.lesson, given, _in_files(work.submission, ours)
+                )
             except Refused as refusal:
                 unread[student] = str(refusal)
         results = [result for result in book.results(assignment) if result.status == "graded"]
@@ -61,8 +66,22 @@ def _given(lesson: Lesson) -> set[tuple[str, bool]]:
     return {(name, statement.defines) for statement in statements for name in _provides(statement)}
 
 
-def _answers(layout: Layout, lesson: Lesson, given: set[tuple[str, bool]]) -> dict[str, str]:
-    """An answer in code is its cell, after the definitions that it uses from the student's added cells."""
+def _in_files(submission: Submission, ours: set[str]) -> dict[str, str]:
+    """The functions and classes in the student's own .py files. `ours` has the texts of the lesson's."""
+    sources = (submission.modules[name] for name in submission.helpers.named if name.endswith(".py"))
+    return {
+        name: text
+        for source in sorted({source.replace("\r\n", "\n") for source in sources} - ours)
+        for statement, text in zip(parse(source).statements, top_level(source), strict=True)
+        for name in statement.binds
+        if statement.defines and not text.startswith(("import ", "from "))
+    }
+
+
+def _answers(
+    layout: Layout, lesson: Lesson, given: set[tuple[str, bool]], in_files: dict[str, str]
+) -> dict[str, str]:
+    """An answer in code is its cell, after the definitions that it uses from added cells and files."""
     helpers = {
         name: text
         for at, cell in enumerate(layout.cells)
@@ -74,7 +93,7 @@ def _answers(layout: Layout, lesson: Lesson, given: set[tuple[str, bool]]) -> di
     answers = {}
     for name, at in layout.places.items():
         if name in lesson.answers:
-            answers[name] = _with_helpers(layout.cells[at].source, helpers)
+            answers[name] = _with_files(_with_helpers(layout.cells[at].source, helpers), in_files)
         elif name in lesson.questions and layout.is_answered(name):
             answers[name] = layout.cells[at].source
     return answers
@@ -91,6 +110,15 @@ def _with_helpers(source: str, helpers: dict[str, str]) -> str:
             known |= needed
             parts += [helpers[name] for name in sorted(needed) if name in helpers]
     return "\n\n\n".join(dict.fromkeys(reversed(parts)))
+
+
+def _with_files(source: str, in_files: dict[str, str]) -> str:
+    """By the words that it has, since it may say `mine.conv2d` or `from mine import conv2d`."""
+    parts = [source]
+    for part in parts:
+        named = (in_files[word] for word in sorted(set(re.findall(r"\w+", part)) & in_files.keys()))
+        parts += [text for text in named if text not in parts]
+    return "\n\n\n".join(reversed(parts))
 
 
 def _provides(statement: Statement) -> frozenset[str]:

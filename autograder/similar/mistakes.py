@@ -29,7 +29,7 @@ def rare_mistakes(results: Sequence[Result]) -> list[Mistake]:
     """The same cause with the same particulars, such as the same wrong numbers."""
     graded = [result for result in results if result.status == "graded"]
     made: dict[tuple[str, str, str], dict[str, str]] = defaultdict(dict)
-    for result in graded:
+    for result in (result for result in graded if not result.doubts):  # Its files may have changed since.
         for answer in result.exercises:
             if answer.status in ("failed", "partial") and answer.findings:
                 cause = answer.findings[0]

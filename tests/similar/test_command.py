@@ -47,6 +47,7 @@ def course(built, published, tmp_path_factory):
         ),
         "stripped": notebook(conv2d=disguise.renamed(WITH_PATCHES, rng, "conv2d"), metadata=False),
         "solution": notebook(softmax=disguise.renamed(published["softmax"], rng, "softmax")),
+        "filed": notebook(conv2d="import mine\n\nconv2d = mine.conv2d"),
         "blank-1": notebook(note="\n# read"),
         "blank-2": notebook(note="\n# read"),
         "flagged": "%PDF-1.7",
@@ -55,6 +56,7 @@ def course(built, published, tmp_path_factory):
         folder = course.root / "submitted" / student / NAME
         folder.mkdir(parents=True)
         (folder / f"{NAME}.ipynb").write_text(text)
+    (course.root / "submitted/filed" / NAME / "mine.py").write_text(f"import math\n{published['conv2d']}")
     return course
 
 
@@ -72,13 +74,14 @@ def table(folder):
 def test_an_ungraded_class(course):
     done = similar(course, NAME)
     assert done.exit_code == 0, done.output
-    assert "Compared 7 submissions: 2 pairs of students to look at, and 1 like the published" in done.output
+    assert "Compared 8 submissions: 2 pairs of students to look at, and 2 like the published" in done.output
     assert "flagged was not compared" in done.output
     assert set(table(course.root)) == {
         ("published", f"'{HOSTILE}", "conv2d"),
         ("published", f"'{HOSTILE}", "two_levels"),
         ("spread", "stripped", "conv2d"),
         ("solution", "published", "softmax"),
+        ("filed", "published", "conv2d"),
     }
     page = (course.root / f"{NAME}-similar.html").read_text()
     assert "<script" not in page and "<img" not in page and "&lt;script&gt;" in page

@@ -1,5 +1,6 @@
 import random
 import tracemalloc
+from dataclasses import replace
 from itertools import combinations
 from types import SimpleNamespace
 
@@ -112,6 +113,8 @@ def test_a_rare_mistake_pairs_and_a_common_or_vague_one_does_not(pair_up):
     ]
     assert pair_up({result.student: {} for result in results}, results) == {("a", "b", "relu")}
     assert pair_up.pairing.pairs[0].matches[0].mistake == "`out` is 3.25 at [1], not 0."
+    results[0] = replace(results[0], doubts=("The files have changed since they were graded.",))
+    assert pair_up({result.student: {} for result in results}, results) == set()
 
 
 def test_in_a_tiny_class_a_mistake_needs_alike_code(pair_up):
