@@ -1,6 +1,9 @@
 """`loopcraft demo`."""
 
 import csv
+import shlex
+import subprocess
+import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -37,8 +40,26 @@ def command(out: Path) -> None:
         f"Similar answers  {similar}\n"
         f"Gradebook        {out / 'gradebook.db'}\n\n"
         f"The site has every lesson, and the outputs of {' and '.join(cycle.RUN)}.\n"
-        "`loopcraft site` runs them all."
+        "\nThe demo is a course of its own, so go to its folder first:\n\n"
+        f"  cd {_quoted(out)}\n"
+        f"  {(loopcraft := _program(out))} lab\n\n"
+        "Then Nbgrader > Formgrader has its class, and the written answers to mark.\n"
+        f"In that folder, `{loopcraft} site --solutions all` runs every lesson."
     )
+
+
+def _program(out: Path) -> str:
+    """How to start Loopcraft in the demo's folder. Those who came by run.py have no `loopcraft`."""
+    from autograder import kit
+
+    if Path(sys.argv[0]).name != "__main__.py" or not (kit.folder() / "autograder").is_dir():
+        return "loopcraft"
+    top = Path("..") if out.resolve().parent == kit.folder() else kit.folder()
+    return f"python {_quoted(top / 'run.py')}"
+
+
+def _quoted(path: Path) -> str:
+    return subprocess.list2cmdline([path]) if sys.platform == "win32" else shlex.quote(str(path))
 
 
 def _rows(path: Path) -> list[dict[str, str]]:
@@ -59,7 +80,7 @@ def _print_term(path: Path, names: list[str]) -> None:
         marks = (row[name] or "no mark" for name in names)
         table.add_row(row["student"], habits[row["student"]], *marks, f"{row['total']} / {row['max_total']}")
     Console(width=120).print(table)
-    click.echo("The written questions count towards the maximum, and wait for marks from the formgrader.\n")
+    click.echo("The written questions count towards the maximum, and wait for a person to mark them.\n")
 
 
 def _print_pairs(path: Path) -> None:

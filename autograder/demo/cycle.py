@@ -17,6 +17,7 @@ from autograder.build import sync
 from autograder.course import Course, CourseError
 from autograder.demo.classroom import CLASS, submission
 from autograder.site.publish import publish
+from course_utils.sandbox.bubblewrap import support
 
 MARKER = ".loopcraft-demo"
 GRADED = "0[123]-*"
@@ -45,6 +46,10 @@ def prepare(out: Path) -> Course:
                 settings.write(
                     "\n[grading]\njobs = 1  # For so small a class, a second worker only costs time.\n"
                 )
+                if support().obstacle:
+                    settings.write(
+                        "require_sandbox = false  # There is none here, and the class is made up.\n"
+                    )
             records = [path for path in Course(out).state.glob("*") if path.name != "executed"]
             for path in (*(out / name for name in ("solutions", *_RESULTS)), *records):
                 if path.is_dir() and not path.is_symlink():
@@ -121,7 +126,7 @@ def run(course: Course, say: Callable[[str], None]) -> list[str]:
             if not waiting:
                 marking.append(pool.submit(mark, course, say))
 
-        warnings = publish(course, course.root / "site", run=RUN, on_done=ran)
+        warnings = publish(course, course.root / "site", named=course.lessons(), run=RUN, on_done=ran)
         say("Wrote the site")
         marking[0].result()
     return warnings

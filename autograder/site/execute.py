@@ -25,7 +25,8 @@ from nbconvert.filters import strip_ansi
 from nbformat import NotebookNode
 
 from autograder.build import checks
-from autograder.build.release import side_files, starter_notebook
+from autograder.build.needed import side_files
+from autograder.build.release import starter_notebook
 from autograder.build.source import source_notebook
 from autograder.build.stamp import read_notebook
 from autograder.course import Course, CourseError

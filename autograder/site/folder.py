@@ -21,12 +21,26 @@ def check_usable(out: Path) -> None:
         )
 
 
+def strangers(out: Path) -> list[Path]:
+    """The files that somebody has added to a site, which are published with it."""
+    ours = {out / name for name in _listed(out)}
+    tops = [path for path in out.glob("*") if not path.name.startswith(".")]
+    return sorted(
+        path for top in tops for path in (top, *top.rglob("*")) if path.is_file() and path not in ours
+    )
+
+
+def _listed(out: Path) -> list[str]:
+    manifest = out / MANIFEST
+    return manifest.read_text(encoding="utf-8", errors="replace").splitlines() if manifest.exists() else []
+
+
 def install(built: Path, out: Path) -> None:
     check_usable(out)
     manifest = out / MANIFEST
     new = sorted(path.relative_to(built).as_posix() for path in built.rglob("*") if path.is_file())
     try:
-        old = manifest.read_text(encoding="utf-8", errors="replace").splitlines() if manifest.exists() else []
+        old = _listed(out)
         # Both lists first: a run that is cut short must leave no page with solutions unaccounted for.
         replace_file(manifest, "\n".join(sorted({*old, *new})).encode())
         for name in set(old) - set(new):

@@ -3,21 +3,20 @@
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import jinja2
 import nbformat
 from nbformat import NotebookNode
 
-from autograder.build.release import side_files
+from autograder.build import needed
+from autograder.build.needed import PAGES as PAGES
 from autograder.build.source import exercises_of
 from autograder.course import Course, CourseError, read_text
 from autograder.site import notes
 from autograder.site.execute import run_of
 from autograder.site.page import page
-
-PAGES = Path("docs", "course")
 
 _THEME = Path(__file__).parent / "theme"
 
@@ -27,7 +26,7 @@ def lay_out(
     notebooks: Mapping[str, NotebookNode],
     starters: Mapping[str, NotebookNode],
     project: Path,
-    solutions: bool,
+    solved: Collection[str],
 ) -> None:
     """The project mirrors the course folder, so a link that works in JupyterLab works in the site."""
     lessons = []
@@ -40,27 +39,31 @@ def lay_out(
             run_of(notebook),
             notes.starter(name, starters[name], for_colab=course.settings.colab is not None),
         )
-        nbformat.write(shown := page(notebook, hints, notes.timings(run, solutions), offer), path)
-        for file in side_files(course, name):
-            (path.parent / file).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(course.solutions / name / file, path.parent / file)
+        nbformat.write(shown := page(notebook, hints, notes.timings(run, name in solved), offer), path)
+        for file in needed.side_files(course, name, solved=name in solved):
+            _copy(course.solutions / name / file, path.parent / file)
         title = shown.cells[0].source.splitlines()[0].removeprefix("# ")
         # Lessons refer to one another by the number in their names.
         if (number := name.partition("-")[0]).isdecimal() and number not in title:
             title = f"{number} · {title}"
         link = path.relative_to(project).as_posix()
-        lessons.append({"title": title, "path": link, "exercises": exercises, "ran": run})
-    if (course.root / PAGES).is_dir():
-        shutil.copytree(course.root / PAGES, project / PAGES, ignore=shutil.ignore_patterns(".*"))
+        lessons.append(
+            {"title": title, "path": link, "exercises": exercises, "ran": run, "solved": name in solved}
+        )
+    for file in needed.pages(course):
+        _copy(course.root / PAGES / file, project / PAGES / file)
     for path in (project / PAGES).rglob("*.md"):  # Sphinx reads only UTF-8.
         path.write_text(read_text(course.root / path.relative_to(project)), encoding="utf-8")
     pages = [path.relative_to(project).as_posix() for path in sorted((project / PAGES).glob("*.md"))]
     pages.sort(key=lambda path: not path.endswith("/syllabus.md"))
     template = jinja2.Template((_THEME / "index.md.jinja").read_text(encoding="utf-8"), trim_blocks=True)
-    index = template.render(
-        lessons=lessons, pages=pages, solutions=solutions, first_steps=notes.first_steps()
-    )
+    index = template.render(lessons=lessons, pages=pages, first_steps=notes.first_steps())
     (project / "index.md").write_text(index, encoding="utf-8")
+
+
+def _copy(source: Path, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, copy)
 
 
 def build(project: Path, built: Path) -> list[str]:

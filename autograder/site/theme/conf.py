@@ -10,7 +10,7 @@ gc.disable()
 sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
 
 project = "Loopcraft"
-extensions = ["myst_nb", "autograder.site.search"]
+extensions = ["myst_nb", "autograder.site.links", "autograder.site.search"]
 
 nb_execution_mode = "off"
 nb_merge_streams = True
@@ -27,6 +27,7 @@ html_title = "Loopcraft"
 templates_path = ["templates"]
 html_static_path = ["static"]
 html_css_files = ["loopcraft.css"]
+html_js_files = ["scrolling.js"]
 html_favicon = "static/icon.svg"
 pygments_style = "a11y-light"
 pygments_dark_style = "a11y-dark"

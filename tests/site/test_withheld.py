@@ -1,0 +1,128 @@
+"""Which solutions the site of a course with a class shows."""
+
+import zipfile
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from nbgrader.api import Gradebook
+
+from autograder.build import handouts, paths, release, sync
+from autograder.course import Course, CourseError
+from autograder.site import folder, project
+from autograder.site.publish import publish
+from autograder.site.withheld import withheld
+from tests.build import sample
+from tests.build.sample import LESSON, MODEL_ANSWER, NAME, edit, loopcraft, make_course
+
+LATER = "02-more"
+LATER_ANSWER = "A tree of additions is shallow, so fewer roundings pile up on the way to its root."
+
+
+@pytest.fixture
+def course(tmp_path, monkeypatch):
+    monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(tmp_path / "jupyter"))
+    monkeypatch.setattr("nbgrader.api.get_alembic_version", lambda: "head")  # It starts a program.
+    course = make_course(tmp_path, monkeypatch)
+    text = LESSON.replace(NAME, LATER).replace("running_total", "so_far").replace("number", "term")
+    course.lesson(LATER).parent.mkdir()
+    course.lesson(LATER).write_text(text.replace(MODEL_ANSWER, LATER_ANSWER))
+    course.lesson(LATER).with_name("sample_judge.py").write_text(sample.JUDGE)
+    monkeypatch.setattr(
+        "course_utils.exercises.assignments",
+        lambda settings: dict.fromkeys((NAME, LATER), sample.assignments(settings)[NAME]),
+    )
+    return course
+
+
+def enrol(course, days_ago, extension=None):
+    """A class of one, with deadlines so many days ago."""
+    now = datetime.now(UTC).replace(tzinfo=None)
+    with Gradebook(paths.gradebook_url(course.root), release.COURSE_ID) as book:
+        book.update_or_create_student("s01")
+        for name, days in days_ago.items():
+            book.update_or_create_assignment(name).duedate = now - timedelta(days=days)
+        if extension:
+            book.add_submission(NAME, "s01").extension = timedelta(days=extension)
+        book.db.commit()
+
+
+def kept_back(course, *named):
+    return withheld(Course(course.root), sync.solution_notebooks(course), named)
+
+
+def test_with_no_class_nothing_is_kept_back_and_no_gradebook_is_made(course):
+    assert kept_back(course) == {} and not (course.root / "gradebook.db").exists()
+
+
+@pytest.mark.parametrize("trace", ["submitted/s01", f"exchange/loopcraft/outbound/{NAME}"])
+def test_a_class_shows_before_there_is_a_gradebook(course, trace):
+    (course.root / trace).mkdir(parents=True)
+    assert kept_back(course).keys() == {NAME, LATER} and not (course.root / "gradebook.db").exists()
+
+
+@pytest.mark.parametrize(
+    ("days_ago", "extension", "late", "reason"),
+    [
+        (-1, None, "", "it is due at"),
+        (1, None, "", None),
+        (1, 2, "", "an extension runs until"),
+        (3, 2, "", None),
+        (8.9, None, "percent_per_day = 10", "late work earns marks for 9 days"),
+        (9.1, None, "percent_per_day = 10", None),
+        (10, 2, "percent_per_day = 10", "late work"),
+        (2.9, None, "percent_per_day = 30", "late work"),
+        (1.9, None, "zero_after_days = 2", "late work"),
+        (2.1, None, "percent_per_day = 10\nzero_after_days = 2", None),
+        (0.01, None, "percent_per_day = 100\ngrace_minutes = 30", "late work"),
+        (0.03, None, "percent_per_day = 100\ngrace_minutes = 30", None),
+    ],
+)
+def test_a_lesson_is_over_once_nobody_can_earn_marks(course, days_ago, extension, late, reason):
+    (course.root / "loopcraft.toml").write_text(late and f"[late]\n{late}")
+    enrol(course, {NAME: days_ago}, extension)
+    kept = kept_back(course)
+    assert kept.pop(LATER) == "no deadline is set"
+    assert kept[NAME].startswith(reason) if reason else not kept
+    assert kept_back(course, NAME, LATER) == {}
+
+
+def test_a_lesson_that_repeats_an_open_ones_answer_is_kept_back_too(course):
+    enrol(course, {NAME: -1, LATER: 1})
+    assert kept_back(course).keys() == {NAME}
+    edit(course.lesson(LATER), LATER_ANSWER, MODEL_ANSWER)
+    assert kept_back(course)[LATER] == f"it holds the answer to 'order' of {NAME}"
+
+
+def test_a_page_with_solutions_that_was_copied_within_the_site_stops_it(course, monkeypatch):
+    monkeypatch.setattr(project, "build", lambda _, built: built.mkdir() or [])
+    enrol(course, {LATER: 1})
+    (site := course.root / "site").mkdir()
+    (site / folder.MANIFEST).touch()
+    (site / "last year.html").write_text(f"<p>{LATER_ANSWER}</p><p>{MODEL_ANSWER}</p>")
+    with pytest.raises(CourseError) as refusal:
+        publish(course, site, run=[])
+    assert refusal.value.message.splitlines()[1:] == [
+        f"  {site / 'last year.html'} holds the answer to 'order' of {NAME}"
+    ]
+
+
+def everything(site):
+    with zipfile.ZipFile(site / "loopcraft-course.zip") as archive:
+        packed = [archive.read(name) for name in archive.namelist() if "/assignments/" in name]
+    return b"".join([*packed, *(path.read_bytes() for path in site.rglob("*") if path.is_file())])
+
+
+@pytest.mark.whole_lessons
+def test_the_site_shows_only_what_is_over_or_named_and_says_which(course):
+    edit(course.lesson(NAME), MODEL_ANSWER, f"{MODEL_ANSWER} ![](worked.svg)")
+    course.lesson(NAME).with_name("worked.svg").write_text("<svg>the worked sum</svg>")
+    course.lesson(NAME).with_name("rubric.md").write_text("# Rubric\n\nBe lenient.")
+    enrol(course, {NAME: -1, LATER: 1})
+    secrets, site = (b"running_total", b"Rounding", b"the worked sum"), course.root / "site"
+    assert f"With solutions: {NAME}, {LATER}." in loopcraft("site", "--solutions", NAME).output
+    assert all(secret in everything(site) for secret in secrets) and b"lenient" not in everything(site)
+    said = loopcraft("site").output
+    assert f"With solutions: {LATER}.\nWithout, as it is due at" in said and "rubric.md" in said
+    assert not any(secret in everything(site) for secret in secrets) and b"so_far" in everything(site)
+    assert b"10121" not in (site / f"assignments/{NAME}/{NAME}.html").read_bytes()
+    assert [len(handouts.kept(course, name)) for name in (NAME, LATER)] == [1, 0]
