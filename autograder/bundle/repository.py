@@ -38,7 +38,7 @@ def publish(course: Course, names: Sequence[str], folder: Path, *, force: bool =
         gone = _dropped(git, files, chosen) if parent else []
         commit = git.draft(parent, f"Hand out {', '.join(chosen)}\n\n{_MARK}\n", files, gone)
         for name in chosen:
-            handouts.release(course, name)
+            handouts.release(course, name, merges=True)
         if parent and not git.paths("diff-tree", "-r", "--name-only", parent, commit):
             return [f"{folder} is up to date already."]
         (branch,) = git.lines("branch", "--show-current")
@@ -105,8 +105,8 @@ def _corrections(course: Course, name: str, folder: Path, force: bool) -> Iterat
     if (changed := ", ".join(f"`{key}`" for key in now if was.get(key) != now[key])) and not force:
         raise CourseError(
             f"No commit was made: {name} is published with another {changed}. nbgitpuller would put the new "
-            "value into notebooks that are already answered, and right answers would lose their marks. Put "
-            "the setting back, or pass --force and tell the students to check their answers again."
+            "value into notebooks that are already answered, where right answers would then fail their "
+            "checks. Put the setting back, or pass --force and tell the students that grading accepts both."
         )
     before, after = Release(name, old).graded, Release(name, new).graded
     answers = (key for key, cell in after.items() if cell.metadata.nbgrader.solution and key in before)

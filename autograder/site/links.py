@@ -9,6 +9,7 @@ from sphinx.application import Sphinx
 from sphinx.transforms.post_transforms import SphinxPostTransform
 
 _LESSON = re.compile(r"(?:^|/)([^/]+)/\1\.ipynb(?:#|$)")
+_SOURCE = re.compile(r"(?!//)[^:#]*\.(md|ipynb)(#|$)")
 
 
 class _AbsentLessons(SphinxPostTransform):
@@ -24,9 +25,9 @@ class _AbsentLessons(SphinxPostTransform):
 
 
 def _unlink_the_rest(_app: Sphinx, page: nodes.document, _name: str) -> None:
-    """MyST has warned of these, and has pointed each at an anchor that the page lacks."""
+    """MyST has warned of these, and has left each pointing at a source file, which no site has."""
     for link in list(page.findall(nodes.reference)):
-        if re.search(r"[/.]", anchor := link.get("refid", "")) and anchor not in page.ids:
+        if _SOURCE.match(link.get("refuri") or link.get("refid", "")):
             link.parent.replace(link, link.children)
 
 

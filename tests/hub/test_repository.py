@@ -1,13 +1,16 @@
 """`bundle --git`, and what the real nbgitpuller makes of its repository."""
 
+import re
 import subprocess
 import zipfile
 from dataclasses import replace
+from urllib.parse import parse_qs
 
 import nbformat
 import pytest
 from nbgitpuller import GitPuller
 
+from autograder import kit
 from autograder.build import handouts
 from course_utils.submission.cell_roles import lay_out
 from course_utils.submission.reading import read_cells
@@ -137,6 +140,30 @@ def test_a_clone_of_an_empty_repository_will_do_even_from_a_hook(office, tmp_pat
     assert git(tmp_path / "remote", "for-each-ref") == []
 
 
+def test_the_manuals_link_works_where_the_remote_expects_another_branch(office, tmp_path):
+    assert "`branch=main`" in office.run("bundle", A, "--git", tmp_path / "new")
+    git(tmp_path, "init", "-q", "--bare", "--initial-branch=master", "remote")
+    git(tmp_path / "new", "push", "-q", tmp_path / "remote", "main")
+    link = re.search(r"https://\S+/git-pull\?(\S+)", (kit.folder() / "docs/hub.md").read_text())
+    (branch,) = parse_qs(link[1])["branch"]
+    list(GitPuller((tmp_path / "remote").as_uri(), str(tmp_path / "home"), branch=branch).pull())
+    assert (tmp_path / "home" / NOTEBOOK).is_file()
+
+
+def test_nothing_advises_installing_the_kit_by_its_name():
+    texts = [
+        "README.md",
+        "run.py",
+        "docs/**/*.md",
+        "autograder/**/*.*",
+        "course_utils/**/*.py",
+        "solutions/*/*.md",
+    ]
+    paths = [path for pattern in texts for path in kit.folder().glob(pattern) if path.suffix != ".pyc"]
+    by_name = re.compile(r"""install (-\S+ )*["']?loopcraft(?![\w-]|(\[[\w,]+\])? @)""")
+    assert len(paths) > 100 and [p.name for p in paths if by_name.search(p.read_text(errors="replace"))] == []
+
+
 def test_no_solution_gets_in_or_stays_in_the_history(office, repo, engine):
     correct(office, repo, ('return int("1")', SECRET))
     (engine / "oops.py").write_text(SECRET)
@@ -183,7 +210,7 @@ def test_new_cells_come_with_a_warning(office, repo):
     assert office.grades() == {"s01": 6}
 
 
-def test_a_new_tile_is_refused_since_it_would_cost_finished_work_its_marks(office, repo):
+def test_a_new_tile_is_refused_since_it_would_reach_finished_work(office, repo):
     work_in(pull(repo))
     office.append("loopcraft.toml", "tile = [2, 8, 2, 2]")
     office.run("build")
@@ -192,6 +219,7 @@ def test_a_new_tile_is_refused_since_it_would_cost_finished_work_its_marks(offic
     correct(office, repo, options=["--force"])
     office.run("grade", A, office.folders({"s01": before, "s02": (pull(repo) / NOTEBOOK).read_text()}))
     assert office.grades() == {"s01": 6, "s02": 2}
+    assert [handout.merges for handout in handouts.kept(office.course, A)] == [True, True]
 
 
 def test_a_lessons_cell_that_a_merge_gave_its_neighbours_type_is_read_as_it_was(office):

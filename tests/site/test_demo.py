@@ -1,4 +1,6 @@
 import ast
+import shlex
+import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -7,7 +9,18 @@ from autograder.build import regions, release, sync
 from autograder.commands.demo import command
 from autograder.demo import cycle
 from autograder.demo.classroom import CLASS, submission
+from autograder.record.gradebook import Book
+from course_utils.sandbox.bubblewrap import Support
 from tests.build.sample import NAME, make_course
+
+
+@pytest.fixture
+def sample(tmp_path, monkeypatch):
+    """Stands in for the kit."""
+    course = make_course(tmp_path, monkeypatch)
+    shutil.copytree(cycle.kit.folder() / "upgrades", course.root / "upgrades")
+    monkeypatch.setattr("autograder.kit.folder", lambda: course.root)
+    return course
 
 
 def test_the_class_hands_in_different_notebooks_of_valid_python():
@@ -22,9 +35,7 @@ def test_the_class_hands_in_different_notebooks_of_valid_python():
             assert ast.parse(source).body and regions.BEGIN not in source
 
 
-def test_a_second_demo_starts_afresh_and_keeps_other_files(tmp_path, monkeypatch):
-    sample = make_course(tmp_path, monkeypatch)
-    monkeypatch.setattr("autograder.kit.folder", lambda: sample.root)
+def test_a_second_demo_starts_afresh_and_keeps_other_files(sample, tmp_path):
     course = cycle.prepare(tmp_path / "demo")
     cycle.hand_in(course, NAME)
     (course.root / "gradebook.db").write_text("old marks")
@@ -33,6 +44,12 @@ def test_a_second_demo_starts_afresh_and_keeps_other_files(tmp_path, monkeypatch
     assert not (course.root / "submitted").exists() and not (course.root / "gradebook.db").exists()
     assert (course.root / "notes.txt").exists() and course.starter(NAME).exists()
     assert not (sample.root / "gradebook.db").exists()
+
+
+@pytest.mark.parametrize("obstacle", ["", "bubblewrap exists only on Linux"])
+def test_the_demo_does_without_a_sandbox_only_where_there_is_none(sample, tmp_path, monkeypatch, obstacle):
+    monkeypatch.setattr(cycle, "support", lambda: Support(obstacle, forks=False))
+    assert cycle.prepare(tmp_path / "demo").settings.grading.require_sandbox == (not obstacle)
 
 
 @pytest.mark.whole_lessons
@@ -46,3 +63,6 @@ def test_the_demo_shows_the_terms_table_and_only_the_student_who_copied(tmp_path
         "Alike answers: student-03 and student-06"
     ]
     assert (tmp_path / "01-emit-te-similar.html").is_file()
+    ((_, folder),) = [shlex.split(line) for line in lines if line.startswith("cd ")]
+    with Book.of(cycle.Course.find(folder)) as book:
+        assert book.students() == {student.id for student in CLASS}

@@ -43,6 +43,12 @@ outer, inner = sch.split(loop, factors=[None, 8])  # A line of code that is much
 ## `emit_te` does the chores
 
 With `sch` in hand, split the work.
+
+See [the next lesson](../02-more/02-more.ipynb#top) and [its checks][other].
+
+[other]: ../../assignments/03-last/03-last.ipynb
+
+<div id="wide" style="overflow-x:auto"><div style="width:600px">Thirty-two threads</div></div>
 """
 
 
@@ -164,3 +170,21 @@ def test_each_kind_of_fault_on_a_phone_is_seen(browser, tmp_path):
         "broken word in p: vectorize",
         "cut off in pre: out of sight",
     }
+
+
+def test_a_lesson_that_the_site_lacks_is_named_with_no_link(site):
+    assert "See the next lesson and its checks." in (site / PAGE).read_text()
+
+
+def test_a_picture_shows_that_it_scrolls_and_only_where_it_does(site, browser):
+    from playwright.sync_api import expect
+
+    with browser.new_page(viewport={"width": phone.WIDTH, "height": 800}) as tab:
+        tab.goto((site / PAGE).as_uri())
+        expect(picture := tab.locator("#wide")).to_have_class("scrolls more-right")
+        assert "Scroll sideways" in picture.evaluate("box => getComputedStyle(box, '::before').content")
+        expect(picture).not_to_have_css("mask-image", "none")
+        picture.evaluate("box => box.scrollLeft = 600")
+        expect(picture).to_have_class("scrolls more-left")
+        tab.set_viewport_size({"width": 1280, "height": 800})
+        expect(picture).to_have_class("")

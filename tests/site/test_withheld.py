@@ -6,7 +6,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from nbgrader.api import Gradebook
 
-from autograder.build import handouts, paths, release, sync
+from autograder import kit
+from autograder.build import handouts, paths, regions, release, sync
+from autograder.build.leaks import Secrets
 from autograder.course import Course, CourseError
 from autograder.site import folder, project
 from autograder.site.publish import publish
@@ -42,7 +44,8 @@ def enrol(course, days_ago, extension=None):
         for name, days in days_ago.items():
             book.update_or_create_assignment(name).duedate = now - timedelta(days=days)
         if extension:
-            book.add_submission(NAME, "s01").extension = timedelta(days=extension)
+            with book.db.no_autoflush:
+                book.add_submission(NAME, "s01").extension = timedelta(days=extension)
         book.db.commit()
 
 
@@ -117,6 +120,7 @@ def test_the_site_shows_only_what_is_over_or_named_and_says_which(course):
     edit(course.lesson(NAME), MODEL_ANSWER, f"{MODEL_ANSWER} ![](worked.svg)")
     course.lesson(NAME).with_name("worked.svg").write_text("<svg>the worked sum</svg>")
     course.lesson(NAME).with_name("rubric.md").write_text("# Rubric\n\nBe lenient.")
+    edit(course.lesson(NAME), "Add up the squares.", "Add up [the squares](../nowhere.md).")
     enrol(course, {NAME: -1, LATER: 1})
     secrets, site = (b"running_total", b"Rounding", b"the worked sum"), course.root / "site"
     assert f"With solutions: {NAME}, {LATER}." in loopcraft("site", "--solutions", NAME).output
@@ -124,5 +128,15 @@ def test_the_site_shows_only_what_is_over_or_named_and_says_which(course):
     said = loopcraft("site").output
     assert f"With solutions: {LATER}.\nWithout, as it is due at" in said and "rubric.md" in said
     assert not any(secret in everything(site) for secret in secrets) and b"so_far" in everything(site)
-    assert b"10121" not in (site / f"assignments/{NAME}/{NAME}.html").read_bytes()
+    page = (site / f"assignments/{NAME}/{NAME}.html").read_text()
+    assert "10121" not in page and "nowhere" not in page and "nowhere" in said
     assert [len(handouts.kept(course, name)) for name in (NAME, LATER)] == [1, 0]
+
+
+@pytest.mark.whole_lessons
+def test_each_of_the_kits_lessons_can_show_its_solutions_while_the_later_ones_are_open():
+    course = Course(kit.folder())
+    secrets = Secrets.of(course)
+    for name in course.lessons():
+        secrets = secrets.without([name])
+        assert secrets.in_files([course.solution(name)], own=regions.BEGIN) == []
