@@ -52,7 +52,7 @@ def rehearse(path: Path) -> Rehearsal:
     if (doubt := submission.doubt(name)) and not any(result.score for result in results):
         raise Refused(doubt)
     notes = [*submission.repairs, *saved.layout.repairs, *outcome.notes]
-    if lessons.manifest(folders[name]).get("checks") != lessons.digest(folders[name]):
+    if _is_changed(folders[name]):
         notes.insert(
             0, "The lesson's checks or helpers have been changed here. Grading uses the course's own."
         )
@@ -60,6 +60,12 @@ def rehearse(path: Path) -> Rehearsal:
         notes.insert(0, f"Its own {STARTER} is missing, so it was judged by the lesson in {saved.folder}.")
     files = tuple(submission.helpers.named)
     return Rehearsal(name, results, tuple(saved.written), tuple(notes), files, outcome.fault)
+
+
+def _is_changed(folder: Path) -> bool:
+    """Where the lesson has no helpers.py or settings.py, a file of that name is the student's own."""
+    own = ((), ("helpers.py",), ("settings.py",), ("helpers.py", "settings.py"))
+    return lessons.manifest(folder).get("checks") not in [lessons.digest(folder, names) for names in own]
 
 
 def _folders(saved: Saved) -> dict[str, Path]:

@@ -124,8 +124,7 @@ class Session:
             finally:
                 os._exit(1)
 
-        patterns = ("checks.py", "checks/**/*.py")
-        Tripwire(allowed, (path for top in self._lessons for p in patterns for path in top.glob(p)), trip)
+        Tripwire(allowed, self._lessons, trip)
 
     def stage(self, call: Call) -> None:
         """Prepares a call for `repeat`."""

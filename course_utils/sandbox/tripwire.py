@@ -26,11 +26,16 @@ _TELLING = 200  #: A file of fewer characters may be the same as one of the chec
 
 
 class Tripwire:
-    """It stays until the process ends. `allowed` is as for `Reader`, and `checks` are the checks' files."""
+    """It stays until the process ends. `allowed` is as for `Reader`, and `lessons` are folders."""
 
-    def __init__(self, allowed: Collection[str], checks: Iterable[Path], trip: Callable[[Reach], None]):
+    def __init__(self, allowed: Collection[str], lessons: Iterable[Path], trip: Callable[[Reach], None]):
         self._allowed, self._trip, self._top = allowed, trip, os.getcwd()
-        self._checks = {_plain(path.read_bytes()) for path in checks}
+        #: For the text of each of the lessons' own files, whether it is part of the checks.
+        self._is_check = {
+            _plain(path.read_bytes()): path.relative_to(folder).parts[0] in ("checks", "checks.py")
+            for folder in lessons
+            for path in folder.rglob("*.py")
+        }
         builtins.__import__ = self._watched(builtins.__import__)
         importlib.import_module = self._watched(importlib.import_module)
         # Not by their audit events: Python raises one itself when a tracer fails, as in an endless recursion.
@@ -89,8 +94,10 @@ class Tripwire:
     def _read(self, source: Any, file: str) -> None:
         is_file = self._is_students(file) and not file.startswith(("<cell ", "<string>"))
         is_text = isinstance(source, bytes) and len(source) > _TELLING
-        if is_text and _plain(source) in self._checks and (is_file or self._is_asked_by_student()):
-            self._found("a copy of the checks")
+        if is_text and (plain := _plain(source)) in self._is_check:
+            if self._is_check[plain] and (is_file or self._is_asked_by_student()):
+                self._found("a copy of the checks")
+            return  # The lesson's helpers lie beside the notebook, and may be imported from there.
         if not is_file and not self._is_called_by_student():
             return
         try:

@@ -47,6 +47,7 @@ def test_a_student_checks_from_the_bundle_without_bubblewrap(course, tmp_path):
         archive.extractall(tmp_path)
     top = tmp_path / bundle.TOP_FOLDER
     (folder := top / "assignments" / NAME).joinpath(FILE).write_text(rough(course))
+    (folder / "helpers.py").write_text("MINE = 1")
     (folder / "lib").mkdir()
     (folder / "lib/mine.py").touch()
     (top / "autograder.py").write_text("raise SystemExit('Students have no such package.')")
@@ -62,6 +63,7 @@ def test_a_student_checks_from_the_bundle_without_bubblewrap(course, tmp_path):
     assert_is_told(done.stdout)
     assert "in a zip that keeps the folders: lib/mine.py." in done.stdout
     assert sorted(folder.rglob("*")) == before
+    assert "have been changed here" not in done.stdout
 
 
 @pytest.mark.whole_lessons

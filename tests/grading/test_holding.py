@@ -173,6 +173,12 @@ def test_the_checks_beside_a_notebook_hold_it_only_if_it_loads_them(course):
     assert result.status == "flagged" and "(`import checks`)" in result.cause
 
 
+def test_a_lessons_helper_may_be_loaded_from_beside_the_notebook(course):
+    tuning = (kit.folder() / "solutions/04-fast-model/helpers/tuning.py").read_text(encoding="utf-8")
+    assert Reader().reaches(ast.parse(tuning))
+    assert outcome(course, {FILE: beside("import tuning")(course), "tuning.py": tuning}).score == 1
+
+
 def test_libraries_may_look_at_frames_and_compile_code(course):
     honest = """import collections, dataclasses, inspect, logging, warnings
 from course_utils.judge.watch import Allocations

@@ -1,6 +1,8 @@
 """With no sandbox, no route runs a student's code until the instructor opts out."""
 
+import os
 import shutil
+import subprocess
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
@@ -18,7 +20,7 @@ from autograder.record.batch import Batch
 from autograder.record.gradebook import Book
 from course_utils.marking.jobs import JobOutcome
 from course_utils.sandbox import bubblewrap
-from tests.grading.classroom import CLIP, NAME, in_this_process, submit
+from tests.grading.classroom import CLIP, NAME, command, in_this_process, submit
 from tests.grading.submissions import beside, first
 
 NONE = bubblewrap.Support("bubblewrap (bwrap) is not installed", forks=sys.platform == "linux")
@@ -50,6 +52,14 @@ def test_each_platform_is_told_its_remedy_and_the_opt_out(course, trace, monkeyp
     with pytest.raises(CourseError, match=remedy):
         grade_folder(course, NAME, course.root / "submitted/a" / NAME)
     assert not trace.exists() and not (course.root / "grades.csv").exists()
+
+
+@pytest.mark.whole_lessons
+def test_nbgrader_autograde_refuses_without_bubblewrap(course, trace):
+    words, variables = command("nbgrader", "autograde", NAME), os.environ | {"PATH": ""}
+    done = subprocess.run(words, cwd=course.root, env=variables, capture_output=True, text=True)
+    assert done.returncode == 1 and names_the_opt_out(done.stderr), done.stderr
+    assert not trace.exists()
 
 
 def test_the_leaderboard_refuses(course, pretend):
