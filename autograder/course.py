@@ -140,8 +140,12 @@ class Course:
         if not named or not self.lessons():
             return
         known = [key for name in self.lessons() for key in self.ids(name)]
+        # An exercise may be only in a release that students have, or only in the installed kit.
+        releases = (read_text(path) for path in self.state.glob("releases/*/*.json"))
+        elsewhere = {key for text in releases for key in re.findall(r'"grade_id": "([\w-]+)"', text)}
+        elsewhere |= {key for folder in lessons.stock().values() for key in lessons.ids(folder)}
         for name in named:
-            if name not in known:
+            if name not in known and name not in elsewhere:
                 raise CourseError(
                     f"{self.root / SETTINGS_FILE}: no exercise or question has the id {name!r}."
                     f"{suggest(name, known)}"

@@ -1,22 +1,18 @@
-"""Text as any editor saves it: UTF-8, or what its byte-order mark says."""
+"""Text as any editor saves it: UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
 
-import codecs
-
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-
-
-def detect(data: bytes) -> tuple[bytes, str]:
-    """The byte-order mark, if there is one, and the encoding of what follows it."""
-    return next(((bom, name) for bom, name in _MARKS.items() if data.startswith(bom)), (b"", "utf-8"))
+from json import detect_encoding
 
 
 def decode(data: bytes, errors: str = "strict") -> str:
-    """Without the mark, and with Unix line ends."""
-    bom, name = detect(data)
-    return data[len(bom) :].decode(name, errors).replace("\r\n", "\n").replace("\r", "\n")
+    """Gives the text without the mark, and with Unix line ends."""
+    return exactly(data, errors).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def exactly(data: bytes, errors: str = "strict") -> str:
+    """Gives the text with its own line ends, for a file that will be written back."""
+    return data.decode(detect_encoding(data), errors)
+
+
+def encode_like(text: str, original: bytes) -> bytes:
+    """Undoes `exactly`, for bytes that it escaped too."""
+    return text.encode(detect_encoding(original), "surrogateescape")

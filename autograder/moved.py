@@ -36,7 +36,6 @@ MODULES = {
 }
 #: Names that left a module which is still there, each with the module that it went to.
 NAMES = {
-    "autograder.grading.results.load_results": "autograder.record.gradebook",
     **{
         f"autograder.grading.jobs.{name}": "course_utils.submission.basics"
         for name in ("Code", "Refused", "Role", "clip")

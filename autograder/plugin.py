@@ -6,9 +6,10 @@ go on to nbgrader's own.
 """
 
 import glob
+import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from nbgrader.apps import DbAssignmentRemoveApp, DbStudentRemoveApp, ExportApp, NbGraderAPI
@@ -21,9 +22,10 @@ from autograder import configuration
 from autograder.build import exchange as releasing
 from autograder.build.release import find_alembic
 from autograder.course import SETTINGS_FILE, Course, CourseError
+from autograder.grading import isolation
 from autograder.grading.lesson import built_assignments
 from autograder.record import faults
-from autograder.record.gradebook import Book
+from autograder.record.gradebook import Book, sole_writer
 from course_utils.launcher import validate
 
 Stock = Callable[[], None]
@@ -42,7 +44,7 @@ def configure(c: Config) -> None:
     find_alembic()
 
 
-def _wrapped(kind: Any, command: str, run: Callable[[Any, Book, Stock], None]) -> Callable[[Any], None]:
+def _wrapped(kind: Any, command: str, run: Callable[[Any, Book, str, Stock], None]) -> Callable[[Any], None]:
     stock = kind.start
 
     def start(step: Any) -> None:
@@ -51,17 +53,17 @@ def _wrapped(kind: Any, command: str, run: Callable[[Any, Book, Stock], None]) -
         if not (course.root / SETTINGS_FILE).exists() and not built_assignments(course):
             return stock(step)
         try:
-            with faults.explained(), Book(course, step.coursedir, step.config) as book:
-                failure = None
-                with book.changing(f"nbgrader {command} {step.coursedir.assignment_id}".strip()):
-                    try:
-                        run(step, book, lambda: stock(step))
-                    except (CourseError, NbGraderException) as error:
-                        failure = error  # What was done before it must still be kept and told.
-                for line in book.tell():
-                    step.log.warning("%s", line)
-                if failure:
-                    raise failure
+            with faults.explained(), Book(course, step.coursedir, step.config) as book, sole_writer(course):
+                try:
+                    run(
+                        step,
+                        book,
+                        f"nbgrader {command} {step.coursedir.assignment_id}".strip(),
+                        partial(stock, step),
+                    )
+                finally:
+                    for line in book.tell():
+                        step.log.warning("%s", line)
         except CourseError as error:
             step.log.error(error.message)
             if isinstance(step, Application):
@@ -80,48 +82,53 @@ def _ours(step: Any, course: Course) -> list[str]:
     return ours + [name for name in course.lessons() if name == wanted and name not in ours]
 
 
-def _convert(
-    converter: Any, book: Book, stock: Stock, own: Callable[[Any, Book, str], int], step: str
-) -> None:
+def _convert(converter: Any, book: Book, label: str, stock: Stock, count: int, step: str) -> None:
+    """Gives nbgrader its own assignments. `count` says how many submissions to ours were dealt with."""
     folders, ours = converter.coursedir, _ours(converter, book.course)
-    count = sum(own(converter, book, name) for name in ours)
-    if not ours or glob.has_magic(folders.assignment_id):
-        skipped, left, is_wanted = (
-            {*ours, *book.course.lessons()},
-            book.left_out(),
-            converter.init_destination,
-        )
-        converter.init_destination = lambda assignment, student: (
-            assignment not in skipped and student not in left and is_wanted(assignment, student)
-        )
-        book.gradebook.db.commit()
+    if ours and not glob.has_magic(folders.assignment_id):
+        if not count:
+            raise CourseError(
+                f"No submissions were matched by '{book.folder(step, folders.student_id, ours[0])}'"
+            )
+        return
+    skipped, left, is_wanted = {*ours, *book.course.lessons()}, book.left_out(), converter.init_destination
+    if isinstance(converter, Autograde):  # nbgrader runs only what is in the gradebook.
+        for name in {given.name for given in book.gradebook.assignments} - skipped:
+            if fnmatchcase(name, folders.assignment_id) and book.students_in(step, name):
+                isolation.require_opt_out(book.course, name)
+    converter.init_destination = lambda assignment, student: (
+        assignment not in skipped and student not in left and is_wanted(assignment, student)
+    )
+    _as_stock(converter, book, label, stock)
+
+
+def _as_stock(_step: Any, book: Book, label: str, stock: Stock) -> None:
+    """nbgrader's own step has its own connection, so the record is put right before it and after it."""
+    book.put_right(label)
+    try:
         stock()
-    elif not count:
-        raise CourseError(
-            f"No submissions were matched by '{book.folder(step, folders.student_id, ours[0])}'"
-        )
+    finally:
+        book.put_right(label)
 
 
-def _autograde(converter: Autograde, book: Book, assignment: str) -> int:
+def _autograde(converter: Autograde, book: Book, label: str, assignment: str) -> int:
     from autograder.grading.summary import attention, before_use
     from autograder.record.batch import Batch, admitted
-    from autograder.record.joining import join
 
-    log, pattern = converter.log, converter.coursedir.student_id
-    batch = Batch(book, assignment, converter.permissions)
-    for note in join(book, assignment) if converter.create_student else ():
-        log.warning("%s", note)
-    students, kept_out = admitted(book, assignment, pattern)
-    unknown = set() if converter.create_student else set(students) - book.students()
+    log, batch = converter.log, Batch(book, assignment)
     converter.run_pre_convert_hook()
-    for number, result in enumerate(batch.run(student for student in students if student not in unknown), 1):
-        result = book.with_totals(result)
-        marks = "no score" if result.score is None else f"{result.score:g} of {result.max_score:g}"
-        log.info("[%d/%d] %r, %s: %s", number, len(students), result.student, assignment, marks)
-        for repair in result.repairs:
-            log.info("    %r", repair)
+    with book.changing(label):
+        students, kept_out = admitted(book, assignment, converter.coursedir.student_id)
+        unknown = set() if converter.create_student else set(students) - book.students()
+        for number, result in enumerate(batch.run(s for s in students if s not in unknown), 1):
+            log.info("[%d/%d] Judged %r, %s", number, len(students), result.student, assignment)
     converter.run_post_convert_hook()
     results = [result for result in book.results(assignment) if result.student in {*students} - unknown]
+    for result in results:
+        marks = f"{result.score:g} of {result.max_score:g}" if result.is_sure else "no score"
+        log.info("%r, %s: %s", result.student, assignment, marks)
+        for repair in result.repairs:
+            log.info("    %r", repair)
     problems = kept_out | dict.fromkeys(unknown, "There is no student with this id in the database.")
     lines = list(attention(results, problems))
     for line in (*before_use(results), *lines):
@@ -150,24 +157,27 @@ def _generate_feedback(step: Any, book: Book, assignment: str, only_existing: bo
     for line in (*before_use(results), *attention(results, {})):
         step.log.warning("%s", line)
     write_feedback(book, assignment, results)
-    return sum(result.status == "graded" for result in results)
+    return sum(result.is_sure for result in results)
 
 
-def _grading(converter: Autograde, book: Book, stock: Stock) -> None:
-    _convert(converter, book, stock, _autograde, "submitted")
+def _grading(converter: Autograde, book: Book, label: str, stock: Stock) -> None:
+    count = sum(_autograde(converter, book, label, name) for name in _ours(converter, book.course))
+    _convert(converter, book, label, stock, count, "submitted")
 
 
-def _feedback(converter: GenerateFeedback, book: Book, stock: Stock) -> None:
-    book.settle()
+def _feedback(converter: GenerateFeedback, book: Book, label: str, stock: Stock) -> None:
     converter.run_pre_convert_hook()
-    _convert(converter, book, stock, _generate_feedback, "autograded")
+    book.put_right(label)
+    count = sum(_generate_feedback(converter, book, name) for name in _ours(converter, book.course))
+    _convert(converter, book, label, stock, count, "autograded")
     converter.run_post_convert_hook()
 
 
-def _release_feedback(exchange: Any, book: Book, stock: Stock) -> None:
+def _release_feedback(exchange: Any, book: Book, label: str, stock: Stock) -> None:
     """The exchange hands a page only to one who submitted through it, and fails on anyone else."""
     from autograder.export.feedback import EXCHANGE_FILES
 
+    book.put_right(label)
     folders, name = exchange.coursedir, exchange.coursedir.assignment_id
     if name in book.course.lessons():
         _generate_feedback(exchange, book, name, only_existing=True)
@@ -191,23 +201,21 @@ def _release_feedback(exchange: Any, book: Book, stock: Stock) -> None:
         exchange.log.warning("%s", news)
 
 
-def _export(_app: ExportApp, book: Book, stock: Stock) -> None:
-    book.settle()
+def _export(_app: ExportApp, book: Book, label: str, stock: Stock) -> None:
+    book.put_right(label)
     stock()
 
 
 def _plainly(button: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:
-    """The formgrader shows a failure's traceback, where the last line is all that there is to say."""
+    """The formgrader shows a failure's traceback, where our own message is all that there is to say."""
 
     @wraps(button)
     def press(*arguments: Any, **options: Any) -> dict[str, Any]:
         outcome = button(*arguments, **options)
-        kind, _, sentence = outcome.get("error", "").strip().rpartition("\n")[2].partition(": ")
-        return (
-            outcome | {"error": sentence}
-            if kind.endswith(("NbGraderException", "ExchangeError"))
-            else outcome
+        _, *ours = re.split(
+            r"^[\w.]*(?:NbGraderException|ExchangeError): ", outcome.get("error", ""), flags=re.M
         )
+        return outcome | {"error": ours[-1].strip()} if ours and "Traceback" not in ours[-1] else outcome
 
     return press
 
@@ -219,12 +227,16 @@ _STARTS = {
         default.ExchangeReleaseFeedback, "release_feedback", _release_feedback
     ),
     ExportApp: _wrapped(ExportApp, "export", _export),
-    DbStudentRemoveApp: _wrapped(DbStudentRemoveApp, "db student remove", lambda _app, _book, stock: stock()),
-    DbAssignmentRemoveApp: _wrapped(
-        DbAssignmentRemoveApp, "db assignment remove", lambda _app, _book, stock: stock()
-    ),
+    DbStudentRemoveApp: _wrapped(DbStudentRemoveApp, "db student remove", _as_stock),
+    DbAssignmentRemoveApp: _wrapped(DbAssignmentRemoveApp, "db assignment remove", _as_stock),
 }
 _BUTTONS = {
     name: _plainly(getattr(NbGraderAPI, name))
-    for name in ("autograde", "generate_feedback", "release_feedback")
+    for name in (
+        "generate_assignment",
+        "release_assignment",
+        "autograde",
+        "generate_feedback",
+        "release_feedback",
+    )
 }

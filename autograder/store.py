@@ -3,9 +3,8 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -52,17 +51,16 @@ def replace_file(path: Path, data: bytes) -> None:
 
 
 def save(path: Path, value: Any) -> None:
-    write_whole(path, json.dumps(asdict(value)))
+    write_whole(path, json.dumps(adapter(type(value)).dump_python(value, mode="json")))
 
 
 def load(path: Path, kind: type[T]) -> T | None:
     """None when the file is missing or damaged."""
     try:
-        return _adapter(kind).validate_python(json.loads(path.read_bytes()))  # type: ignore[arg-type]
+        return adapter(kind).validate_python(json.loads(path.read_bytes()))
     except (OSError, ValueError):
         return None
 
 
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+#: Making one takes far longer than using it.
+adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)

@@ -16,3 +16,7 @@ def say(lines: Iterable[str], heading: str = "") -> None:
         if heading and not number:
             click.secho(heading, fg="yellow", bold=True)
         click.echo(("  " if heading else "") + printable(line))
+
+
+def some(names: list[str], separator: str = ", ", most: int = 8) -> str:
+    return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from autograder import ignoring
 from autograder.course import Course, CourseError
 from autograder.terminal import say
 
@@ -43,39 +44,38 @@ def _export_one(course: Course, assignment: str, sheet: Path | None, column: str
     from autograder.export.writing import read_sheet
     from autograder.grading.lesson import Lesson
     from autograder.grading.summary import attention, before_use
-    from autograder.intake import recall
     from autograder.record import from_sheet
-    from autograder.record.gradebook import Book
-    from autograder.record.term import of_the_class
+    from autograder.record.gradebook import Book, sole_writer
+    from autograder.record.term import Intake
 
     Lesson.of(course, assignment)  # Names a misspelt assignment.
-    with Book.of(course) as book, book.sole_writer():
+    with Book.of(course) as book, sole_writer(course):
         try:
             rows = read_sheet(course, assignment, sheet, column) if sheet else None
         except CourseError:
             rows = None  # It is raised again below, once the other files are written.
-        with book.changing(f"export {assignment}"):
-            say(from_sheet.take_in(book, assignment, rows) if rows else ())
+        with book.changing(f"export {assignment}"), book.learning() as facts:
+            if rows:
+                from_sheet.take_in(facts, assignment, rows)
         say(book.tell())
-        if not (results := book.results(assignment)):
+        results, intake = book.results(assignment), Intake.of(book, assignment)
+        if not results and not intake.problems:
             raise CourseError(
                 f"Nothing of {assignment} is graded yet. Run `loopcraft grade {assignment} SOURCE`."
             )
-        intake = of_the_class(book, recall(course, assignment))
         say([*before_use(results), *attention(results, intake.problems)], _FIRST)
-        say(f"Wrote {path}" for path in write_views(book, assignment, results, out, intake, sheet, column))
+        say(f"Wrote {path}" for path in write_views(book, assignment, results, out, sheet, column))
 
 
 def _export_term(course: Course, out: Path) -> None:
     from autograder.export import term_table
     from autograder.grading.summary import attention, before_use
-    from autograder.record.gradebook import Book
-    from autograder.record.joining import unjoined
-    from autograder.record.term import Term
+    from autograder.record.gradebook import Book, sole_writer
+    from autograder.record.term import Term, unjoined
 
-    with Book.of(course) as book, book.sole_writer():
-        with book.changing("export"):
-            term, lines = Term.of(book), unjoined(book)
+    with Book.of(course) as book, sole_writer(course):
+        book.put_right("export")
+        term, lines = Term.of(book), unjoined(book)
         say(book.tell())
         for own in term.columns:
             results = list(own.results.values())
@@ -83,4 +83,5 @@ def _export_term(course: Course, out: Path) -> None:
                 f"{own.name}: {line}" for line in (*before_use(results), *attention(results, own.problems))
             ]
         say(lines, _FIRST)
-        click.echo(f"Wrote {term_table.write(term, out)}")
+        ignoring.keep_out(course, path := term_table.write(term, out))
+        click.echo(f"Wrote {path}")

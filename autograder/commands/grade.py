@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from autograder import ignoring
 from autograder.course import Course, CourseError
 from autograder.terminal import say
 
@@ -24,6 +25,7 @@ from autograder.terminal import say
 )
 @click.option("--column", default="", help="The sheet's column to fill in, where its title doesn't tell.")
 @click.option("--scheduler", metavar="ADDRESS", help="Grade on the Dask cluster with this scheduler.")
+@click.option("--no-sandbox", is_flag=True, help="Run students' code even where it can't be isolated.")
 def command(
     assignment: str,
     source: Path | None,
@@ -32,6 +34,7 @@ def command(
     sheet: Path | None,
     column: str,
     scheduler: str | None,
+    no_sandbox: bool,
 ) -> None:
     """Grade a class into nbgrader's gradebook, and write grades and feedback.
 
@@ -44,14 +47,13 @@ def command(
 
     from autograder.export.publish import write_views
     from autograder.export.writing import read_sheet
+    from autograder.grading import isolation
     from autograder.grading.summary import attention, before_use, overview
-    from autograder.intake import Intake, collect, recall
-    from autograder.intake.ledger import Roster, save
-    from autograder.record import from_sheet
+    from autograder.intake.collecting import Collected, collect
+    from autograder.record import from_sheet, receiving
     from autograder.record.batch import Batch, admitted
-    from autograder.record.gradebook import Book
-    from autograder.record.joining import load_roster
-    from autograder.record.term import of_the_class
+    from autograder.record.gradebook import Book, sole_writer
+    from autograder.record.term import Intake
 
     course, assignment, console = Course.find(), Path(assignment).name, Console(stderr=True)
     out = (out or course.root).resolve()
@@ -61,16 +63,25 @@ def command(
         console=console,
         disable=not console.is_terminal,
     )
-    with Book.of(course) as book, book.sole_writer():
-        batch = Batch(book, assignment)
+    ignoring.keep_out(course, source, sheet)
+    if no_sandbox:
+        isolation.waive(course)
+    with Book.of(course) as book, sole_writer(course):
+        batch, collected = Batch(book, assignment), Collected()
+        if not (scheduler or course.settings.grading.scheduler):
+            batch.grader.require_sandbox()
         rows = read_sheet(course, assignment, sheet, column) if sheet else None
         with book.changing(f"grade {assignment}"):
-            save(load_roster(book), Roster.path(course))  # So that no newcomer gets an id that is taken.
-            fresh = collect(source, course, assignment, batch.recognise) if source else Intake()
-            joined = from_sheet.take_in(book, assignment, rows, fresh.students)
-            intake = of_the_class(book, recall(course, assignment))
-            intake.notes = list(dict.fromkeys([*fresh.notes, *joined, *intake.notes]))
-            say(intake.notes)
+            with book.learning() as facts:
+                fresh = []
+                if source:
+                    has_work = bool(facts.of(assignment).uploads)
+                    collected = collect(source, course, assignment, batch.recognise, has_work)
+                    fresh = receiving.receive(facts, assignment, collected)
+                if rows:
+                    from_sheet.take_in(facts, assignment, rows, fresh)
+            intake = Intake.of(book, assignment)
+            say([*collected.notes, *intake.notes, *receiving.passed_over(book.plan.of(assignment), fresh)])
             students, kept_out = admitted(book, assignment)
             if not students and not kept_out:
                 raise CourseError(
@@ -83,6 +94,6 @@ def command(
         results = book.results(assignment)
         say([*overview(results, batch.judged), *book.tell()])
         say([*before_use(results), *attention(results, kept_out | intake.problems)], "Needs your attention:")
-        say(f"Wrote {path}" for path in write_views(book, assignment, results, out, intake, sheet, column))
+        say(f"Wrote {path}" for path in write_views(book, assignment, results, out, sheet, column))
     if any(result.status == "error" for result in results):
         raise CourseError("The grader itself failed on some submissions. Mend the cause and run this again.")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from autograder import ignoring
 from autograder.course import Course
 from autograder.terminal import say
 
@@ -21,7 +22,9 @@ def command(file: Path) -> None:
     from autograder.record.gradebook import Book
     from autograder.sheets import class_list
 
-    course, rows = Course.find(), class_list.read(file)
-    with Book.of(course) as book, book.changing(f"roster {file.name}"):
-        say(enrol(book, rows))
-    say(book.tell())
+    course, (rows, passed_over) = Course.find(), class_list.read(file)
+    ignoring.keep_out(course, file)
+    with Book.of(course) as book:
+        with book.changing(f"roster {file.name}"):
+            lines = enrol(book, rows)
+        say([*lines, *passed_over, *book.tell()])

@@ -5,7 +5,8 @@ from statistics import fmean
 import click
 
 from autograder.course import Course
-from autograder.terminal import say
+from autograder.terminal import say, some
+from autograder.times import spelled
 
 
 @click.command()
@@ -17,11 +18,8 @@ def command() -> None:
     from rich.table import Table
 
     from autograder.grading.summary import attention, before_use
-    from autograder.intake.collecting import some
-    from autograder.record.deadlines import spelled
     from autograder.record.gradebook import Book
-    from autograder.record.joining import unjoined
-    from autograder.record.term import Term
+    from autograder.record.term import Term, unjoined
 
     with Book.of(Course.find()) as book:
         term, waiting = Term.of(book), unjoined(book)
@@ -29,22 +27,24 @@ def command() -> None:
         say([f"{len(term.students)} students.{left}", str(book.policy)])
         students = [student.id for student in term.students]
     titles = ("Assignment", "Due (UTC)", "Graded", "Mean", "Late", "To mark", "No score", "Missing")
-    table, extensions = Table(*titles, box=box.SIMPLE_HEAD, pad_edge=False), []
+    table, extensions, excuses = Table(*titles, box=box.SIMPLE_HEAD, pad_edge=False), [], []
     for column in term.columns:
-        results = list(column.results.values())
-        scores = [result.score for result in results if result.score is not None]
-        missing = [student for student in students if student not in column.results]
+        results = [result for result in column.results.values() if not result.excused]
+        scores = [result.score or 0 for result in results if result.is_sure]
+        absent = [s for s in students if s not in column.results and s not in column.found.excused]
+        missing = [student for student in absent if not column.doubts(student)]
         late, to_mark = sum(r.seconds_late > 0 for r in results), sum(r.needs_manual_grade for r in results)
         table.add_row(
             escape(column.name),
             f"{column.deadline:%Y-%m-%d %H:%M}" if column.deadline else "",
             str(len(scores)),
             f"{fmean(scores):.1f} of {column.points:g}" if scores else "",
-            *map(str, (late, to_mark, len(results) - len(scores), len(missing))),
+            *map(str, (late, to_mark, len(results) - len(scores) + len(absent) - len(missing), len(missing))),
         )
         extensions += [
             f"{s} has {column.name} until {spelled(time)}" for s, time in column.own_deadlines.items()
         ]
+        excuses += [f"{column.name}: {some(sorted(column.found.excused))}"] if column.found.excused else []
         waiting += [
             f"{column.name}: {line}" for line in (*before_use(results), *attention(results, column.problems))
         ]
@@ -55,4 +55,5 @@ def command() -> None:
     else:
         click.echo("No assignment has a deadline or any work yet.")
     say(extensions, "Extensions:")
+    say(excuses, "Excused:")
     say(waiting, "Needs your attention:")

@@ -1,57 +1,51 @@
 """Writes the feedback pages of those students whose page would change."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from nbgrader.utils import rmtree
 
 from autograder import store
+from autograder.contents import TIMESTAMP
 from autograder.export import feedback_page
 from autograder.grading.jobs import fingerprint
 from autograder.grading.results import Result
+from autograder.record.batch import SECRET
 from autograder.record.gradebook import Book
 from course_utils.marking.jobs import digest
 
 #: nbgrader's exchange needs these beside a page, to release it to the student who submitted them.
-EXCHANGE_FILES = ("timestamp.txt", "submission_secret.txt")
+EXCHANGE_FILES = (TIMESTAMP, SECRET)
 
 
-def write_feedback(
-    book: Book, assignment: str, results: Sequence[Result], advance: Callable[[], None] = lambda: None
-) -> None:
-    """A student with no score gets no page. An old page stays until its successor is written whole."""
+def write_feedback(book: Book, assignment: str, results: Sequence[Result]) -> None:
+    """A student with no sure score gets no page. An old page stays until its successor is written whole."""
     mode = int(
         str(book.config.GenerateFeedback.get("permissions", 664 if book.folders.groupshared else 644)), 8
     )
     for result in results:
         folder = book.folder("feedback", result.student, assignment)
-        if result.status == "graded":
+        if result.is_sure:
             _write(book, result, folder, mode)
         elif folder.exists():
             rmtree(str(folder))
-        advance()
 
 
 def _write(book: Book, result: Result, folder: Path, mode: int) -> None:
     student, assignment = result.student, result.assignment
     marked = book.folder("autograded", student, assignment)
     notebook, page = marked / f"{assignment}.ipynb", folder / f"{assignment}.html"
-    seen = book.record_path(student, assignment).with_suffix(".feedback")
     for name in EXCHANGE_FILES:
         if not (data := _read(marked / name)):
             (folder / name).unlink(missing_ok=True)
         elif data != _read(folder / name):
             store.write_whole(folder / name, data, mode)
-
-    def state() -> str:
-        files = [hashlib.sha256(_read(path)).hexdigest() for path in (notebook, page)]
-        return digest([asdict(result), files, fingerprint()])
-
-    if _read(seen).decode(errors="replace") != state():
-        store.write_whole(page, feedback_page.page(result, notebook).encode(errors="replace"), mode)
-        store.write_whole(seen, state())
+    # The page ends with what it was made from, so that one which would not change is not drawn again.
+    made_from = digest([asdict(result), hashlib.sha256(_read(notebook)).hexdigest(), fingerprint()])
+    if not _read(page).endswith(seal := f"<!-- {made_from} -->\n".encode()):
+        store.write_whole(page, feedback_page.page(result, notebook).encode(errors="replace") + seal, mode)
 
 
 def _read(path: Path) -> bytes:

@@ -9,7 +9,7 @@ from pathlib import Path
 from autograder import store
 from autograder.export import feedback_page
 from autograder.grading.results import Result
-from autograder.intake import Identity
+from autograder.intake.identity import Identity
 
 _PLATFORMS = ("canvas", "moodle", "blackboard")
 
@@ -27,7 +27,12 @@ def write(
     owners: dict[str, dict[str, list[Result]]] = {kind: defaultdict(list) for kind in _PLATFORMS}
     for result in results:
         who = whos[result.student]
-        if who.kind in owners and result.status == "graded" and _page(result, folder).is_file():
+        if (
+            who.kind in owners
+            and result.is_sure
+            and not result.has_old_mark
+            and _page(result, folder).is_file()
+        ):
             owners[who.kind][who.prefix].append(result)
     for kind, by_prefix in owners.items():
         path = out / f"{assignment}-feedback-{kind}.zip"

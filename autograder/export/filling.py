@@ -2,20 +2,17 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from decimal import ROUND_HALF_UP, Decimal
 
 from autograder.course import CourseError
 from autograder.grading.results import Result
-from autograder.intake import Identity
-from autograder.intake.collecting import some
+from autograder.intake.identity import Identity
 from autograder.intake.people import Person, plain
-from autograder.sheets import worksheet
+from autograder.sheets import headers, worksheet
 from autograder.sheets.grade_sheet import Sheet
 from autograder.sheets.matching import match
-from autograder.sheets.table import number
-
-_EXCUSED = {"ex", "excused", "exempt"}
+from autograder.sheets.table import Row, number
+from autograder.terminal import some
 
 
 def fill(
@@ -40,14 +37,15 @@ def fill(
             old = row[sheet.column]
             where = f"{result.student} (row {row.number})"
             holds = f"still holds {old}" if old else "stays empty"
-            if plain(old) in _EXCUSED or row.number in sheet.locked:
+            if plain(old) in headers.EXCUSED or row.number in sheet.locked:
                 notes.append(f"{where} is {'locked' if row.number in sheet.locked else 'excused'}; left so.")
+            elif result.excused:
+                notes.append(
+                    f"{where} is excused here, so excuse them on the platform too; the cell {holds}."
+                )
             elif result.status != "graded" or result.score is None:
                 notes.append(f"{where} has no score; the cell {holds}.")
-            elif result.doubts or worksheet.is_draft(sheet, row):
-                why = (
-                    "is a draft, not submitted" if worksheet.is_draft(sheet, row) else "has a score in doubt"
-                )
+            elif why := _why_held(sheet, row, result):
                 notes.append(f"{where} {why}, and was held back; the cell {holds}.")
             else:
                 score = max(result.score, 0)
@@ -83,11 +81,16 @@ def fill(
         first_notes += worksheet.notes(
             sheet, rows, {result.student for result in results if result.late_penalty}
         )
-    filled = sheet.table.changed(sheet.rows, sheet.column, values)[len(sheet.table.bom) :]
-    table = replace(sheet.table, text=filled.decode(sheet.table.encoding)).without(
-        sheet.others, sheet.header.number
-    )
-    return table.bom + table.text.encode(table.encoding), first_notes + notes
+    table = sheet.table.changed(sheet.rows, sheet.column, values).without(sheet.others, sheet.header.number)
+    return table.as_bytes(), first_notes + notes
+
+
+def _why_held(sheet: Sheet, row: Row, result: Result) -> str:
+    if worksheet.is_draft(sheet, row):
+        return "is a draft, not submitted"
+    if result.doubts:
+        return "has a score in doubt"
+    return "has a manual mark from before the answer changed" if result.has_old_mark else ""
 
 
 def two_decimals(score: float) -> str:

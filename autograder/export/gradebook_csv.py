@@ -8,10 +8,12 @@ from pathlib import Path
 from nbgrader.api import Gradebook
 from nbgrader.plugins import CsvExportPlugin
 
+from autograder import ignoring
 from autograder.course import Course
 from autograder.export.writing import as_text
 from autograder.grading.summary import attention, before_use
 from autograder.record.gradebook import Book
+from autograder.record.term import Column, Term
 from autograder.store import replace_file
 
 _COLUMNS = [
@@ -25,20 +27,26 @@ class GradebookCsv(CsvExportPlugin):
         path, folders, text = self.to or "grades.csv", self.parent.coursedir, io.StringIO()
         with Book(Course(folders.root), folders, self.config) as book:
             csv.writer(text, lineterminator="\n").writerows([_COLUMNS, *self._rows(book)])
+        ignoring.keep_out(book.course, path)
         self.log.info("Exporting grades to %s", path)
         replace_file(Path(path), text.getvalue().encode())
 
     def _rows(self, book: Book) -> Iterator[list[object]]:
-        names, ids, left = set(map(str, self.assignment)), set(map(str, self.student)), book.left_out()
-        students = [s for s in book.gradebook.students if s.id not in left and (not ids or s.id in ids)]
+        names, ids = set(map(str, self.assignment)), set(map(str, self.student))
+        term = Term.of(book)
+        columns = {column.name: column for column in term.columns}
         for assignment in (entry for entry in book.gradebook.assignments if not names or entry.name in names):
-            results = {r.student: r for r in book.results(assignment.name) if not ids or r.student in ids}
-            for line in (*before_use([*results.values()]), *attention([*results.values()], {})):
+            column = columns.get(assignment.name) or Column.empty(
+                assignment.name, book.maximum(assignment.name)
+            )
+            results = [result for result in column.results.values() if not ids or result.student in ids]
+            for line in (*before_use(results), *attention(results, column.problems)):
                 self.log.warning("%s: %s", assignment.name, line)
             times = {submission.student_id: submission.timestamp for submission in assignment.submissions}
-            for student in students:
+            for student in (student for student in term.students if not ids or student.id in ids):
                 scores: tuple[float | None, ...] = (0.0, 0.0, 0.0)
-                if (result := results.get(student.id)) and result.score is None:
+                result, is_excused = column.results.get(student.id), student.id in column.found.excused
+                if is_excused or column.doubts(student.id) or (result and result.score is None):
                     scores = (None, None, None)
                 elif result:
                     raw = round(sum(mark.score or 0 for mark in result.marks), 6)
@@ -48,5 +56,5 @@ class GradebookCsv(CsvExportPlugin):
                     *(as_text(assignment.name), assignment.duedate, times.get(student.id)),
                     *(as_text(text or "") for text in who),
                     *scores,
-                    assignment.max_score,
+                    float(column.maximum(student.id)),
                 ]

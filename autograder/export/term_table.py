@@ -13,7 +13,7 @@ TERM = "term-grades.csv"
 
 
 def write(term: Term, out: Path) -> Path:
-    if not (columns := [column for column in term.columns if column.is_graded]):
+    if not (columns := [column for column in term.columns if column.is_graded or column.found.doubts]):
         raise CourseError("Nothing is graded yet. Run `loopcraft grade ASSIGNMENT SOURCE`.")
     text = io.StringIO()
     table = csv.writer(text, lineterminator="\n")
@@ -24,8 +24,9 @@ def write(term: Term, out: Path) -> Path:
             as_text(fact or "") for fact in (student.id, student.last_name, student.first_name, student.email)
         )
         scores = [column.score(student.id) for column in columns]
-        totals = (sum(filter(None, scores)), sum(column.points for column in columns))
-        notes = (f"{column.name}: {caveat}." for column in columns for caveat in column.caveats(student.id))
+        total = None if any(column.doubts(student.id) for column in columns) else sum(filter(None, scores))
+        totals = (total, sum(column.maximum(student.id) for column in columns))
+        notes = (f"{column.name}: {caveat}" for column in columns for caveat in column.caveats(student.id))
         table.writerow([*who, *map(as_number, (*scores, *totals)), as_text(" ".join(notes))])
     replace_file(out / TERM, text.getvalue().encode())
     return out / TERM

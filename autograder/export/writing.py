@@ -9,14 +9,14 @@ from pathlib import Path
 
 import click
 
+from autograder import ignoring
 from autograder.course import Course, CourseError, read_text
 from autograder.export import feedback_zips, filling, summary
 from autograder.export.feedback_zips import member as member
 from autograder.grading.results import Result
-from autograder.intake import Identity, Intake, recall
-from autograder.intake.identity import is_respelled
-from autograder.intake.ledger import Roster, load
+from autograder.intake.identity import Identity, is_respelled
 from autograder.record.gradebook import Book
+from autograder.record.term import Intake
 from autograder.sheets import grade_sheet
 from autograder.store import replace_file
 from autograder.terminal import printable, say
@@ -27,26 +27,22 @@ _NOTES_SHOWN = 12
 
 
 def write_all(
-    course: Course,
+    book: Book,
     assignment: str,
     results: Sequence[Result],
-    intake: Intake | None,
     out: Path,
     sheet: Path | None = None,
     column: str = "",
-    book: Book | None = None,
 ) -> list[Path]:
     """Returns the files written, and prints what to know before uploading the sheet.
 
     A sheet that can't be filled raises CourseError, after everything else has been written.
     """
-    known = recall(course, assignment)
-    intake = intake or known
-    problems = intake.problems if book else known.problems | intake.problems
-    results = _with_problems(assignment, results, problems)
-    whos = {r.student: Identity("folder", r.student) for r in results} | known.identities | intake.identities
-    people = [r for r in results if r.student not in problems or r.student in intake.students]
-    roster = load(Roster, Roster.path(course)).people
+    course, intake = book.course, Intake.of(book, assignment)
+    results = _with_problems(assignment, results, intake.problems)
+    whos = {r.student: Identity("folder", r.student) for r in results} | intake.identities
+    held = {student for student, own in book.plan.of(assignment).rows.items() if own.held}
+    people = [r for r in results if r.student in book.plan.people and r.student not in held]
     # Programs read grades.csv, which the next assignment replaces. The copy is this one's to keep.
     tables = (out / GRADES, out / f"{assignment}-{GRADES}")
     if sheet and sheet.resolve() in [table.resolve() for table in tables]:
@@ -57,14 +53,14 @@ def write_all(
         if sheet:
             try:
                 filled, sheet_notes = filling.fill(
-                    read_sheet(course, assignment, sheet, column), people, whos, roster
+                    read_sheet(course, assignment, sheet, column), people, whos, book.plan.people
                 )
                 written.append(_write(out / f"{sheet.stem}-filled{sheet.suffix}", filled))
             except CourseError as error:
                 sheet_notes, failure = [f"It was not filled in. {error.message}"], error
-        folder, unsent = book.folder if book else course.root.joinpath, list[str]()
-        written += feedback_zips.write(assignment, results, whos, folder, out, unsent)
-        strays = {name: cause for name, cause in problems.items() if name not in whos}
+        unsent = list[str]()
+        written += feedback_zips.write(assignment, results, whos, book.folder, out, unsent)
+        strays = {name: cause for name, cause in intake.problems.items() if name not in whos}
         notes = [*intake.notes, *unsent, *(f"{r.student}: {repair}" for r in results for repair in r.repairs)]
         page = summary.page(assignment, title_of(course, assignment), results, strays, notes, sheet_notes)
         written.append(_write(out / f"{assignment}-report.html", page.encode(errors="replace")))
@@ -73,6 +69,7 @@ def write_all(
             f"Can't write to {out}: {error}. See that the disk is not full and that no spreadsheet has the "
             "file open, and run this again."
         ) from None
+    ignoring.keep_out(course, *written)
     say(unsent)
     if failure:
         raise CourseError(f"{failure.message}\nThe other files were written to {out}.")
@@ -83,11 +80,6 @@ def write_all(
     return written
 
 
-def check_sheet(course: Course, assignment: str, sheet: Path, column: str = "") -> None:
-    """Raises what is wrong with a sheet, before any time is spent on grading."""
-    read_sheet(course, assignment, sheet, column)
-
-
 def title_of(course: Course, assignment: str) -> str:
     lesson = course.lesson(assignment)
     heading = re.search(r"^# +(.+)", read_text(lesson), re.MULTILINE) if lesson.is_file() else None
@@ -95,9 +87,7 @@ def title_of(course: Course, assignment: str) -> str:
 
 
 def read_sheet(course: Course, assignment: str, path: Path, column: str) -> grade_sheet.Sheet:
-    others = [
-        text for name in course.lessons() if name != assignment for text in (name, title_of(course, name))
-    ]
+    others = {name: title_of(course, name) for name in course.lessons() if name != assignment}
     return grade_sheet.read(
         path, grade_sheet.Wanted(assignment, title_of(course, assignment), others, column)
     )
@@ -124,10 +114,9 @@ def _grades(results: Sequence[Result], whos: Mapping[str, Identity]) -> bytes:
         # The instructor's own name for a student, where the id had to be spelled otherwise.
         who = whos[result.student]
         name = who.name if who.name not in ids and is_respelled(who, result.student) else result.student
-        score = as_number(result.score)
-        table.writerow(
-            [as_text(name), as_text(result.assignment), score, f"{result.max_score:g}", result.status]
-        )
+        status = "excused" if result.excused else "flagged" if result.doubts else result.status
+        score = as_number(result.score if status == "graded" else None)
+        table.writerow([as_text(name), as_text(result.assignment), score, f"{result.max_score:g}", status])
     return text.getvalue().encode()
 
 

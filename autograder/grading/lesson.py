@@ -19,7 +19,11 @@ from course_utils.submission.release import Release, grade_id
 def built_assignments(course: Course) -> list[str]:
     """Those that `loopcraft build` made. Any other in solutions/ is an ordinary nbgrader assignment."""
     names = sorted(folder.name for folder in course.solutions.glob("*"))
-    return [name for name in names if (found := read_notebook(course.solution(name))) and is_stamped(found)]
+    return [name for name in names if is_built(course, name)]
+
+
+def is_built(course: Course, name: str) -> bool:
+    return (found := read_notebook(course.solution(name))) is not None and is_stamped(found)
 
 
 def points_now(course: Course, name: str) -> dict[str, float] | None:

@@ -1,9 +1,8 @@
 """What grading found for each student, as plain data."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from autograder import moved
 from course_utils.marking.jobs import ExerciseResult
 
 #: `flagged`: the submission can't be graded. `error`: the grader itself failed. Neither has a score.
@@ -48,13 +47,20 @@ class Result:
     marks: tuple[Mark, ...] = ()
     seconds_late: float = 0  #: Past the student's own deadline.
     notes: tuple[str, ...] = ()  #: What the instructor should know about this score.
-    doubts: tuple[str, ...] = ()  #: Why the score may be wrong. It is then entered in no platform's sheet.
+    doubts: tuple[str, ...] = ()  #: Why the score may be wrong. No sheet, table or feedback then shows it.
+    excused: bool = False  #: The assignment is left out of this student's total and maximum.
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether there is a score that may be handed on."""
+        return self.status == "graded" and not self.doubts
+
+    @property
+    def has_old_mark(self) -> bool:
+        """Whether a written answer's mark was given before the answer, or its points, changed."""
+        return any(mark.look_again and mark.is_written for mark in self.marks)
 
     @property
     def waiting(self) -> list[str]:
         """The written answers that have no mark yet."""
         return [mark.id for mark in self.marks if mark.score is None]
-
-
-if not TYPE_CHECKING:  # mypy would take any name as found here.
-    __getattr__ = moved.names_of(__name__)

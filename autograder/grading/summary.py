@@ -5,17 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import mean
 
 from autograder.grading.results import Result
-from autograder.intake.collecting import some
-from autograder.intake.entries import printable
+from autograder.terminal import printable, some
 from course_utils.sandbox.bubblewrap import support
 
 
 def attention(results: Sequence[Result], problems: Mapping[str, str]) -> Iterator[str]:
     """`problems` holds the causes that are known from before grading, by student or file."""
     graded = {result.student for result in results if result.status == "graded"}
+    excused = {result.student for result in results if result.excused}
     causes = {result.student: result.cause for result in results} | dict(problems)
     for name, cause in sorted(causes.items()):
-        if name not in graded:
+        if name not in graded and name not in excused:
             yield printable(f"No score for {name}: {cause}")
     if count := sum(not result.sandboxed for result in results):
         why = f": {support().obstacle}" if support().obstacle else ""
@@ -27,25 +27,26 @@ def attention(results: Sequence[Result], problems: Mapping[str, str]) -> Iterato
 
 def before_use(results: Sequence[Result]) -> Iterator[str]:
     """What is unfinished or doubtful in the scores that there are."""
+    results = [result for result in results if not result.excused]
     if waiting := [result.student for result in results if result.waiting]:
         yield (
             f"Written answers are waiting to be marked, and add nothing to these totals yet: {some(waiting)}."
         )
-    if again := [result.student for result in results if any(mark.look_again for mark in result.marks)]:
+    if again := [result.student for result in results if result.has_old_mark]:
         yield (
-            "A manual mark is from before the work or its points changed, so look at it again: "
-            f"{some(again)}."
+            "No sheet is filled in where a manual mark is from before the answer or its points changed, so "
+            f"look at it again: {some(again)}."
         )
     named = defaultdict(list)
     for result in results:
-        for line in (*result.doubts, *result.notes):
+        for line in (*(f"{doubt} The score is held back." for doubt in result.doubts), *result.notes):
             named[line].append(result.student)
     for line, students in named.items():
         yield printable(f"{some(students, most=40)}: {line}")
 
 
 def overview(results: Sequence[Result], judged: int) -> Iterator[str]:
-    scores = [result.score for result in results if result.score is not None]
+    scores = [result.score for result in results if result.score is not None and result.is_sure]
     average = f", mean {mean(scores):.1f} of {results[0].max_score:g}" if scores else ""
     yield f"{len(scores)} of {len(results)} graded{average}. Notebooks that had to be run: {judged}."
     if repaired := [result.student for result in results if result.repairs and result.status == "graded"]:

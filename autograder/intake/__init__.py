@@ -1,6 +1,1 @@
-"""Brings a class's work, however it was downloaded, into nbgrader's submitted/<student>/<assignment>/."""
-
-from autograder.intake.collecting import Intake, collect, recall
-from autograder.intake.identity import Identity
-
-__all__ = ["Identity", "Intake", "collect", "recall"]
+"""Reads a class's work, however it was downloaded, into uploads. It does not decide whose they are."""

@@ -1,24 +1,20 @@
-"""Puts each student's latest attempt in place, and keeps the one that it replaces."""
+"""Keeps the files of each upload in a download, and says what the download tells of it."""
 
 import contextlib
 import os
-import shutil
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
-from filelock import FileLock
-
+from autograder.contents import Contents, scratch
 from autograder.course import Course, CourseError
-from autograder.intake import attempts as places
 from autograder.intake import layouts, unpack
 from autograder.intake.entries import MB, Entry, Unreadable, listing
-from autograder.intake.identity import Identity, Kind, assign_ids
-from autograder.intake.layouts import Attempt, Download
-from autograder.intake.ledger import Ledger, Record, Roster, digest, load, save
-from autograder.intake.people import Person
+from autograder.intake.identity import Identity
+from autograder.intake.layouts import Attempt, Download, Stamp
+from autograder.terminal import some
 
 MAX_CLASS = 20 * 1024 * MB
 #: The ratio counts only for a class's zip that unpacks to more than this.
@@ -30,161 +26,138 @@ Recogniser = Callable[[Path], str | None]
 
 
 @dataclass
-class Intake:
-    kind: Kind = "folder"
-    #: The ids of this source's students, in order. Each has a folder, though it may hold no notebook.
-    students: list[str] = field(default_factory=list)
-    #: Why a student has nothing to grade, by id; why a file was given to no student, by its name.
-    problems: dict[str, str] = field(default_factory=dict)
+class Upload:
+    """Files that somebody handed in at one time."""
+
+    who: Identity
+    files: str  #: Their digest as they came. Empty if they were changed or gone before the record kept them.
+    stamp: Stamp = Stamp()
+    serial: int = 0  #: Canvas gives no time, but numbers its uploads in order.
+    lacks: str = ""  #: Why it is no attempt at this assignment, as the rest of a sentence.
+    problem: str = ""  #: Why there is nothing to grade.
+    note: str = ""
+    # The record fills in the rest.
+    sender: str = ""  #: `Identity.key`.
+    order: int = 0  #: The number of the download that brought it.
+    lists: int = 0  #: How many class lists had been taken in by then.
+    collected: datetime = field(default_factory=lambda: datetime.now(UTC))
+    mended: str = ""  #: The digest of the files as the instructor has changed them.
+    replaced: bool = False  #: The instructor put other work in its place.
+    deleted: bool = False  #: The instructor deleted its folder.
+
+    @property
+    def now(self) -> str:
+        """The digest of the files that are graded."""
+        return self.mended or self.files
+
+
+@dataclass
+class Collected:
+    uploads: list[Upload] = field(default_factory=list)
+    strays: dict[str, str] = field(default_factory=dict)  #: Why a file was given to no student, by its name.
     notes: list[str] = field(default_factory=list)
-    identities: dict[str, Identity] = field(default_factory=dict)
 
 
-def collect(source: Path, course: Course, assignment: str, recognise: Recogniser | None = None) -> Intake:
-    """Copy a folder, a platform's zip or an exchange to submitted/. The source is never changed."""
-    source = Path(source).resolve()
-    submitted = course.submitted.resolve()
+def collect(
+    source: Path, course: Course, assignment: str, recognise: Recogniser, has_work: bool
+) -> Collected:
+    """Reads a folder, a platform's zip or an exchange. `has_work` says whether any was collected before."""
+    source, submitted = Path(source).resolve(), course.submitted.resolve()
     if not source.exists():
         raise CourseError(f"There is no file or folder {source}.")
     if source in submitted.parents:
         raise CourseError(f"{source} holds the course itself. Name the zip or the folder of submissions.")
+    others = {path.name for path in course.solutions.glob("*") if path.is_dir()} - {assignment}
+    collector = _Collector(source, course, assignment, recognise)
     try:
-        course.state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(course.state / "intake.lock"):
-            collector = _Collector(course, assignment, recognise or _unknown)
-            return collector.in_place() if source == submitted else collector.copy(source)
+        with listing(source) as entries:
+            if source == submitted:
+                return collector.take(_loose(entries, assignment))
+            download = layouts.sort_out(entries, assignment, others, zipped=source.is_file())
+            collector.check(download, has_work)
+            return collector.take(download)
     except Unreadable as error:
         raise CourseError(f"{source} {error}.") from None
-    except OSError as error:
-        raise CourseError(f"Can't collect into {submitted}: {error}. Mend that and run again.") from None
 
 
-def _unknown(_folder: Path) -> None:
-    return None
-
-
-def recall(course: Course, assignment: str) -> Intake:
-    """What all runs of `collect` so far have found, less the problems that have since been mended."""
-    ledger = load(Ledger, Ledger.path(course, assignment))
-    intake = Intake(problems=dict(ledger.strays))
-    for student, record in sorted(ledger.students.items()):
-        folder = places.folder(course, student, assignment)
-        intake.identities[student] = record.who
-        if not folder.is_dir():
-            continue
-        intake.kind = record.who.kind
-        intake.students.append(student)
-        if record.doubt:
-            intake.problems[student] = record.doubt
-        elif record.problem and digest(folder) == record.digest:
-            intake.problems[student] = record.problem
-        if record.note:
-            intake.notes.append(f"{student}: {record.note}")
-    whos = [intake.identities[student] for student in intake.students]
-    if late := [student for student, who in zip(intake.students, whos, strict=True) if who.late]:
-        intake.notes.append(f"Canvas marks as late, with no time, so no penalty is taken here: {some(late)}.")
-    for kind in sorted({who.kind for who in whos} & {"blackboard", "brightspace"}):
-        intake.notes.append(f"{kind.title()}'s times have no zone; they were read in this computer's.")
-    return intake
-
-
-def some(names: list[str], separator: str = ", ", most: int = 8) -> str:
-    return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
+def _loose(entries: list[Entry], assignment: str) -> Download:
+    """The record watches the folders in submitted/. Only files that lie directly in a student's are new."""
+    files = [entry for entry in entries if len(entry.parts) == 2 and entry.open]
+    working = {entry.parts[0] for entry in files if entry.is_work}
+    return layouts.folders([entry for entry in files if entry.parts[0] in working], assignment, ())
 
 
 class _Collector:
-    def __init__(self, course: Course, assignment: str, recognise: Recogniser) -> None:
-        self.course = course
-        self.recognise = recognise
-        self.assignment = assignment
-        self.submitted = course.submitted
-        self.ledger = load(Ledger, Ledger.path(course, assignment))
-        self.notes: list[str] = []
+    def __init__(self, source: Path, course: Course, assignment: str, recognise: Recogniser) -> None:
+        self.source, self.course, self.assignment, self.recognise = source, course, assignment, recognise
         self.room = MAX_CLASS
-
-    def copy(self, source: Path) -> Intake:
-        others = {path.name for path in self.course.solutions.glob("*") if path.is_dir()} - {self.assignment}
-        with listing(source) as entries:
-            download = layouts.sort_out(entries, self.assignment, others, zipped=source.is_file())
-            if not download.attempts:
-                found = some([entry.name for entry in download.strays], most=3)
-                raise CourseError(
-                    f"{source} holds no submission of {self.assignment}{found and f' (only {found})'}. "
-                    "Give a download from Canvas, Moodle, Blackboard, Brightspace or Gradescope, an "
-                    "exchange, or a folder that has a folder for each student."
-                )
-            self._check_size(source, download)
-            self._check_assignment(source, download)
-            students = self._by_student(download.attempts)
-            for student, attempts in students.items():
-                *earlier, latest = sorted(attempts, key=_order)
-                self._keep_earlier(student, earlier)
-                self._install(student, latest)
-                if latest.folder and source.is_dir():
-                    self._check_owner(student, latest.who.name, source.joinpath(*latest.folder))
-        self._note_strays(download.strays)
-        return self._finish(download.kind, sorted(students))
-
-    def in_place(self) -> Intake:
-        """Folders keep their names. Files that lie directly in one are a submission, if it has no other."""
-        students = []
-        for home in sorted(self.submitted.glob("*")):
-            if home.name.startswith(".") or not home.is_dir():
-                continue
-            record = self.ledger.students.get(home.name)
-            present = (home / self.assignment).is_dir()
-            loose = any(path.suffix.lower() in (".ipynb", ".zip") for path in home.iterdir())
-            if loose and (not present or (record and record.who.name == home.name)):
-                with listing(home) as entries:
-                    files = [e.at(home.name, *e.parts) for e in entries if not e.parts[1:] and e.open]
-                    for attempt in layouts.folders(files, self.assignment, ()).attempts:
-                        self._install(home.name, attempt)
-            if (home / self.assignment).is_dir():
-                students.append(home.name)
-        self.ledger.strays = {}
-        return self._finish("folder", students)
-
-    def _finish(self, kind: Kind, students: list[str]) -> Intake:
-        save(self.ledger, Ledger.path(self.course, self.assignment))
-        known = recall(self.course, self.assignment)
-        wanted = {*students, *self.ledger.strays}
-        problems = {name: cause for name, cause in known.problems.items() if name in wanted}
-        return Intake(kind, students, problems, self.notes + known.notes, known.identities)
-
-    def _check_size(self, source: Path, download: Download) -> None:
-        """Files past a student's own limits don't count: they cost that student alone."""
         if source.is_file():
             self.room = min(self.room, max(CLASS_RATIO_FROM, unpack.MAX_RATIO * source.stat().st_size))
-        sizes: dict[tuple[str, str], list[int]] = defaultdict(list)
-        for attempt in download.attempts:
-            size = sum(entry.size for entry in attempt.files if not unpack.own_fault(entry))
-            sizes[attempt.who.name, attempt.who.number].append(min(size, unpack.MAX_STUDENT))
-        self._check_room(sum(map(max, sizes.values())))
 
-    def _check_assignment(self, source: Path, download: Download) -> None:
-        """The wrong week's download would replace the whole class's work."""
-        latest = {(a.who.name, a.who.number): a for a in sorted(download.attempts, key=_order)}
-        found, size = Counter[str | None](), 0
-        for attempt in latest.values():
-            with tempfile.TemporaryDirectory(dir=self.course.state) as folder:
-                unpacker = unpack.Unpacker(Path(folder))
-                unpacker.write(replace(attempt, files=[entry for entry in attempt.files if entry.is_work]))
-                # With no notebook at all it is something else, such as an essay, if it would replace any.
-                is_other = self.ledger.students and not any(entry.is_work for entry in attempt.files)
-                found[
-                    "" if is_other and self.recognise is not _unknown else self.recognise(unpacker.folder)
-                ] += 1
-            self._check_room(size := size + unpacker.size)
-            if found[self.assignment] >= len(latest) / 2:
+    def check(self, download: Download, has_work: bool) -> None:
+        if not download.attempts:
+            found = some([entry.name for entry in download.strays], most=3)
+            raise CourseError(
+                f"{self.source} holds no submission of {self.assignment}{found and f' (only {found})'}. "
+                "Give a download from Canvas, Moodle, Blackboard, Brightspace or Gradescope, an "
+                "exchange, or a folder that has a folder for each student."
+            )
+        # Files past a student's own limits don't count: they cost that student alone.
+        sizes = (
+            max(sum(entry.size for entry in a.files if not unpack.own_fault(entry)) for a in attempts)
+            for attempts in _by_sender(download)
+        )
+        self._check_room(sum(min(size, unpack.MAX_STUDENT) for size in sizes))
+        self._check_assignment(download, has_work)
+
+    def take(self, download: Download) -> Collected:
+        found = Collected()
+        for attempts in _by_sender(download):
+            name, earlier = attempts[0].who.printable().name, 0
+            for attempt in attempts:
+                if earlier > unpack.MAX_STUDENT:
+                    found.notes.append(f"{name}: the oldest attempts are too large to copy; keep the source.")
+                    break
+                upload, size = self._keep(attempt)
+                if attempt is attempts[0]:
+                    self._check_room(size)  # Students' own zips show their size only now.
+                    self.room -= size
+                else:
+                    earlier += size
+                found.uploads.append(upload)
+                if attempt.folder and (account := self._impostor(attempt)):
+                    found.notes.append(f"{name}: this was put in the exchange by the account {account}.")
+        found.strays = {
+            entry.name: f"This file {entry.fault or 'belongs to no student; put it in the folder of one'}."
+            for entry in download.strays
+            if entry.is_work or entry.fault
+        }
+        if rest := [entry.name for entry in download.strays if entry.name not in found.strays]:
+            found.notes.append(f"Passed over, as no student's: {some(rest)}.")
+        return found
+
+    def _check_assignment(self, download: Download, has_work: bool) -> None:
+        """The wrong week's download would be taken for the whole class's work."""
+        senders, found, size = _by_sender(download), Counter[str | None](), 0
+        for attempts in senders:
+            works = ([entry for entry in attempt.files if entry.is_work] for attempt in attempts)
+            if files := next(filter(None, works), []):
+                with scratch(self.course) as folder:
+                    (unpacker := unpack.Unpacker(folder)).write(replace(attempts[0], files=files))
+                    found[self.recognise(folder)] += 1
+                self._check_room(size := size + unpacker.size)
+            elif has_work and any(entry.open for attempt in attempts for entry in attempt.files):
+                found[""] += 1  # With no notebook at all it is something else, such as an essay.
+            if found[self.assignment] >= len(senders) / 2:
                 return
         ours = found.pop(self.assignment, 0)
         del found[None]
-        # A lone stranger is one student's slip, and is flagged like any other.
+        # A lone stranger is one student's slip.
         if found.total() > ours and found != {"": 1}:
             other = found.most_common(1)[0][0]
-            hint = f" To grade them, run `loopcraft grade {other} {source.name}`." if other else ""
+            hint = f" To grade them, run `loopcraft grade {other} {self.source.name}`." if other else ""
             raise CourseError(
-                f"{source} is mostly of another assignment: {found.total()} of its {len(latest)} "
+                f"{self.source} is mostly of another assignment: {found.total()} of its {len(senders)} "
                 f"submissions are not of {self.assignment}, but of {other or 'no lesson of this course'}. "
                 f"Nothing was changed.{hint}"
             )
@@ -196,109 +169,40 @@ class _Collector:
                 "a zip's own size). Split it, or take the largest submissions out"
             )
 
-    def _by_student(self, attempts: list[Attempt]) -> dict[str, list[Attempt]]:
-        names = defaultdict(set)
-        for attempt in attempts:
-            names[attempt.who.key(self.assignment)].add(attempt.who.name)
-        roster = load(Roster, Roster.path(self.course))
-        groups = defaultdict(list)
-        for attempt in attempts:
-            # A Moodle group may have a participant's number.
-            plain, named = (attempt.who.key(self.assignment, with_name) for with_name in (False, True))
-            key = named if len(names[plain]) > 1 or named in roster.ids else plain
-            groups[key.encode(errors="backslashreplace").decode()].append(attempt)
-        whos = {key: group[0].who for key, group in groups.items()}
-        # Anyone else who is new gets an id of their own here, and is joined to the roster afterwards.
-        for key, who in whos.items():
-            if key == f"login/{who.name}" and who.name in roster.people:
-                roster.ids.setdefault(key, who.name)
-        roster.ids = assign_ids(whos, roster.ids, roster.people)
-        students: dict[str, list[Attempt]] = defaultdict(list)
-        for key, group in groups.items():
-            roster.people.setdefault(roster.ids[key], Person.of(whos[key].printable()))
-            students[roster.ids[key]] += group
-        save(roster, Roster.path(self.course))
-        return students
-
-    def _stage(self, student: str, attempt: Attempt) -> unpack.Unpacker:
-        folder = places.incoming(self.course, student)
-        folder.mkdir()
-        unpacker = unpack.Unpacker(folder)
-        unpacker.write(attempt)
-        return unpacker
-
-    def _install(self, student: str, attempt: Attempt) -> None:
-        folder = self.submitted / student / self.assignment
-        staged = self._stage(student, attempt)
-        self._check_room(staged.size)  # Students' own zips show their size only now.
-        self.room -= staged.size
-        who = attempt.who.printable()
-        new = Record(who=who, digest=digest(staged.folder), time=attempt.time, serial=attempt.serial)
+    def _keep(self, attempt: Attempt) -> tuple[Upload, int]:
+        with scratch(self.course) as folder:
+            (staged := unpack.Unpacker(folder)).write(attempt)
+            files, of = Contents.of_attempts(self.course).put(folder), self.recognise(folder)
+        upload = Upload(attempt.who.printable(), files, attempt.stamp, attempt.serial)
+        if of:
+            upload.lacks = "" if of == self.assignment else f"holds the notebook of {of}"
+        elif of == "" or not any(entry.is_work for entry in attempt.files):
+            upload.lacks = f"holds no notebook of {self.assignment}"
         if refused := some(staged.refused, "; ", most=3):
             if staged.has_notebook:
-                new.note = f"left out: {refused}."
+                upload.note = f"left out: {refused}."
             else:
-                new.problem = f"No notebook could be taken: {refused}."
+                upload.problem = f"No notebook could be taken: {refused}."
         elif not any(entry.open for entry in attempt.files):
-            new.problem = "No file was handed in."
-        old = self.ledger.students.get(student) if folder.is_dir() else None
-        if old and self._outranks(old, folder, new, staged.folder):
-            place = self._set_aside(student, staged.folder)
-            self.notes.append(f"{student}: a later attempt is already collected; this one is in {place}.")
-            return
-        # The same attempt again leaves the folder alone, even where the instructor has mended it since.
-        if (old and old.digest == new.digest) or (folder.is_dir() and digest(folder) == new.digest):
-            shutil.rmtree(staged.folder)
-        else:
-            if kept := places.retire(self.course, student, self.assignment, old.digest if old else ""):
-                self.notes.append(
-                    f"{student}: a new attempt replaces the one that is now in {self._short(kept)}."
-                )
-            staged.folder.rename(folder)
-        with contextlib.suppress(OSError):
-            staged.folder.parent.rmdir()
-        if old and old.digest == new.digest:
-            new.who = replace(new.who, team=new.who.team or old.who.team)
-        self.ledger.students[student] = new
+            upload.problem = "No file was handed in."
+        return upload, staged.size
 
-    def _outranks(self, old: Record, held: Path, new: Record, staged: Path) -> bool:
-        # The same upload, read in another time zone, is no earlier attempt.
-        if not new.is_older_than(old) or (new.who.prefix and new.who.prefix == old.who.prefix):
-            return False
-        # However late it came, what is not this assignment's notebook keeps out none that is.
-        return self.recognise(held) == self.assignment or self.recognise(staged) != self.assignment
-
-    def _keep_earlier(self, student: str, attempts: list[Attempt]) -> None:
-        size = 0
-        for attempt in reversed(attempts):
-            if size > unpack.MAX_STUDENT:
-                self.notes.append(f"{student}: the oldest attempts are too large to copy; keep the source.")
-                return
-            staged = self._stage(student, attempt)
-            size += staged.size
-            self._set_aside(student, staged.folder)
-
-    def _set_aside(self, student: str, folder: Path) -> str:
-        return self._short(places.set_aside(self.course, student, self.assignment, folder))
-
-    def _short(self, path: Path) -> str:
-        return Path(os.path.relpath(path, self.course.root)).as_posix()
-
-    def _check_owner(self, student: str, login: str, folder: Path) -> None:
+    def _impostor(self, attempt: Attempt) -> str:
         """Anyone can submit to an exchange under any name."""
         with contextlib.suppress(KeyError, NotImplementedError, AttributeError, OSError):
-            if folder.stat().st_uid != os.getuid() and (owner := folder.owner()) != login:
-                self.notes.append(f"{student}: this was put in the exchange by the account {owner}.")
-
-    def _note_strays(self, strays: list[Entry]) -> None:
-        self.ledger.strays = {
-            entry.name: f"This file {entry.fault or 'belongs to no student; put it in the folder of one'}."
-            for entry in strays
-            if entry.is_work or entry.fault
-        }
-        if rest := [entry.name for entry in strays if entry.name not in self.ledger.strays]:
-            self.notes.append(f"Passed over, as no student's: {some(rest)}.")
+            folder = self.source.joinpath(*attempt.folder)
+            if folder.stat().st_uid != os.getuid() and folder.owner() != attempt.who.name:
+                return folder.owner()
+        return ""
 
 
-def _order(attempt: Attempt) -> tuple[float, bool, int]:
-    return attempt.time.timestamp() if attempt.time else 0, attempt.who.late, attempt.serial
+def _by_sender(download: Download) -> list[list[Attempt]]:
+    """Each sender's attempts, the latest first."""
+    senders = defaultdict(list)
+    for attempt in download.attempts:
+        senders[attempt.who.key("", with_name=True)].append(attempt)
+
+    def age(attempt: Attempt) -> tuple[float, bool, int]:
+        return attempt.stamp.time.timestamp() if attempt.stamp.time else 0, attempt.who.late, attempt.serial
+
+    return [sorted(attempts, key=age, reverse=True) for attempts in senders.values()]

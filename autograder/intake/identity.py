@@ -43,22 +43,14 @@ class Identity:
         return f"{self.kind}/{scope}/{self.number}/{self.name if with_name or not self.number else ''}"
 
 
-def assign_ids(
-    identities: dict[str, Identity], known: dict[str, str], others: Iterable[str] = ()
-) -> dict[str, str]:
-    """`known`, a map from key to id, with a new id for each new key. No two differ by case alone."""
-    ids = dict(known)
-    taken = {student.casefold() for student in (*ids.values(), *others)}
-    for key in sorted(identities.keys() - ids.keys()):
-        who = identities[key]
-        wanted = who.name
-        if who.kind in ("canvas", "moodle", "brightspace"):
-            wanted = "_".join(filter(None, ["-".join(who.name.split()), who.number]))
-        elif who.kind == "gradescope":
-            wanted = who.email.partition("@")[0] or who.number or "-".join(who.name.split())
-        ids[key] = free_id(wanted, key, taken)
-        taken.add(ids[key].casefold())
-    return ids
+def made_up_id(who: Identity, key: str, taken: Container[str]) -> str:
+    """The id of a sender who is on no class list."""
+    wanted = who.name
+    if who.kind in ("canvas", "moodle", "brightspace"):
+        wanted = "_".join(filter(None, ["-".join(who.name.split()), who.number]))
+    elif who.kind == "gradescope":
+        wanted = who.email.partition("@")[0] or who.number or "-".join(who.name.split())
+    return free_id(wanted, key, taken)
 
 
 def free_id(wanted: str, key: str, taken: Container[str]) -> str:

@@ -7,17 +7,16 @@ import statistics
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 
 import yaml
-from nbgrader.utils import gettz, parse_utc
 
+from autograder import times
+from autograder.contents import TIMESTAMP
 from autograder.course import CourseError
 from autograder.encoding import decode
 from autograder.intake.entries import MB, READ_ERRORS, Entry, printable
 from autograder.intake.identity import Identity, Kind
-
-TIMESTAMP = "timestamp.txt"
 
 _MOODLE = re.compile(r"(?P<who>.*?)_assignsubmission_(?P<plugin>[a-z]+)_?(?P<file>.*)", re.DOTALL)
 _BLIND = re.compile(
@@ -38,11 +37,29 @@ _CANVAS_ANONYMOUS = re.compile(rf"(?P<late>LATE_|late_)?anon_(?P<user>[A-Za-z0-9
 _CANVAS_TAIL = re.compile(rf"(?P<late>_LATE|_late)?_(?P<user>[1-9][0-9]{{0,18}})_{_CANVAS_FILE}", re.S)
 
 
+@dataclass(frozen=True)
+class Stamp:
+    """What one source says of when work was handed in."""
+
+    text: str = ""  #: As it was written. Empty if the source gives no time.
+    time: datetime | None = None  #: In UTC, as it was last read.
+    unclear: str = ""  #: Why the text gives no time, as the rest of a sentence.
+
+    @classmethod
+    def read(cls, text: str, zone: tzinfo | None = None) -> "Stamp":
+        if not (text := printable(text).strip()[:100]):
+            return cls()
+        try:
+            return cls(text, times.read(text, zone))
+        except times.Unclear as error:
+            return cls(text, unclear=str(error))
+
+
 @dataclass
 class Attempt:
     who: Identity
     files: list[Entry] = field(default_factory=list)  #: Named from the student's own folder.
-    time: datetime | None = None  #: In UTC.
+    stamp: Stamp = Stamp()
     serial: int = 0  #: Canvas gives no time, but numbers its uploads in order.
     folder: tuple[str, ...] = ()  #: Its place in an exchange.
 
@@ -125,8 +142,9 @@ def folders(entries: list[Entry], assignment: str, others: Collection[str]) -> D
         files = [e.at(*e.parts[1:]) if e.parts[0] == assignment and e.parts[1:] else e for e in mine]
         attempt = Attempt(Identity("folder", name), files)
         for entry in files:
-            if entry.parts == (TIMESTAMP,) and (time := read_time(_head(entry))):
-                attempt.time, attempt.files = time, [other for other in files if other is not entry]
+            if entry.parts == (TIMESTAMP,) and entry.open:
+                attempt.stamp = Stamp.read(_head(entry), UTC)
+                attempt.files = [other for other in files if other is not entry]
         download.attempts.append(attempt)
     return download
 
@@ -151,8 +169,8 @@ def _exchange(entries: list[Entry], assignment: str) -> Download | None:
             continue
         if folder not in attempts:
             # A random suffix follows the time, whose zone may itself start with a plus.
-            time = read_time(re.sub(r"(?<! )\+.*", "", match["time"]))
-            attempts[folder] = Attempt(Identity("exchange", match["who"]), time=time, folder=folder)
+            stamp = Stamp.read(re.sub(r"(?<! )\+.*", "", match["time"]), UTC)
+            attempts[folder] = Attempt(Identity("exchange", match["who"]), stamp=stamp, folder=folder)
         if inner != (TIMESTAMP,):
             attempts[folder].files.append(entry.at(*inner or folder[-1:]))
     if len(courses := {"/".join(folder[:-1]) for folder in attempts}) > 1:
@@ -199,13 +217,8 @@ def _brightspace(entries: list[Entry]) -> Download | None:
         if (key := (match["user"], name, match["time"])) not in attempts:
             prefix = entry.parts[0].removesuffix(file) + ("" if file else "/")
             # A file's name has no colon, so a quarter past one is written 115.
-            time = prose_time(re.sub(r"(?<=\d{4}) +(\d\d?)[:_]?(\d\d)(?!\d)", r" \1:\2", match["time"]))
-            if time is None:
-                raise CourseError(
-                    f"The time in {entry.name!r} can't be read, so it is not clear which attempt is the "
-                    "latest. Set Brightspace's language to English, and download again."
-                )
-            attempts[key] = Attempt(Identity("brightspace", name, match["user"], prefix), time=time)
+            stamp = Stamp.read(re.sub(r"(?<=\d{4}) +(\d\d?)[:_]?(\d\d)(?!\d)", r" \1:\2", match["time"]))
+            attempts[key] = Attempt(Identity("brightspace", name, match["user"], prefix), stamp=stamp)
         if parts := tuple(filter(None, [file, *entry.parts[1:]])):
             attempts[key].files.append(entry.at(*parts))
     download.attempts = list(attempts.values())
@@ -228,7 +241,7 @@ def _gradescope(entries: list[Entry]) -> Download | None:
     for entry in entries:
         files[entry.parts[0]].append(entry)
     download = Download("gradescope")
-    for folder, submitters, time in _submissions(metadata):
+    for folder, submitters, stamp in _submissions(metadata):
         own = (
             [entry.at(*entry.parts[1:]) for entry in files.pop(folder, []) if entry.parts[1:]]
             if submitters
@@ -238,13 +251,13 @@ def _gradescope(entries: list[Entry]) -> Download | None:
             name, number, email = (str(person.get(key) or "").strip() for key in (":name", ":sid", ":email"))
             team = folder if len(submitters) > 1 else ""
             download.attempts.append(
-                Attempt(Identity("gradescope", name, number, email=email, team=team), own, time)
+                Attempt(Identity("gradescope", name, number, email=email, team=team), own, stamp)
             )
     download.strays = [entry for left in files.values() for entry in left if entry is not metadata]
     return download
 
 
-def _submissions(metadata: Entry) -> list[tuple[str, list[dict[str, str]], datetime | None]]:
+def _submissions(metadata: Entry) -> list[tuple[str, list[dict[str, str]], Stamp]]:
     assert metadata.open
     try:
         with metadata.open() as file:
@@ -254,7 +267,7 @@ def _submissions(metadata: Entry) -> list[tuple[str, list[dict[str, str]], datet
             (
                 folder,
                 [dict(person) for person in about[":submitters"]],
-                read_time(about.get(":created_at", "")),
+                Stamp.read(about.get(":created_at", ""), UTC),
             )
             for folder, about in found.items()
         ]
@@ -285,7 +298,8 @@ def _blackboard(entries: list[Entry]) -> Download | None:
         head, time = match["head"], match["time"]
         login = logins.get(head) or head.removeprefix(title)
         who = Identity("blackboard", login, "", f"{head}_{match['word']}_{time}_")
-        attempt = attempts.setdefault((head, time), Attempt(who, time=_local_time(time)))
+        stamp = Stamp.read(f"{time[:10]} {time[11:].replace('-', ':')}")
+        attempt = attempts.setdefault((head, time), Attempt(who, stamp=stamp))
         attempt.files.append(entry.at(match["file"] or "receipt.txt", *entry.parts[1:]))
     return Download("blackboard", list(attempts.values()), [entry for entry, match in named if not match])
 
@@ -351,37 +365,3 @@ def _head(entry: Entry) -> str:
     except READ_ERRORS:
         pass  # Reported when the file is copied.
     return ""
-
-
-def read_time(text: str) -> datetime | None:
-    # nbgrader would read a detached `+0100` as 100 seconds.
-    text = re.sub(r" (?=[+-]\d\d:?\d\d$)", "", " ".join(printable(text).split()))
-    # It would also pass over a zone that it does not know, such as PST.
-    if (zone := re.search(r"\d ([A-Z]{3,5})$", text)) and not gettz(zone[1]):
-        return None
-    try:
-        # Without a year, the parser would fill in today's date.
-        return parse_utc(text).replace(tzinfo=UTC) if re.search(r"\d{4}", text) else None
-    except (ValueError, OverflowError, TypeError, OSError):
-        return None
-
-
-def prose_time(text: str) -> datetime | None:
-    """A time in words of any language, and in this computer's zone. In digits alone it could mean two."""
-    if not re.search(r"\d:\d\d", text) or re.search(r"(?<!\d)\d\d?[./-]\d\d?[./-]\d", text):
-        return None
-    import dateparser
-
-    # Told that it is UTC, it leaves the clock alone. It can't make out every computer's own zone.
-    as_written = {"TIMEZONE": "UTC", "RETURN_AS_TIMEZONE_AWARE": False}
-    time = dateparser.parse(
-        text, settings={"STRICT_PARSING": True, "PARSERS": ["absolute-time"], **as_written}
-    )
-    return time and time.astimezone(UTC)
-
-
-def _local_time(text: str) -> datetime | None:
-    try:
-        return datetime.strptime(text, "%Y-%m-%d-%H-%M-%S").astimezone(UTC)
-    except (ValueError, OverflowError, OSError):
-        return None

@@ -3,12 +3,12 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from autograder.intake.identity import Identity
+from autograder.intake.identity import Identity, free_id
 
 
 def plain(text: str) -> str:
@@ -35,7 +35,6 @@ class Person(BaseModel):
     group: str = ""
     listed: bool = False  #: On a class list that `roster` took in.
     dropped: bool = False  #: On an earlier list, and not on the latest.
-    entered: bool = False  #: Has been in the gradebook, so to be missing there is to have been removed.
     provisional: bool = False  #: The id was made up from a platform's name, and gives way to a better one.
 
     @classmethod
@@ -85,7 +84,7 @@ class Fit(NamedTuple):
 
 class Directory:
     def __init__(self, people: Mapping[str, Person]) -> None:
-        self._people = people
+        self.people = people
         self._index: dict[tuple[str, str], set[str]] = defaultdict(set)
         for student, person in people.items():
             own = [] if person.provisional else [("login", student.casefold()), ("any", student.casefold())]
@@ -94,8 +93,6 @@ class Directory:
             for name in person.names:
                 for spelling in spellings(name):
                     self._index["name", spelling].add(student)
-            if person.group and not person.dropped:
-                self._index["group", plain(person.group)].add(student)
 
     def find(self, person: Person, but: str = "") -> Fit:
         """By an id of the same kind, then by one of another kind, then by name."""
@@ -106,16 +103,45 @@ class Directory:
         named = self._having((("name", plain(name)) for name in person.names), but)
         if agreeing := self._agreeing(person, named):
             return Fit(agreeing, "name")
+        if not named and (prefixed := self._agreeing(person, sorted({*self._after_login(person, but)}))):
+            return Fit(prefixed, "id")
         return Fit(named, "clash" if named else "")
 
-    def members(self, group: str) -> list[str]:
-        return sorted(self._index.get(("group", plain(group)), ()))
+    def _after_login(self, person: Person, but: str) -> Iterator[str]:
+        """Some sites put the login before the name, as in `s01 Sample One`."""
+        for first, _, rest in (name.partition(" ") for name in person.names):
+            for student in self._having(iter([("any", first.casefold())]), but) if rest else ():
+                own = self.people[student]
+                spelt = {student, *(value.partition("@")[0] for ids in own.ids.values() for value in ids)}
+                # Somebody's first name may be another's login, but then it has a capital.
+                if own.is_called(rest) or (not own.names and first in spelt):
+                    yield student
 
     def _having(self, keys: Iterator[tuple[str, str]], but: str) -> list[str]:
         return sorted({student for key in keys for student in self._index.get(key, ())} - {but})
 
     def _agreeing(self, person: Person, students: list[str]) -> list[str]:
-        return [student for student in students if not self._people[student].contradicts(person)]
+        return [student for student in students if not self.people[student].contradicts(person)]
+
+
+def is_participant(who: Identity, row: Person) -> bool:
+    """Whether the worksheet's row with the sender's number is theirs. Moodle numbers groups apart."""
+    theirs = " ".join(row.names)
+    # A name beyond ASCII proves nothing: the zip or the spreadsheet may have garbled it.
+    if who.anonymous or not theirs or who.number in theirs or not (who.name + theirs).isascii():
+        return True
+    shared = set(words(who.name)) & set(words(theirs))
+    return shared == set(words(who.name)) or any(word[1:] for word in shared)
+
+
+def id_for(person: Person, taken: Container[str]) -> str:
+    """Their login, or else the start of their address, their number or their name."""
+    name = "-".join(" ".join(person.names[:1]).replace(",", " ").split())
+    wanted = (
+        person.latest("login") or person.latest("email").partition("@")[0] or person.latest("sis") or name
+    )
+    wanted = wanted or f"student_{person.latest('canvas')}"
+    return free_id(wanted, f"login/{wanted}", taken)
 
 
 def _exact(person: Person) -> Iterator[tuple[str, str]]:

@@ -4,8 +4,9 @@ import re
 import unicodedata
 from pathlib import Path, PurePath
 
+from autograder.contents import TIMESTAMP
 from autograder.intake.entries import MB, READ_ERRORS, Entry, Unreadable, listing, printable
-from autograder.intake.layouts import TIMESTAMP, Attempt
+from autograder.intake.layouts import Attempt
 
 MAX_FILE = 128 * MB
 MAX_STUDENT = 256 * MB
@@ -28,8 +29,6 @@ class Unpacker:
 
     def write(self, attempt: Attempt) -> None:
         self._write_all(attempt.files, 0)
-        if attempt.time:
-            (self.folder / TIMESTAMP).write_text(f"{attempt.time:%Y-%m-%d %H:%M:%S.%f} UTC")
 
     def _write_all(self, entries: list[Entry], nesting: int) -> None:
         # Notebooks first: a data set or an environment handed in by mistake must not use up their room.

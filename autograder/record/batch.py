@@ -1,32 +1,32 @@
-"""Grades a class. Workers judge; this process alone writes the gradebook and the course's folders."""
+"""Grades a class. Workers judge, and this process then enters all the marks in one transaction."""
 
 import json
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from datetime import datetime
 from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import Path
 
-from nbgrader.utils import rmtree
 from sqlalchemy import make_url
 
-from autograder import store
-from autograder.build import handouts
+from autograder import contents, store
+from autograder.contents import Contents
+from autograder.facts import Cell, Grading
 from autograder.grading import workers
 from autograder.grading.grader import Grader, Work
 from autograder.grading.marked import UNSANDBOXED, marked_notebook
 from autograder.grading.results import Result
-from autograder.intake.layouts import read_time
-from autograder.intake.ledger import Ledger, load
-from autograder.record.gradebook import Book, Marks
-from autograder.record.standing import Files, Record
+from autograder.record import cells, placing
+from autograder.record.gradebook import Book
 from course_utils.marking.jobs import JobOutcome, digest
 from course_utils.sandbox.bubblewrap import support
 from course_utils.settings import Settings
 from course_utils.submission.basics import Refused, clip
 from course_utils.submission.find_notebook import Misplaced
+
+#: nbgrader's exchange needs it, to release feedback to the student who submitted.
+SECRET = "submission_secret.txt"
 
 
 def private_paths(book: Book) -> list[Path | str]:
@@ -38,8 +38,8 @@ def private_paths(book: Book) -> list[Path | str]:
 
 
 def submitters(book: Book, assignment: str, pattern: str = "*") -> list[str]:
-    """The students who have a folder for the assignment, whatever is in it."""
-    students = book.students_in("submitted", assignment)
+    """The students who have handed something in, whatever it is."""
+    students = {student for student, own in book.plan.of(assignment).rows.items() if own.counted.upload.now}
     chosen = {pattern} if pattern in students else {s for s in students if fnmatchcase(s, pattern)}
     return sorted(chosen - set(book.folders.student_id_exclude.split(",")))
 
@@ -47,9 +47,7 @@ def submitters(book: Book, assignment: str, pattern: str = "*") -> list[str]:
 def admitted(book: Book, assignment: str, pattern: str = "*") -> tuple[list[str], dict[str, str]]:
     """The submitters whose work is to be graded, and for each of the others the reason."""
     students = submitters(book, assignment, pattern)
-    reasons = {
-        s: record.doubt for s, record in load(Ledger, Ledger.path(book.course, assignment)).students.items()
-    }
+    reasons = {student: own.held for student, own in book.plan.of(assignment).rows.items()}
     reasons |= {student: f"This student {reason}" for student, reason in book.left_out().items()}
     kept_out = {student: reasons[student] for student in students if reasons.get(student)}
     return [student for student in students if student not in kept_out], kept_out
@@ -59,91 +57,84 @@ def admitted(book: Book, assignment: str, pattern: str = "*") -> tuple[list[str]
 class _Task:
     """One job, and everyone who handed in just that code."""
 
-    students: list[tuple[str, Work]] = field(default_factory=list)
+    students: list[tuple[str, Work, bytes]] = field(default_factory=list)
     retried: bool = False
 
 
 class Batch:
-    def __init__(self, book: Book, assignment: str, permissions: int | None = None) -> None:
+    def __init__(self, book: Book, assignment: str) -> None:
         self._book, self._assignment = book, assignment
-        folders = book.folders
-        self._grader = Grader(book.course, assignment, private_paths(book))
-        self._mode = int(str(permissions or (664 if folders.groupshared else 444)), 8)
+        self.grader = Grader(book.course, assignment, private_paths(book))
         self.judged = 0  #: How many notebooks had to be run; the others' verdicts were known.
 
     def recognise(self, folder: Path) -> str | None:
         """A `Recogniser` for collecting."""
         try:
-            return self._assignment if self._grader.choose(folder).is_certain else None
+            return self._assignment if self.grader.choose(folder).is_certain else None
         except Refused as refusal:
             return refusal.other if isinstance(refusal, Misplaced) else None
 
     def run(
         self, students: Iterable[str], jobs: int | None = None, scheduler: str | None = None
     ) -> Iterator[Result]:
-        """Yields each result, without its total, once it is in the gradebook."""
-        grading = self._book.course.settings.grading
-        scheduler = scheduler or grading.scheduler
-        if not scheduler:
-            self._grader.require_sandbox()
-        book, changing = self._book, self._book.changing(f"grade {self._assignment}")
-        with changing, workers.open_workers(jobs or grading.jobs, scheduler) as self._workers:
-            self._manual = {
-                student: [mark for mark in entry.marks if mark.manual is not None]
-                for (_, student), entry in book.current(self._assignment).items()
-            }
-            book.register(self._grader.lesson)
-            self._forget_the_gone()
+        """Yields each result, without its total. A run that is killed keeps its verdicts, and enters none."""
+        book, grading = self._book, self._book.course.settings.grading
+        if not (scheduler := scheduler or grading.scheduler):
+            self.grader.require_sandbox()
+        with book.changing(f"grade {self._assignment}"):
+            book.disk.keep()
             self._tasks: dict[str, _Task] = {}
             self._running: dict[Future[JobOutcome], str] = {}
-            self._is_released = False
+            self._done: dict[str, tuple[Grading, dict[str, Cell]]] = {}
             # A worker is warm for one release's settings at a time, so each release gets a round of its own.
             self._later = list(students)
-            while self._later:
-                students, self._later = self._later, []
-                self._round: Settings | None = None
-                for student in students:
-                    yield from self._start(student)
-                    # Reading only a little ahead keeps memory flat however large the class is.
-                    while self._running and len(self._running) >= 2 * self._workers.slots():
+            with workers.open_workers(jobs or grading.jobs, scheduler) as self._workers:
+                while self._later:
+                    students, self._later = self._later, []
+                    self._round: Settings | None = None
+                    for student in students:
+                        yield from self._start(student)
+                        # Reading only a little ahead keeps memory flat however large the class is.
+                        while self._running and len(self._running) >= 2 * self._workers.slots():
+                            yield from self._collect()
+                    while self._running:
                         yield from self._collect()
-                while self._running:
-                    yield from self._collect()
-
-    def _forget_the_gone(self) -> None:
-        """Those who have been removed from the gradebook, and whose files have been deleted too."""
-        book, assignment = self._book, self._assignment
-        for student in book.left_out().keys() - book.students() - book.students_in("submitted", assignment):
-            for suffix in (".json", ".feedback"):
-                book.record_path(student, assignment).with_suffix(suffix).unlink(missing_ok=True)
+            self._enter()
 
     def _cache(self, key: str) -> Path:
         return self._book.course.state / "verdicts" / f"{key}.json"
 
     def _start(self, student: str) -> Iterator[Result]:
-        try:
-            work = self._grader.prepare(self._book.folder("submitted", student, self._assignment))
-        except Refused as refusal:
-            yield self._enter(student, None, JobOutcome(refusal=str(refusal)))
-            return
-        except Exception as error:  # Whatever one folder holds, the rest of the class is graded.
-            fault = clip(f"Reading the files failed with {type(error).__name__}: {error}", 300)
-            yield self._enter(student, None, JobOutcome(fault=fault))
-            return
-        if work.is_current and not self._is_released:  # Students have it, however it reached them.
-            handouts.keep(self._book.course, self._assignment, self._grader.lesson.starter, released=True)
-            self._is_released = True
+        course, upload = self._book.course, self._book.plan.of(self._assignment).rows[student].counted.upload
+        with contents.scratch(course) as folder:
+            try:
+                Contents.of_attempts(course).unpack(upload.now, folder)
+            except contents.Lost:  # The copy in submitted/ may still be whole.
+                folder = self._book.folder("submitted", student, self._assignment)
+                if not folder.is_dir() or Contents.of_attempts(course).put(folder) != upload.now:
+                    yield self._note(student, JobOutcome(fault="Its files are lost. Collect it again."))
+                    return
+            try:
+                work = self.grader.prepare(folder)
+            except Refused as refusal:
+                yield self._note(student, JobOutcome(refusal=str(refusal)))
+                return
+            except Exception as error:  # Whatever one folder holds, the rest of the class is graded.
+                fault = clip(f"Reading the files failed with {type(error).__name__}: {error}", 300)
+                yield self._note(student, JobOutcome(fault=fault))
+                return
+            secret = (folder / SECRET).read_bytes()[:1000] if (folder / SECRET).is_file() else b""
         key = work.job.key
         known = store.load(self._cache(key), JobOutcome)
         if known and (known.sandboxed or (not self._workers.remote and support().obstacle)):
-            yield self._enter(student, work, known)
+            yield self._note(student, known, work, secret)
             return
         self._round = self._round or work.job.terms.settings
         if work.job.terms.settings != self._round:
             self._later.append(student)
             return
         waiting = self._tasks.setdefault(key, _Task()).students
-        waiting.append((student, work))
+        waiting.append((student, work, secret))
         if len(waiting) == 1:
             self._submit(key)
 
@@ -167,83 +158,96 @@ class Batch:
             if verdict.is_final:
                 store.save(self._cache(key), verdict)
             self.judged += 1
-            for student, work in self._tasks.pop(key).students:
-                yield self._enter(student, work, verdict)
+            for student, work, secret in self._tasks.pop(key).students:
+                yield self._note(student, verdict, work, secret)
 
-    def _enter(self, student: str, work: Work | None, verdict: JobOutcome) -> Result:
-        """Every step can be done again, and the record comes last: so a killed run is mended by the next."""
-        book, assignment = self._book, self._assignment
+    def _note(
+        self, student: str, verdict: JobOutcome, work: Work | None = None, secret: bytes = b""
+    ) -> Result:
+        """Keeps the marked notebook, and of the rest only what `_enter` needs."""
         verdict = work.settled(verdict) if work else verdict
-        result = self._grader.result(student, work, verdict)
-        handed_in = digest([asdict(cell) for cell in work.submission.cells] if work else verdict.refusal)
-        before = store.load(book.record_path(student, assignment), Record)
-        is_new = not before or before.work != handed_in
-        outdated, points = before.outdated if before else None, self._grader.lesson.all_points
-        stale = {
-            m.id: m.manual or 0
-            for m in self._manual.get(student, ())
-            if is_new or points.get(m.id) != m.points
-        }
-        if is_new or stale:
-            outdated = (outdated or {}) | stale
+        result = self.grader.result(student, work, verdict)
+        attempt = self._book.plan.of(self._assignment).rows[student].counted
+        grading, automatic = Grading(attempt.id, attempt.upload.now, result), {}
         if work and verdict.exercises:
-            try:
-                timestamp = self._timestamp(student)
-            except (ValueError, OverflowError, OSError):
-                timestamp = None
-                note = "timestamp.txt can't be read, so lateness was not judged by it."
-                result = replace(result, repairs=(*result.repairs, note))
-            self._write_notebook(student, work, verdict, result, timestamp)
-            book.enter(student, assignment, timestamp, self._marks(work, verdict, is_new))
-        else:
-            book.withdraw(student, assignment, is_new)
-            self._remove("autograded", student)
-            self._remove("feedback", student)
-        folder, files = book.folder("submitted", student, assignment), before.files if before else None
-        with suppress(OSError):  # Files that can't be read have been reported as that.
-            files = files if files and files.are_in(folder) else Files.of(folder)
-        if (record := Record(result, handed_in, files, outdated)) != before:
-            store.save(book.record_path(student, assignment), record)
+            grading.work, grading.answers = digest([asdict(c) for c in work.submission.cells]), _answers(work)
+            grading.unasked = [
+                name for name in self.grader.lesson.all_points if name not in work.lesson.all_points
+            ]
+            automatic = _automatic(work, verdict, grading.unasked)
+            remarks = [*result.repairs, *([] if verdict.sandboxed else [UNSANDBOXED])]
+            notebook = json.dumps(marked_notebook(work.lesson, work.layout, verdict, remarks), indent=1)
+            with contents.scratch(self._book.course) as folder:
+                (folder / f"{self._assignment}.ipynb").write_bytes(notebook.encode() + b"\n")
+                if secret:
+                    (folder / SECRET).write_bytes(secret)
+                grading.marked = self._book.history.contents.put(folder)
+        self._done[student] = grading, automatic
         return result
 
-    def _timestamp(self, student: str) -> datetime | None:
-        path = self._book.folder("submitted", student, self._assignment) / "timestamp.txt"
-        if not path.is_file() or path.is_symlink():
-            return None
-        with path.open(encoding="utf-8-sig") as file:
-            if not (time := read_time(file.read(100))):
-                raise ValueError(f"{path} holds no time")
-        return time.replace(tzinfo=None)
+    def _enter(self) -> None:
+        book, work = self._book, self._book.facts.of(self._assignment)
+        book.place()
+        cells.register(book.gradebook, self.grader.lesson, work)
+        marks = cells.Marks(book.gradebook, self._assignment)
+        for holders in work.shelf.values():  # The checks may have been mended since those marks were given.
+            for shelved in holders.values():
+                shelved.grading.is_stale = True
+        for student, (grading, automatic) in sorted(self._done.items()):
+            before, held = work.gradings.get(student), marks.read(student)
+            if not before:
+                book.gradebook.update_or_create_student(student)
+            if before and before.upload != grading.upload:
+                placing.shelve(work, student, held)
+            if before:
+                grading.omitted, grading.outdated = before.omitted, before.outdated
+            if (
+                not automatic
+            ):  # Its marks are withdrawn. A marker's stay, with the answers that they were for.
+                grading.work, grading.answers = (before.work, before.answers) if before else ("", {})
+                held = {name: replace(cell, auto_score=None) for name, cell in held.items()}
+            else:
+                held = _with_automatic(held, automatic, before, grading)
+            if held:
+                marks.write(student, held)
+            work.gradings[student] = grading
 
-    def _marks(self, work: Work, verdict: JobOutcome, is_new: bool) -> Marks:
-        results = [judged.result for judged in verdict.exercises]
-        scores = {f"{r.id}_check": None if r.status == "error" else r.score for r in results}
-        unanswered = {r.id for r in results if r.status == "unanswered" and not work.layout.is_answered(r.id)}
-        for question in self._grader.lesson.questions:
-            scores[question] = None
-            if question in work.layout.blank:
-                scores[question] = 0
-                unanswered.add(question)
-        return Marks(scores, frozenset(unanswered), is_new)
 
-    def _write_notebook(
-        self, student: str, work: Work, verdict: JobOutcome, result: Result, timestamp: datetime | None
-    ) -> None:
-        remarks = [*result.repairs, *([] if verdict.sandboxed else [UNSANDBOXED])]
-        notebook = marked_notebook(self._grader.lesson, work.layout, verdict, remarks)
-        files = {f"{self._assignment}.ipynb": json.dumps(notebook, indent=1) + "\n"}
-        # nbgrader compares these with the submitted ones, and needs them to release feedback.
-        for name in ("timestamp.txt", "submission_secret.txt") if timestamp else ():
-            path = self._book.folder("submitted", student, self._assignment) / name
-            if not path.is_symlink():
-                with suppress(OSError, ValueError), path.open(encoding="utf-8-sig") as file:
-                    files[name] = file.read(1000)
-        for name, text in files.items():
-            path = self._book.folder("autograded", student, self._assignment) / name
-            if not path.is_file() or path.read_text(encoding="utf-8", errors="replace") != text:
-                self._remove("feedback", student)
-                store.write_whole(path, text, self._mode)
+def _automatic(work: Work, verdict: JobOutcome, unasked: list[str]) -> dict[str, Cell]:
+    """An exercise's mark is on its check cell, and the comment on its answer's."""
+    found = {name: Cell(0) for key in unasked for name in (key, f"{key}_check")}
+    for result in (judged.result for judged in verdict.exercises):
+        found[f"{result.id}_check"] = Cell(None if result.status == "error" else result.score)
+        is_blank = result.status == "unanswered" and not work.layout.is_answered(result.id)
+        found[result.id] = Cell(auto_comment="No response." if is_blank else None)
+    for question in work.lesson.questions:
+        found[question] = Cell(0, auto_comment="No response.") if question in work.layout.blank else Cell()
+    return found
 
-    def _remove(self, step: str, student: str) -> None:
-        if (folder := self._book.folder(step, student, self._assignment)).exists():
-            rmtree(str(folder))
+
+def _with_automatic(
+    held: dict[str, Cell], automatic: dict[str, Cell], before: Grading | None, grading: Grading
+) -> dict[str, Cell]:
+    """Manual marks and comments stay. One whose answer has changed asks to be looked at again."""
+    found = {}
+    for name, new in automatic.items():
+        answer, old = name.removesuffix("_check"), held.get(name, Cell())
+        cell = found[name] = replace(old, auto_score=new.auto_score, auto_comment=new.auto_comment)
+        if old.manual_score is None:
+            cell.needs_manual_grade = new.auto_score is None
+            continue
+        # A change in a helper's file shows only in the mark.
+        moved = answer != name and old.auto_score not in (None, new.auto_score)
+        if not before or not before.is_alike(grading, answer) or (moved and before.files != grading.files):
+            cell.needs_manual_grade = True
+            grading.outdated = (grading.outdated or {}) | {answer: old.manual_score}
+    return found
+
+
+def _answers(work: Work) -> dict[str, str]:
+    """A digest of each answer's cell, and of the student's own cells that follow it."""
+    layout, found = work.layout, {}
+    for name, start in layout.places.items():
+        own = takewhile(lambda at: layout.originals[at] is None, range(start + 1, len(layout.cells)))
+        found[name] = digest([asdict(layout.cells[at]) | {"id": ""} for at in (start, *own)])[:16]
+    return found

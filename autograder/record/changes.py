@@ -1,11 +1,19 @@
 """Says which marks went down or were withdrawn, and how to get them back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from autograder.record.entries import Key
 from autograder.record.history import State
 
 Totals = Mapping[Key, float]
+
+
+def renamed(before: Totals, after: Totals, successors: Callable[[str], list[str]]) -> Totals:
+    """`before` under today's ids, in case a command that moved work was killed before it kept its state."""
+    return {
+        key if key in after else (key[0], next(iter(successors(key[1])), key[1])): was
+        for key, was in before.items()
+    }
 
 
 def told(before: Totals, after: Totals, way_back: State | None, when: str = "") -> list[str]:

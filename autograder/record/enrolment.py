@@ -1,58 +1,54 @@
 """Takes in a class list: who is new, who is already known under some id, and who has left."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from autograder.intake.collecting import recall, some
-from autograder.intake.identity import Identity
-from autograder.intake.ledger import Roster, save
-from autograder.intake.people import Directory, Person, spellings
+from autograder.facts import Roster
+from autograder.intake.people import Directory, Person, id_for, plain, spellings
+from autograder.record.batch import admitted
 from autograder.record.gradebook import Book
-from autograder.record.joining import join, load_roster, new_id
+from autograder.record.term import the_class
 from autograder.sheets.class_list import Listed
+from autograder.terminal import some
 
 
 def enrol(book: Book, rows: Sequence[Listed]) -> list[str]:
     """Gives what was done, and each doubt."""
-    roster = load_roster(book)
-    people, left_out = roster.people, book.left_out()
-    listed = {student for student, person in people.items() if person.listed and student not in left_out}
-    found, doubts = _match(rows, people, listed)
-    new, back, renamed = [], [], []
-    for row, student in found:
-        if student is None:
-            # Work that was held back may lie under this very login.
-            taken = {
-                s: p for s, p in people.items() if p.entered or p.provisional or p.contradicts(row.person)
-            }
-            new.append(student := new_id(row.person, taken))
-        person = people.setdefault(student, Person())
-        if person.listed and row.person.names and row.person.names[0] not in person.names:
-            renamed.append(student)
-        back += [student] if student in left_out else []
-        _take_over(roster, student, row.person)
-        person.learn(row.person)
-        person.group = row.person.group if row.has_group else person.group
-        person.listed, person.entered, person.dropped, person.provisional = True, True, False, False
-        facts = {"first_name": row.first, "last_name": row.last, "email": row.person.latest("email")}
-        facts["lms_user_id"] = row.person.latest("canvas")
-        book.gradebook.update_or_create_student(
-            student, **{key: value for key, value in facts.items() if value}
-        )
-    absent = sorted(listed - {student for _, student in found})
-    # One section's list, or a few who joined late, must not drop the rest. Nor may a row in doubt.
-    is_partial = len(absent) > len(listed) / 2 or bool(doubts)
-    for student in [] if is_partial else absent:
-        people[student].dropped = True
-    save(roster, Roster.path(book.course))
-    notes = [note for name in book.course.lessons() for note in join(book, name)]
+    left_out, newcomers = book.left_out(), book.plan.people
+    with book.learning() as facts:
+        people = facts.roster.people
+        listed = {student for student, person in people.items() if person.listed and student not in left_out}
+        found, doubts = _match(rows, people, listed)
+        # One who has handed in under their login keeps its spelling. Any other id that is in use is taken.
+        logins = {s.casefold(): s for s, p in newcomers.items() if s not in people and not p.provisional}
+        taken = {s.casefold() for s in (*people, *newcomers)} - logins.keys()
+        news: dict[str, list[str]] = {"New": [], "Back in the class": [], "Changed their name": []}
+        for row, student in found:
+            if student is None:
+                student = id_for(row.person, taken)
+                taken.add(student.casefold())
+                news["New"].append(student := logins.get(student.casefold(), student))
+            person = people.setdefault(student, Person())
+            if person.listed and row.person.names and row.person.names[0] not in person.names:
+                news["Changed their name"].append(student)
+            news["Back in the class"] += [student] if student in left_out else []
+            _take_over(book, student, row.person)
+            person.learn(row.person)
+            person.group = row.person.group if row.has_group else person.group
+            person.listed, person.dropped = True, False
+            _describe(book, student, row)
+        absent = sorted(listed - {student for _, student in found})
+        # One section's list, or a few who joined late, must not drop the rest. Nor may a row in doubt.
+        is_partial = len(absent) > len(listed) / 2 or bool(doubts)
+        for student in [] if is_partial else absent:
+            people[student].dropped = True
+        _note_groups(facts.roster)
+    book.place()
 
-    people = load_roster(book).people
-    active = people.keys() - book.left_out().keys()
-    lines = [f"The roster has {sum(people[student].listed for student in active)} students."]
-    news = {"New": new, "Back in the class": back, "Changed their name": renamed}
+    students = [student.id for student in the_class(book)]
+    lines = [f"The roster has {sum(book.plan.people[student].listed for student in students)} students."]
     news["Work now under a listed id"] = sorted({f"{old[1]} is {now[1]}" for old, now in book.moved.items()})
-    lines += [f"{label}: {some(students)}." for label, students in news.items() if students]
+    lines += [f"{label}: {some(own)}." for label, own in news.items() if own]
     if absent and is_partial:
         lines.append(
             f"This list lacks {len(absent)} of the class, but as it seems incomplete it drops nobody."
@@ -61,36 +57,62 @@ def enrol(book: Book, rows: Sequence[Listed]) -> list[str]:
         lines.append(
             f"Dropped, and left out of grades and feedback, though their marks are kept: {', '.join(absent)}."
         )
-    if unlisted := sorted(s for s in active if people[s].entered and not people[s].listed):
+    if unlisted := [student for student in students if not book.plan.people[student].listed]:
         lines.append(f"In the gradebook, but on no class list: {', '.join(unlisted)}.")
-    for name in book.course.lessons():
-        if fresh := book.students_in("submitted", name) & active - book.students_in("autograded", name):
-            intake = recall(book.course, name)
-            if waiting := sorted(
-                s for s in fresh if s not in intake.problems and not book.record_path(s, name).exists()
-            ):
-                lines.append(f"Work of {some(waiting)} is ready to grade: run `loopcraft grade {name}`.")
-    return [*lines, *notes, *doubts]
+    return [*lines, *_what_waits(book), *doubts]
 
 
-def _take_over(roster: Roster, student: str, row: Person) -> None:
+def _what_waits(book: Book) -> list[str]:
+    lines = []
+    for name, work in sorted(book.facts.assignments.items()):
+        rows = book.plan.of(name).rows
+        graded = {
+            s
+            for s, own in work.gradings.items()
+            if own.files == rows[s].counted.upload.now and not own.is_stale
+        }
+        if waiting := [student for student in admitted(book, name)[0] if student not in graded]:
+            lines.append(f"Work of {some(waiting)} is ready to grade: run `loopcraft grade {name}`.")
+        lines += [f"{name}: No score for {student}: {own.held}" for student, own in rows.items() if own.held]
+        moved = {new for given, new in book.moved.values() if given == name}
+        if named := [f"{rows[s].who.name} is {s}" for s in sorted(moved) if rows[s].by_name]:
+            lines.append(f"{name}: Joined by name, as the download gives no id: {some(named, '; ')}.")
+    return lines
+
+
+def _describe(book: Book, student: str, row: Listed) -> None:
+    """For nbgrader's own pages and exports."""
+    about = {"first_name": row.first, "last_name": row.last, "email": row.person.latest("email")}
+    about["lms_user_id"] = row.person.latest("canvas")
+    book.gradebook.update_or_create_student(student, **{key: value for key, value in about.items() if value})
+
+
+def _take_over(book: Book, student: str, row: Person) -> None:
     """An id that an earlier list gave to somebody else is no longer theirs."""
-    for other, person in roster.people.items():
+    for other, person in book.facts.roster.people.items():
         for kind in row.ids.keys() & person.ids.keys() if other != student and person.listed else ():
-            if kind == "canvas" and row.latest(kind) in person.ids[kind]:
-                roster.ids.pop(Identity("canvas", "", row.latest(kind)).key(""), None)
-            person.ids[kind] = [value for value in person.ids[kind] if value not in row.ids[kind]]
-            if not person.ids[kind]:
-                del person.ids[kind]
+            if kept := [value for value in person.ids[kind] if value not in row.ids[kind]]:
+                person.ids[kind] = kept
+                continue
+            del person.ids[kind]
+            if (column := {"email": "email", "canvas": "lms_user_id"}.get(kind)) and other in book.students():
+                book.gradebook.update_or_create_student(other, **{column: None})
+
+
+def _note_groups(roster: Roster) -> None:
+    groups = defaultdict(list)
+    for student, person in sorted(roster.people.items()):
+        if plain(person.group) and not person.dropped:
+            groups[plain(person.group)].append(student)
+    if [groups] != (roster.groups[-1:] or [{}]):
+        roster.groups.append(dict(groups))
 
 
 def _match(
     rows: Sequence[Listed], people: dict[str, Person], listed: set[str]
 ) -> tuple[list[tuple[Listed, str | None]], list[str]]:
     """Each clear row with its student, None for a new one; and a sentence for each other row."""
-    # A made-up id gives way to the listed one afterwards, when the work under it is joined.
-    known = {s: p for s, p in people.items() if p.listed or (p.entered and not p.provisional)}
-    directory = Directory(known)
+    directory = Directory(people)
     fits = [directory.find(row.person) for row in rows]
     # A list that mends two swapped numbers fits both students in both rows. Their logins settle it.
     logins = [row.person.latest("login") for row in rows]

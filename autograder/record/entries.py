@@ -1,4 +1,4 @@
-"""Reads every mark in the gradebook with a few queries. nbgrader's objects take several for each one."""
+"""Reads and settles all the marks with a few queries. nbgrader's objects take several for each one."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -36,7 +36,9 @@ class Entry:
 
     timestamp: datetime | None
     deadline: datetime | None  #: The student's own.
+    is_extended: bool = False
     parts: list[Part] = field(default_factory=list)
+    id: str = ""
 
     @property
     def marks(self) -> list[Mark]:
@@ -49,7 +51,11 @@ class Entry:
 
     @property
     def seconds_late(self) -> float:
-        return seconds_late(self.timestamp, self.deadline)
+        return (
+            max(0, (self.timestamp - self.deadline).total_seconds())
+            if self.timestamp and self.deadline
+            else 0
+        )
 
     @property
     def penalty(self) -> float:
@@ -63,22 +69,13 @@ class Entry:
         return round(max(0, sum(part.score for part in self.parts) - self.penalty), 6)
 
 
-def deadline(due: datetime | None, extension: timedelta | None) -> datetime | None:
-    return due and due + (extension or timedelta())
-
-
-def seconds_late(timestamp: datetime | None, deadline: datetime | None) -> float:
-    return max(0, (timestamp - deadline).total_seconds()) if timestamp and deadline else 0
-
-
-def read(gradebook: Gradebook, assignment: str | None = None, student: str | None = None) -> dict[Key, Entry]:
+def read(gradebook: Gradebook, assignment: str | None = None) -> dict[Key, Entry]:
     tables = Base.metadata.tables
     given, handed, notebook = (
         tables[n] for n in ("assignment", "submitted_assignment", "submitted_notebook")
     )
     grade, comment, cell = (tables[name] for name in ("grade", "comment", "base_cell"))
     chosen = [given.c.name == assignment] if assignment else []
-    chosen += [handed.c.student_id == student] if student else []
     submissions = handed.join(given)
     notebooks = notebook.join(submissions)
 
@@ -95,7 +92,7 @@ def read(gradebook: Gradebook, assignment: str | None = None, student: str | Non
     keys, entries = {}, {}
     for row, name, who, timestamp, due, extension in rows(submissions, *columns, handed.c.extension):
         keys[row] = key = (name, who)
-        entries[key] = Entry(timestamp, deadline(due, extension))
+        entries[key] = Entry(timestamp, due and due + (extension or timedelta()), bool(extension), id=row)
     parts = {}
     for row, owner, penalty in rows(
         notebooks, notebook.c.id, handed.c.id, notebook.c.late_submission_penalty
@@ -131,3 +128,32 @@ def read(gradebook: Gradebook, assignment: str | None = None, student: str | Non
             Mark(name, points[about], is_written, automatic, manual, extra or 0, text, again)
         )
     return entries
+
+
+def write(gradebook: Gradebook, entries: dict[Key, Entry]) -> list[str]:
+    """Stores times, penalties and partners' marks. Gives those whose penalty was lifted."""
+    stored, lifted = read(gradebook), []
+
+    def update(name: str, row: str, **values: object) -> None:
+        table = Base.metadata.tables[name]
+        gradebook.db.execute(table.update().where(table.c.id == row).values(values))
+
+    for (assignment, student), entry in entries.items():
+        if entry.timestamp != stored[assignment, student].timestamp:
+            update("submitted_assignment", entry.id, timestamp=entry.timestamp)
+        for part, old in zip(entry.parts, stored[assignment, student].parts, strict=True):
+            if part.penalty != old.penalty:
+                update("submitted_notebook", part.id, late_submission_penalty=part.penalty)
+                lifted += [f"{student} ({assignment})"] if old.penalty and not part.penalty else []
+            was = {mark.id: (mark.automatic, mark.comment) for mark in old.marks}
+            for mark in (m for m in part.marks if m.is_written and was[m.id] != (m.automatic, m.comment)):
+                where = (mark.id, assignment, assignment, student)
+                grade = gradebook.find_grade(*where)
+                grade.auto_score, gradebook.find_comment(*where).auto_comment = (
+                    mark.automatic,
+                    mark.comment or None,
+                )
+                if mark.manual is None:
+                    grade.needs_manual_grade = mark.automatic is None
+    gradebook.db.commit()
+    return lifted

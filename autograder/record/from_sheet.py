@@ -1,75 +1,63 @@
-"""Takes into the record what a grade sheet adds to a download: who is who, and Moodle's times."""
+"""Enters among the facts what a grade sheet says: who is who, who is excused, and Moodle's times."""
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 
-from autograder import store
-from autograder.intake import recall
-from autograder.intake.collecting import some
-from autograder.intake.layouts import read_time
-from autograder.intake.ledger import Ledger, Roster, load, save
-from autograder.record import entries
-from autograder.record.gradebook import Book
-from autograder.record.joining import join
-from autograder.record.standing import Files, Record
+from autograder.facts import Facts, Participant, Sighting, Work
+from autograder.intake.people import Person
 from autograder.sheets import class_list, worksheet
 from autograder.sheets.grade_sheet import Sheet
-from autograder.sheets.matching import match, rows_by_id
+from autograder.sheets.table import Row
 
 
-def take_in(book: Book, assignment: str, sheet: Sheet | None, fresh: Collection[str] = ()) -> list[str]:
-    """Joins the collected work to the roster, with the sheet's help if there is one."""
-    if sheet is None:
-        return join(book, assignment, fresh)
-    places = class_list.columns(sheet.header, sheet.rows)
-    people = {
-        student: [listed.person for row in rows if (listed := class_list.person_in(row, places))]
-        for student, rows in rows_by_id(sheet, recall(book.course, assignment).identities).items()
-    }
-    notes = join(book, assignment, fresh, people)
-    return [*notes, *_take_times(book, assignment, sheet)] if sheet.kind == "moodle" else notes
+def take_in(facts: Facts, assignment: str, sheet: Sheet, fresh: Collection[str] = ()) -> None:
+    """`fresh` are the uploads that came in the same command."""
+    work, places = facts.of(assignment), class_list.columns(sheet.header, sheet.rows)
+    # A group's folder has the group's number, so its upload is matched to the members' rows later.
+    uploads = {key: work.uploads[key] for key in fresh if work.uploads[key].who.kind == "moodle"}
+    by_number: dict[str, list[str]] = {}
+    for key, upload in uploads.items():
+        for mark in (upload.who.number, upload.who.name):
+            by_number.setdefault(mark, []).append(key)
+    for row in sheet.rows:
+        listed = class_list.person_in(row, places)
+        person, number = listed.person if listed else Person(), sheet.id_of(row)
+        if sheet.kind == "moodle":
+            person.group = row[sheet.group]
+            _see(work, sheet, row, person, [*by_number.get(number, []), *by_number.get(person.group, [])])
+            number = next((values[-1] for values in person.ids.values()), "")
+        if listed and number:
+            facts.roster.seen[key := f"{sheet.kind}/{number}"] = person
+            for name in sheet.excused(row):
+                if key not in facts.of(name).excused:
+                    facts.of(name).excused.append(key)
+    _refresh(work, uploads)
 
 
-def _take_times(book: Book, assignment: str, sheet: Sheet) -> list[str]:
-    intake, known = recall(book.course, assignment), entries.read(book.gradebook, assignment)
-    whos = {s: intake.identities[s] for s in intake.students if intake.identities[s].kind == "moodle"}
-    due = {given.name: given.duedate for given in book.gradebook.assignments}.get(assignment)
-    taken, newer, extended = [], [], []
-    ledger = load(Ledger, path := Ledger.path(book.course, assignment))
-    for student, (row, *_) in match(sheet, whos, load(Roster, Roster.path(book.course)).people)[0].items():
-        folder, entry = book.folder("submitted", student, assignment), known.get((assignment, student))
-        ledger.students[student].draft = worksheet.is_draft(sheet, row)
-        if ledger.students[student].draft or not (time := worksheet.time_of(sheet, row)):
-            continue
-        if time > datetime.fromtimestamp(folder.stat().st_mtime, UTC):
-            newer.append(student)
-        elif (folder / "timestamp.txt").exists():
-            known_time = read_time((folder / "timestamp.txt").read_text(errors="replace"))
-            newer += [student] if known_time and time > known_time else []
-        elif worksheet.has_extension(sheet, row) and (not entry or entry.deadline == due):
-            extended.append(student)
-        else:
-            _set_time(book, assignment, student, time, is_entered=bool(entry))
-            taken.append(student)
-    if whos:
-        save(ledger, path)
-    notes = {
-        "The worksheet's times have no zone; they were read in this computer's.": taken,
-        f"Changed in Moodle since the work was collected, so download it again: {some(newer)}.": newer,
-        f"Moodle shows an extension, so no lateness is counted until you give it with `loopcraft due`: "
-        f"{some(extended)}.": extended,
-    }
-    return [note for note, students in notes.items() if students]
+def _see(work: Work, sheet: Sheet, row: Row, person: Person, fresh: list[str]) -> None:
+    participant = work.worksheet.setdefault(sheet.id_of(row), Participant(person))
+    if person.ids or person.names or person.group:  # A blind worksheet takes no name back.
+        participant.person = person
+    status = worksheet.is_draft(sheet, row), worksheet.is_late(sheet, row), worksheet.extension(sheet, row)
+    new = Sighting(worksheet.stamp_of(sheet, row), *status, after=work.downloads)
+    seen = next((old for old in participant.sightings if _text(old) == _text(new)), None)
+    if not seen:
+        participant.sightings.append(seen := new)
+    # A second reading, in another zone, replaces the first.
+    for old in participant.sightings:
+        old.stamp = new.stamp if old.stamp.text == new.stamp.text else old.stamp
+    seen.extension = new.extension
+    seen.given_with += [key for key in dict.fromkeys(fresh) if key not in seen.given_with]
 
 
-def _set_time(book: Book, assignment: str, student: str, time: datetime, is_entered: bool) -> None:
-    folder, path = book.folder("submitted", student, assignment), book.record_path(student, assignment)
-    record = store.load(path, Record)
-    was_graded = record and record.files and record.files.are_in(folder)
-    if is_entered:
-        book.submission(student, assignment).timestamp = time.replace(tzinfo=None)
-        book.gradebook.db.commit()
-    store.write_whole(folder / "timestamp.txt", f"{time:%Y-%m-%d %H:%M:%S.%f} UTC", 0o644)
-    if record and was_graded:
-        store.save(path, replace(record, files=Files.of(folder)))
+def _text(sighting: Sighting) -> tuple[object, ...]:
+    return sighting.stamp.text, sighting.draft, sighting.late, sighting.extension and sighting.extension.text
+
+
+def _refresh(work: Work, fresh: Mapping[str, object]) -> None:
+    """Files that are collected again after a later time in the worksheet were still the same then."""
+    now = datetime.now(UTC)
+    for sighting in (sighting for row in work.worksheet.values() for sighting in row.sightings):
+        for upload in (work.uploads[key] for key in sighting.given_with if key in fresh):
+            if sighting.stamp.time and upload.collected < sighting.stamp.time <= now:
+                upload.collected = now

@@ -1,46 +1,34 @@
-"""nbgrader's gradebook and folders: the one place where marks are read and written."""
+"""The term's record: the facts, nbgrader's gradebook that holds them, and the folders that follow."""
 
-import glob
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from datetime import datetime
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock, Timeout
-from nbgrader.api import Grade, Gradebook, MissingEntry, Student, SubmittedAssignment, SubmittedNotebook
+from nbgrader.api import Base, Student
 from nbgrader.coursedir import CourseDirectory
-from sqlalchemy import select, update
+from nbgrader.utils import rmtree
+from sqlalchemy import select
 from traitlets.config import Config
 
-from autograder import store
 from autograder.build import release
-from autograder.course import Course, CourseError
-from autograder.grading.lesson import Lesson, points_now
-from autograder.grading.results import Mark, Result
-from autograder.intake.ledger import Ledger, Roster, load
-from autograder.record import cells, changes, entries
+from autograder.course import Course
+from autograder.facts import Facts, Work
+from autograder.grading.lesson import is_built, max_now, points_now
+from autograder.grading.results import Result
+from autograder.intake.people import Person
+from autograder.record import changes, database, entries, migration, placing, standing
+from autograder.record.database import Database, LostGradebook
 from autograder.record.entries import Entry, Key
-from autograder.record.history import History, damage
+from autograder.record.folders import Folders
+from autograder.record.history import History
 from autograder.record.lateness import Policy
-from autograder.record.standing import Record, share_written_marks, standing
+from autograder.rules.plan import Plan, work_out
 
 _log = logging.getLogger(__name__)
-_UNTIMED = "No time of submission is known, so no late penalty was taken here."
-_DRAFT = "Moodle's worksheet shows this as a draft, which the student has not submitted."
-
-
-@dataclass(frozen=True)
-class Marks:
-    scores: dict[str, float | None]  #: By grade cell. None waits for a person.
-    unanswered: frozenset[str]
-    is_new: bool  #: Whether the work differs from what was last entered.
-
-
-class LostGradebook(CourseError):
-    """It is damaged, emptied or gone."""
 
 
 @contextmanager
@@ -63,14 +51,22 @@ class Book:
         self.course, self.folders, self.config = course, folders, config
         course.submitted = Path(folders.root, folders.submitted_directory)
         self.history = History(course, folders)
-        self._news: list[str] = []
+        mode = int(str(config.Autograde.get("permissions", 664 if folders.groupshared else 444)), 8)
+        self.disk = Folders(course, folders, self.history.contents, mode)
+        self.folder, self.students_in = self.disk.path, self.disk.students_in
         self.moved: dict[Key, Key] = {}  #: Work that has gone to another id, and so was not withdrawn.
+        self._news: list[str] = []
         self._is_changing = False
-        if (path := self.history.database) and path.exists() and (found := damage(path)):
+        migration.fetch_gradebook(course, self.history.database)
+        if (path := self.history.database) and path.exists() and (found := database.damage(path)):
             raise LostGradebook(f"The gradebook {path} is damaged ({found}). {self.history.remedy()}")
-        release.find_alembic()
-        self.gradebook = Gradebook(folders.db_url, folders.course_id)
-        self._check_not_emptied()
+        self._database = Database(folders)
+        self.gradebook = self._database.gradebook
+        try:
+            self._read()
+        except BaseException:
+            self._database.close()
+            raise
 
     @classmethod
     def of(cls, course: Course) -> "Book":
@@ -82,7 +78,7 @@ class Book:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.gradebook.close()
+        self._database.close()
         for line in self.tell():  # The command failed first, or was called from a program.
             _log.warning("%s", line)
 
@@ -91,270 +87,207 @@ class Book:
         news, self._news = self._news, []
         return news
 
-    def _check_not_emptied(self) -> None:
-        """Grading into a new, empty gradebook would look like success, and lose every manual mark."""
-        known = self.recorded_students()
-        # Removing the only student or two is no accident, so long as the assignments are still there.
-        if known and not self.students() & known and (len(known) > 2 or not self.gradebook.assignments):
-            self.gradebook.close()
-            raise LostGradebook(
-                f"The gradebook has lost its marks: it knows none of the {len(known)} students who were "
-                f"graded, so it was emptied, deleted or replaced. {self.history.remedy()} To start afresh "
-                f"instead, delete {self.course.state / 'results'} and grade again."
-            )
+    @cached_property
+    def facts(self) -> Facts:
+        """With what people have changed in submitted/, and through nbgrader, since the last command."""
+        facts, found = self._stored, entries.read(self.gradebook)
+        self._ours = {
+            *self.course.lessons(),
+            *self._built(),
+            *(n for n, w in facts.assignments.items() if w.uploads),
+        }
+        self._welcome(facts, found)
+        plan = None if self.disk.journal.has_record or not facts.roster.made_up else work_out(facts)
+        for name in sorted(self._ours):
+            work = facts.of(name)
+            scored = {s for s in work.gradings if (name, s) in found and found[name, s].is_marked}
+            self.disk.notice(facts, name, scored, plan)
+        return facts
+
+    @cached_property
+    def plan(self) -> Plan:
+        """What the rules make of the facts."""
+        return work_out(self.facts)
 
     @contextmanager
-    def sole_writer(self) -> Iterator[None]:
-        with sole_writer(self.course):
-            yield
+    def learning(self) -> Iterator[Facts]:
+        """Around a change of the facts that the rules look at."""
+        yield self.facts
+        vars(self).pop("plan", None)
 
     @contextmanager
     def changing(self, command: str) -> Iterator[None]:
-        """Keeps the record's state before and after, and notes the marks that went down for `tell`."""
+        """One transaction. It keeps the state before and after, and notes the marks that went down."""
         if self._is_changing:
             yield
             return
-        with self.sole_writer():
-            self.gradebook.db.rollback()
-            # One of these that is damaged must not get into the last kept state.
-            load(Roster, Roster.path(self.course))
-            for path in Ledger.path(self.course, "").parent.glob("*.json"):
-                load(Ledger, path)
+        with sole_writer(self.course):
+            self._read(to_change=True)
             before, last = self.totals(), self.history.states()[-1:]
             if last:
-                self._news += changes.told(
-                    self.history.last_totals(), before, last[0], " since the last command"
-                )
-            kept = self.history.keep(f"before {command}", before)
+                earlier = changes.renamed(self.history.totals(last[0]), before, self._successors)
+                self._news += changes.told(earlier, before, last[0], " since the last command")
+            kept = self.history.keep(f"before {command}", before, self._stored.marked)
             self._is_changing = True
             try:
                 yield
-                self.gradebook.db.rollback()  # What nbgrader's own commands wrote is read anew.
-                self.settle()
+                self._commit()
+            except BaseException:
+                self._database.rollback()
+                raise
             finally:
                 self._is_changing = False
             after = self.totals()
             self._news += changes.told({self.moved.get(k, k): was for k, was in before.items()}, after, kept)
-            self.history.keep(f"after {command}", after)
+            self.history.keep(f"after {command}", after, self.facts.marked)
 
-    def folder(self, step: str, student: str, assignment: str) -> Path:
-        """`step` is `submitted`, `autograded` or `feedback`."""
-        return Path(self.folders.format_path(getattr(self.folders, f"{step}_directory"), student, assignment))
+    def put_right(self, command: str) -> None:
+        """Brings the gradebook and the folders into line with the facts, for a command that adds none."""
+        with self.changing(command):
+            pass
 
-    def students_in(self, step: str, assignment: str) -> set[str]:
-        before, _, after = str(self.folder(step, "\0", assignment)).partition("\0")
-        paths = glob.glob(f"{glob.escape(before)}*{glob.escape(after)}")
-        return {path[len(before) : len(path) - len(after)] for path in paths if Path(path).is_dir()}
+    def _commit(self) -> None:
+        self.settle()
+        self.disk.keep()
+        database.save(self._database.connection, self.facts)
+        self._database.commit()
+        self._news += self.disk.lay(self.facts, self.plan)
 
-    def record_path(self, student: str, assignment: str) -> Path:
-        return self.course.state / "results" / assignment / f"{student}.json"
+    def _read(self, to_change: bool = False) -> None:
+        self._database.rollback()
+        self.disk.read()
+        for name in ("facts", "plan"):
+            vars(self).pop(name, None)
+        if to_change and (scratch := self.course.state / "scratch").exists():
+            rmtree(str(scratch))
+        try:
+            facts = database.load(self._database.connection)
+            if facts is None and (to_change or self.disk.journal.has_record or migration.is_due(self.course)):
+                facts = self._start()
+        except LostGradebook as error:
+            raise LostGradebook(f"{error.message} {self.history.remedy()}") from None
+        self._stored = facts or Facts()
+
+    def _start(self) -> Facts:
+        """Gives the gradebook its facts: those of an older record, if the course has one."""
+        connection = self._database.connection
+        with sole_writer(self.course):
+            if facts := database.load(connection):  # Another command has just done it.
+                self.disk.read()
+                return facts
+            # Grading into a new, empty gradebook would look like success, and lose every manual mark.
+            if self.disk.journal.has_record or migration.lacks_its_students(self.course, connection):
+                raise LostGradebook(
+                    "The gradebook has lost its marks: it was emptied, deleted or replaced. To start afresh, "
+                    f"delete {self.course.state / 'results'} and grade again."
+                )
+            facts = migration.of_the_course(self.course, self.disk, self.history.contents, connection)
+            self._database.lock()
+            database.save(connection, facts)
+            self._database.commit()
+        return facts
+
+    def _welcome(self, facts: Facts, found: dict[Key, Entry]) -> None:
+        """Takes in those whom nbgrader's own commands have added, described or graded."""
+        roster, table = facts.roster, Base.metadata.tables["student"]
+        elsewhere = {s for (name, s), entry in found.items() if entry.parts and name not in self._ours}
+        logins = {made_up for sender, made_up in roster.made_up.items() if sender == f"login/{made_up}"}
+        made_up, entered = {*roster.made_up.values()} - logins, {*roster.entered}
+        for row in self.gradebook.db.execute(select(table)):
+            name = " ".join(filter(None, [row.first_name, row.last_name]))
+            said = Person.having(name, email=row.email or "", canvas=row.lms_user_id or "")
+            is_described = (said.ids or said.names or row.id in elsewhere) and row.id not in made_up
+            if row.id in roster.people or row.id not in entered or is_described:
+                roster.people.setdefault(row.id, Person()).learn(said)
+
+    def _built(self) -> list[str]:
+        """A folder that is only for grading has the notebooks and no lesson.md."""
+        names = (path.name for path in self.course.solutions.glob("*"))
+        return [
+            name for name in names if not self.course.lesson(name).exists() and is_built(self.course, name)
+        ]
+
+    def _successors(self, student: str) -> list[str]:
+        return self.plan.successors.get(student, [])
 
     def students(self) -> set[str]:
         return set(self.gradebook.db.scalars(select(Student.id)))
 
-    def recorded_students(self) -> set[str]:
-        return {path.stem for path in self.course.state.glob("results/*/*.json")}
-
     def left_out(self) -> dict[str, str]:
         """Those who are no longer in the class, with the reason and the way back."""
-        people = load(Roster, Roster.path(self.course)).people
+        roster, present = self.facts.roster, self.students()
         dropped = (
             "is not on the latest class list. The marks are kept, and `loopcraft roster` brings them back."
         )
-        reasons = {student: dropped for student, person in people.items() if person.dropped}
-        if present := self.students():
-            known = self.recorded_students() | {
-                student for student, person in people.items() if person.entered
-            }
-        else:
-            known = self.recorded_students()
-        for student in known - present:
+        reasons = {student: dropped for student, person in roster.people.items() if person.dropped}
+        for student in set(roster.entered) - present:
             reasons[student] = (
                 f"was removed from the gradebook. `nbgrader db student add {student}` undoes that."
             )
         return reasons
 
-    def register(self, lesson: Lesson) -> None:
-        """Bring the gradebook's cells and points into line with the lesson, if they are not."""
-        wanted = {name: cell.metadata.nbgrader.checksum for name, cell in lesson.graded.items()}
-        try:
-            notebook = self.gradebook.find_notebook(lesson.name, lesson.name)
-        except MissingEntry:
-            pass
-        else:
-            if {cell.name: cell.checksum for cell in notebook.source_cells} == wanted:
-                return
-            if notebook.submissions:
-                cells.change(self.gradebook, lesson, self.course.state / "omitted" / f"{lesson.name}.json")
-        self.gradebook.db.commit()
-        release.register(self.course, lesson.name, self.folders.db_url, self.folders.course_id)
-        self.gradebook.db.expire_all()
-
-    def submission(self, student: str, assignment: str) -> SubmittedAssignment:
-        """Made if there is none. It has no notebook until work is entered, so nbgrader sees no marks."""
-        book = self.gradebook
-        try:
-            return book.find_submission(assignment, student)
-        except MissingEntry:
-            owner = book.update_or_create_student(student)
-        with book.db.no_autoflush:  # Otherwise SQLAlchemy warns about how nbgrader adds a submission.
-            if assignment not in self.course.lessons():
-                return book.add_submission(assignment, student)
-            book.db.add(
-                made := SubmittedAssignment(assignment=book.find_assignment(assignment), student=owner)
-            )
-        return made
-
-    def notebook(self, student: str, assignment: str) -> SubmittedNotebook:
-        """Made if there is none."""
-        submission, book = self.submission(student, assignment), self.gradebook
-        if not submission.notebooks:
-            cells_of = book.find_notebook(assignment, assignment)
-            book.db.add(SubmittedNotebook(notebook=cells_of, assignment=submission))
-        return submission.notebooks[0]
-
-    def enter(self, student: str, assignment: str, timestamp: datetime | None, marks: Marks) -> None:
-        """Enter the automatic marks, all in one transaction. Manual marks and comments stay."""
-        notebook = self.notebook(student, assignment)
-        notebook.assignment.timestamp = timestamp or notebook.assignment.timestamp
-        for name, row in (rows := cells.rows_of(self.gradebook, notebook)):
-            if not isinstance(row, Grade):
-                row.auto_comment = "No response." if name in marks.unanswered else None
-                continue
-            score = marks.scores[name]
-            if row.manual_score is None:
-                row.needs_manual_grade = score is None
-            # As in nbgrader, a manual mark on work that has changed asks to be looked at again.
-            elif marks.is_new or (score is not None and row.auto_score not in (None, score)):
-                row.needs_manual_grade = True
-            row.auto_score = score
-        # `settle` would do this too, but a run that is killed first must not leave late work at its full
-        # mark.
-        submission, grades = notebook.assignment, [row for _, row in rows if isinstance(row, Grade)]
-        due = entries.deadline(submission.assignment.duedate, submission.extension)
-        points = {cell.id: cell.max_score for cell in notebook.notebook.grade_cells}
-        part = entries.Part(
-            "",
-            None,
-            [
-                Mark("", points[g.cell_id], True, g.auto_score, g.manual_score, g.extra_credit or 0)
-                for g in grades
-            ],
-        )
-        notebook.late_submission_penalty = self._penalty(
-            student, Entry(submission.timestamp, due, [part]), part
-        )
-        self.gradebook.db.commit()
-
-    def withdraw(self, student: str, assignment: str, is_new: bool) -> None:
-        """Take back the automatic marks of an earlier submission."""
-        self.gradebook.update_or_create_student(student)
-        try:
-            notebook = self.gradebook.find_submission_notebook(assignment, assignment, student)
-        except MissingEntry:
-            return
-        for grade in notebook.grades:
-            grade.auto_score = None
-            grade.needs_manual_grade |= is_new
-        notebook.late_submission_penalty = None
-        self.gradebook.db.commit()
-
     @cached_property
     def policy(self) -> Policy:
         return Policy(self.course.settings.late, self.config)
 
-    def _penalty(self, student: str, entry: Entry, part: entries.Part) -> float | None:
-        if not entry.is_marked:
-            return None
-        return self.policy.penalty(student, part.score, part.points, entry.seconds_late)
-
-    def current(self, assignment: str | None = None, student: str | None = None) -> dict[Key, Entry]:
-        """The gradebook's rows, with partners' marks and late penalties worked out as of now."""
-        found = entries.read(self.gradebook, assignment, student)
-        for name in {name for name, _ in found} if not student else ():
-            for partners in load(Ledger, Ledger.path(self.course, name)).partners():
-                share_written_marks(found[name, who] for who in partners if (name, who) in found)
-        for (_, who), entry in found.items():
+    def current(self, assignment: str | None = None) -> dict[Key, Entry]:
+        """The gradebook's rows, with times, partners' marks and late penalties worked out as of now."""
+        found = entries.read(self.gradebook, assignment)
+        for name in {name for name, _ in found}:
+            for student, own in self.plan.of(name).rows.items():
+                if entry := found.get((name, student)):
+                    standing.take_time(entry, own.counted.timing)
+            for student, grading in self.facts.assignments.get(name, Work()).gradings.items():
+                if entry := found.get((name, student)):
+                    standing.take_grading(entry, grading)
+            for partners in self.plan.of(name).partners():
+                standing.share_written_marks(found[name, s] for s in partners if (name, s) in found)
+        for (_, student), entry in found.items():
             for part in entry.parts:
-                part.penalty = self._penalty(who, entry, part)
+                seconds = entry.seconds_late if entry.is_marked else 0
+                part.penalty = self.policy.penalty(student, part.score, part.points, seconds)
         return found
+
+    def place(self) -> None:
+        """Puts each student's marks under their id of today. No marker can write from here to the commit."""
+        self._database.lock()
+        self.moved |= placing.place(self.gradebook, self.facts, self.plan)
 
     def settle(self) -> None:
         """Writes what `current` works out, so that the formgrader and nbgrader's own API show it too."""
-        book, stored, lifted = self.gradebook, entries.read(self.gradebook), []
-        for (assignment, student), entry in self.current().items():
-            for part, old in zip(entry.parts, stored[assignment, student].parts, strict=True):
-                if part.penalty != old.penalty:
-                    chosen = update(SubmittedNotebook).where(SubmittedNotebook.id == part.id)
-                    book.db.execute(chosen.values(late_submission_penalty=part.penalty))
-                    lifted += [f"{student} ({assignment})"] if old.penalty and not part.penalty else []
-                for mark in set(part.marks) - set(old.marks) if part.marks != old.marks else ():
-                    where = (mark.id, assignment, assignment, student)
-                    grade = book.find_grade(*where)
-                    grade.auto_score, book.find_comment(*where).auto_comment = (
-                        mark.automatic,
-                        mark.comment or None,
-                    )
-                    if mark.manual is None:
-                        grade.needs_manual_grade = mark.automatic is None
-        book.db.commit()
-        if lifted:
+        self.place()
+        if lifted := entries.write(self.gradebook, self.current()):
             self._news.append(f"Late penalties that no longer apply: {', '.join(lifted)}.")
 
     def totals(self) -> dict[Key, float]:
-        """As they were last settled."""
+        """The totals as `settle` last left them."""
         found = entries.read(self.gradebook)
         return {key: total for key, entry in found.items() if (total := entry.total) is not None}
 
-    def entries(self, student: str, assignment: str) -> list[object]:
-        """All that the gradebook adds to a student's feedback."""
-        entry = self.current(assignment).get((assignment, student))
-        return [entry.marks, entry.penalty] if entry else []
-
     def results(self, assignment: str) -> list[Result]:
         """In order of id, for everyone in the class who has handed something in."""
-        found, blank = self.current(assignment), self._blank(assignment)
-        collected = load(Ledger, Ledger.path(self.course, assignment)).students
-        held = {student for student, own in collected.items() if own.doubt}
-        marked = {student for _, student in found}
-        handed_in = self.students_in("submitted", assignment) - set(
-            self.folders.student_id_exclude.split(",")
-        )
-        points, results = points_now(self.course, assignment), []
-        for student in sorted((marked | (handed_in - held)) - self.left_out().keys()):
-            record = store.load(self.record_path(student, assignment), Record)
-            folder = self.folder("submitted", student, assignment)
-            entry = found.get((assignment, student))
-            if result := standing(replace(blank, student=student), entry, record, folder, points):
-                is_draft = student in collected and collected[student].draft and result.status == "graded"
-                is_untimed = entry and entry.deadline and not entry.timestamp and self.policy.takes_marks
-                notes = (*result.notes, *[_UNTIMED] * bool(is_untimed and result.status == "graded"))
-                results.append(replace(result, notes=notes, doubts=(*result.doubts, *[_DRAFT] * is_draft)))
+        found, wanted = self.current(assignment), self.plan.of(assignment)
+        points, work = points_now(self.course, assignment), self.facts.assignments.get(assignment, Work())
+        handed_in = {student for student, own in wanted.rows.items() if not own.held}
+        if assignment not in self._ours:
+            handed_in = self.students_in("submitted", assignment)
+        handed_in -= {*self.folders.student_id_exclude.split(",")}
+        marked = {student for (_, student), entry in found.items() if entry.is_marked}
+        held = {student for student, own in wanted.rows.items() if own.held}
+        blank, results = Result("", assignment, "graded", max_score=self.maximum(assignment)), []
+        for student in sorted((marked - held | handed_in) - self.left_out().keys()):
+            entry, own = found.get((assignment, student)), wanted.rows.get(student)
+            result = standing.standing(
+                replace(blank, student=student), entry, work.gradings.get(student), own, points
+            )
+            if own and entry and result.status == "graded":
+                result = standing.with_the_rules(result, entry, own, wanted.doubts.get(student), self.policy)
+            results.append(replace(result, excused=student in wanted.excused))
         return results
 
-    def with_totals(self, result: Result) -> Result:
-        key = result.assignment, result.student
-        folder = self.folder("submitted", result.student, result.assignment)
-        return standing(result, self.current(*key).get(key), Record(result, ""), folder, None) or result
-
-    def _blank(self, assignment: str) -> Result:
-        try:
-            top = self.gradebook.find_assignment(assignment).max_score
-        except MissingEntry:
-            top = 0
-        return Result("", assignment, "graded", max_score=top)
-
-
-def load_results(course: Course, assignment: str) -> list[Result]:
-    """The latest result of each student, in order of id, with totals as the gradebook has them now."""
-    with Book.of(course) as book:
-        return book.results(assignment)
-
-
-def is_unmarked(notebook: SubmittedNotebook) -> bool:
-    """Whether a test has no mark, automatic or manual. nbgrader's own totals count that as 0."""
-    by_hand = {cell.name for cell in notebook.notebook.solution_cells}
-    tests = {cell.id for cell in notebook.notebook.grade_cells if cell.name not in by_hand}
-    return any(
-        g.cell_id in tests and g.auto_score is None and g.manual_score is None for g in notebook.grades
-    )
+    def maximum(self, assignment: str) -> float:
+        """What a student who has handed nothing in could have had."""
+        if (top := max_now(self.course, assignment)) is not None:
+            return top
+        given = next((given for given in self.gradebook.assignments if given.name == assignment), None)
+        return given.max_score if given else 0

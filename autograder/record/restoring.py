@@ -1,23 +1,29 @@
-"""Goes back to a kept state: the gradebook, the results, and which attempt of each student counts."""
+"""Goes back to a kept state. The gradebook changes in one step, and the folders then follow from it."""
 
 import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 from nbgrader.coursedir import CourseDirectory
-from nbgrader.utils import rmtree
+from sqlalchemy import StaticPool, create_engine
 
+from autograder import store
 from autograder.build import release
 from autograder.course import Course, CourseError
-from autograder.intake import attempts
-from autograder.intake.collecting import some
-from autograder.intake.ledger import Ledger
-from autograder.record import changes
-from autograder.record.gradebook import Book, LostGradebook, sole_writer
+from autograder.record import changes, database, migration
+from autograder.record.database import LostGradebook
+from autograder.record.gradebook import Book, sole_writer
 from autograder.record.history import History, State
 
-#: The digest of each collected attempt, by assignment and student. None for a damaged ledger.
-_Collected = dict[str, dict[str, str] | None]
+
+@dataclass(frozen=True)
+class _Begun:
+    """Lets a rerun after a kill name the same way back as the first run would have."""
+
+    wanted: int
+    undo: int
 
 
 def history_of(course: Course) -> History:
@@ -28,28 +34,38 @@ def history_of(course: Course) -> History:
 
 
 def restore(course: Course, number: int) -> list[str]:
-    history = history_of(course)
-    with sole_writer(course):
-        if not (state := next((state for state in history.states() if state.number == number), None)):
+    history, command, note = history_of(course), f"restore {number}", course.state / "restoring.json"
+    assert history.database
+    with sole_writer(course), closing(sqlite3.connect(":memory:")) as copy:
+        if not (state := _numbered(history, number)):
             raise CourseError(f"No state {number} is kept. `loopcraft restore` lists those that are.")
         lines = [f"The record is back at state {number}, of {state.time} UTC ({state.label})."]
-        wanted = _collected(history.contents(state, "intake"))
-        paths = (course.state / "intake" / "assignments").glob("*.json")
-        now = _collected({f"intake/assignments/{path.name}": path.read_bytes() for path in paths})
+        # All is read before anything is written, so that a damaged state changes nothing.
+        copy.deserialize(history.get(state.gradebook))
+        older, present, is_lost = history.older_files(state), None, False
         try:
             with Book.of(course) as book:
-                before = book.totals()
-            # Keeping the present must not thin out the very state that is wanted.
-            present = history.keep(f"before restore {number}", before, prune=False)
+                with book.changing(command):  # This takes in what was changed by hand, so it can come back.
+                    is_there = book.totals() == history.totals(state)
+                book.tell()
+            present, begun = history.states()[-1], store.load(note, _Begun)
+            if is_there and begun and begun.wanted == number:
+                present = _numbered(history, begun.undo) or present
+            store.save(note, _Begun(number, present.number))
         except LostGradebook:
-            before, present = history.last_totals(), None
-            lines += _set_aside(history)
-        lines += _swap_attempts(course, now, wanted)
-        history.put_back(state)
+            is_lost = True
+        before = history.totals(present or history.states()[-1])
+        if older is not None:
+            with create_engine("sqlite://", creator=lambda: copy, poolclass=StaticPool).begin() as connection:
+                database.save(connection, migration.of_a_state(course, older, history, connection))
+        lines += _set_aside(history) if is_lost else []
+        # Into the same file, which a running formgrader has open.
+        with closing(sqlite3.connect(history.database, timeout=60)) as live:
+            copy.backup(live)
         with Book.of(course) as book:
+            book.put_right(command)
             after = book.totals()
-            _drop_feedback(book)
-        history.keep(f"after restore {number}", after)
+            book.tell()
     lines += changes.told(before, after, present)
     if present:
         lines.append(f"`loopcraft restore {present.number}` undoes this.")
@@ -60,6 +76,10 @@ def describe(state: State) -> str:
     return f"{state.number:>4}  {state.time} UTC  {state.marks:>5} totals  {state.label}"
 
 
+def _numbered(history: History, number: int) -> State | None:
+    return next((state for state in history.states() if state.number == number), None)
+
+
 def _set_aside(history: History) -> list[str]:
     assert history.database
     if not history.database.exists() or not history.database.stat().st_size:
@@ -68,47 +88,3 @@ def _set_aside(history: History) -> list[str]:
     shutil.copyfile(history.database, copy)
     history.database.write_bytes(b"")
     return [f"The gradebook as it was found is kept as {copy.name}."]
-
-
-def _collected(files: dict[str, bytes]) -> _Collected:
-    found: _Collected = {}
-    for name, data in files.items():
-        if name.startswith("intake/assignments/"):
-            try:
-                students = Ledger.model_validate_json(data).students
-                found[Path(name).stem] = {student: record.digest for student, record in students.items()}
-            except ValueError:
-                found[Path(name).stem] = None
-    return found
-
-
-def _swap_attempts(course: Course, now: _Collected, wanted: _Collected) -> list[str]:
-    """Otherwise the next run of `grade` would bring back just what was undone."""
-    lines = []
-    for name in sorted({*now, *wanted}):
-        present, past = now.get(name, {}), wanted.get(name, {})
-        if present is None or past is None:
-            continue
-        differing = [
-            student for student in sorted({*present, *past}) if present.get(student) != past.get(student)
-        ]
-        retired = [s for s in differing if attempts.retire(course, s, name, present.get(s, ""))]
-        for student in differing:
-            if student in past and not attempts.bring_back(course, student, name, past[student]):
-                lines.append(
-                    f"The files that {student} handed in for {name} are gone, but the marks are back."
-                )
-        if retired:
-            lines.append(
-                f"Other attempts at {name} are kept in each student's .earlier/ folder: {some(retired)}."
-            )
-    return lines
-
-
-def _drop_feedback(book: Book) -> None:
-    """A page for work that has no score in this state would hand out a mark that no longer holds."""
-    totals = book.totals()
-    for assignment in book.course.lessons():
-        for student in book.students_in("feedback", assignment):
-            if (assignment, student) not in totals:
-                rmtree(str(book.folder("feedback", student, assignment)))

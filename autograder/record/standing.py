@@ -1,41 +1,35 @@
 """Where each student stands now. Every sheet, table, page and report is drawn from what this gives."""
 
-import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
+from autograder.facts import Grading
 from autograder.grading.results import Mark, Result
-from autograder.intake import ledger
 from autograder.record.entries import Entry
-from course_utils.marking.jobs import digest
+from autograder.record.lateness import Policy
+from autograder.rules.plan import Own
+from autograder.rules.when import Timing
+
+_SET = "`loopcraft attempt` sets it."
+_UNTIMED = "No time of submission is known, so no late penalty was taken here."
+_LATE = "The platform marks this as late but gives no time, so no late penalty was taken here."
+_EXTENDED = "Moodle shows an extension"
 
 
-@dataclass(frozen=True)
-class Files:
-    """Tells whether a submission's folder is still as it was graded."""
-
-    listing: str
-    content: str
-
-    @classmethod
-    def of(cls, folder: Path) -> "Files":
-        return cls(_listing(folder), ledger.digest(folder))
-
-    def are_in(self, folder: Path) -> bool:
-        # Copying a course changes its files' times, so only their content can say no.
-        return self.listing == _listing(folder) or self.content == ledger.digest(folder)
+def take_time(entry: Entry, timing: Timing) -> None:
+    """An extension that the instructor has given here overrules one that Moodle shows."""
+    entry.timestamp = timing.stamp.time and timing.stamp.time.replace(tzinfo=None)
+    if timing.extended and entry.deadline and not entry.is_extended:
+        entry.deadline = timing.until and max(timing.until.replace(tzinfo=None), entry.deadline)
 
 
-@dataclass(frozen=True)
-class Record:
-    """How a student's automatic marks came about. No view takes a mark from here."""
-
-    result: Result
-    work: str  #: A digest of what the student handed in.
-    files: Files | None = None
-    #: The manual marks that stood when the work, or their points, last changed. None in a record of format 1.
-    outdated: dict[str, float] | None = None
+def take_grading(entry: Entry, grading: Grading) -> None:
+    for part in entry.parts:
+        part.marks = [mark for mark in part.marks if mark.id not in grading.unasked]
+        # A program that sets a mark may leave nbgrader's flag up, so the mark must be the same too.
+        for at, mark in enumerate(part.marks):
+            if mark.look_again and grading.outdated is not None:
+                part.marks[at] = replace(mark, look_again=grading.outdated.get(mark.id) == mark.manual)
 
 
 def share_written_marks(partners: Iterable[Entry]) -> None:
@@ -50,43 +44,35 @@ def share_written_marks(partners: Iterable[Entry]) -> None:
             continue  # It was left blank.
         for (part, at), mark in zip(places, marks, strict=True):
             automatic = next(iter(given)) if len(given) == 1 and mark.manual is None else None
+            again = any(other.look_again for other in marks) if automatic is not None else mark.look_again
             if not given and all(other.automatic is not None for other in marks):
                 automatic = mark.automatic
             comment = mark.comment if name in part.commented else next(iter(said)) if len(said) == 1 else ""
-            part.marks[at] = replace(mark, automatic=automatic, comment=comment)
+            part.marks[at] = replace(mark, automatic=automatic, comment=comment, look_again=again)
 
 
 def standing(
     blank: Result,
     entry: Entry | None,
-    record: Record | None,
-    folder: Path,
+    grading: Grading | None,
+    own: Own | None,
     points: Mapping[str, float] | None,
-) -> Result | None:
-    """None for a student who has handed in nothing.
+) -> Result:
+    """`blank` names the student, the assignment and its maximum.
 
-    `blank` names the student, the assignment and its maximum. `points` are the lesson's as they are now set,
-    or None for an ordinary nbgrader assignment.
+    `points` are the lesson's as they are now set, or None for an ordinary nbgrader assignment.
     """
-    result = replace(record.result, student=blank.student, max_score=blank.max_score) if record else blank
+    result = replace(grading.result, student=blank.student) if grading else blank
     again = f"Run `{'nbgrader autograde' if points is None else 'loopcraft grade'} {blank.assignment}`."
     if not entry or not entry.is_marked or result.status == "flagged":
-        # Removing a submission that has no marks, such as a stray folder, is the end of it.
-        if not folder.exists():
-            return None
         if result.status == "graded":
-            cause = "The gradebook lacks these marks." if record else "It has not been graded."
-            return replace(result, status="error", cause=f"{cause} {again}")
-        return result
+            cause = "The gradebook lacks these marks." if grading else "It has not been graded."
+            result = replace(result, status="error", cause=f"{cause} {again}")
+        return replace(result, max_score=blank.max_score)
     order = {name: at for at, name in enumerate(points or ())}
     marks = sorted(entry.marks, key=lambda mark: order.get(mark.id, len(order)))
-    if record and record.outdated is not None:
-        marks = [
-            replace(m, look_again=record.outdated.get(m.id) == m.manual) if m.look_again else m for m in marks
-        ]
-    given = {
-        mark: mark.automatic if mark.manual is None and mark.is_written else mark.manual for mark in marks
-    }
+    top = round(sum(mark.points for mark in marks), 6)
+    given = {m: m.automatic if m.manual is None and m.is_written else m.manual for m in marks}
     doubts = [
         f"{mark.id} has the mark {value:g}, and is worth {mark.points:g}. Mend it in the formgrader, where a "
         "bonus goes under extra credit."
@@ -94,24 +80,30 @@ def standing(
         if value is not None and not 0 <= value <= mark.points
     ]
     notes = list(result.notes)
-    if not doubts and (entry.total or 0) > result.max_score:
-        notes.append(
-            f"Extra credit takes the total to {entry.total:g}, above the maximum of {result.max_score:g}."
-        )
+    if not doubts and (entry.total or 0) > top:
+        notes.append(f"Extra credit takes the total to {entry.total:g}, above the maximum of {top:g}.")
+    doubts += [
+        f"The mark of {mark.id} was overridden before the answer or its points changed. Look at it again in "
+        "the formgrader."
+        for mark in marks
+        if mark.look_again and not mark.is_written and mark.manual != mark.automatic
+    ]
     if points is not None:
-        if not record:
-            notes.append(
-                f"The marks are the gradebook's, but the file with their reasons is damaged or gone. {again}"
-            )
-        if _has_other_points(marks, result, points):
+        if not result.exercises and any(not mark.is_written for mark in marks):
+            notes.append(f"The marks are the gradebook's, but the reasons for them are gone. {again}")
+        asked = {name: worth for name, worth in points.items() if not grading or name not in grading.unasked}
+        if _has_other_points(marks, result, asked):
             doubts.append(f"The points or the exercises have changed since it was graded. {again}")
-        if record and record.files and folder.exists() and not record.files.are_in(folder):
+        if grading and own and own.counted.upload.now != grading.files:
             doubts.append(f"The files have changed since they were graded. {again}")
+        elif grading and grading.is_stale:
+            doubts.append(f"The class has been graded again since these marks were given. {again}")
     return replace(
         result,
         status="graded",
         cause="",
         score=entry.total,
+        max_score=top,
         late_penalty=entry.penalty,
         seconds_late=entry.seconds_late,
         needs_manual_grade=any(mark.score is None or mark.look_again for mark in marks),
@@ -121,11 +113,27 @@ def standing(
     )
 
 
+def with_the_rules(result: Result, entry: Entry, own: Own, rival: str | None, policy: Policy) -> Result:
+    """Adds what the rules have to say. `rival` says why other work may be this student's too."""
+    timing, choice, stamp = own.counted.timing, own.choice, own.counted.timing.stamp
+    notes, doubts = [choice.note], [] if choice.is_chosen else [choice.doubt, timing.doubt, rival or ""]
+    unclear = f"The time {stamp.text!r} {stamp.unclear}. {_SET}" if stamp.unclear else ""
+    matters = bool(entry.deadline) and policy.takes_marks
+    if unclear:
+        notes, doubts = ([*notes, _UNTIMED], [*doubts, unclear]) if matters else ([*notes, unclear], doubts)
+    elif not stamp.time and (timing.late or matters):
+        notes.append(f"{_LATE if timing.late else _UNTIMED} {_SET}")
+    if timing.extended and not entry.is_extended and policy.takes_marks:
+        if timing.until:
+            notes.append(f"{_EXTENDED}, and lateness is counted from its end.")
+        elif timing.late:
+            doubts.append(f"{_EXTENDED} and lateness too. Give the extension with `loopcraft due`.")
+        else:
+            notes.append(f"{_EXTENDED}, so no lateness is counted until you give it with `loopcraft due`.")
+    notes, doubts = [*result.notes, *notes], [*result.doubts, *doubts]
+    return replace(result, notes=tuple(filter(None, notes)), doubts=tuple(filter(None, doubts)))
+
+
 def _has_other_points(marks: list[Mark], result: Result, points: Mapping[str, float]) -> bool:
     judged = (points.get(exercise.id) == exercise.points for exercise in result.exercises)
     return {mark.id: mark.points for mark in marks} != points or not all(judged)
-
-
-def _listing(folder: Path) -> str:
-    paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return digest(sorted((path, (found := os.lstat(path)).st_size, found.st_mtime_ns) for path in paths))[:16]

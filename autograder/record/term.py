@@ -1,14 +1,54 @@
 """The whole term: every student of the class against every assignment."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from nbgrader.api import Student
 
+from autograder.facts import Work
 from autograder.grading.results import Result
-from autograder.intake import Intake, recall
+from autograder.intake.identity import Identity
 from autograder.record.gradebook import Book
+from autograder.rules.plan import Assignment
+from autograder.rules.whose import SETTLE
+from autograder.terminal import some
+
+
+@dataclass
+class Intake:
+    """What there is to say of how one assignment's work came in."""
+
+    #: Why a student has nothing to grade, by id; why a file was given to no student, by its name.
+    problems: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    identities: dict[str, Identity] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, book: Book, assignment: str) -> "Intake":
+        left, rows = book.left_out(), book.plan.of(assignment).rows
+        intake = cls(dict(book.facts.assignments.get(assignment, Work()).strays))
+        for student, own in rows.items():
+            upload = own.counted.upload
+            if student not in left:
+                intake.identities[student] = own.who
+                if problem := own.held or ("" if upload.mended else upload.problem):
+                    intake.problems[student] = problem
+                intake.notes += [f"{student}: {upload.note}"] if upload.note else []
+        for student, own in rows.items():
+            person, who = book.plan.people.get(student), own.counted.upload.who
+            is_plain = who.kind == "canvas" and not (who.anonymous or own.counted.team or own.held)
+            if is_plain and person and person.listed and person.names and not person.is_called(who.name):
+                intake.notes.append(
+                    f"{student}'s work came under the name {who.name!r}. If that is a group, "
+                    f"only {student} has its mark until the roster has a `group` column."
+                )
+        if named := [f"{own.who.name} is {student}" for student, own in rows.items() if own.by_name]:
+            intake.notes.append(f"Joined by name, as the download gives no id: {some(named, '; ')}.")
+        kinds = {own.counted.upload.who.kind for own in rows.values() if own.counted.time}
+        for kind in sorted(kinds & {"blackboard", "brightspace", "moodle"}):
+            intake.notes.append(f"{kind.title()}'s times have no zone; they were read in this computer's.")
+        return intake
 
 
 @dataclass(frozen=True)
@@ -19,13 +59,33 @@ class Column:
     results: dict[str, Result]
     own_deadlines: dict[str, datetime]  #: Of those with an extension.
     problems: dict[str, str]  #: From collecting, by student or file.
+    found: Assignment  #: By the rules.
+
+    @classmethod
+    def empty(cls, name: str, points: float) -> "Column":
+        return cls(name, None, points, {}, {}, {}, Assignment())
 
     @property
     def is_graded(self) -> bool:
         return any(result.status == "graded" for result in self.results.values())
 
+    def maximum(self, student: str) -> float:
+        if student in self.found.excused:
+            return 0
+        return self.results[student].max_score if student in self.results else self.points
+
+    def doubts(self, student: str) -> tuple[str, ...]:
+        if student in self.found.excused:
+            return ()
+        if student in self.results:
+            return self.results[student].doubts
+        own = self.found.rows.get(student)
+        return tuple(filter(None, [self.found.doubts.get(student) or (own.held if own else "")]))
+
     def score(self, student: str) -> float | None:
-        """0 for work that was never handed in, but None until it is due, and for work that has no mark."""
+        """0 for work that was never handed in, but None until it is due, and where there is no sure mark."""
+        if student in self.found.excused or self.doubts(student):
+            return None
         if student in self.results:
             return self.results[student].score
         deadline = self.own_deadlines.get(student, self.deadline)
@@ -33,13 +93,19 @@ class Column:
 
     def caveats(self, student: str) -> Iterator[str]:
         """Why the student's score here is not final."""
-        if not (result := self.results.get(student)):
-            yield "not handed in" if self.score(student) == 0 else "not due yet"
+        result = self.results.get(student)
+        if student in self.found.excused:
+            yield "excused."
+        elif doubts := self.doubts(student):
+            yield " ".join(["in doubt.", *doubts])
+        elif not result:
+            yield "not handed in." if self.score(student) == 0 else "not due yet."
         elif result.status != "graded":
-            yield f"no score ({result.status})"
+            yield f"no score ({result.status})."
         else:
-            yield from ["waiting to be marked"] if result.needs_manual_grade else []
-            yield from ["in doubt"] if result.doubts else []
+            yield from ["waiting to be marked."] if result.needs_manual_grade else []
+            if (own := self.found.rows.get(student)) and own.counted.timing.late and not own.counted.time:
+                yield "late, with no time, so no penalty was taken."
 
 
 @dataclass(frozen=True)
@@ -49,26 +115,46 @@ class Term:
 
     @classmethod
     def of(cls, book: Book) -> "Term":
-        left = book.left_out()
-        students = sorted((s for s in book.gradebook.students if s.id not in left), key=lambda s: s.id)
         known, columns = {assignment.name: assignment for assignment in book.gradebook.assignments}, []
-        for name in sorted({*known, *book.course.lessons()}):
-            assignment = known.get(name)
-            deadline = assignment.duedate if assignment else None
+        for name in sorted({*known, *book.facts.assignments}):
+            deadline, found = known[name].duedate if name in known else None, book.plan.of(name)
+            if not (
+                deadline or found.rows or found.excused or (name in known and known[name].num_submissions)
+            ):
+                continue
             results = {result.student: result for result in book.results(name)}
-            problems = of_the_class(book, recall(book.course, name)).problems
-            extended = [s for s in assignment.submissions if s.extension] if assignment and deadline else []
-            if results or deadline or problems:
-                own = {submission.student_id: submission.duedate for submission in extended}
-                columns.append(
-                    Column(name, deadline, assignment.max_score if assignment else 0, results, own, problems)
-                )
-        return cls(students, columns)
+            problems, own = Intake.of(book, name).problems, extensions(book, name)
+            if results or deadline or problems or found.excused:
+                columns.append(Column(name, deadline, book.maximum(name), results, own, problems, found))
+        return cls(the_class(book), columns)
 
 
-def of_the_class(book: Book, intake: Intake) -> Intake:
-    """Without the problems of those who have left."""
-    left = book.left_out()
-    return replace(
-        intake, problems={name: cause for name, cause in intake.problems.items() if name not in left}
+def the_class(book: Book) -> list[Student]:
+    left, people = book.left_out(), book.plan.people
+    return sorted(
+        (s for s in book.gradebook.students if s.id in people and s.id not in left), key=lambda s: s.id
     )
+
+
+def extensions(book: Book, assignment: str) -> dict[str, datetime]:
+    """The deadline of each student who has their own."""
+    found = book.current(assignment).items()
+    due = next((given.duedate for given in book.gradebook.assignments if given.name == assignment), None)
+    return {
+        student: entry.deadline for (_, student), entry in found if entry.deadline and entry.deadline != due
+    }
+
+
+def unjoined(book: Book) -> list[str]:
+    """Says which rows of the gradebook may not be one person each."""
+    people = {student.id: book.plan.people[student.id] for student in the_class(book)}
+    if any(person.listed for person in people.values()):
+        odd, why = [student for student, person in people.items() if not person.listed], "On no class list"
+    else:
+        odd = [
+            s
+            for s, p in people.items()
+            if s in book.plan.namesakes or (p.provisional and not p.names and not p.ids)
+        ]
+        why = "Known by no name, or by the same as another"
+    return [f"{why}, so the row may be somebody else's too: {some(odd)}. {SETTLE}"] if odd else []

@@ -1,9 +1,9 @@
 """Recognises a platform's grade sheet: its students' rows, the column to fill, and that column's maximum."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 from autograder.course import CourseError
@@ -18,7 +18,16 @@ from autograder.sheets.headers import (
     PARTICIPANT,
     where,
 )
-from autograder.sheets.table import Row, Table, is_ambiguous, number, readings, unformatted
+from autograder.sheets.table import (
+    Row,
+    Table,
+    is_ambiguous,
+    is_garbled,
+    not_utf8,
+    number,
+    readings,
+    unformatted,
+)
 
 _NOT_POINTS = re.compile(r"%|p[eo]u?rcent|pro[cz]ent|letter|lettre|letra|buchstabe|complete|text", re.I)
 
@@ -29,7 +38,9 @@ class Wanted:
 
     assignment: str
     title: str = ""
-    others: Sequence[str] = ()  #: The course's other assignments.
+    others: Mapping[str, str] = field(
+        default_factory=dict
+    )  #: The course's other assignments, and their titles.
     column: str = ""  #: The instructor's choice.
 
 
@@ -48,6 +59,11 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     #: The columns of other grades. An upload would put their old values back, so the copy leaves them out.
     others: set[int] = field(default_factory=set)
+    #: The assignment of each column that is clearly one's.
+    assignments: dict[int, str] = field(default_factory=dict)
+
+    def excused(self, row: Row) -> list[str]:
+        return [name for column, name in self.assignments.items() if plain(row[column]) in headers.EXCUSED]
 
     def id_of(self, row: Row) -> str:
         text = row[self.key]
@@ -63,6 +79,8 @@ def read(path: Path, wanted: Wanted) -> Sheet:
         raise CourseError(
             error.message if str(path) in error.message else f"{path}: {error.message}"
         ) from None
+    if sheet is None and any(is_garbled(table.text) for table in readings(path)):
+        raise not_utf8(path)
     if sheet is None:
         raise CourseError(
             f"{path} is not a grade sheet that can be filled in. Give the CSV from Canvas's Grades > Export "
@@ -75,11 +93,19 @@ def read(path: Path, wanted: Wanted) -> Sheet:
             f"{path}: the maximum {sheet.maximum!r} in column {sheet.column + 1} is not clearly one number. "
             "Write it with two decimals and no other mark, such as 1000.00."
         )
+    # A name that can't be read costs only a match by name, but a worksheet's other cells decide marks.
+    for row in (sheet.header, *sheet.rows) if sheet.kind == "moodle" else ():
+        if any(is_garbled(text) for at, text in enumerate(row.texts) if at != sheet.key + 1):
+            raise not_utf8(path, row)
+    for name, title in wanted.others.items():
+        fits = [c for c in sheet.others if any(plain(own) in plain(sheet.header[c]) for own in (name, title))]
+        sheet.assignments |= {fits[0]: name} if len(fits) == 1 else {}
+    sheet.assignments[sheet.column] = wanted.assignment
     return sheet
 
 
 def _sheets(path: Path, wanted: Wanted) -> Iterator[Sheet]:
-    # Known headers in any encoding come before a guess from the shape.
+    # Known headers come before a guess from the shape.
     for readers in ((_brightspace, _canvas, _blackboard, _moodle), (_moodle_by_shape,)):
         for table in readings(path):
             top = list(islice(table.rows(), headers.MOST_TITLE_ROWS))
@@ -232,7 +258,11 @@ def _choose(header: Row, titles: dict[int, str], wanted: Wanted, rows: list[Row]
         ]
     else:
         ours = {plain(name) for name in (wanted.assignment, wanted.title) if name}
-        free = [c for c in titles if not any(plain(other) in plain(titles[c]) for other in wanted.others)]
+        free = [
+            c
+            for c in titles
+            if not any(plain(other) in plain(titles[c]) for other in chain(*wanted.others.items()))
+        ]
         # The only column is taken on trust just while it is empty: its grades may be another assignment's.
         free = [c for c in free if all(number(row[c]) is None for row in rows)]
         tries = [

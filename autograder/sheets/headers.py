@@ -27,6 +27,8 @@ MAXIMUM = names(
 )
 GROUP = names("Group, Gruppe, Groupe, Grupo, Gruppo, Groep, Grupa, Grupp, Ryhmä, Группа, グループ, 小组")
 STATUS = names("Status, Estado, Estatus, Statut, Stato, Tila, Статус, ステータス, 状態, 状态")
+TIME = names("Time, Timestamp, Submitted, Submitted at, Submission time, When, Date")
+EXCUSED = names("EX, Excused, Exempt")
 NO = names("No, Nein, Non, Não, Nee, Nie, Nej, Nei, Ne, Ei, Нет, いいえ, 否, 아니오")
 #: The titles for each fact about a student, the surest first.
 ABOUT = {

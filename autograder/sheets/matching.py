@@ -4,27 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
-from autograder.intake import Identity
-from autograder.intake.people import Directory, Person, plain, words
+from autograder.intake.identity import Identity
+from autograder.intake.people import Directory, Person, is_participant, plain, words
 from autograder.sheets import class_list
 from autograder.sheets.grade_sheet import Sheet
 from autograder.sheets.table import Row
-
-
-def rows_by_id(sheet: Sheet, students: Mapping[str, Identity]) -> dict[str, list[Row]]:
-    """The rows that a number, a login or Moodle's group ties to a download, and nothing less certain."""
-    index = _Index(sheet)
-    found = {}
-    for student, who in students.items():
-        if who.kind == sheet.kind and who.kind in ("canvas", "moodle") and not who.team:
-            found[student] = index.find(who)
-        elif (
-            (fit := index.directory.find(Person.of(who))).by == "id"
-            and len(fit.students) == 1
-            and not who.team
-        ):
-            found[student] = [index.people[fit.students[0]][0]]
-    return {student: rows for student, rows in found.items() if isinstance(rows, list)}
 
 
 def match(
@@ -124,15 +108,8 @@ class _Index:
             return members
         if not who.number or not (rows := self.ids.get(who.number)):
             return f"no row has the identifier {who.number}" if who.number else "no row is in this group"
-        # Groups are numbered apart from participants, so the number alone could be someone else's.
-        # A name beyond ASCII proves nothing: the zip or the spreadsheet may have garbled it.
-        text = " ".join(rows[0][column] for column in self.sheet.about)
-        name = rows[0][self.sheet.key + 1]
-        nameless = not _words(name) or "@" in name or self.sheet.key + 1 == self.sheet.column
         # A blind download calls everyone by the word that starts the worksheet's identifiers.
-        hidden = who.anonymous or plain(who.name) == plain(re.sub(r"\d", "", rows[0][self.sheet.key]))
-        blind = nameless or who.number in name or hidden
-        shared = set(own) & set(_words(text))
-        if blind or not (who.name + name).isascii() or shared == set(own) or any(w[1:] for w in shared):
+        hidden = plain(who.name) == plain(re.sub(r"\d", "", rows[0][self.sheet.key]))
+        if hidden or is_participant(who, self.people.get(str(rows[0].number), (None, Person()))[1]):
             return rows
         return f"row {rows[0].number} has this number but another name; a group needs the Group column"

@@ -6,14 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from autograder import encoding
 from autograder.course import CourseError
-from autograder.encoding import detect
 
 MAX_BYTES = 50 * 2**20
 SEPARATORS = ",;\t|"
-
-#: What spreadsheets write as plain "CSV". Only names depend on the choice, and no byte is changed by it.
-_LEGACY = ("cp1252", "cp1250", "cp1251", "mac-roman", "cp932", "gbk", "cp949", "cp950", "latin-1")
 
 
 @dataclass(frozen=True)
@@ -40,8 +37,7 @@ class Row:
 @dataclass(frozen=True)
 class Table:
     text: str
-    encoding: str
-    bom: bytes
+    opening: bytes  #: The first bytes of the file, which say how it is encoded.
     separator: str
 
     def rows(self) -> Iterator[Row]:
@@ -60,7 +56,7 @@ class Table:
                     return
                 cells, number = [], number + 1
 
-    def changed(self, rows: list[Row], column: int, values: Mapping[int, str]) -> bytes:
+    def changed(self, rows: list[Row], column: int, values: Mapping[int, str]) -> "Table":
         """The file with `values`, by row number, in one column."""
         pieces, at = [], 0
         for row in rows:
@@ -73,7 +69,10 @@ class Table:
             value = f'"{value}"' if cell.quoted or self.separator in value else value
             pieces += [self.text[at : cell.start], self.separator * missing, value]
             at = cell.end
-        return self.bom + "".join([*pieces, self.text[at:]]).encode(self.encoding)
+        return replace(self, text="".join([*pieces, self.text[at:]]))
+
+    def as_bytes(self) -> bytes:
+        return encoding.encode_like(self.text, self.opening)
 
     def without(self, columns: Collection[int], first_row: int) -> "Table":
         """Each of these cells goes with the separator before it. None of them is the first."""
@@ -87,7 +86,7 @@ class Table:
 
 
 def readings(path: Path, lone_column: bool = False) -> Iterator[Table]:
-    """Each way to read the file that would write back the same bytes, the likeliest first."""
+    """The file as it reads with each separator that it has."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -99,23 +98,24 @@ def readings(path: Path, lone_column: bool = False) -> Iterator[Table]:
         raise CourseError(
             f"{path} is a workbook or a zip. Save the sheet as CSV, which is what gets uploaded."
         )
-    bom, marked = detect(data)
-    data = data[len(bom) :]
-    if bom:
-        encodings = [marked, "latin-1"]
-    elif data[:200].count(0) > len(data[:200]) // 8:
-        encodings = ["utf-16-be" if data[:200:2].count(0) > data[1:200:2].count(0) else "utf-16-le"]
-    else:
-        encodings = ["utf-8", *_LEGACY]
-    for encoding in encodings:
-        try:
-            if (text := data.decode(encoding)).encode(encoding) != data:
-                continue
-        except UnicodeError:
-            continue
-        yield from (Table(text, encoding, bom, mark) for mark in SEPARATORS if mark in text or lone_column)
-        if encoding.startswith("utf"):
-            return
+    try:
+        # Bytes that are not UTF-8 are carried along, so that a sheet can be filled where no name matters.
+        text = encoding.exactly(data, "surrogateescape")
+    except UnicodeError:
+        raise not_utf8(path) from None
+    yield from (Table(text, data[:4], mark) for mark in SEPARATORS if mark in text or lone_column)
+
+
+def is_garbled(text: str) -> bool:
+    """Whether it holds bytes of a legacy encoding, which read one way in each country."""
+    return bool(re.search("[\udc80-\udcff]", text))
+
+
+def not_utf8(path: Path, row: Row | None = None) -> CourseError:
+    return CourseError(
+        f"{path}{f', row {row.number},' if row else ''} is not UTF-8 text, so its letters may be read "
+        'wrongly. Save it as "CSV UTF-8", or give the file as it was downloaded.'
+    )
 
 
 def number(text: str) -> float | None:

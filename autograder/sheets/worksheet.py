@@ -2,10 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from datetime import datetime
 
-from autograder.intake.layouts import prose_time
-from autograder.intake.people import plain
+from autograder.intake.layouts import Stamp
 from autograder.sheets import headers
 from autograder.sheets.grade_sheet import Sheet
 from autograder.sheets.table import Row
@@ -28,19 +26,23 @@ def is_draft(sheet: Sheet, row: Row) -> bool:
     return bool(_DRAFT.search(status(sheet, row).partition(" - ")[0]))
 
 
-def has_extension(sheet: Sheet, row: Row) -> bool:
-    return bool(_EXTENSION.search(status(sheet, row)))
+def is_late(sheet: Sheet, row: Row) -> bool:
+    return bool(_LATE.search(status(sheet, row)))
 
 
-def time_of(sheet: Sheet, row: Row) -> datetime | None:
+def extension(sheet: Sheet, row: Row) -> Stamp | None:
+    """Its end, if there is one. Moodle writes that after a colon."""
+    shown = next((part for part in status(sheet, row).split(" - ") if _EXTENSION.search(part)), None)
+    return None if shown is None else Stamp.read(shown.partition(": ")[2])
+
+
+def stamp_of(sheet: Sheet, row: Row) -> Stamp:
     """Of the two columns that start `Last modified`, in any language, the submission's is the first."""
-    titles = [plain(text) for text in sheet.header.texts]
-    if "lastmodifiedsubmission" in titles:
-        return prose_time(row[titles.index("lastmodifiedsubmission")])
     dated = [
         column for column, text in enumerate(sheet.header.texts) if column > sheet.column and "(" in text
     ]
-    return prose_time(row[dated[0]]) if len(dated) > 1 else None
+    places = headers.where(sheet.header, {"lastmodifiedsubmission"}) or dated[: len(dated) > 1]
+    return Stamp.read(row[places[0]].strip("-") if places else "")
 
 
 def notes(sheet: Sheet, rows: Mapping[str, list[Row]], penalised: set[str]) -> Iterator[str]:

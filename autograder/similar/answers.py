@@ -10,7 +10,6 @@ from autograder.course import Course, CourseError
 from autograder.grading.grader import Grader
 from autograder.grading.lesson import Lesson
 from autograder.grading.results import Result
-from autograder.intake.ledger import Ledger, load
 from autograder.record.batch import admitted
 from autograder.record.gradebook import Book
 from autograder.similar.phrases import top_level
@@ -45,10 +44,10 @@ def read_class(course: Course, assignment: str) -> Classwork:
                 )
             except Refused as refusal:
                 unread[student] = str(refusal)
+        teams = book.plan.of(assignment).partners()
         results = [result for result in book.results(assignment) if result.status == "graded"]
     if not answers and not unread:
         raise CourseError(f"Nobody has handed in {assignment}. Run `loopcraft grade` on the class first.")
-    teams = load(Ledger, Ledger.path(course, assignment)).partners()
     partners = [pair for team in teams for pair in combinations(team, 2)]
     return Classwork(grader.lesson, published_answers(course, assignment), answers, results, unread, partners)
 

@@ -25,9 +25,8 @@ def merge(base: bytes, yours: bytes, kits: bytes) -> bytes | None:
         return None
     merger = Merge3(old, mine, new, sequence_matcher=_MATCHER)
     text = "".join(merger.merge_lines("yours", "the kit's", "the kit's before", base_marker="|||||||"))
-    bom, name = encoding.detect(yours)
-    line_end = "\r\n" if "\r\n".encode(name) in yours else "\n"
-    return bom + text.replace("\n", line_end).encode(name)
+    line_end = "\r\n" if "\r\n" in encoding.exactly(yours) else "\n"
+    return encoding.encode_like(text.replace("\n", line_end), yours)
 
 
 def _lines(data: bytes) -> list[str] | None:

@@ -5,6 +5,7 @@ import pytest
 
 from autograder.course import Course
 from autograder.grading import workers
+from autograder.record import cells
 from autograder.record.batch import Batch, submitters
 from autograder.record.gradebook import Book
 from course_utils.sandbox import bubblewrap
@@ -25,8 +26,8 @@ def copy_of(tmp_path_factory):
 @pytest.fixture(scope="session")
 def _workspace(built, copy_of):
     course = copy_of(built)
-    with Book.of(course) as book:
-        book.register(Batch(book, NAME)._grader.lesson)
+    with Book.of(course) as book, book.changing("register"):
+        cells.register(book.gradebook, Batch(book, NAME).grader.lesson, book.facts.of(NAME))
     return course.root, copy_of(course).root
 
 

@@ -15,7 +15,7 @@ from nbgrader.api import MissingEntry
 from nbgrader.nbgraderformat import MetadataValidator
 from nbgrader.server_extensions.formgrader import handlers
 
-from autograder.record.gradebook import load_results
+from autograder.record.gradebook import Book
 from tests.grading import classroom
 from tests.grading.classroom import NAME, command, gradebook, hand_in, rows, run
 from tests.grading.submissions import FILE, ROWS
@@ -24,7 +24,8 @@ pytestmark = pytest.mark.timeout(1800)
 
 
 def results_of(course):
-    return {result.student: result for result in load_results(course, NAME)}
+    with Book.of(course) as book:
+        return {result.student: result for result in book.results(NAME)}
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +37,7 @@ def by_nbgrader(built, copy_of):
     first = subprocess.Popen(
         command("nbgrader", "autograde", NAME), cwd=course.root, stderr=subprocess.DEVNULL
     )
-    while len(list(course.state.glob("results/*/*.json"))) < 12 and first.poll() is None:
+    while len(list(course.state.glob("verdicts/*.json"))) < 8 and first.poll() is None:
         time.sleep(0.05)
     started = psutil.Process(first.pid).children(recursive=True)
     first.kill()

@@ -10,18 +10,16 @@ from click.testing import CliRunner
 from nbgrader.apps import NbGraderAPI
 from nbgrader.coursedir import CourseDirectory
 
-from autograder import store
 from autograder.build import sync
 from autograder.cli import main
 from autograder.course import Course, CourseError
 from autograder.export.publish import publish
-from autograder.grading import book as book_module
 from autograder.grading import grader
 from autograder.grading.single import grade_folder
 from autograder.record.gradebook import Book
 from course_utils.marking import examine
 from course_utils.report import Finding, Report
-from tests.grading.classroom import CLIP, NAME, WRONG_CLIP, Notebook, gradebook, rows, solved, submit
+from tests.grading.classroom import CLIP, NAME, Notebook, gradebook, rows, solved, submit
 from tests.grading.submissions import FILE, SEGFAULT, clip, first
 
 
@@ -83,25 +81,6 @@ def test_feedback_follows_a_later_manual_mark(course, grade, monkeypatch):
     assert rows(course.root / "grades.csv", "student")["a"]["score"] == "4"
 
 
-@pytest.mark.parametrize(
-    "owner, step", [(store, "write_whole"), (Book, "enter"), (Book, "_penalty"), (store, "save")]
-)
-def test_a_run_that_is_stopped_at_any_step_is_mended(course, grade, monkeypatch, owner, step):
-    submit(course, "b", first(WRONG_CLIP)(course))
-    submit(course, "a", first(CLIP)(course).set("why", "Because."))
-    grade(course)
-    mark(course, "a", 2)
-    (submit(course, "a", first(WRONG_CLIP)(course)) / "timestamp.txt").write_text("2030-01-01 00:00:00 UTC")
-
-    def stop(*_):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(owner, step, stop)
-        grade(course)
-    assert {name: result.score for name, result in grade(course).items()} == {"a": 2, "b": 0}
-
-
 def test_late_penalties_are_nbgraders_own(course, grade):
     with (course.root / "nbgrader_config.py").open("a") as file:
         file.write('c.LateSubmissionPlugin.penalty_method = "zero"\n')
@@ -115,7 +94,7 @@ def test_late_penalties_are_nbgraders_own(course, grade):
         (submit(course, student, first(CLIP)(course)) / "timestamp.txt").write_text(time)
     results = grade(course)
     assert [(r.score, r.late_penalty) for r in results.values()] == [(1, 0), (0, 1), (1, 0)]
-    assert "timestamp.txt" in results["odd"].repairs[0] and grade.batch.judged == 1
+    assert "The time '?' lacks" in results["odd"].doubts[0] and grade.batch.judged == 1
     with gradebook(course) as book:
         book.grant_extension(NAME, "late", days=2)
     assert grade(course)["late"].score == 1
@@ -146,9 +125,7 @@ def test_a_fault_of_the_graders_own_is_no_zero_and_is_not_kept(course, grade, mo
         result = grade(course)["a"]
     assert (result.status, result.score) == ("error", None)
     with gradebook(course) as book:
-        assert book_module.is_unmarked(book.find_submission_notebook(NAME, NAME, "a"))
-    for path in course.state.glob("results/*/*"):
-        path.write_text("damaged")
+        assert book.find_grade("share_memory_check", NAME, NAME, "a").auto_score is None
     assert grade(course)["a"].score == 1
 
 

@@ -2,6 +2,12 @@
 
 import io
 import zipfile
+from types import SimpleNamespace
+
+from autograder.intake import collecting
+from autograder.record import receiving
+from autograder.record.gradebook import Book
+from autograder.record.term import Intake
 
 LAB = "01-lab"
 
@@ -31,6 +37,22 @@ def as_folder(tmp_path, files):
 def tree(folder):
     files = (path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes().decode("latin-1") for path in files}
+
+
+def collect(source, course, assignment):
+    """What `grade` does before it judges."""
+    with Book.of(course) as book:
+        with book.changing("collect"), book.learning() as facts:
+            found = collecting.collect(source, course, assignment, lambda _: None, False)
+            fresh = receiving.receive(facts, assignment, found)
+        intake, rows = Intake.of(book, assignment), book.plan.of(assignment)
+        return SimpleNamespace(
+            kinds={upload.who.kind for upload in found.uploads},
+            students=sorted(rows.rows),
+            problems=intake.problems,
+            notes=[*found.notes, *intake.notes, *receiving.passed_over(rows, fresh)],
+            identities=intake.identities,
+        )
 
 
 def collected(course):

@@ -7,12 +7,13 @@ import nbformat
 import pytest
 
 from autograder.course import CourseError
-from autograder.export import filling, write_all
+from autograder.export import filling, writing
 from autograder.grading.results import ExerciseResult, Result
-from autograder.intake import Identity, collect
+from autograder.intake.identity import Identity
+from autograder.record.gradebook import Book
 from autograder.sheets import grade_sheet
 from course_utils.report import Finding
-from tests.lms.downloads import LAB, as_zip, zipped
+from tests.lms.downloads import LAB, as_zip, collect, zipped
 
 # `~` stands for the separator, `^` for the decimal mark, and <a|b> for text before and after.
 # `¦‹›` stand for `|<>`.
@@ -68,6 +69,11 @@ def result(student, score, **more):
     return Result(student, LAB, "flagged" if score is None else "graded", score, 8, **more)
 
 
+def write_all(course, results, out, *sheet):
+    with Book.of(course) as book:
+        return writing.write_all(book, LAB, results, out, *sheet)
+
+
 @pytest.fixture
 def export(course, tmp_path):
     def run(kind, sheet, column="", files=None, scores=(7, 0, None, 8, 8)):
@@ -80,7 +86,7 @@ def export(course, tmp_path):
             (course.root / "feedback" / student / LAB).mkdir(parents=True, exist_ok=True)
             (course.root / "feedback" / student / LAB / f"{LAB}.html").write_text(student)
         (tmp_path / "sheet.csv").write_bytes(sheet := sheet.encode() if isinstance(sheet, str) else sheet)
-        write_all(course, LAB, results, None, tmp_path / "out", tmp_path / "sheet.csv", column)
+        write_all(course, results, tmp_path / "out", tmp_path / "sheet.csv", column)
         assert (tmp_path / "sheet.csv").read_bytes() == sheet
         return (tmp_path / "out/sheet-filled.csv").read_bytes()
 
@@ -121,7 +127,10 @@ def test_translated_worksheets(export, words, encoding):
     header, participant, no = words.split("|")
     body = MOODLE.split("\n", 1)[1].replace("Participant ", participant).replace("~No~", f"~{no}~")
     sheet = f"{header}\n{body}".replace("Ö", "O")
-    assert export("moodle", saved(sheet, 0, encoding=encoding)) == saved(sheet, 1, encoding=encoding)
+    assert export("moodle", saved(sheet, 0)) == saved(sheet, 1)
+    if encoding != "utf-8":
+        with pytest.raises(CourseError, match="CSV UTF-8"):
+            export("moodle", saved(sheet, 0, encoding=encoding))
 
 
 @pytest.mark.parametrize("label", ["Mögliche Punkte", ""])
@@ -258,7 +267,7 @@ def test_feedback_keeps_the_platforms_names(export, tmp_path, kind, file, prefix
 def test_grades_have_no_false_zero_and_no_formula(course, tmp_path):
     intake = collect(as_zip(tmp_path, {"=1+1/a.ipynb": "", "s2/a.ipynb": "", "s3/": ""}), course, LAB)
     results = [result(intake.students[0], 0.1 + 0.2), result("s2", 0), Result("@x;=1", LAB, "error", 0, 8)]
-    with write_all(course, LAB, results, intake, tmp_path)[0].open() as file:
+    with write_all(course, results, tmp_path)[0].open() as file:
         assert list(csv.reader(file)) == [
             ["student", "assignment", "score", "max_score", "status"],
             ["'=1+1", LAB, "0.3", "8", "graded"],
@@ -267,7 +276,7 @@ def test_grades_have_no_false_zero_and_no_formula(course, tmp_path):
             ["s3", LAB, "", "8", "flagged"],
         ]
     with pytest.raises(CourseError, match="written over"):
-        write_all(course, LAB, results, intake, tmp_path, tmp_path / "grades.csv")
+        write_all(course, results, tmp_path, tmp_path / "grades.csv")
 
 
 def test_the_report_counts_causes_and_keeps_text_as_text(course, tmp_path):
@@ -283,12 +292,12 @@ def test_the_report_counts_causes_and_keeps_text_as_text(course, tmp_path):
         wrong("s3", "usual"),
         result("<b>", None, cause="<img>"),
     ]
-    page = write_all(course, LAB, results, None, tmp_path)[-1].read_text()
+    page = write_all(course, results, tmp_path)[-1].read_text()
     assert "<script" not in page and "<img" not in page and "&lt;b&gt;" in page and "second" not in page
     assert page.index("<b>2</b><small>of 3") < page.index("usual") < page.index("<b>1</b><small>of 3")
     assert ">&lt;script&gt;usual&lt;/script&gt;</" in page
     assert "Mean<b>2 <small>of 8" in page and "sandbox was on" in page
-    page = write_all(course, LAB, [wrong("s1", "x", sandboxed=False)], None, tmp_path)[-1].read_text()
+    page = write_all(course, [wrong("s1", "x", sandboxed=False)], tmp_path)[-1].read_text()
     assert "sandbox was off" in page and "sandbox was on" not in page
 
 
@@ -310,8 +319,7 @@ def test_fuzzed_sheets_are_filled_or_refused(tmp_path):
         except CourseError:
             continue
         filled += 1
-        rest = sheet.table.without(sheet.others, sheet.header.number)
-        data = rest.bom + rest.text.encode(rest.encoding)
+        data = sheet.table.without(sheet.others, sheet.header.number).as_bytes()
         start = len(os.path.commonprefix([data, after]))
         end = len(os.path.commonprefix([data[start:][::-1], after[start:][::-1]]))
         assert set(after[start : len(after) - end]) <= set(b'0123456789.,"\0')

@@ -251,7 +251,7 @@ class Office:
         paths = [
             path for top in ("submitted", "autograded", "feedback") for path in (self.root / top).rglob("*")
         ]
-        paths += [self.root / "gradebook.db", *self.root.glob(".loopcraft/results/*/*.json")]
+        paths.append(self.root / "gradebook.db")
         return {path: path.read_bytes() for path in paths if path.is_file()}
 
 

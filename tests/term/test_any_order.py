@@ -19,6 +19,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from tests.term.crashes import FAULTS, run_broken, state_of
 from tests.term.office import A, B, Office
 
 STUDENTS = ["s01", "s02", "s03", "s04"]
@@ -37,6 +38,7 @@ class Record:
     work: dict = field(default_factory=dict)  #: By week and student: the answers and the day.
     manual: dict = field(default_factory=dict)
     due: dict = field(default_factory=dict)  #: By week, and by week and student.
+    excused: set = field(default_factory=set)
 
 
 class Term(RuleBasedStateMachine):
@@ -45,6 +47,7 @@ class Term(RuleBasedStateMachine):
         os.chdir(root := shutil.copytree(template, Path(tempfile.mkdtemp(dir=scratch), "course")))
         self.office, self.record, self.kept = Office(root), Record(), []
         self.tile, self.percent, self.uploads, self.told = 4, 10, 0, {}
+        self.fault = None
         self.write_settings()
 
     def write_settings(self):
@@ -61,13 +64,46 @@ class Term(RuleBasedStateMachine):
 
     def run(self, *words):
         """Each command has to name every total that has gone down since the one before it."""
-        said = self.office.run(*words)
+        said = self.office.run(*words) if not self.fault else self.run_twice(words)
+        if self.fault:  # What the broken run had to tell may have gone with it.
+            self.fault, self.told = None, {}
         now = {key: self.total(*key) for key in self.record.work}
         for (week, student), was in self.told.items():
             if was is not None and (now.get((week, student)) is None or now[week, student] < was):
                 assert f"{student}, {week}: " in said
         self.told = now
         return said
+
+    def run_twice(self, words):
+        """Broken off at one write and run again, it must end as a copy of the course does with no fault."""
+        root, (kind, share) = self.office.root, self.fault
+        os.chdir(copy := shutil.copytree(root, Path(tempfile.mkdtemp(dir=root.parent), "course")))
+        writes = run_broken(Office(copy), words)
+        os.chdir(root)
+        run_broken(self.office, words, kind, int(share * writes))
+        said = self.office.run(*words)
+        assert state_of(root) == state_of(copy)
+        return said
+
+    @precondition(lambda self: hasattr(os, "fork"))
+    @rule(kind=st.sampled_from(FAULTS), share=st.floats(0, 0.99))
+    def break_the_next_command(self, kind, share):
+        self.fault = kind, share
+
+    @rule(week=weeks, student=students, undo=st.booleans())
+    def excuse(self, week, student, undo):
+        (self.record.excused.discard if undo else self.record.excused.add)((week, student))
+        self.run("excuse", week, "--student", student, *["--undo"] * undo)
+
+    @precondition(lambda self: self.record.work)
+    @rule(data=st.data(), later=st.integers(0, 2))
+    def set_time(self, data, later):
+        week, student = key = data.draw(st.sampled_from(sorted(self.record.work)))
+        right, day = self.record.work[key]
+        self.record.work[key] = right, day + later if day < 7 else day
+        self.run(
+            "attempt", week, "--student", student, "--at", f"2026-03-0{self.record.work[key][1]} 12:00 UTC"
+        )
 
     @initialize(week=weeks)
     def start(self, week):
@@ -143,8 +179,9 @@ class Term(RuleBasedStateMachine):
             s: self.total(week, s) for w, s in self.record.work if w == week and s in self.record.listed
         }:
             self.run("grade", week)
-            assert self.office.grades() == ours
-            for student in (student for student, total in ours.items() if total is not None):
+            excused = {student: None for student in ours if (week, student) in self.record.excused}
+            assert self.office.grades() == ours | excused
+            for student in (student for student, total in (ours | excused).items() if total is not None):
                 assert f"Score: {float(ours[student])} /" in self.office.page(week, student)
 
     @rule()
@@ -155,7 +192,7 @@ class Term(RuleBasedStateMachine):
         if graded:
             self.run("export")
             sums = {
-                s: round(sum(self.total(w, s) for w, own in graded if own == s), 6)
+                s: round(sum(self.total(w, s) for w, own in {*graded} - self.record.excused if own == s), 6)
                 for s in self.record.listed
             }
             assert self.office.grades("term-grades.csv", "total") == sums
@@ -169,8 +206,8 @@ class Term(RuleBasedStateMachine):
         if (self.office.root / f".loopcraft/history/{number}.json").exists():
             if is_damaged:
                 (self.office.root / "gradebook.db").write_bytes(b"")
-            self.office.run("restore", number)
             self.record, self.told = copy.deepcopy(record), {}
+            self.run("restore", number)
 
     def teardown(self):
         self.export_the_term()

@@ -64,8 +64,8 @@ def test_a_download_with_no_notebook_does_not_lock_the_class_out(office):
     office.run("grade", A, right)
     essays = office.zip({f"s{n}_10{n}_600{n}_essay.pdf": "%PDF-1.4" for n in (1, 2, 3)})
     assert "mostly of another assignment" in office.run("grade", A, essays, code=1)
-    assert "withdrawn" in office.run("grade", A, office.zip({"s1_101_6001_essay.pdf": "%PDF-1.4"}))
-    office.run("grade", A, right)
+    said = office.run("grade", A, office.zip({"s1_101_6001_essay.pdf": "%PDF-1.4"}))
+    assert f"s1_101: A later attempt holds no notebook of {A}" in said
     assert set(office.grades().values()) == {6}
 
 
@@ -95,18 +95,18 @@ def test_a_fresh_worksheets_later_time_is_not_ignored(office):
     stale = worksheet(office, (1, "S One", "s01", "", SENT, EARLY))
     office.run("grade", A, office.zip({moodle("S One", 1): office.work(A)}), "--sheet", stale)
     said = office.run("export", A, "--sheet", worksheet(office, (1, "S One", "s01", "", SENT, LATE)))
-    assert "download it again: S-One_1." in said
+    assert "S-One_1: Moodle's worksheet shows a change" in said and office.grades() == {"S-One_1": None}
 
 
 @pytest.mark.parametrize("case", ["no sheet", "date in digits", "unreadable timestamp.txt"])
 def test_work_with_no_time_under_a_late_policy_is_named(office, case):
     strict(office)
     if case == "unreadable timestamp.txt":
-        files = {"s01/a.ipynb": office.work(A), "s01/timestamp.txt": "4. März 2026 13:00"}
+        files = {"s01/a.ipynb": office.work(A), "s01/timestamp.txt": "04.03.2026 13:00"}
         office.run("grade", A, office.zip(files | {"s02/a.ipynb": office.work(A)}))
     else:
         office.run("grade", A, office.zip({moodle("S One", 1): office.work(A)}))
-    row = (1, "S One", "s01", "", SENT, "14/03/2026 13:15")
+    row = (1, "S One", "s01", "", SENT, "04/03/2026 13:15")
     said = office.run("export", A, *(["--sheet", worksheet(office, row)] if case == "date in digits" else []))
     assert "No time of submission is known" in said
 
@@ -179,7 +179,8 @@ def test_a_draft_is_named_in_the_terms_table(office):
     sheet = worksheet(office, (1, "S One", "s01", "", "Draft (not submitted)", LATE))
     office.run("grade", A, office.zip({moodle("S One", 1): office.work(A)}), "--sheet", sheet)
     assert "as a draft" in office.run("export")
-    assert office.table("term-grades.csv")["S-One_1"]["notes"] == f"{A}: in doubt."
+    assert office.table("term-grades.csv")["S-One_1"]["notes"].startswith(f"{A}: in doubt. Moodle's")
+    assert office.totals() == {"S-One_1": None}
 
 
 def test_the_same_download_under_the_right_zone_mends_the_time(office, monkeypatch):
@@ -200,7 +201,8 @@ def test_a_zones_name_in_a_timestamp_is_not_passed_over(office):
     strict(office)
     files = {"s01/a.ipynb": office.work(A), "s01/timestamp.txt": "2026-03-02 09:00:00 PST"}
     office.run("grade", A, office.zip(files | {"s02/a.ipynb": office.work(A)}))
-    assert "s01, s02: No time of submission is known" in office.run("export", A)
+    assert "s01: The time '2026-03-02 09:00:00 PST' has the zone PST" in office.run("export", A)
+    assert office.grades() == {"s01": None, "s02": 6}
 
 
 def test_an_offset_typed_in_submitted(graded):

@@ -9,6 +9,7 @@ import pytest
 
 from autograder.record import history
 from tests.grading.classroom import command
+from tests.term.crashes import state_of
 from tests.term.office import A, B
 
 
@@ -28,11 +29,10 @@ def test_the_wrong_weeks_download_changes_nothing(office):
     assert office.snapshot() == before
 
 
-def test_one_wrong_notebook_is_told_and_the_right_one_comes_back(office):
-    office.run("grade", A, right := canvas(office, A, 5000))
+def test_one_wrong_notebook_is_told_and_the_right_one_stays(office):
+    office.run("grade", A, canvas(office, A, 5000))
     mixed = office.zip({"s1_101_6001_a.ipynb": office.work(B), "s2_102_6002_a.ipynb": office.work(A)})
-    assert f"s1_101, {A}: 6 was withdrawn" in office.run("grade", A, mixed)
-    office.run("grade", A, right)
+    assert f"s1_101: A later attempt holds the notebook of {B}" in office.run("grade", A, mixed)
     assert office.grades() == {"s1_101": 6, "s2_102": 6}
 
 
@@ -62,7 +62,7 @@ def test_a_removed_student_stays_removed(graded):
     for step in ("submitted", "autograded", "feedback"):
         shutil.rmtree(graded.root / step / "s02")
     assert "s02" not in graded.run("grade", A) and graded.totals() == {"s01": 6}
-    assert not list(graded.root.glob(".loopcraft/results/*/s02*"))
+    assert not list(graded.root.glob("*/s02"))
     graded.run("restore", way_back(log))
     assert graded.totals() == {"s01": 6, "s02": 9}
 
@@ -97,19 +97,14 @@ def test_an_older_copy_of_the_gradebook_is_noticed(graded):
     assert "since the last command" in said and "down from 9 to 6" in said
 
 
-def test_a_damaged_result_drops_nobody(graded):
-    (graded.root / f".loopcraft/results/{A}/s02.json").write_text('{"result')
-    assert "s02: The marks are the gradebook's, but" in graded.run("export", A)
-    assert graded.grades() == {"s01": 6, "s02": 6}
-    assert "is damaged" not in graded.run("grade", A)
-
-
-@pytest.mark.parametrize("name", ["roster.json", f"assignments/{A}.json"])
-def test_a_damaged_list_can_be_restored(graded, name):
-    (graded.root / ".loopcraft/intake" / name).write_text("{")
-    assert "loopcraft restore" in graded.run("export", A, code=1)
-    graded.run("restore", way_back(graded.run("restore")))
-    assert graded.totals() == {"s01": 6, "s02": 6}
+@pytest.mark.parametrize(
+    "lost", [".loopcraft/results/folders.json", ".loopcraft/attempts", "submitted", "autograded", "feedback"]
+)
+def test_what_follows_from_the_facts_is_put_right(graded, lost):
+    before = state_of(graded.root)
+    shutil.rmtree(path) if (path := graded.root / lost).is_dir() else path.write_text("{")
+    graded.run("grade", A)
+    assert state_of(graded.root) == before
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It limits the size of a file.")

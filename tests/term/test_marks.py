@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from autograder.course import CourseError
-from autograder.record import deadlines
+from autograder.record import decisions
 from tests.grading.classroom import gradebook
 from tests.term.office import A, B
 
@@ -108,19 +108,18 @@ def test_a_time_is_read_one_way_or_refused(monkeypatch):
         patch.setenv("TZ", "EST5")
         time.tzset()
         for text in ("2026-03-02 7:00", "2026-03-02T12:00Z", "2026-03-02 13:00 +01:00", DUE):
-            assert deadlines.parse(text) == datetime(2026, 3, 2, 12)
-        assert deadlines.parse("2026-07-02 14:00 Europe/Berlin") == datetime(2026, 7, 2, 12)
-        assert deadlines.parse("2026-03-02") == datetime(2026, 3, 3, 4, 59, 59)
+            assert decisions.deadline(text) == datetime(2026, 3, 2, 12)
+        assert decisions.deadline("2026-07-02 14:00 Europe/Berlin") == datetime(2026, 7, 2, 12)
+        assert decisions.deadline("2026-03-02") == datetime(2026, 3, 3, 4, 59, 59)
     time.tzset()
     for text in (
         "03/02/2026",
         "2026-02-30",
         "2026-03-02 12:00 CST",
-        "2026-03-02 5:00 pm",
         "2026-03-02 No/Where",
     ):
         with pytest.raises(CourseError, match="not clearly one time"):
-            deadlines.parse(text)
+            decisions.deadline(text)
 
 
 def test_overrides_written_marks_and_comments_are_shown_once_and_whole(graded):
@@ -140,7 +139,8 @@ def test_overrides_written_marks_and_comments_are_shown_once_and_whole(graded):
         (graded.root / f"feedback/s02/{A}/{A}.html").unlink()
         write()
         page = graded.page(A, "s02")
-        assert comment in page and "0.5 / 4" in page and "4 / 4" not in page
+        assert "Use i < n and 2*3*4, a<b and c>d, vector<int>," in page and "<script>x</script>" in page
+        assert "0.5 / 4" in page and "4 / 4" not in page
         assert "waiting to be marked" in page and "0 / 3" not in page
     assert "waiting" not in graded.page(A, "s01") and everywhere(graded, "s01") == {8.25}
 

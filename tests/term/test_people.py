@@ -28,7 +28,7 @@ def worksheet(office, *rows):
     """A row is a number, a name and a login, and may go on with a group, a status and a time."""
     filled = ((*row, *("", "Submitted for grading", "-")[len(row) - 3 :]) for row in rows)
     lines = (
-        f'Participant {n},{name},{s}@example.edu,{status},{group},,9,Yes,"{time}",-\n'
+        f'Participant {n},{name},{s}@example.edu,"{status}",{group},,9,Yes,"{time}",-\n'
         for n, name, s, group, status, time in filled
     )
     return office.file(WORKSHEET + "".join(lines))
@@ -84,8 +84,10 @@ def test_two_pieces_of_work_for_one_person_are_a_doubt(office):
     said = office.run(
         "grade", A, office.folders({"s01": office.work(A), "Sample One": office.work(A, easy=0)})
     )
-    assert "both seem to be s01's" in said and office.totals()["s01"] == 6
-    assert "both seem to be s01's" in office.run("grade", A)
+    assert "both seem to be s01's" in said and office.totals()["s01"] is None
+    assert "2. no time known; folder: Sample One" in office.run("attempt", A, "--student", "s01")
+    office.run("attempt", A, "--student", "s01", "--use", 2)
+    assert "both seem" not in office.run("grade", A) and office.totals()["s01"] == 4
 
 
 def test_joining_late_dropping_and_changing_a_name(office):
@@ -181,8 +183,8 @@ def test_moodles_lateness_comes_from_the_worksheet(office, in_utc, command):
         (4, "S N4", "s04", "", "Submitted for grading", "Saturday, 2 March 2999, 1:15 PM"),
     )
     said = office.run(command, A, "--sheet", sheet)
-    assert entered(office, sheet) == ["6", "0", "6", "6"]
-    assert "`loopcraft due`: S-N3_3." in said and "download it again: S-N4_4." in said
+    assert entered(office, sheet) == ["6", "0", "6", ""]
+    assert "S-N3_3: Moodle shows an extension" in said and "S-N4_4: Moodle's worksheet shows a change" in said
 
 
 @pytest.mark.parametrize(
@@ -206,7 +208,7 @@ def test_moodles_lateness_comes_from_the_worksheet(office, in_utc, command):
 )
 def test_class_lists(tmp_path, text, ids):
     (tmp_path / "list.csv").write_text(text, encoding="utf-8-sig")
-    (row,) = class_list.read(tmp_path / "list.csv")
+    (row,), _ = class_list.read(tmp_path / "list.csv")
     assert (row.first, row.last) == ("S", "One")
     assert " ".join(value for values in row.person.ids.values() for value in values) == ids
 

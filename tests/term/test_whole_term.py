@@ -2,10 +2,7 @@
 
 import io
 import math
-import multiprocessing
-import os
 import random
-import signal
 import statistics
 import sys
 import zipfile
@@ -15,7 +12,7 @@ from datetime import datetime, timedelta
 import nbformat
 import pytest
 
-from autograder import store
+from tests.term.crashes import run_broken
 from tests.term.office import WEEKS, Office, gradescope_metadata, make_course
 
 EVERYONE = [f"s{number:02}" for number in range(1, 31)]
@@ -142,20 +139,6 @@ class Term:
         return {s: work.total(self.points[week]) for s, work in self.work[week].items() if s in self.listed}
 
 
-def grade_until_killed(office, week, download):
-    def run():
-        save, saved = store.save, iter(range(1000))
-        store.save = lambda *given: (
-            os.kill(os.getpid(), signal.SIGKILL) if next(saved) == 14 else save(*given)
-        )
-        office.run("grade", week, download)
-
-    process = multiprocessing.get_context("fork").Process(target=run)
-    process.start()
-    process.join()
-    assert process.exitcode == -signal.SIGKILL
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="It forks.")
 @pytest.mark.whole_lessons
 def test_every_view_ends_with_the_true_totals(stand_ins, in_utc, tmp_path, monkeypatch):
@@ -176,8 +159,7 @@ def test_every_view_ends_with_the_true_totals(stand_ins, in_utc, tmp_path, monke
         office.run("due", week, f"{term.due(week)} UTC")
         downloads[week] = term.download(week, platform, tile, together := platform == "gradescope")
         if number == 6:
-            grade_until_killed(office, week, downloads[week])
-            assert "It has not been graded" in office.run("status")
+            run_broken(office, ["grade", week, downloads[week]], "kill", 40)
         if number == 7:
             assert "another assignment" in office.run("grade", WEEKS[0], downloads[week], code=1)
         office.run("grade", week, downloads[week], "--sheet", term.sheet(week, platform)[0])

@@ -1,0 +1,140 @@
+"""What the term's record holds. All else is worked out from it, by the package `rules`."""
+
+from dataclasses import dataclass, field
+
+from autograder.grading.results import Result
+from autograder.intake.collecting import Upload
+from autograder.intake.layouts import Stamp
+from autograder.intake.people import Person
+
+
+@dataclass
+class Roster:
+    #: Those whom a class list or nbgrader's own commands have named, by id.
+    people: dict[str, Person] = field(default_factory=dict)
+    #: After each class list that changed them, the members of each group.
+    groups: list[dict[str, list[str]]] = field(default_factory=list)
+    #: What the rows of grade sheets have said of people, by the platform and its id for the row.
+    seen: dict[str, Person] = field(default_factory=dict)
+    #: The id that each sender has for as long as nobody is known to be them.
+    made_up: dict[str, str] = field(default_factory=dict)
+    #: Those who have a row in the gradebook. To be missing there is to have been removed.
+    entered: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Sighting:
+    """What one of Moodle's worksheets showed of a participant's submission."""
+
+    stamp: Stamp
+    draft: bool = False
+    late: bool = False
+    extension: Stamp | None = None  #: Its end.
+    #: The uploads that came in the same command as the worksheet.
+    given_with: list[str] = field(default_factory=list)
+    after: int = 0  #: The number of the last download before this was first seen.
+
+
+@dataclass
+class Participant:
+    person: Person
+    sightings: list[Sighting] = field(default_factory=list)
+
+
+@dataclass
+class Decisions:
+    """What the instructor has settled for one student. Marks and extensions are in nbgrader's tables."""
+
+    excused: bool | None = None
+    chosen: tuple[str, str] | None = None  #: An upload, and the text of its time where it has several.
+    times: dict[str, Stamp] = field(default_factory=dict)  #: By upload. An empty one says that none is known.
+
+
+@dataclass
+class Cell:
+    """What nbgrader's tables hold for one cell of one student's notebook."""
+
+    auto_score: float | None = None
+    manual_score: float | None = None
+    extra_credit: float | None = None
+    needs_manual_grade: bool = False
+    auto_comment: str | None = None
+    manual_comment: str | None = None
+    points: float | None = None
+
+    @property
+    def is_touched(self) -> bool:
+        return (self.manual_score, self.extra_credit, self.manual_comment) != (None, None, None)
+
+
+@dataclass
+class Grading:
+    """How a student's automatic marks came about. No view takes a mark from here."""
+
+    upload: str
+    files: str  #: The digest of what was graded.
+    result: Result
+    work: str = ""  #: A digest of the notebook's cells.
+    answers: dict[str, str] = field(default_factory=dict)  #: The same for each answer.
+    marked: str = ""  #: The digest of the folder for autograded/.
+    #: The manual marks that stood when their answer, or its points, last changed.
+    outdated: dict[str, float] | None = None
+    #: What a marker had entered for cells that are now left out. It comes back if they do.
+    omitted: dict[str, Cell] = field(default_factory=dict)
+    unasked: list[str] = field(default_factory=list)  #: What only other releases of the lesson ask.
+    is_stale: bool = False  #: The class was graded again while this was on the shelf.
+
+    def is_alike(self, other: "Grading", answer: str) -> bool:
+        """Whether the two notebooks have the same answer. An older record knows only of whole notebooks."""
+        if self.answers and other.answers:
+            return self.answers.get(answer) == other.answers.get(answer)
+        return self.work == other.work
+
+
+@dataclass
+class Shelved:
+    """The marks of an attempt that does not count now, or whose owner is in doubt."""
+
+    grading: Grading
+    cells: dict[str, Cell]
+
+
+@dataclass
+class Work:
+    """One assignment's facts."""
+
+    uploads: dict[str, Upload] = field(default_factory=dict)  #: By an id that never changes.
+    strays: dict[str, str] = field(default_factory=dict)  #: Of the last download.
+    worksheet: dict[str, Participant] = field(default_factory=dict)  #: By Moodle's number.
+    excused: list[str] = field(default_factory=list)  #: The keys in `Roster.seen` of rows that said so.
+    #: By the id that the student had when they were made.
+    decisions: dict[str, Decisions] = field(default_factory=dict)
+    #: Whose each upload was in a record of format 1 or 2, which did not keep the reason.
+    inherited: dict[str, list[str]] = field(default_factory=dict)
+    gradings: dict[str, Grading] = field(default_factory=dict)  #: By the student who has the marks.
+    shelf: dict[str, dict[str, Shelved]] = field(default_factory=dict)  #: By upload and former holder.
+
+    @property
+    def downloads(self) -> int:
+        return max((upload.order for upload in self.uploads.values()), default=0)
+
+    def decided(self, student: str) -> Decisions:
+        return self.decisions.setdefault(student, Decisions())
+
+
+@dataclass
+class Facts:
+    roster: Roster = field(default_factory=Roster)
+    assignments: dict[str, Work] = field(default_factory=dict)
+
+    @property
+    def marked(self) -> list[str]:
+        """The digests of all the folders for autograded/."""
+        works = self.assignments.values()
+        shelved = (
+            one.grading for work in works for holders in work.shelf.values() for one in holders.values()
+        )
+        return sorted({g.marked for g in (*shelved, *(g for work in works for g in work.gradings.values()))})
+
+    def of(self, assignment: str) -> Work:
+        return self.assignments.setdefault(assignment, Work())

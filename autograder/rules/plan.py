@@ -1,0 +1,162 @@
+"""Applies the rules to the whole term: who is in the class, and what each of them has handed in."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from autograder.facts import Decisions, Facts, Work
+from autograder.intake.identity import Identity
+from autograder.intake.people import Directory, Person, is_participant, words
+from autograder.rules import when, which, whose
+from autograder.rules.newcomers import Newcomer, newcomers
+from autograder.rules.which import Attempt, Choice
+from autograder.rules.whose import SETTLE, Claim, Known
+
+
+@dataclass(frozen=True)
+class Own:
+    """One student's work on one assignment, or work that waits under a made-up id for its owner."""
+
+    attempts: list[Attempt]  #: The oldest first.
+    choice: Choice
+    held: str = ""  #: Why it is not clear whose it is. It is not graded until that is settled.
+    by_name: bool = False
+
+    @property
+    def counted(self) -> Attempt:
+        return self.choice.attempt
+
+    @property
+    def who(self) -> Identity:
+        """What the platform last called them, which is how it wants their mark and their feedback."""
+        named = [a for a in self.attempts if a.upload.who.prefix and not a.upload.who.anonymous]
+        attempt = named[-1] if named else self.counted
+        return replace(attempt.upload.who, team=attempt.team)
+
+
+@dataclass
+class Assignment:
+    rows: dict[str, Own] = field(default_factory=dict)
+    #: For a student, why work under another id may be theirs; and that work, where it is held.
+    doubts: dict[str, str] = field(default_factory=dict)
+    offered: dict[str, list[Attempt]] = field(default_factory=dict)
+    excused: set[str] = field(default_factory=set)
+
+    def partners(self) -> list[list[str]]:
+        """Each set of students whose work is one joint piece."""
+        joint = defaultdict(list)
+        for student, own in self.rows.items():
+            if own.counted.team and not own.held:
+                joint[own.counted.team, own.counted.upload.files].append(student)
+        return [students for students in joint.values() if students[1:]]
+
+
+@dataclass
+class Plan:
+    people: dict[str, Person]  #: With the newcomers.
+    assignments: dict[str, Assignment] = field(default_factory=dict)
+    #: For a made-up id that has given way, the students whose work was under it.
+    successors: dict[str, list[str]] = field(default_factory=dict)
+    namesakes: set[str] = field(default_factory=set)  #: Newcomers who may be one person with another.
+
+    def of(self, assignment: str) -> Assignment:
+        return self.assignments.get(assignment) or Assignment()
+
+
+def work_out(facts: Facts) -> Plan:
+    known = Known(facts.roster)
+    plan = Plan(dict(facts.roster.people))
+    claims = {name: whose.claims(work, known) for name, work in sorted(facts.assignments.items())}
+    strangers = [(name, s) for name, own in claims.items() for claim in own.values() for s in claim.strangers]
+    everyone = newcomers(strangers, known)
+    taken_in = [one for one in everyone if one.is_vouched or not known.is_closed]
+    plan.people |= {one.id: one.person for one in taken_in}
+    plan.namesakes = {one.id for one in taken_in if one.namesakes}
+    newcomer_of = {id(stranger): one for one in taken_in for stranger in one.strangers}
+    for name, own in claims.items():
+        work = facts.assignments[name]
+        for key, claim in own.items():
+            _settle(key, claim, work, newcomer_of)
+            if (
+                claim.owners
+                and (made_up := facts.roster.made_up[work.uploads[key].sender]) not in plan.people
+            ):
+                plan.successors[made_up] = claim.owners
+    directory = Directory(plan.people)
+    for name, own in claims.items():
+        plan.assignments[name] = found = _assignment(facts, facts.assignments[name], own, plan, directory)
+        for one in (one for one in taken_in if name not in one.assignments):
+            if others := [other.id for other in one.namesakes if name in other.assignments]:
+                found.doubts[one.id] = f"The work of {' or '.join(others)} may be theirs. {SETTLE}"
+    return plan
+
+
+def _settle(key: str, claim: Claim, work: Work, newcomer_of: dict[int, Newcomer]) -> None:
+    """Puts newcomers' ids for the strangers, and lets the instructor's choice of an attempt end a doubt."""
+    found = [newcomer_of.get(id(stranger)) for stranger in claim.strangers]
+    if all(found):
+        claim.owners = list(dict.fromkeys([*claim.owners, *(one.id for one in found if one)]))
+        claim.by_name |= any(one and one.by_name for one in found)
+    else:
+        name = work.uploads[key].who.name
+        claim.doubt = f"{name} is not on the roster, under any id or name that it gives. {SETTLE}"
+        claim.owners, claim.suspects = [], claim.owners
+    if chose := [s for s in claim.suspects if (own := work.decisions.get(s)) and key in (own.chosen or ())]:
+        claim.owners, claim.doubt, claim.suspects = chose, "", []
+
+
+def _assignment(
+    facts: Facts, work: Work, claims: dict[str, Claim], plan: Plan, directory: Directory
+) -> Assignment:
+    found, decisions, shown = Assignment(), _decisions(work, plan), _worksheets(work, claims)
+    keys = defaultdict(list)
+    for key, claim in claims.items():
+        for student in claim.owners or [facts.roster.made_up[work.uploads[key].sender]]:
+            keys[student].append(key)
+
+    def attempts(student: str, own: list[str]) -> list[Attempt]:
+        cases = (when.Case(key, work.uploads[key], decisions[student], shown.get(key, [])) for key in own)
+        return [Attempt(c.id, c.upload, t, claims[c.id].team) for c in cases for t in when.timings(c)]
+
+    for student, own in sorted(keys.items()):
+        sure = [key for key in own if claims[key].owners]
+        ordered = which.in_order(attempts(student, sure or own))
+        choice = which.choose(ordered, decisions[student])
+        claim = claims[choice.attempt.id]
+        found.rows[student] = Own(ordered, choice, claim.doubt, claim.by_name)
+    for key, claim in claims.items():
+        for student in claim.suspects:
+            found.doubts[student] = claim.doubt
+            found.offered.setdefault(student, []).extend(attempts(student, [key]))
+    fits = (directory.find(facts.roster.seen[key]) for key in work.excused)
+    found.excused = {fit.students[0] for fit in fits if len(fit.students) == 1 and fit.by != "clash"}
+    found.excused |= {student for student, own in decisions.items() if own.excused}
+    found.excused -= {student for student, own in decisions.items() if own.excused is False}
+    return found
+
+
+def _decisions(work: Work, plan: Plan) -> dict[str, Decisions]:
+    """By each student's id of today. One that was made under that id overrules one under a former id."""
+    found: dict[str, Decisions] = defaultdict(Decisions)
+    for given, decided in sorted(work.decisions.items(), key=lambda entry: entry[0] in plan.people):
+        for own in (found[student] for student in plan.successors.get(given, [given])):
+            own.excused = own.excused if decided.excused is None else decided.excused
+            own.chosen, own.times = decided.chosen or own.chosen, own.times | decided.times
+    return found
+
+
+def _worksheets(work: Work, claims: dict[str, Claim]) -> dict[str, list[when.Timing]]:
+    senders = defaultdict(list)
+    for key in claims if work.worksheet else ():
+        if work.uploads[key].who.kind == "moodle":
+            senders[work.uploads[key].sender].append(key)
+    found: dict[str, list[when.Timing]] = {}
+    for keys in senders.values():
+        who, team = work.uploads[keys[-1]].who, words(claims[keys[-1]].team)
+        if team:
+            rows = [row for row in work.worksheet.values() if words(row.person.group) == team]
+        else:
+            row = work.worksheet.get(who.number)
+            rows = [row] if row and is_participant(who, row.person) else []
+        sightings = [sighting for row in rows for sighting in row.sightings]
+        found |= when.from_worksheets({key: work.uploads[key] for key in keys}, sightings)
+    return found
