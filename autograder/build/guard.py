@@ -16,7 +16,7 @@ from course_utils.submission.kept_starter import STARTER
 
 def built(course: Course, names: Sequence[str], refusal: str) -> dict[str, NotebookNode]:
     """The lessons' solutions. Raises unless they are built, since the build is what grading goes by."""
-    if problems := sync.problems(course, names):
+    if problems := sync.problems(course, names, may_be_run=True):
         raise CourseError("\n  ".join([f"{refusal}. Run `loopcraft build` first:", *problems]))
     return sync.solution_notebooks(course, names)
 

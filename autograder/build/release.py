@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import logging
 import os
 import sysconfig
 from pathlib import Path
@@ -21,6 +22,10 @@ from autograder.build.stamp import State, is_stamped, read_notebook, stamp, stat
 from autograder.course import Course, CourseError
 
 COURSE_ID = "loopcraft"
+
+#: In the formgrader's own log, a line for each cell would bury the one that matters.
+_log = logging.getLogger(__name__)
+_log.setLevel(logging.WARNING)
 
 _IGNORE = [*CourseDirectory.ignore.default(), *needed.NEVER]
 
@@ -126,7 +131,7 @@ def register(course: Course, name: str, db_url: str | None = None, course_id: st
 def _apply(steps: list[type], notebook: NotebookNode, resources: dict[str, Any]) -> NotebookNode:
     notebook = copy.deepcopy(notebook)
     for step in steps:
-        notebook, resources = step().preprocess(notebook, resources)
+        notebook, resources = step(log=_log).preprocess(notebook, resources)
     return notebook
 
 

@@ -14,7 +14,7 @@ from autograder.build import checks, conflicts, handouts, needed
 from autograder.build.leaks import Secrets
 from autograder.build.release import built_starter, starter_notebook
 from autograder.build.source import source_notebook
-from autograder.build.stamp import State, read_notebook, state_of
+from autograder.build.stamp import State, content_digest, read_notebook, state_of
 from autograder.course import Course, CourseError
 from course_utils import lessons
 from course_utils.submission.kept_starter import STARTER, KeptStarter
@@ -26,6 +26,7 @@ _NEWS = {
     State.RESAVED: "has been run or saved again",
     State.EDITED: "has been edited",
 }
+_CHECKPOINTS = ".ipynb_checkpoints"
 _GONE = "is no longer in the lesson"
 
 
@@ -71,13 +72,24 @@ def build(course: Course, names: Iterable[str] = (), *, force: bool = False) -> 
     return [*(_write(course, change) for change in changes), *filter(None, news), *warnings]
 
 
-def problems(course: Course, names: Iterable[str] = ()) -> list[str]:
-    """A line for each generated file that is not what the lessons give, and for each leak. Writes nothing."""
+def problems(course: Course, names: Iterable[str] = (), *, may_be_run: bool = False) -> list[str]:
+    """A line for each generated file that is not what the lessons give, and for each leak. Writes nothing.
+
+    With `may_be_run`, a starter that JupyterLab has only run or saved again is no problem.
+    """
     names = list(names)
     solutions = solution_notebooks(course, names)
     starters = {name: starter_notebook(solution) for name, solution in solutions.items()}
     # A course that an earlier kit built has no kept starters, and is still fit to hand out.
     changes = (c for c in _changes(course, solutions, starters) if c.found or c.path.name != STARTER)
+    fine = {
+        course.starter(name)
+        for name, starter in starters.items()
+        if may_be_run
+        and (found := read_notebook(course.starter(name)))
+        and content_digest(found) == content_digest(starter)
+    }
+    changes = (c for c in changes if c.path not in fine and c.path.parent.name != _CHECKPOINTS)
     lines = [f"{_short(course, c.path)} {_GONE if c.content is None else _NEWS[c.found]}" for c in changes]
     if not names:
         for path in sorted(course.assignments.glob("*/*.ipynb")):
@@ -136,7 +148,7 @@ def _changes(
                 content = f"{nbformat.writes(wanted)}\n".encode()
                 yield _Change(path, content, state_of(found) if path.exists() else None)
                 # JupyterLab's copy of what is replaced would go on holding the same answers.
-                if (checkpoint := path.parent / ".ipynb_checkpoints" / f"{name}-checkpoint.ipynb").is_file():
+                if (checkpoint := path.parent / _CHECKPOINTS / f"{name}-checkpoint.ipynb").is_file():
                     yield _Change(checkpoint, None, State.RESAVED)
         beside = {file: (course.solutions / name / file).read_bytes() for file in _written(course, name)}
         content = kept_starter(course, name, starters[name])

@@ -101,6 +101,15 @@ def test_stray_files_beside_the_starter_are_named_and_stay_out_of_the_exchange(b
     assert in_exchange(built) == GIVEN and [kept.released for kept in handouts.kept(built, NAME)] == [True]
 
 
+def test_a_starter_that_was_only_run_goes_out_as_it_was_built(built):
+    before, notebook = built.starter(NAME).read_bytes(), nbformat.read(built.starter(NAME), 4)
+    notebook.cells[1].outputs = [nbformat.v4.new_output("stream", text="my own result")]
+    nbformat.write(notebook, built.starter(NAME))
+    outcome = formgrader(built).release_assignment(NAME)
+    assert outcome["success"] and "Checksum" not in outcome["log"]
+    assert (built.root / f"exchange/loopcraft/outbound/{NAME}/{NAME}.ipynb").read_bytes() == before
+
+
 def test_a_failed_release_leaves_the_formgrader_as_it_was(built):
     api = formgrader(built)
     assert api.release_assignment(NAME)["success"]
