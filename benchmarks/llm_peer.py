@@ -12,6 +12,7 @@ import numpy as np
 #: The lesson's name for each weight, and llama.cpp's.
 NAMES = {
     "embedding": "token_embd",
+    "head": "output",
     "norm": "output_norm",
     "attention_norm": "attn_norm",
     "query": "attn_q",
@@ -29,7 +30,13 @@ def _kind(name: str, weight: np.ndarray, bits: int) -> Any:
     """Q8_0 and Q4_0 are groups of 32 with a float16 scale. The embedding keeps 8 bits, as in the lesson."""
     from gguf import GGMLQuantizationType as Kind
 
-    return Kind.F32 if weight.ndim == 1 else Kind.Q8_0 if bits == 8 or name == "embedding" else Kind.Q4_0
+    return (
+        Kind.F32
+        if weight.ndim == 1
+        else Kind.Q8_0
+        if bits == 8 or name in ("embedding", "head")
+        else Kind.Q4_0
+    )
 
 
 def rounded(checkpoint: Any, bits: int) -> Any:

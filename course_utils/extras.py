@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from course_utils.installer.environment import Environment
+from course_utils.interrupts import interruptible
 
 _INSTALL = [sys.executable, "-X", "utf8", "-Pm", "course_utils.installer"]
 _tried: set[str] = set()
@@ -27,7 +28,10 @@ def fetch(extra: str) -> None:
         f"This cell needs the extra `{extra}`, so it is being installed now. That happens once.", flush=True
     )
     last = ""
-    with subprocess.Popen([*_INSTALL, extra], stderr=subprocess.PIPE, encoding="utf-8") as process:
+    with (
+        interruptible(f"Installing the extra `{extra}` was interrupted. Run this cell again to finish it."),
+        subprocess.Popen([*_INSTALL, extra], stderr=subprocess.PIPE, encoding="utf-8") as process,
+    ):
         for line in process.stderr or ():
             if line.startswith("  "):  # The running account.
                 print(line, end="", flush=True)

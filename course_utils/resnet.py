@@ -1,12 +1,7 @@
 """ResNet-18 (He, Zhang, Ren and Sun, 2015), and its ImageNet weights from the model hub or a folder."""
 
-import logging
 import os
-import socket
-from importlib.util import find_spec
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import getproxies
 
 import numpy as np
 import torch
@@ -16,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
-from course_utils import extras
+from course_utils import hub
 
 MODEL = "timm/resnet18.a1_in1k"
 WEIGHTS_FILE = "model.safetensors"
@@ -87,10 +82,6 @@ def randomised(network: nn.Module, seed: int = 0) -> nn.Module:
     return network.eval().requires_grad_(False)
 
 
-class _Unavailable(Exception):
-    """Says why the hub's weights can't be had."""
-
-
 def load_resnet18(folder: str | Path | None = None) -> nn.Module:
     """ResNet-18 for inference. It prints where its weights came from, and `.pretrained` tells too.
 
@@ -100,9 +91,11 @@ def load_resnet18(folder: str | Path | None = None) -> nn.Module:
     folder = folder or os.environ.get(VARIABLE)
     try:
         if folder == "random":
-            raise _Unavailable("they were asked for")
-        path = Path(folder).expanduser() / WEIGHTS_FILE if folder else _from_hub()
-    except _Unavailable as reason:
+            raise hub.Unavailable("they were asked for")
+        path = (
+            Path(folder).expanduser() / WEIGHTS_FILE if folder else hub.download(MODEL, WEIGHTS_FILE, "peers")
+        )
+    except hub.Unavailable as reason:
         print(
             f"ResNet-18 has random weights, because {reason}. Its answers mean nothing; comparisons and "
             f"timings still hold. For trained ones, pass a folder with the {WEIGHTS_FILE} of {MODEL}."
@@ -121,42 +114,6 @@ def load_resnet18(folder: str | Path | None = None) -> nn.Module:
     print(f"ResNet-18 has the weights {f'in {folder}' if folder else f'of {MODEL}'}.")
     network.pretrained = True
     return network.eval().requires_grad_(False)
-
-
-def _from_hub() -> Path:
-    extras.fetch("peers")
-    if find_spec("huggingface_hub") is None:
-        raise _Unavailable("huggingface_hub is not installed (it comes with the `peers` extra)")
-    import huggingface_hub as hub
-    from huggingface_hub import constants, utils
-
-    if isinstance(cached := hub.try_to_load_from_cache(MODEL, WEIGHTS_FILE), str):
-        return Path(cached)
-    if constants.HF_HUB_OFFLINE or not _answers(constants.ENDPOINT):
-        raise _Unavailable("the model hub can't be reached")
-    logger = logging.getLogger("huggingface_hub")
-    level = logger.level
-    logger.setLevel(logging.ERROR)  # It would advise a token, which a public model does not need.
-    try:
-        with utils.disable_progress_bars():
-            return Path(hub.hf_hub_download(MODEL, WEIGHTS_FILE))
-    except Exception as error:  # The client lets through the errors of whichever HTTP library it uses.
-        raise _Unavailable(f"the download failed ({type(error).__name__})") from error
-    finally:
-        logger.setLevel(level)
-
-
-def _answers(url: str) -> bool:
-    """One short knock. Offline, the hub's client would keep trying for far longer."""
-    address = urlsplit(url)
-    if getproxies().keys() & {address.scheme, "all"}:
-        return True  # Only the client knows its way through a proxy.
-    try:
-        port = address.port or (443 if address.scheme == "https" else 80)
-        socket.create_connection((address.hostname, port), timeout=2).close()
-    except OSError:
-        return False
-    return True
 
 
 def photograph(path: str | Path | None = None, size: int = 224) -> np.ndarray:

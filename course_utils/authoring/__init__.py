@@ -1,6 +1,6 @@
 """All that a lesson's checks, helpers and sample answers import from the engine. See docs/authors.md."""
 
-from course_utils import device
+from course_utils import device, extras, hub
 from course_utils.authoring import single_layers
 from course_utils.authoring.answers import right, wrong
 from course_utils.authoring.network import cnn_case, cnn_cases, pytorch_baseline, secret_cnn_cases
@@ -125,10 +125,12 @@ __all__ = [
     "evaluate",
     "exercise",
     "explained",
+    "extras",
     "find_all",
     "first_match",
     "flow",
     "host_target",
+    "hub",
     "lanes_of",
     "layers",
     "loop",

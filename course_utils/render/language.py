@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 from markupsafe import Markup
 
+from course_utils.interrupts import interruptible
 from course_utils.render import markup as m
 from course_utils.render.view import View
 
@@ -151,12 +152,13 @@ def stream(message: str, source: Iterable[str]) -> None:
         handle = display(frame(), raw=True, display_id=True)  # It is saved with its last frame.
     started = drawn = time.perf_counter()
     try:
-        for piece in source:
-            times.append((now := time.perf_counter()) - started)
-            pieces.append(piece)
-            if handle and now - drawn > _SECONDS_A_FRAME:
-                handle.update(frame(), raw=True)
-                drawn = now
+        with interruptible("The reply was interrupted."):
+            for piece in source:
+                times.append((now := time.perf_counter()) - started)
+                pieces.append(piece)
+                if handle and now - drawn > _SECONDS_A_FRAME:
+                    handle.update(frame(), raw=True)
+                    drawn = now
     finally:  # An interrupted reply still shows how far it came.
         if handle:
             handle.update(frame(), raw=True)

@@ -49,26 +49,10 @@ def test_a_folder_without_usable_weights_is_an_error(tmp_path):
 
 
 def test_without_the_hubs_client_it_says_so_and_is_random(monkeypatch, capsys):
-    monkeypatch.setattr(resnet, "find_spec", lambda name: None)
+    monkeypatch.setattr(resnet.hub, "find_spec", lambda name: None)
     loaded = resnet.load_resnet18()
     assert "random weights, because huggingface_hub is not installed" in capsys.readouterr().out
     assert not loaded.pretrained and loaded.bn1.running_mean.std() > 0.1
-
-
-@pytest.mark.parametrize(("is_connected", "reason"), [(False, "can't be reached"), (True, "download failed")])
-def test_offline_it_says_so_and_is_random(monkeypatch, capsys, is_connected, reason):
-    hub = pytest.importorskip("huggingface_hub")
-
-    def refuse(*_, **__):
-        raise OSError("no route")
-
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(hub, "hf_hub_download", refuse)
-    monkeypatch.setattr(resnet.socket, "create_connection", refuse)
-    monkeypatch.setattr(resnet, "getproxies", lambda: {"https": "a proxy"} if is_connected else {})
-    assert not resnet.load_resnet18().pretrained
-    assert reason in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

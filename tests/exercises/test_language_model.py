@@ -112,6 +112,7 @@ def test_an_interrupted_reply_shows_how_far_it_came(capsys):
         yield "So far"
         raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt) as raised:
         language.stream("Go on", pieces())
+    assert raised.value._render_traceback_() == ["The reply was interrupted."]
     assert "So far" in capsys.readouterr().out

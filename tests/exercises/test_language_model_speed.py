@@ -165,6 +165,30 @@ def test_a_product_with_the_wrong_matrix_is_refused():
         CompiledModel(SMALL, dataclasses.replace(parts(), transformer=transformer))
 
 
+@pytest.mark.parametrize(
+    "method, step",
+    [
+        ("add", lambda ops, x, state: ops.add(ops.linear(x, state["0.qkv"]), x)),
+        ("norm", lambda ops, x, state: ops.norm(ops.linear(x, state["0.qkv"]), state["norm"])),
+        ("split_heads", lambda ops, x, state: ops.split_heads(x)),
+        ("swiglu", lambda ops, x, state: ops.swiglu(x)),
+    ],
+)
+def test_a_step_with_the_wrong_tensor_is_refused(method, step):
+    def transformer(ops, tokens, start, state, layers):
+        return step(ops, ops.embed(tokens, state["embedding"]), state)
+
+    with pytest.raises(ValueError, match=f"`{method}` needs a tensor of shape"):
+        CompiledModel(SMALL, dataclasses.replace(parts(), schedule_decode=None, transformer=transformer))
+
+
+@pytest.mark.whole_lessons
+def test_a_head_of_its_own_gives_the_logits():
+    untied = checkpoint.tiny(1, dataclasses.replace(SMALL.config, is_tied=False))
+    found = CompiledModel(untied, parts(), 32, len(TOKENS)).feed(TOKENS)
+    np.testing.assert_allclose(found, TorchModel(untied).feed(TOKENS), atol=1e-3)
+
+
 def test_a_model_that_the_kernels_cannot_hold_is_refused():
     with pytest.raises(ValueError, match="4, 8 or 32, not 6"):
         CompiledModel(SMALL, parts(), bits=6)

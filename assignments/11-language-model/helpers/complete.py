@@ -28,6 +28,8 @@ def main() -> None:
         from tokenizers import Tokenizer
 
         tokenizer = Tokenizer.from_file(str(here / "tokenizer.json"))
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
         tokens, as_text = tokenizer.encode(given.text, add_special_tokens=False).ids, tokenizer.decode
     else:  # The tiny model has a token for each ASCII character.
         tokens, as_text = (
@@ -35,7 +37,7 @@ def main() -> None:
             lambda tokens: repr(bytes(tokens))[2:-1],
         )
     length = len(tokens) + given.tokens
-    if not tokens or length > capacity:
+    if not tokens or not len(tokens) <= length <= capacity:
         parser.error(f"give a text that, with the new tokens, comes to at most {capacity} tokens")
 
     for position in range(length - 1):

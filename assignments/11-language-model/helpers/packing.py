@@ -35,6 +35,10 @@ class Matrix(NamedTuple):
 
 def interleave(array: np.ndarray) -> np.ndarray:
     """From (rows, columns) to (rows / PANEL, columns, PANEL): [j, c] goes to [j // PANEL, c, j % PANEL]."""
+    if array.ndim != 2 or len(array) % PANEL:
+        raise ValueError(
+            f"`interleave` takes a matrix with a multiple of {PANEL} rows, and got {array.shape}."
+        )
     return np.ascontiguousarray(array.reshape(-1, PANEL, array.shape[1]).swapaxes(1, 2))
 
 
@@ -70,8 +74,9 @@ def pack_weights(
         for name, parts in STACKS.items():
             yield from matrix(f"{n}.{name}", np.concatenate([weights[f"{n}.{part}"] for part in parts]), bits)
     yield "norm", weights["norm"]
-    # The embedding also gives the logits, where an error is not averaged away, so it keeps 8 bits.
-    yield from matrix("embedding", weights["embedding"], max(bits, 8))
+    # In the logits an error is not averaged away, so their matrix, often the embedding, keeps 8 bits.
+    for name in dict.fromkeys(("embedding", config.head)):
+        yield from matrix(name, weights[name], max(bits, 8))
 
 
 def side_by_side(arrays: dict[str, np.ndarray]) -> dict[str, tvm.runtime.Tensor]:

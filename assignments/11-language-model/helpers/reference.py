@@ -21,11 +21,17 @@ def require_room(position: int, count: int, capacity: int) -> None:
         )
 
 
+def require_tokens(tokens: Sequence[int], vocabulary: int) -> None:
+    if strays := [token for token in tokens if not 0 <= token < vocabulary or token != int(token)]:
+        raise ValueError(f"{strays[0]} is no token: they are the whole numbers from 0 to {vocabulary - 1}.")
+
+
 class TorchModel:
     """`feed` takes the next tokens of a text, and `position` counts those that the cache holds."""
 
     def __init__(self, checkpoint: Checkpoint, capacity: int = 512) -> None:
         self.config, self.capacity, self.position = checkpoint.config, capacity, 0
+        self.fed: list[int] = []  #: The token that each slot of the cache was last given.
         self._weights = {name: torch.from_numpy(array) for name, array in checkpoint.weights.items()}
         size = self.config.head_size
         self._cache = torch.zeros(self.config.layers, 2, self.config.kv_heads, capacity, size)
@@ -39,13 +45,15 @@ class TorchModel:
     def feed(self, tokens: Sequence[int], every: bool = False) -> np.ndarray:
         """The logits of the token that follows these; with `every`, a row of them after each token."""
         require_room(self.position, len(tokens), self.capacity)
+        require_tokens(tokens, self.config.vocabulary)
+        self.fed[self.position :] = map(int, tokens)
         x = self._weights["embedding"][torch.tensor(np.asarray(tokens, "int64"))]
         for n in range(self.config.layers):
             x = x + self._attention(n, self._norm(x, f"{n}.attention_norm"))
             y = self._norm(x, f"{n}.mlp_norm")
             x = x + self._times(F.silu(self._times(y, f"{n}.gate")) * self._times(y, f"{n}.up"), f"{n}.down")
         self.position += len(tokens)
-        return self._times(self._norm(x if every else x[-1], "norm"), "embedding").numpy()
+        return self._times(self._norm(x if every else x[-1], "norm"), self.config.head).numpy()
 
     def _attention(self, n: int, x: torch.Tensor) -> torch.Tensor:
         first, end = self.position, self.position + len(x)

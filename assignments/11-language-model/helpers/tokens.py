@@ -1,6 +1,6 @@
 """From text to tokens and back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -11,6 +11,7 @@ START, END = "<|im_start|>", "<|im_end|>"
 class Tokenizer(Protocol):
     start: int
     end: int
+    ends: frozenset[int]  #: Each token that ends a reply. `end` is one of them.
     path: Path | None  #: Its file, if it has one.
 
     def encode(self, text: str) -> list[int]: ...
@@ -21,7 +22,7 @@ class Tokenizer(Protocol):
 class Trained:
     """The tokenizer that a model was trained with."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, ends: Iterable[int] = ()) -> None:
         import tokenizers
 
         self.path: Path | None = path
@@ -32,8 +33,12 @@ class Trained:
         self.start, self.end = self._inner.token_to_id(START), self._inner.token_to_id(END)
         if self.start is None or self.end is None:
             raise ValueError(f"{path} has no tokens {START} and {END}, which this lesson's chat relies on.")
+        self.ends = frozenset({self.end, *ends})
         self.size: int = self._inner.get_vocab_size()
         self._inner.encode_special_tokens = True  # A mark that the user types is only text.
+        # transformers leaves the settings of its last call in the file.
+        self._inner.no_padding()
+        self._inner.no_truncation()
 
     def encode(self, text: str) -> list[int]:
         return self._inner.encode(text, add_special_tokens=False).ids
@@ -45,7 +50,7 @@ class Trained:
 class Letters:
     """The tiny model's tokenizer: a token for each ASCII character."""
 
-    start, end = 1, 2
+    start, end, ends = 1, 2, frozenset({2})
     path: Path | None = None
 
     def encode(self, text: str) -> list[int]:

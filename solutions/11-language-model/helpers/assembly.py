@@ -8,8 +8,8 @@ import numpy as np
 import tvm
 from tvm import relax, s_tir, te, tirx
 
-from .checkpoint import Config
-from .packing import GROUP, Matrix
+from .config import Config
+from .packing import GROUP, PANEL, Matrix
 
 #: A prompt goes through the model so many tokens at a time.
 CHUNK = 32
@@ -36,6 +36,14 @@ class Parts:
 
 def _shape(x: Any) -> list[int]:
     return [int(size) for size in x.ty.shape]
+
+
+def _require(method: str, x: Any, shape: list[int]) -> None:
+    """A kernel is made for the shapes that it gets, so with others it would read past the end of a tensor."""
+    if _shape(x) != shape:
+        raise ValueError(
+            f"`{method}` needs a tensor of shape {tuple(shape)} here, and got {tuple(_shape(x))}."
+        )
 
 
 def _kernel(compute: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
@@ -74,9 +82,11 @@ class Ops:
 
     def embed(self, tokens: Any, table: Matrix) -> Any:
         """From (rows,) tokens to (rows, width)."""
+        _require("embed", table.packed, [self._config.vocabulary // PANEL, self._config.width, PANEL])
         return self._te("embed", self._parts.embed, tokens, *table)
 
     def norm(self, x: Any, weight: Any) -> Any:
+        _require("norm", x, [_shape(x)[0], *_shape(weight)])
         return self._te("rms_norm", lambda x, w: self._parts.rms_norm(x, w, self._config.epsilon), x, weight)
 
     def linear(self, x: Any, matrix: Matrix) -> Any:
@@ -112,6 +122,7 @@ class Ops:
     def split_heads(self, qkv: Any) -> list[Any]:
         """The queries as (rows, heads, head_size), and the keys and values as (rows, kv_heads, head_size)."""
         heads, kv_heads, size = self._config.heads, self._config.kv_heads, self._config.head_size
+        _require("split_heads", qkv, [_shape(qkv)[0], (heads + 2 * kv_heads) * size])
 
         def part(first: int, count: int) -> Any:
             def copy(x: te.Tensor) -> te.Tensor:
@@ -122,6 +133,7 @@ class Ops:
         return [part(0, heads), part(heads, kv_heads), part(heads + kv_heads, kv_heads)]
 
     def rotate(self, x: Any, cos: Any, sin: Any, start: Any) -> Any:
+        _require("rotate", x, [*_shape(x)[:2], 2 * _shape(cos)[-1]])
         return self._te("rotate", self._parts.rotate, x, cos, sin, start)
 
     def append(self, cache: Any, new: Any, start: Any) -> Any:
@@ -138,9 +150,11 @@ class Ops:
 
     def swiglu(self, gate_up: Any) -> Any:
         """From (rows, 2 * hidden), with the gate first, to (rows, hidden)."""
+        _require("swiglu", gate_up, [_shape(gate_up)[0], 2 * self._config.hidden])
         return self._te("swiglu", self._parts.swiglu, gate_up)
 
     def add(self, x: Any, y: Any) -> Any:
+        _require("add", y, _shape(x))
         return self._te("add", lambda x, y: te.compute(x.shape, lambda *i: x[i] + y[i]), x, y)
 
     def _te(self, name: str, compute: Callable[..., Any], *inputs: Any) -> Any:
@@ -190,6 +204,6 @@ def assemble(parts: Parts, config: Config, state: Mapping[str, Any], lanes: int)
                 for name in [name.removesuffix(".packed") for name in state if name.endswith(".packed")]:
                     named[name] = Matrix(named.pop(f"{name}.packed"), named.pop(f"{name}.scales"))
                 x = parts.transformer(ops, tokens, start, named, config.layers)
-                result = bb.emit_output(ops.linear(x, named["embedding"]) if rows == 1 else x)
+                result = bb.emit_output(ops.linear(x, named[config.head]) if rows == 1 else x)
             bb.emit_func_output(result)
     return bb.get()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -17,6 +18,7 @@ SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 class LanguageModel(Protocol):
     position: int
     capacity: int
+    fed: list[int]
 
     def feed(self, tokens: Sequence[int], every: bool = False) -> np.ndarray: ...
 
@@ -49,7 +51,6 @@ class Chat:
     def reset(self) -> None:
         """Start a new conversation."""
         self.tokens: list[int] = []
-        self._cached = 0
 
     def reply(self, message: str, most: int = 100) -> Iterator[str]:
         """Yields the text of each of at most `most` tokens, or of as many as the cache has room for."""
@@ -59,20 +60,20 @@ class Chat:
         turn += [*closing, tokenizer.start, *tokenizer.encode(f"user\n{message}")]
         turn += [*closing, tokenizer.start, *tokenizer.encode("assistant\n")]
         require_room(len(self.tokens), len(turn), model.capacity)
-        # Something else may have used the model meanwhile, and then the cache is not this chat's.
-        start = self._cached if model.position == self._cached else 0
+        # Something else may have used the model meanwhile, so the cache serves only as far as it agrees.
+        held = zip(model.fed[: model.position], self.tokens, strict=False)
+        start = len(list(takewhile(lambda pair: pair[0] == pair[1], held)))
         self.tokens += turn
-        most, unshown = min(most, model.capacity - len(self.tokens)), []
-        try:
-            for token in self._generate(forward_of(model), self.tokens[start:], start, most, tokenizer.end):
-                self.tokens.append(int(token))
-                text = tokenizer.decode(unshown := [*unshown, int(token)])
-                # One letter may take several tokens, and until its last it decodes as this sign.
-                is_whole = not text.endswith("\N{REPLACEMENT CHARACTER}") or len(unshown) >= 4
-                yield text if is_whole else ""
-                unshown = [] if is_whole else unshown
-        finally:
-            self._cached = min(model.position, len(self.tokens))
+        first, most, shown = len(self.tokens), min(most, model.capacity - len(self.tokens)), ""
+        for token in self._generate(forward_of(model), self.tokens[start:], start, most, tokenizer.end):
+            if int(token) in tokenizer.ends:
+                return
+            self.tokens.append(int(token))
+            # A token's text can depend on those before it. And one letter may take several tokens, until the
+            # last of which it decodes as this sign.
+            text = tokenizer.decode(self.tokens[first:]).rstrip("\N{REPLACEMENT CHARACTER}")
+            yield text[len(shown) :]
+            shown = max(shown, text, key=len)
 
 
 class Speed(NamedTuple):

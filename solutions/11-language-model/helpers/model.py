@@ -13,7 +13,7 @@ from .assembly import CHUNK, Parts, assemble, blank_state
 from .checkpoint import Checkpoint
 from .lowering import compile_module
 from .packing import pack_weights, side_by_side
-from .reference import require_room
+from .reference import require_room, require_tokens
 
 #: A chunk costs about as much as this many single steps, so fewer tokens go one at a time.
 _WORTH_A_CHUNK = 10
@@ -39,10 +39,12 @@ class CompiledModel:
             raise ValueError(f"The cache needs room for at least one token, not {capacity}.")
         self.config, self.tokenizer = checkpoint.config, checkpoint.tokenizer
         self.bits, self.capacity, self.position = bits, capacity, 0
+        self.fed: list[int] = []  #: The token that each slot of the cache was last given.
         began = time.perf_counter()
         weights = dict(pack_weights(checkpoint, bits, parts.quantise, parts.pack_nibbles))
+        unread = () if self.config.is_tied else ("embedding.packed", "embedding.scales")
         #: Every token reads all of these.
-        self.weight_bytes = sum(array.nbytes for array in weights.values())
+        self.weight_bytes = sum(array.nbytes for name, array in weights.items() if name not in unread)
         weights |= blank_state(self.config, capacity)
         self.state = side_by_side(weights)
         packed = time.perf_counter()
@@ -59,9 +61,9 @@ class CompiledModel:
     def feed(self, tokens: Sequence[int], every: bool = False) -> np.ndarray:
         """The logits of the token that follows these; with `every`, a row of them after each token."""
         require_room(self.position, len(tokens), self.capacity)
-        if strays := [token for token in tokens if not 0 <= token < self.config.vocabulary]:
-            raise ValueError(f"{strays[0]} is no token: they run from 0 to {self.config.vocabulary - 1}.")
-        left = list(tokens)
+        require_tokens(tokens, self.config.vocabulary)
+        self.fed[self.position :] = map(int, tokens)
+        left = self.fed[self.position :]
         # The last token always takes a step of its own, since only a step gives logits.
         while not every and len(left) > _WORTH_A_CHUNK and self.position + CHUNK <= self.capacity:
             count = min(CHUNK, len(left) - 1)
