@@ -61,8 +61,8 @@ def _cause(error: BaseException, file: str, failure: str) -> str:
 
     if isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__:
         error = error.__cause__
-    if isinstance(error, errors.HfHubHTTPError) and error.response is not None:
-        status = error.response.status_code
+    if (response := getattr(error, "response", None)) is not None:
+        status = response.status_code
         refusal = _REFUSALS.get(status, "is out of order; run this cell again later").format(file=file)
         return f"the model hub {refusal} (HTTP {status})"
     if isinstance(error, errors.OfflineModeIsEnabled):

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 import tvm
-from tvm import relax
+from tvm import relax, tirx
 
-from course_utils.authoring import outline
+from course_utils.authoring import as_allocated, find_all
 
 #: As in SmolLM2.
 EPS, BASE = 1e-5, 100_000.0
@@ -25,6 +25,10 @@ def torch_rms_norm(x: torch.Tensor, weight: torch.Tensor, eps: float = EPS) -> t
 
 def torch_rotary(x: torch.Tensor, offset: int = 0, base: float = BASE) -> torch.Tensor:
     """Each pair is a complex number, and to turn one is to multiply it."""
+    if x.shape[-1] % 2:
+        raise ValueError(
+            f"Rotary positions turn pairs of numbers, so d must be even, and it is {x.shape[-1]}."
+        )
     pairs = torch.complex(*x.double().chunk(2, -1))
     tokens, half = pairs.shape[-2:]
     speeds = torch.logspace(0, -1, half + 1, base, dtype=torch.float64)[:-1]
@@ -33,6 +37,10 @@ def torch_rotary(x: torch.Tensor, offset: int = 0, base: float = BASE) -> torch.
 
 
 def torch_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    if q.shape[1] > k.shape[1]:
+        raise ValueError(
+            f"Each new token has a key, but there are {q.shape[1]} queries for {k.shape[1]} keys."
+        )
     seen = torch.ones(k.shape[1], k.shape[1], dtype=torch.bool).tril()[-q.shape[1] :]
     return F.scaled_dot_product_attention(q, k, v, seen, enable_gqa=True)
 
@@ -118,7 +126,12 @@ class Layers:
         return _emit(bb, "rms_norm", self.own_rms_norm, [x, weight], EPS)
 
     def rotary(self, bb: relax.BlockBuilder, x: relax.Expr) -> relax.Var:
-        return _emit(bb, "rotary", self.own_rotary, [_by_head(bb, "rotary", "x", x)], 0, BASE)
+        x = _by_head(bb, "rotary", "x", x)
+        if _sizes(x)[2] % 2:
+            raise LayerError(
+                f"`layers.rotary` turns pairs, so it needs an even d, and was given {_shape(x)}."
+            )
+        return _emit(bb, "rotary", self.own_rotary, [x], 0, BASE)
 
     def attention(self, bb: relax.BlockBuilder, q: relax.Expr, k: relax.Expr, v: relax.Expr) -> relax.Var:
         q, k, v = (_by_head(bb, "attention", *pair) for pair in zip("qkv", (q, k, v), strict=True))
@@ -165,11 +178,24 @@ def _emit(
 ) -> relax.Var:
     inputs = [value if isinstance(value, relax.Var) else bb.emit(value) for value in inputs]
     if own:
-        return bb.emit_te(own, *inputs, *given)
+        try:
+            return bb.emit_te(own, *inputs, *given)
+        except TypeError as error:
+            if "'Var'" not in str(error):
+                raise
+            raise LayerError(
+                f"Your `{name}` needs the number of tokens as a Python number, and here that is a symbol. "
+                "Use it as it comes from the shape, without `int`."
+            ) from None
     return bb.emit(relax.call_dps_packed(f"stand_in.{name}", inputs, inputs[0].ty))
 
 
-def scratch_bytes(function: tvm.tirx.PrimFunc) -> int:
-    """The size of all the buffers that a PrimFunc declares beside its parameters."""
-    buffers = outline(function).kernel.buffers
-    return sum(prod(b.shape) * np.dtype(b.dtype).itemsize for b in buffers if not b.is_param)
+def scratch_bytes(function: Any) -> int:
+    """The size of all the buffers that a PrimFunc allocates. It may come in a module or a schedule."""
+    module = getattr(function, "mod", function)
+    (function,) = module.functions.values() if isinstance(module, tvm.IRModule) else (module,)
+    buffers = [node.buffer for node in find_all(as_allocated(function).body, tirx.AllocBuffer)]
+    for buffer in buffers:
+        if not all(isinstance(size, tirx.IntImm) for size in buffer.ty.shape):
+            raise ValueError(f"The size of `{buffer.name}` is known only when the kernel runs.")
+    return sum(prod(map(int, b.ty.shape)) * tvm.DataType(str(b.ty.dtype)).itemsize for b in buffers)

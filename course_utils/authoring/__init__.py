@@ -42,6 +42,7 @@ from course_utils.judge.forms import (
     WrongResult,
     module_artefact,
 )
+from course_utils.judge.instruments import as_allocated
 from course_utils.judge.messages import Artefact, Build
 from course_utils.judge.process import Limits
 from course_utils.judge.registers import Tile, lanes_of, places, tile_of, turns, vector_lanes
@@ -49,6 +50,7 @@ from course_utils.judge.simulated import Simulated
 from course_utils.judge.structure import compare, compare_tiling, contiguous_lanes
 from course_utils.judge.target_nests import Spec as Nest
 from course_utils.judge.target_nests import block, loop, nest, target
+from course_utils.judge.watched import Event, Watched
 from course_utils.model import WEIGHT_SHAPES, Weights, random_weights, torch_cnn
 from course_utils.render.charts import duration
 from course_utils.render.speed import search_view
@@ -74,6 +76,7 @@ __all__ = [
     "Device",
     "Draw",
     "ErrorRule",
+    "Event",
     "Extern",
     "Finding",
     "Form",
@@ -99,9 +102,11 @@ __all__ = [
     "Tile",
     "Value",
     "WEIGHT_SHAPES",
+    "Watched",
     "Weights",
     "Wrong",
     "WrongResult",
+    "as_allocated",
     "as_torch",
     "bindings",
     "block",

@@ -10,8 +10,48 @@ from course_utils.diagnose.text_rules import first_match
 from course_utils.ir.read_module import outline
 from course_utils.report import Finding
 
-# code, pattern, cause, next step; {step} is the primitive's name
+# code, pattern, cause, next step; {step} is the primitive's name, and {block} the block that it was given
 _RULES = (
+    (
+        "reader-elsewhere",
+        r"requires all the consumer.*List of the consumer\(s\):\s*(.*?)\s*$",
+        "`{step}` can move {block} only under a loop that holds every block that reads its result, and "
+        "this loop does not hold {0}.",
+        "Move {0} under that loop first, or choose a loop that is around it.",
+    ),
+    (
+        "writer-elsewhere",
+        r"requires all the producer.*List of the producer\(s\):\s*(.*?)\s*$",
+        "`{step}` can move {block} only under a loop that holds every block whose result it reads, and "
+        "this loop does not hold {0}.",
+        "To move a block under a loop of its reader, use `compute_at`. Otherwise choose a loop around {0}.",
+    ),
+    (
+        "inline-no-writer",
+        r"only allowed to read a single buffer region|required to have only a single producer block",
+        "`{step}` folds a block into the one block whose result it reads, which must be no reduction and "
+        "have no other reader. There is no such block for {block}.",
+        "To fold a block into its readers, use `compute_inline`.",
+    ),
+    (
+        "not-a-reduction",
+        r"The block (\S+) is not a reduction block - it violates condition #1",
+        "`{step}` works on a sum that still has its `T.init`, and {0} has none.",
+        "Give it the block that sums, or one of that block's loops, before any `decompose_reduction` of it.",
+    ),
+    (
+        "two-writers",
+        r"The buffer (\S+) is expected to be written by single block",
+        "`{step}` needs a buffer that one block writes, and several write `{0}`, as after "
+        "`decompose_reduction`.",
+        "Call `{step}` earlier.",
+    ),
+    (
+        "rfactor-too-late",
+        r"required to have only one child block|rfactor is required to be `Serial`|first child block of the",
+        "`{step}` needs plain loops that hold nothing but the sum.",
+        "Call it straight after the `split`, before you mark a loop or move a block under one.",
+    ),
     (
         "reduction-loop-kind",
         r"cannot be fulfilled with regard to block .* not a data parallel",
@@ -56,7 +96,8 @@ _RULES = (
         "reorder-not-one-nest",
         r"loops are not in a chain|not in a chain|multiple children|has more than one child",
         "`{step}` needs loops that form a single chain, but another block or loop lies between these.",
-        "Rearrange loops before `decompose_reduction` or `compute_at` puts a second block among them.",
+        "Rearrange loops before `decompose_reduction` or `compute_at` puts a second block among them. A "
+        "block that has moved has new loops of its own, the last of those that `get_loops` gives.",
     ),
     (
         "loop-already-marked",
@@ -112,7 +153,7 @@ _RULES = (
 def schedule_error(raised: Raised) -> Finding | None:
     primitive = re.match(r"ScheduleError: An error occurred in the schedule primitive '(.*?)'", raised.text)
     if not primitive:
-        return None
+        return _loops_miscounted(raised)
     step = primitive[1].replace("-", "_")
     reason = raised.text.rpartition("Error message: ")[2].removeprefix("ScheduleError: ")
     schedules = raised.values(s_tir.Schedule)
@@ -124,7 +165,8 @@ def schedule_error(raised: Raised) -> Finding | None:
         advice = f"The blocks at this point are {names}." if names else ""
         return Finding("no-such-block", f"There is no block named `{missing[1]}`.", advice=advice)
     decomposed = sch is not None and any(i.kind.name == "DecomposeReduction" for i in sch.trace.insts)
-    if decomposed and re.search("compact dataflow|complete block|reduction block", reason):
+    is_late = decomposed and step != "decompose_reduction"
+    if is_late and re.search("compact dataflow|complete block|reduction block", reason):
         return Finding(
             "decompose-too-early",
             f"`{step}` came after `decompose_reduction`. With the init and the update in "
@@ -136,10 +178,34 @@ def schedule_error(raised: Raised) -> Finding | None:
         )
     if "compact dataflow" in reason:
         return _not_independent(step, raised.text, reason)
-    if finding := first_match(_RULES, reason, step=step):
+    # TVM calls the blocks by numbers, which it marks in the program that it prints.
+    for mark, name in re.findall(r'(s_tir\.SBlock#\d+)\s+with \w+\.sblock\("(.*?)"', raised.text):
+        reason = re.sub(rf"{re.escape(mark)}\b", f"`{name}`", reason)
+    reason = reason.replace("``", "`, `")
+    if finding := first_match(_RULES, reason, step=step, block=_given_block(raised, sch, step)):
         return finding
     first_line = reason.strip().partition("\n")[0]
     return Finding("schedule-refused", f"TVM refused `{step}`: {tidied(first_line)}")
+
+
+def _given_block(raised: Raised, sch: s_tir.Schedule | None, step: str) -> str:
+    block = raised.inside(step).get("block")
+    if sch is not None and isinstance(block, s_tir.schedule.SBlockRV):
+        block = sch.get(block).name_hint
+    return f"`{block}`" if isinstance(block, str) else "the block"
+
+
+def _loops_miscounted(raised: Raised) -> Finding | None:
+    count = re.match(r"(too many|not enough) values to unpack \(expected (\d+)", raised.text)
+    if not count or not re.search(r"= *\w+\.get_loops\([^()]*\)`$", raised.where):
+        return None
+    return Finding(
+        "loop-count",
+        f"This line has names for {count[2]} loops, and the block has "
+        f"{'more' if count[1] == 'too many' else 'fewer'} around it.",
+        advice="`get_loops` gives all of them, from the outermost. After `compute_at` those include the "
+        f"loops that it moved under, so take the block's own from the end, as with `[-{count[2]}:]`.",
+    )
 
 
 def _not_independent(step: str, text: str, reason: str) -> Finding:

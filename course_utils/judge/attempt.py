@@ -16,6 +16,7 @@ from course_utils.ir.loops import Kernel
 from course_utils.ir.outline import Outline
 from course_utils.judge.messages import Artefact, Build, Call, Called, Failure, Values
 from course_utils.judge.process import Ended, Launcher, Process
+from course_utils.judge.watched import Watched
 from course_utils.report import FailingCase, Finding, GraphPicture, LoopPicture, Picture
 from course_utils.simulation import Device, Simulation
 
@@ -171,6 +172,11 @@ class Attempt:
         self.simulation = self._request(Simulation, "simulate", case.inputs, device, insert_barriers)
         self.outputs = self.simulation.outputs
         return self.simulation
+
+    def watch(self, inputs: Sequence[np.ndarray], expected: Sequence[np.ndarray], entry: str = "") -> Watched:
+        """Run a kernel with every access checked and counted. Of `expected`, only the shapes are sent."""
+        shapes = tuple(array.shape for array in expected)
+        return self._request(Watched, "watch", entry or self.outline.entry, tuple(inputs), shapes)
 
     def probe(self, case: Case | None = None, second: bool = False) -> Values:
         return self._values("probe", case or self.case, second, None)

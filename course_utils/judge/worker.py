@@ -26,7 +26,9 @@ from course_utils.ir.read_module import as_module, outline
 from course_utils.ir.read_trace import replay
 from course_utils.judge import guards, wire
 from course_utils.judge.convert import to_plain, to_tvm
+from course_utils.judge.instruments import Instrumented
 from course_utils.judge.messages import Artefact, Call, Failure, Values
+from course_utils.judge.watched import Watched
 from course_utils.simulation import Device, Simulation
 
 _OWN_FUNCTIONS = frozenset(tvm_ffi.registry.list_global_func_names())
@@ -98,6 +100,22 @@ class Worker:
         return simulate(
             self._program, *inputs, device=limits, insert_barriers=insert_barriers, lines=self._lines
         )
+
+    def watch(self, entry: str, inputs: Arrays, shapes: Shapes) -> Watched:
+        """Run a kernel with every access checked and counted."""
+        if (key := f"watched {entry}") not in self._compiled:
+            if (made := Instrumented(self._module[entry])).unfit:
+                return Watched(made.unfit[0])
+            guarded = not guards.arrays_fit(made.function, inputs)
+            self._compiled[key] = made, guards.build(as_module(made.function), _target(self._target), guarded)
+        made, library = self._compiled[key]
+        outputs, report = (
+            self._outputs(self._module[entry], inputs, shapes),
+            np.zeros(len(made.slots), "int64"),
+        )
+        library["main"](*(tensors := list(map(to_tvm, (*inputs, *outputs, report)))))
+        *arrays, report = (tensor.numpy() for tensor in tensors)
+        return made.read(report, arrays)
 
     def probe(self, inputs: Arrays, shapes: Shapes, second: bool) -> Values:
         """Every intermediate value, in the order of computation."""

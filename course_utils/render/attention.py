@@ -77,6 +77,10 @@ def turning_pairs(speeds: Sequence[float], positions: Sequence[int]) -> None:
 
 def causal_mask(words: Sequence[str], new: int) -> None:
     """Which keys each of the last `new` words sees."""
+    if not 0 < new <= len(words):
+        raise ValueError(
+            f"There are {len(words)} words, so 1 to {len(words)} of them are new, and not {new}."
+        )
     cached, side, width = len(words) - new, 104, 42
     spans = [("cached", cached, m.AMBER), ("new", new, m.BLUE)]
     bands = (

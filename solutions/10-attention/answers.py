@@ -100,6 +100,10 @@ EITHER_LOAD = (
     "K[shared, first + j, c]",
     "T.if_then_else(t == 0, K[shared, j, c], K[shared, first + j, c])",
 )
+FLAT_KEYS = (
+    ("mix = T.alloc", "flat = K.view(kv_heads * total * d)\n        mix = T.alloc"),
+    ("K[shared, first + j, c]", "flat[(shared * total + first + j) * d + c]"),
+)
 
 ANSWERS = [
     right("rms_norm", ("te.sqrt", "te.rsqrt"), ("/ size[t]", "* size[t]")),
@@ -186,6 +190,18 @@ ANSWERS = [
         "tiled_attention", ("mix[c] = T.float32(0)", "norm = 0.0"), code="read-before-written", says="`mix`"
     ),
     wrong("tiled_attention", ("norm = T.float32(0)", "norm = 0"), code="integer-variable", says="`norm`"),
+    wrong("tiled_attention", ("c in range(d)", "c in T.vectorized(d)"), code="vectorized-sum", says="`dot`"),
+    wrong("tiled_attention", ("j in range(count)", "j in T.unroll(count)"), code="open-length"),
+    # The keys are read through a view, and those reads count too.
+    right("tiled_attention", *FLAT_KEYS),
+    wrong(
+        "tiled_attention",
+        TWO_PASSES,
+        *FLAT_KEYS,
+        ("K[shared, j, c]", "flat[(shared * total + j) * d + c]"),
+        code="structure: One pass over the keys",
+        says="2.0 reads",
+    ),
     wrong("tiled_attention", PARALLEL, code="shared-scratch"),
     right("decoder_block", ("layers.attention(bb, ", "bb.emit_te(attention, ")),
     wrong(

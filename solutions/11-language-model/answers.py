@@ -11,8 +11,24 @@ def generate(forward, prompt, start, most, end):
         yield token
         logits = forward(np.array([token]), start + len(prompt) + count)
 """
+TOKEN_BY_TOKEN = """
+def generate(forward, prompt, start, most, end):
+    waiting = list(prompt)
+    while most:
+        logits = forward([waiting.pop(0)], start)
+        start += 1
+        if not waiting:
+            if (token := logits.argmax()) == end:
+                return
+            yield token
+            waiting, most = [token], most - 1
+"""
 ANSWERS = [
     right("generate_tokens", GENERATE_AHEAD),
+    right("generate_tokens", TOKEN_BY_TOKEN),
+    wrong("generate_tokens", TOKEN_BY_TOKEN, ("start += 1", "start += 2"), code="wrong-position"),
+    wrong("generate_tokens", ("= prompt, start", "= prompt[:-1], start"), code="prompt-not-fed"),
+    wrong("generate_tokens", ("range(most)", "range(max(most, 1))"), code="wrong-count"),
     wrong("generate_tokens", ("position + len(fed)", "position + 1"), code="wrong-position"),
     wrong("generate_tokens", GENERATE_AHEAD, ("+ count", "+ count + 1"), code="wrong-position"),
     wrong("generate_tokens", ("= prompt, start", "= prompt, 0"), code="start-ignored"),
@@ -41,6 +57,7 @@ ANSWERS = [
 ]
 
 COPY = "cache[h, start[0] + i, c] = new[i, h, c]"
+EVERY_SLOT = ("T.grid(rows", "T.grid(capacity")
 ANSWERS += [
     right(
         "cache_append",
@@ -55,10 +72,20 @@ ANSWERS += [
     wrong("cache_append", ("start[0] + i", "start[0] + i + 1"), code="off-by-one"),
     wrong("cache_append", ("[h, start[0] + i, c]", "[start[0] + i, h, c]"), code="out-of-bounds"),
     wrong("cache_append", (COPY, f"{COPY}\n        start[0] += rows"), code="input-changed"),
+    wrong("cache_append", ("start[0] + i", "start + i"), code="whole-buffer", says="Write `start[0]`"),
+    wrong("cache_append", ("start[0] + i", "start"), code="whole-buffer", says="Write `start[0]`"),
+    wrong("cache_append", (COPY, "cache[h, start[0] + i, :] = new[i, h, :]"), code="chained-index"),
+    wrong("cache_append", (COPY, f"{COPY}\n        return cache"), code="kernel-returns"),
+    right("cache_append", EVERY_SLOT, (COPY, f"if i < rows:\n                {COPY}")),
+    # It writes every other slot back as it was.
     wrong(
         "cache_append",
-        ("T.grid(rows", "T.grid(capacity"),
-        (COPY, f"if i < rows:\n                {COPY}"),
+        EVERY_SLOT,
+        (
+            COPY,
+            "row = i - start[0]\n"
+            "            cache[h, i, c] = T.if_then_else(0 <= row < rows, new[row, h, c], cache[h, i, c])",
+        ),
         code="structure: Written in place",
     ),
 ]
@@ -91,9 +118,27 @@ ANSWERS += [
 ]
 
 SEEN, WEIGHT = "start[0] + i + 1", "scores[j] = exp(scores[j] - top)"
+TOP = "top = T.min_value"
 MIX = "for j in range(seen):\n                    for c in T.vectorized(size):"
 ANSWERS += [
     right("cached_attention", ("exp(", "T.exp("), ("T.vectorized", "range"), ("mixed[c]", "out[i, h, c]")),
+    right(
+        "cached_attention",
+        (TOP, f"for j in range(capacity):\n                    scores[j] = 0.0\n                {TOP}"),
+    ),
+    wrong(
+        "cached_attention",
+        (MIX, MIX.replace("seen", "capacity")),
+        ("mixed[c] +=", "if j < seen: mixed[c] +="),
+        code="structure: Only the filled slots",
+    ),
+    wrong("cached_attention", ("c in range(size)", "c in T.vectorized(size)"), code="vectorized-sum"),
+    wrong("cached_attention", ("j in range(seen)", "j in T.unroll(seen)"), code="open-length"),
+    wrong(
+        "cached_attention",
+        (TOP, f"scores = T.alloc_buffer((seen,), 'float32')\n                {TOP}"),
+        code="size-unknown",
+    ),
     wrong("cached_attention", ("size**-0.5", "1.0"), code="scale-none"),
     wrong("cached_attention", (SEEN, "i + 1"), code="mask-ignores-cache"),
     wrong("cached_attention", (SEEN, "start[0] + i"), code="mask-not-itself"),
@@ -106,7 +151,7 @@ ANSWERS += [
         (MIX, MIX.replace("seen", SEEN)),
         code="softmax-mask-after",
     ),
-    wrong("cached_attention", ("dot = T.float32(0)", "dot = 0"), code="integer-sum"),
+    wrong("cached_attention", ("dot = T.float32(0)", "dot = 0"), code="integer-variable"),
     wrong("cached_attention", ("mixed[c] = 0.0", "mixed[c] *= 0.5"), code="no-start"),
     wrong(
         "cached_attention",
@@ -143,6 +188,11 @@ def quantise(weight, bits):
     codes = np.rint(groups / np.where(scales == 0, 1, scales)[..., None])
     return codes.astype("int8").reshape(weight.shape), scales.astype("float16")
 """
+BY_PRODUCT = """
+def pack_nibbles(codes):
+    words = (codes % 16).reshape(len(codes), -1, 4) @ [1, 16, 256, 4096]
+    return words
+"""
 ANSWERS += [
     right("quantise_groups", BY_MAGNITUDE),
     right("quantise_groups", BY_MAGNITUDE, ("/ top", "/ top + 1e-12")),
@@ -161,6 +211,9 @@ ANSWERS += [
     wrong("quantise_groups", BY_MAGNITUDE, ("/ top", "/ top + 1e-4"), code="scale-raised"),
     wrong("quantise_groups", BY_MAGNITUDE, ("np.abs(groups)", "groups"), code="no-abs"),
     wrong("quantise_groups", BY_MAGNITUDE, ("np.rint", ""), code="truncated"),
+    wrong("quantise_groups", BY_MAGNITUDE, ('.astype("float16")', ""), code="wrong-dtype", says="`scales`"),
+    wrong("quantise_groups", ('.astype("int8")', ""), code="wrong-dtype", says="`codes`"),
+    wrong("quantise_groups", ("    return", "    codes[scales == 0] = 1\n    return"), code="zero-group"),
     wrong("quantise_groups", (".clip(-half, half - 1)", ""), code="code-range"),
     wrong(
         "quantise_groups",
@@ -170,10 +223,8 @@ ANSWERS += [
         ("[..., None]", "[:, None]"),
         code="scales-axis",
     ),
-    right(
-        "pack_nibbles",
-        "def pack_nibbles(codes): return (codes % 16).reshape(len(codes), -1, 4) @ [1, 16, 256, 4096]",
-    ),
+    right("pack_nibbles", BY_PRODUCT, ("return words", 'return words.astype("int16")')),
+    wrong("pack_nibbles", BY_PRODUCT, code="wrong-dtype", says="int64"),
     wrong("pack_nibbles", ("(codes & 15)", "codes"), code="no-mask"),
     wrong(
         "pack_nibbles",
@@ -197,6 +248,7 @@ ANSWERS += [
     wrong("unpack_codes", ("12 - 4 * (k % 4)", "4 * (k % 4)"), code="nibbles-swapped"),
     wrong("unpack_codes", (NIBBLE, "(word >> 4 * (k % 4)) & 15"), code="unsigned"),
     wrong("unpack_codes", ('.astype("int16")', ""), code="no-mask"),
+    wrong("unpack_codes", ("(dtype)", '(dtype if per_word == 4 else "float32")'), code="wrong-dtype"),
     wrong("grouped_product", ("j // PANEL, g,", "g, j // PANEL,"), code="scales-axis"),
     wrong("grouped_product", ("n * GROUP + k", "k"), code="not-moved"),
     wrong("grouped_product", SCALE_EACH_WEIGHT, code="structure: One scaling a group"),
@@ -210,6 +262,26 @@ ANSWERS += [
     right("decode_schedule", ("[None, 4]", "[None, 8]")),
     wrong("decode_schedule", ('    sch.compute_inline("codes")\n', ""), code="structure: No float copy"),
     wrong("decode_schedule", ("[None, PANEL]", "[None, 8]"), code="structure: Lanes"),
+    wrong(
+        "decode_schedule",
+        ('    sch.compute_inline("codes")\n', ""),
+        ("sch.unroll(nibble)", 'sch.unroll(nibble)\n    sch.compute_at("codes", group)'),
+        code="structure: No float copy",
+    ),
+    wrong(
+        "decode_schedule",
+        ("vectorize(lane)\n    sch.parallel", "vectorize(sch.split(lane, [None, 4])[1])\n    sch.parallel"),
+        code="structure: Lanes",
+        says="4 lanes in `product`",
+    ),
+    wrong(
+        "prompt_schedule",
+        ("sch.parallel(strip)", 'sch.parallel(strip)\n    sch.compute_at("codes", strip)'),
+        code="reader-elsewhere",
+        says="Move `dots` under that loop first",
+    ),
+    wrong("prompt_schedule", ('compute_at("dots"', 'reverse_compute_at("dots"'), code="writer-elsewhere"),
+    wrong("prompt_schedule", ("[-3:]", ""), code="loop-count", says="`[-3:]`"),
     wrong("prompt_schedule", ("2 * lanes", "16"), says="16 outputs wide when `lanes` is 4"),
     wrong("prompt_schedule", ("2 * lanes", "lanes"), says="8 outputs wide when `lanes` is 8"),
     wrong("prompt_schedule", ('"codes", strip', '"codes", tile'), code="structure: Unpacked once"),
@@ -219,6 +291,8 @@ ANSWERS += [
 DOWN = 'ops.linear(y, state[f"{n}.down"])'
 ANSWERS += [
     right("whole_model", (f"ops.add(x, {DOWN})", f"ops.add({DOWN}, y=x)")),
+    right("whole_model", ("keys = ops.append", 'keys = state[f"{n}.keys"] = ops.append')),
+    wrong("whole_model", ('f"{n}.qkv"', '"qkv"'), code="no-such-tensor"),
     wrong("whole_model", ("q, k = (", "q, k, v = ("), ("in (q, k)", "in (q, k, v)"), code="values-rotated"),
     wrong(
         "whole_model", ("attend(q, keys", 'attend(q, state[f"{n}.keys"]'), says="what `ops.append` returns"

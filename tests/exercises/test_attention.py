@@ -83,3 +83,25 @@ def test_the_pictures_say_in_text_what_they_draw(capsys):
         "square: 256 bytes → 16 KB",
     ):
         assert line in lines
+
+
+def test_a_helper_refuses_what_it_would_get_wrong():
+    with pytest.raises(ValueError, match="d must be even"):
+        helpers.torch_rotary(torch.ones(1, 2, 3))
+    with pytest.raises(ValueError, match="3 queries for 1 keys"):
+        helpers.torch_attention(torch.ones(1, 3, 2), *torch.ones(2, 1, 1, 2))
+    with pytest.raises(ValueError, match="1 to 2 of them are new"):
+        figures.causal_mask(["a", "b"], new=3)
+    build = solution("decoder_block")
+    with pytest.raises(helpers.LayerError, match="needs an even d"):
+        build(helpers.random_block(2, 1, 3, 4), 2, 1, helpers.Layers())
+    fixed = helpers.Layers(own_attention=solution("attention", ("d = int(d)", "d, new = int(d), int(new)")))
+    with pytest.raises(helpers.LayerError, match="Your `attention` needs the number of tokens as a Python"):
+        build(helpers.random_block(2, 1, 4, 4), 2, 1, fixed)
+
+
+def test_scratch_bytes_counts_every_buffer_and_variable():
+    kernel = solution("tiled_attention")(2, 1, 3, 50, 8, 16)
+    variables = ["shared", "seen", "peak", "norm", "first", "count", "raised", "dot", "factor", "term"]
+    assert helpers.scratch_bytes(kernel) == 4 * (16 + 8 + len(variables))
+    assert helpers.scratch_bytes(tvm.IRModule({"tiled": kernel})) == helpers.scratch_bytes(kernel)

@@ -19,6 +19,7 @@ from course_utils.lessons.language_model.helpers.reference import TorchModel
 from course_utils.render import language
 from course_utils.settings import Settings
 from tests.solutions import SOLUTIONS, answer_from, solution, source_of
+from tests.verdicts import assert_right, assert_wrong
 
 LESSON = SOLUTIONS / "11-language-model"
 
@@ -116,3 +117,54 @@ def test_an_interrupted_reply_shows_how_far_it_came(capsys):
         language.stream("Go on", pieces())
     assert raised.value._render_traceback_() == ["The reply was interrupted."]
     assert "So far" in capsys.readouterr().out
+
+
+def test_a_prompt_may_be_fed_in_pieces():
+    def generate(forward, prompt, start, most, end):
+        for position, token in enumerate(prompt[:-1], start):
+            forward([token], position)
+        yield from solved(forward, prompt[-1:], start + len(prompt) - 1, most, end)
+
+    solved = solution("generate_tokens")
+    assert_right("generate_tokens", generate)
+
+
+@pytest.mark.parametrize(
+    ("exercise", "edit", "code", "words"),
+    [
+        ("cache_append", ("start[0] + i", "start + i"), "whole-buffer", "Write `start[0]`."),
+        ("cached_attention", ("range(seen)", "range(start)"), "whole-buffer", "Write `start[0]`."),
+        ("cached_attention", ("(scores[j] - top)", "(scores)"), "whole-buffer", "`scores[...]`"),
+        ("cache_append", ("+ i, c]", "+ i]"), "index-count", "`cache` has 3 axes"),
+        (
+            "cache_append",
+            ("kv_heads, size):\n            c", "kv_heads):\n            c"),
+            "loop-count",
+            "T.grid",
+        ),
+        ("cached_attention", ("T.max(top, dot * scale)", "T.max(scores)"), "script-reduction", "two numbers"),
+        (
+            "prompt_schedule",
+            ("sch.parallel(strip)", 'sch.compute_at("codes", strip)'),
+            "reader-elsewhere",
+            "Move `dots` under that loop first",
+        ),
+        (
+            "prompt_schedule",
+            ('compute_at("dots"', 'reverse_compute_at("dots"'),
+            "writer-elsewhere",
+            "`codes`",
+        ),
+        ("decode_schedule", ("compute_inline", "reverse_compute_inline"), "inline-no-writer", "`codes`"),
+        (
+            "decode_schedule",
+            ('compute_inline("codes")', 'decompose_reduction("codes", sch.get_loops("codes")[0])'),
+            "not-a-reduction",
+            "`codes` has none",
+        ),
+        ("quantise_groups", ('"int8"', '"int32"'), "wrong-dtype", "should hold int8"),
+        ("pack_nibbles", ('"int16"', '"uint16"'), "wrong-dtype", "should hold int16"),
+    ],
+)
+def test_a_slip_gets_its_cause_first(exercise, edit, code, words):
+    assert_wrong(exercise, solution(exercise, edit), code, words)

@@ -27,6 +27,9 @@ def server(tmp_path, monkeypatch):
         }
         for name, value in settings.items():
             monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
+        # In 0.36 the module that downloads has a copy of this one.
+        name = "HUGGINGFACE_CO_URL_TEMPLATE"
+        monkeypatch.setattr(f"huggingface_hub.file_download.{name}", settings[name], raising=False)
         yield server
 
 

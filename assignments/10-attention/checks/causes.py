@@ -6,7 +6,7 @@ from math import isclose, log
 
 import numpy as np
 
-from course_utils.authoring import Attempt, Case, Finding, Wrong, differs
+from course_utils.authoring import Attempt, Case, Finding, differs
 
 from . import large_scores
 from .attending import (
@@ -22,7 +22,6 @@ from .attending import (
     consecutive,
     visible,
 )
-from .guarding import MARK, Stop
 from .slips import Slip, matching, run_on, wide, wrong_runs
 from .tile_slips import tile_slips
 
@@ -208,21 +207,17 @@ def _not_finite(attempt: Attempt, lost: np.ndarray, seen: np.ndarray) -> Finding
         message = f"{start} That happens to just those queries that have a tile with every key hidden."
         advice = "The new peak is the larger of the old peak and the tile's maximum. Subtract that one."
         return Finding("hidden-tile", message, advice=advice)
-    q, k, v = map(np.zeros_like, attempt.case.inputs)
-    q[0, 0, 0] = MARK
-    try:
-        run_on(attempt, q, k, v)
-    except Wrong as wrong:
-        if (stop := Stop.within(wrong)) and stop.kind == "overflow":
-            message = (
-                "This `exp` overflows in the first tile: it subtracts the old peak, which is still the "
-                "lowest float."
-            )
-            advice = (
-                "Subtract the new peak: the factor is exp(old peak - new peak), and a term is exp(score - "
-                "new peak)."
-            )
-            return Finding("wrong-rescaling", message, stop.where, advice)
+    watched = attempt.watch([np.zeros_like(x) for x in attempt.case.inputs], attempt.case.expected)
+    if overflow := watched.doubts.get("overflow"):
+        message = (
+            "This `exp` overflows in the first tile: it subtracts the old peak, which is still the lowest "
+            "float."
+        )
+        advice = (
+            "Subtract the new peak: the factor is exp(old peak - new peak), and a term is exp(score - new "
+            "peak)."
+        )
+        return Finding("wrong-rescaling", message, overflow.where, advice)
     return Finding(
         "not-finite", start, advice="Look for 0 × infinity, -inf minus -inf, or a sum that is still 0."
     )

@@ -29,6 +29,6 @@ pack_nibbles = exercise(
 )
 decode_schedule = exercise(schedules.DECODING, cases=schedules.decode_cases, structure=schedules.decode)
 prompt_schedule = exercise(schedules.PROMPTING, cases=schedules.prompt_cases, structure=schedules.prompt)
-whole_model = exercise(Value(wiring.trace), cases=wiring.cases, requires=wiring.check)
+whole_model = exercise(Value(wiring.trace), cases=wiring.cases, requires=wiring.check, may_change=(dict,))
 
 __all__ = ["grouped_product", "rotate_at", "unpack_codes"]

@@ -37,7 +37,7 @@ def _unpack_cases(draw: Draw) -> Iterator[Case]:
     for bits, dtype, outputs, inputs in (
         (8, "float32", 64, 64),
         (4, "float32", 64, 64),
-        (8, "float32", 96, 32),
+        (8, "int16", 96, 32),
         (4, "int16", 32, 32 * int(draw.integers(2, 5))),
     ):
         codes = draw.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (outputs, inputs), dtype="int8")

@@ -1,7 +1,7 @@
 """11-language-model: rounding weights in groups, and packing codes of four bits."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,11 @@ _SCALE = "A group's scale is its largest magnitude, divided by the largest code,
 
 
 def call_quantise(answer: Answer, given: Given) -> list[Any]:
-    weight = given["weight"].copy()
     with np.errstate(all="ignore"):
-        result = answer(weight, given["bits"])
+        result = answer(given["weight"], given["bits"])
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise WrongResult(result, "the pair `codes, scales`")
-    return [*map(np.asarray, result), bool(np.array_equal(weight, given["weight"]))]
+    return list(map(np.asarray, result))
 
 
 def _weight(draw: Draw, rows: int, groups: int) -> np.ndarray:
@@ -53,12 +52,11 @@ def quantise_cases(draw: Draw) -> Iterator[Case]:
 def check_quantised(attempt: Attempt) -> Iterator[Finding]:
     """Any scale will do that is as good as the lesson's, provided that each code is the nearest under it."""
     weight, bits, value = *attempt.case.given.values(), attempt.artefact.value
-    codes, scales, is_kept = value if isinstance(value, list) and len(value) == 3 else (None, None, True)
-    codes, scales, shape = numbers(codes), numbers(scales), (len(weight), weight.shape[1] // GROUP)
-    if is_kept is not True:
-        advice = "Write `a = a / b`, which makes a new array, and not `a /= b`."
-        yield Finding("input-changed", "It changes `weight`, which the caller still needs.", advice=advice)
-    elif (codes.shape, scales.shape) == (shape, weight.shape):
+    pair = value if isinstance(value, list) and len(value) == 2 else (None, None)
+    (codes, scales), shape = map(numbers, pair), (len(weight), weight.shape[1] // GROUP)
+    if attempt.artefact.changed:
+        return  # The judge says so.
+    if (codes.shape, scales.shape) == (shape, weight.shape):
         yield Finding("wrong-result", "It returns the scales first.", advice="Return `codes, scales`.")
     elif scales.shape != shape:
         message = (
@@ -74,7 +72,15 @@ def check_quantised(attempt: Attempt) -> Iterator[Finding]:
         yield Finding("wrong-shape", message, advice="`reshape` it back.")
     else:
         groups, codes = (array.reshape(*shape, GROUP).astype("float64") for array in (weight, codes))
-        yield from islice(_rounding_faults(groups, codes, scales, 2 ** (bits - 1)), 1)
+        faults = _rounding_faults(groups, codes, scales, 2 ** (bits - 1))
+        types = _wrong_type("`codes`", pair[0], "int8"), _wrong_type("`scales`", pair[1], "float16")
+        yield from islice(chain(faults, *types), 1)
+
+
+def _wrong_type(name: str, array: Any, wanted: str) -> Iterator[Finding]:
+    if (found := np.asarray(array).dtype) != wanted:
+        message = f"The numbers are right, but {name} holds {found}, and should hold {wanted}."
+        yield Finding("wrong-dtype", message, advice=f'End with `.astype("{wanted}")`.')
 
 
 def _rounding_faults(
@@ -105,6 +111,12 @@ def _rounding_faults(
         yield Finding(
             "not-rounded", "The codes are not whole numbers.", advice="Round them, and make them int8."
         )
+    if codes[largest == 0].any():
+        message = (
+            f"A group of zeros gets codes of {codes[largest == 0].flat[0]:g}, and should get codes of 0."
+        )
+        if (abs(codes - exact)[largest > 0] <= 1).all():
+            yield Finding("zero-group", message, advice="Its scale is 0. Divide by 1 there instead.")
     nearest = exact.clip(-half, half - 1)
     is_off = (abs(codes - nearest) > _HALF_A_STEP) & (step != 0)
     if (codes.max() >= half or codes.min() < -half) or (is_off.any() and (exact[is_off] > half - 0.6).all()):
@@ -212,7 +224,6 @@ def nibble_cases(draw: Draw) -> Iterator[Case]:
 
 
 def check_packed(attempt: Attempt) -> Iterator[Finding]:
-    """Any type of integer will do that has the right lowest 16 bits."""
     codes, found = attempt.case.given["codes"].astype("int64"), attempt.artefact.value
     wanted, fours = words_of(codes), codes.reshape(len(codes), -1, 4)
     if not isinstance(found, np.ndarray) or found.shape != wanted.shape:
@@ -220,6 +231,7 @@ def check_packed(attempt: Attempt) -> Iterator[Finding]:
         yield Finding("wrong-shape", message, advice="Four neighbours within a row make one int16.")
         return
     if np.array_equal(words := found.astype("int16"), wanted):
+        yield from _wrong_type("the result", found, "int16")
         return
     place, nibbles, joined = np.arange(4), fours % 16, np.bitwise_or.reduce
     order = "Code `s` of the four goes into bits `4 * s` to `4 * s + 3`, so the first is the lowest."

@@ -114,14 +114,15 @@ def _stored(attempt: Attempt, placed: Placed) -> int:
     return places(attempt.kernel, placed, placed.loops[shared:], write)
 
 
-def _floats_of_codes(attempt: Attempt) -> int:
-    """In `codes`, or in any copy of it."""
-    copies = [p for p in attempt.kernel.blocks() if p.block.name.startswith("codes") and p.block.writes]
+def _kept(attempt: Attempt, name: str) -> int:
+    """The elements that are stored in the buffer of this name, or in any copy of it."""
+    writing = (placed for placed in attempt.kernel.blocks() if placed.block.writes)
+    copies = [placed for placed in writing if placed.block.writes[0].buffer.startswith(name)]
     return max((_stored(attempt, placed) for placed in copies), default=0)
 
 
 def _small_dots(attempt: Attempt, most: int, wanted: str) -> Property:
-    kept = _stored(attempt, _sums(attempt)[0])
+    kept = _kept(attempt, "dots")
     advice = "Put the loop over the groups outside the lanes of `product`, and `compute_at` `dots` under it."
     return Property("`dots` in registers", kept <= most, f"{kept:,} sums stored", wanted, advice)
 
@@ -140,7 +141,7 @@ def _lanes(attempt: Attempt, least: int) -> Property:
             found = f"no vectorized loop around `{name}`"
         elif any((cover.axis, cover.step) != (_OUTPUT, 1) for cover in vectors):
             found = f"lanes in `{name}` that are not neighbouring outputs"
-        elif PANEL % lanes_of(placed) or lanes_of(placed) < 4 or (name == "dots" and wide < least):
+        elif PANEL % lanes_of(placed) or lanes_of(placed) < 4 or wide < least:
             found = f"{lanes_of(placed)} lanes in `{name}`"
         else:
             continue
@@ -168,10 +169,10 @@ def _threads(attempt: Attempt) -> Property:
 
 
 def decode(attempt: Attempt) -> Iterator[Property]:
-    kept, dots = _floats_of_codes(attempt), _sums(attempt)[0]
+    kept, dots = _kept(attempt, "codes"), _sums(attempt)[0]
     found = f"{kept:,} unpacked codes stored" if kept else "no unpacked code stored"
     advice = "Each code is used once, so `compute_inline` the block that unpacks it."
-    yield Property("No float copy", kept <= GROUP * PANEL, found, "none", advice, weight=2)
+    yield Property("No float copy", kept == 0, found, "none", advice, weight=2)
     yield _small_dots(attempt, 4 * PANEL, f"the {PANEL} of one group and panel, or at most {4 * PANEL}")
     yield _lanes(attempt, PANEL)
     terms = [loop for loop in dots.loops if any(cover.axis == _TERM for cover in dots.covers(loop))]
@@ -198,16 +199,19 @@ def _strip_advice(attempt: Attempt, lanes: int) -> str:
 
 def prompt(attempt: Attempt) -> Iterator[Property]:
     (_, inputs, outputs), lanes = attempt.case.given["shape"], attempt.case.given["lanes"]
-    codes, dots, kept = _block(attempt, "codes"), _sums(attempt)[0], _floats_of_codes(attempt)
+    codes, dots, kept = _block(attempt, "codes"), _sums(attempt)[0], _kept(attempt, "codes")
     times = turns(codes) // (inputs * outputs) if codes else 0
     found = {0: "the unpacking inlined into the sum", 1: "once"}.get(
         times, f"each code unpacked {times} times"
     )
     advice = "`compute_at` `codes` under the loop over the strips, outside the loop over the tiles of rows."
     yield Property("Unpacked once", times == 1, found, "each code unpacked once, for all the rows", advice)
-    found, wanted = f"{kept:,} unpacked codes stored", f"at most one panel's {inputs * PANEL:,}"
-    yield Property("No float copy", kept <= inputs * PANEL, found, wanted, advice, weight=2)
-    sums, of_strip = _TILE_ROWS * 2 * lanes, _strip_advice(attempt, lanes)
+    strip, of_strip = inputs * 2 * lanes, _strip_advice(attempt, lanes)
+    found, wanted = f"{kept:,} unpacked codes stored", f"at most one strip's {strip:,}"
+    # Strips of another width cost their marks below.
+    most = inputs * PANEL if of_strip else strip
+    yield Property("No float copy", kept <= most, found, wanted, advice, weight=2)
+    sums = _TILE_ROWS * 2 * lanes
     small = _small_dots(attempt, sums, f"at most one tile's {sums}")
     yield replace(small, advice=of_strip or small.advice)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-from course_utils.authoring import Answer, Attempt, Case, Draw, Finding, Given, WrongResult
+from course_utils.authoring import Answer, Attempt, Case, Draw, Finding, Given, Wrong, WrongResult
 
 from ..helpers.assembly import Ops
 
@@ -62,11 +62,21 @@ class _Noting:
         return method
 
 
+class _State(dict[str, _Tensor]):
+    def __missing__(self, name: object) -> _Tensor:
+        layers = sum(key.endswith(".qkv") for key in self)
+        advice = (
+            f'A layer\'s tensors have names like `f"{{n}}.qkv"`, where `n` is below `layers`, here {layers}. '
+            f"They are {', '.join(_OF_A_LAYER)}."
+        )
+        raise Wrong(Finding("no-such-tensor", f"`state` has no {name!r:.40}.", advice=advice))
+
+
 def trace(answer: Answer, given: Given) -> dict[str, Any]:
     layers = [f"{n}.{name}" for n in range(given["layers"]) for name in _OF_A_LAYER]
     state = {name: _Tensor(f'`state["{name}"]`') for name in ("embedding", "norm", "cos", "sin", *layers)}
     ops = _Noting()
-    result = answer(ops, _Tensor("`tokens`"), _Tensor("`start`"), state, given["layers"])
+    result = answer(ops, _Tensor("`tokens`"), _Tensor("`start`"), _State(state), given["layers"])
     if not isinstance(result, _Tensor):
         raise WrongResult(result, "one tensor: the result of the last norm")
     return {"steps": ops.steps, "result": result.key}

@@ -1,11 +1,11 @@
 """Attention in tiles, marked by the memory that it allocates and by how often it reads its keys."""
 
 from collections.abc import Iterator
-from math import prod
+from dataclasses import replace
 
 import numpy as np
 import tvm
-from tvm import s_tir, tirx
+from tvm import s_tir
 
 from course_utils.authoring import (
     Answer,
@@ -15,19 +15,19 @@ from course_utils.authoring import (
     Case,
     Compiled,
     Draw,
+    Event,
     Finding,
     Property,
     Wrong,
+    differs,
     exercise,
     module_artefact,
 )
 
 from .attending import MASK, visible
 from .causes import causes, head_too_high
-from .guarding import COUNT, COUNTER, Stop, guarded
 from .large_scores import SIZES, large_case
 from .plain import any_sizes, attention_case
-from .slips import run_on
 
 #: In bytes. The lesson states it, with the sizes of the long case.
 BUDGET = 8192
@@ -38,7 +38,7 @@ _MOST_READS = 1.9
 
 
 class Tiled(Compiled):
-    """The answer gets the sizes and returns a PrimFunc, which is run with a guard on every access."""
+    """The answer gets the sizes and returns a PrimFunc, which is watched first and then run as it is."""
 
     def produce(self, answer: Answer, request: Build) -> Artefact:
         (heads, new, d), (kv_heads, total, _) = (shape for shape, _ in request.inputs[:2])
@@ -46,42 +46,22 @@ class Tiled(Compiled):
         result = result.mod if isinstance(result, s_tir.Schedule) else result
         if isinstance(result, tvm.IRModule) and len(result.functions) == 1:
             (result,) = result.functions.values()
-        # The judge has its own words for any other result, and for a wrong number of parameters.
-        fits = isinstance(result, tirx.PrimFunc) and len(result.params) == 4
-        return module_artefact(guarded(result, counting=total >= _LONG) if fits else result)
+        return module_artefact(result)
 
-    def why_it_failed(self, attempt: Attempt, case: Case, wrong: Wrong) -> Wrong:
-        stop = Stop.within(wrong)
-        return Wrong(_why_it_stopped(attempt, stop)) if stop else super().why_it_failed(attempt, case, wrong)
+    def run(self, attempt: Attempt, case: Case) -> None:
+        watched = attempt.watch(case.inputs, case.expected)
+        if watched.stop:
+            raise Wrong(_why_it_stopped(attempt, watched.doubts.get("rounded", watched.stop)))
+        try:
+            super().run(attempt, case)
+        except Wrong as wrong:
+            raise Wrong(watched.cause.finding) if watched.cause else wrong from None
 
 
-def _why_it_stopped(attempt: Attempt, stop: Stop) -> Finding:
+def _why_it_stopped(attempt: Attempt, stop: Event) -> Finding:
     name, where = stop.buffer, stop.where
-    if stop.kind == "shared":
-        message = (
-            f"Every turn of a parallel loop writes to the same elements of `{name}`, so the threads race."
-        )
-        return Finding(
-            "shared-scratch", message, where, "Allocate it inside that loop, or keep the loop serial."
-        )
-    if stop.kind == "rounded":
-        message = (
-            f"`{name}` is an integer, since its first value was one, so what is assigned to it is rounded."
-        )
-        return Finding("integer-variable", message, where, "Write that first value as `T.float32(...)`.")
     if stop.kind != "outside":
-        advice = (
-            "Give it a starting value for each query, and read only the part of a tile that you have filled."
-        )
-        if stop.kind == "moved":
-            advice += (
-                " TVM moves a `T.sblock_alloc_buffer` into the innermost loop around its uses; a "
-                "`T.alloc_buffer` stays."
-            )
-        message = (
-            f"An element of `{name}` is read before it is written. A fresh buffer holds leftovers, not zeros."
-        )
-        return Finding("read-before-written", message, where, advice)
+        return stop.finding
     (kv_heads, total, _), tile = attempt.case.inputs[1].shape, attempt.case.given["tile"]
     is_shared = name in [buffer.name for buffer in attempt.kernel.params[1:3]]
     if is_shared and stop.axis == 0:
@@ -102,36 +82,14 @@ def _why_it_stopped(attempt: Attempt, stop: Stop) -> Finding:
             "too many."
         )
         return Finding("out-of-bounds", message, where, f"Check where each tile starts and stops. {MASK}")
-    shape = next((buffer.shape for buffer in attempt.kernel.buffers if buffer.name == name), "()")
-    advice = "Check which index goes with that axis, and how far that index runs."
-    if shape == (tile,):
+    if stop.shape == (tile,):
         advice = "A tile's own buffer takes the index within the tile, from 0, not the key's position."
-    return Finding(
-        "out-of-bounds",
-        f"The index of axis {stop.axis} of `{name}` goes outside its shape, {shape}.",
-        where,
-        advice,
-    )
+        return replace(stop.finding, advice=advice)
+    return stop.finding
 
 
-def _scratch(attempt: Attempt) -> dict[str, int]:
-    """The bytes of each buffer beside the parameters."""
-    buffers = [buffer for buffer in attempt.kernel.buffers if not buffer.is_param]
-    return {
-        buffer.name: prod(buffer.shape) * tvm.DataType(buffer.dtype).itemsize
-        for buffer in buffers
-        if (buffer.name, buffer.shape) != (COUNTER, (1,))
-    }
-
-
-def _measurable(attempt: Attempt) -> Iterator[Finding]:
-    for buffer in attempt.kernel.buffers:
-        if not buffer.is_param and not all(isinstance(size, int) for size in buffer.shape):
-            message = (
-                f"The size of `{buffer.name}` is known only when the kernel runs, so it can't be measured."
-            )
-            yield Finding("size-unknown", message, advice="Give it a fixed size, such as `tile`.")
-    if len(attempt.outline.kernels) > 1:
+def _one_kernel(attempt: Attempt) -> Iterator[Finding]:
+    if attempt.kernel and len(attempt.outline.kernels) > 1:
         yield Finding("wrong-result", "This exercise wants one PrimFunc, and was given several.")
 
 
@@ -146,7 +104,10 @@ def _structure(attempt: Attempt) -> Iterator[Property]:
     (_, new, _), (_, total, _) = (x.shape for x in attempt.case.inputs[:2])
     if total < _LONG:
         return
-    sizes = _scratch(attempt)
+    watched = attempt.watch(attempt.case.inputs, attempt.case.expected)
+    if watched.stop or differs(watched.arrays[-1], attempt.case.expected[0]).any():
+        raise Wrong(Finding("wrong-values", "The numbers are wrong when the kernel's loops run in order."))
+    sizes = watched.allocated
     used, largest = sum(sizes.values()), max(sizes, key=sizes.__getitem__, default="")
     found = f"{used:,} bytes allocated" + (
         f", {sizes[largest]:,} of them for `{largest}`" if used > BUDGET else ""
@@ -159,14 +120,12 @@ def _structure(attempt: Attempt) -> Iterator[Property]:
     yield Property("No whole row of scores", used <= BUDGET, found, f"at most {BUDGET:,}", advice)
     # One pass earns nothing by itself, since it is easy for a kernel that stores its scores.
     if used <= BUDGET:
-        yield _one_pass(attempt)
+        yield _one_pass(attempt, watched.reads[attempt.kernel.params[1].name])
 
 
-def _one_pass(attempt: Attempt) -> Property:
-    q, k, v = attempt.case.inputs
-    (heads, new, d), asking = q.shape, q.copy()
-    asking[0, 0, 0] = COUNT
-    reads = float(run_on(attempt, asking, k, v).flat[0] / (heads * visible(new, k.shape[1]).sum() * d))
+def _one_pass(attempt: Attempt, elements: int) -> Property:
+    (heads, new, d), (_, total, _) = (x.shape for x in attempt.case.inputs[:2])
+    reads = float(elements / (heads * visible(new, total).sum() * d))
     found = f"{reads:.1f} reads of each key for each query"
     advice = (
         "Compute each score once, and keep it until its tile is done. Don't look ahead for the maximum: "
@@ -187,7 +146,7 @@ tiled_attention = exercise(
     Tiled(),
     cases=_cases,
     secret_cases=lambda draw: [attention_case(draw, any_sizes(draw), tile=int(draw.integers(5, 8)))],
-    before_run=_measurable,
+    before_run=_one_kernel,
     explain=_causes,
     structure=_structure,
 )

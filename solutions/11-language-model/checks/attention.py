@@ -2,14 +2,23 @@
 
 from collections.abc import Iterator
 from itertools import combinations
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from course_utils.authoring import Attempt, Case, Draw, Finding, Invocation, Property, differs, places
+from course_utils.authoring import (
+    Attempt,
+    Case,
+    Draw,
+    Finding,
+    Invocation,
+    Property,
+    Watched,
+    differs,
+    signed,
+)
 
-from .conversation import CALLS, LONG, SHORT, OverCache, function_for, position, turns_of_step
+from .conversation import CALLS, LONG, SHORT, OverCache, function_for, position, watch_step
 from .slips import equal
 
 ATTENDING = OverCache(
@@ -168,40 +177,13 @@ def cases(draw: Draw) -> Iterator[Case]:
     yield _conversation(draw, 6, 3, SHORT, 8, is_counted=True)
     yield _large_scores(draw)
     kv_heads = int(draw.integers(1, 3))
-    yield _conversation(draw, 4 * kv_heads, kv_heads, 11, 8 * int(draw.integers(2, 4)), is_counted=False)
-
-
-def _broken_sums(attempt: Attempt) -> Iterator[Finding]:
-    kernel = attempt.outline.kernels[attempt.invocation.function]
-    for placed in kernel.blocks():
-        block, where = placed.block, f"line {placed.block.line}" * bool(placed.block.line)
-        kinds = {read.buffer: kernel.buffer(read.buffer).dtype for read in block.reads}
-        for write in (write for write in block.writes if write in block.reads):
-            if kinds[write.buffer].startswith("int") and "float32" in kinds.values():
-                message = (
-                    f"`{write.buffer}` is an integer variable, so each number that goes into it is cut off."
-                )
-                yield Finding(
-                    "integer-sum",
-                    message,
-                    where,
-                    "A variable has the type of its first value: `T.float32(0)`.",
-                )
-            vectors = [loop for loop in placed.loops if loop.kind == "vectorized"]
-            if vectors and places(kernel, placed, vectors, write) == 1:
-                message = f"All the lanes of a vectorized loop add into the same `{write.buffer}` at once."
-                yield Finding(
-                    "vectorized-sum", message, where, "Use `range` for a loop that sums into one number."
-                )
+    yield _conversation(draw, 4 * kv_heads, kv_heads, 11, int(draw.choice([13, 19, 21])), is_counted=False)
 
 
 def explain(attempt: Attempt) -> Iterator[Finding]:
     inputs = (*attempt.invocation.inputs, *attempt.case.state)
     (wanted,), found = attempt.invocation.expected, attempt.outputs[0]
     if found.shape != wanted.shape:
-        return
-    if finding := next(_broken_sums(attempt), None):
-        yield finding
         return
     if attempt.case.label == _LARGE:
         message = "It is right for small scores only. For scores in the hundreds `exp` overflows or gives 0."
@@ -226,31 +208,37 @@ def explain(attempt: Attempt) -> Iterator[Finding]:
         yield Finding("all-nan", message, advice=_SEEN)
 
 
+def _step(attempt: Attempt, capacity: int, length: int) -> Watched:
+    """The last token of `length`."""
+    (heads, kv_heads, _, size), draw = attempt.case.given["sizes"], np.random.default_rng(0)
+    inputs = signed(draw, 1, heads, size), position(length - 1)
+    caches = tuple(signed(draw, 2, kv_heads, capacity, size))
+    label = f"token {length} in a cache of {capacity}"
+    return watch_step(attempt, Invocation(label, inputs, (attend(*inputs, *caches),)), caches)
+
+
 def structure(attempt: Attempt) -> Iterator[Property]:
     if not attempt.case.given["is_counted"]:
         return
-    short, long = (turns_of_step(attempt, length, length) for length in (SHORT, LONG))
-    growth, early = long / short, turns_of_step(attempt, LONG, 8)
+    runs = [_step(attempt, *sizes) for sizes in ((SHORT, SHORT), (LONG, LONG), (SHORT, 8), (LONG, 8))]
+    short, long, early, roomy = (run.turns + sum(run.reads.values()) for run in runs)
+    growth, (heads, *_, size) = long / short, attempt.case.given["sizes"]
     yield Property(
         "Work for one token",
         growth <= 1.2 * LONG / SHORT,
-        f"{growth:.1f} times the loop turns after {LONG} tokens as after {SHORT}",
+        f"{growth:.1f} times the steps after {LONG} tokens as after {SHORT}",
         f"about {LONG // SHORT} times, in proportion to the length",
         "Put no loop over the slots inside another. Find the largest score and the sum once for each row.",
     )
     yield Property(
         "Only the filled slots",
-        early <= long / 2,
-        f"{early:,} loop turns for the 8th token of {LONG}, and {long:,} for the last",
-        "far fewer for the 8th",
+        roomy - early <= 2 * heads * (LONG - SHORT),  # A loop that only clears the scores is let through.
+        f"{early:,} steps for the 8th token in a cache of {SHORT}, and {roomy:,} in one of {LONG}",
+        "the same work however long the cache is",
         "End the loops over the slots at the row's own position, and not at `capacity`.",
     )
-    size = attempt.case.given["sizes"][-1]
-    own = [
-        {buffer.name: prod(n for n in buffer.shape if isinstance(n, int)) for buffer in kernel.buffers[6:]}
-        for kernel in (attempt.outline.kernels[f"counted_{length}"] for length in (SHORT, LONG))
-    ]
-    copies = [name for name, count in own[1].items() if count - own[0].get(name, 0) >= size * (LONG - SHORT)]
+    before, after = (run.allocated for run in runs[:2])
+    copies = [name for name in after if after[name] - before.get(name, 0) >= 4 * size * (LONG - SHORT)]
     yield Property(
         "The cache is not copied",
         not copies,

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from course_utils.authoring import Attempt, Case, Draw, Finding, Invocation, Property
+from course_utils.authoring import Attempt, Case, Draw, Finding, Invocation, Property, signed
 
-from .conversation import CALLS, LONG, SHORT, OverCache, function_for, position, turns_of_step
+from .conversation import CALLS, LONG, SHORT, OverCache, function_for, position, watch_step
 from .slips import equal, first_slip
 
 APPENDING = OverCache(
@@ -24,7 +24,7 @@ def _written(cache: np.ndarray, new: np.ndarray, first: int) -> np.ndarray:
 
 
 def cases(draw: Draw) -> Iterator[Case]:
-    for heads, capacity, size in ((3, SHORT, 8), (int(draw.integers(1, 3)), int(draw.integers(14, 19)), 16)):
+    for heads, capacity, size in ((3, SHORT, 8), (int(draw.integers(1, 3)), int(draw.integers(14, 19)), 13)):
         # What lies beyond the position is left over from earlier talk, and is not zero.
         first = cache = draw.signed(heads, capacity, size)
         calls = []
@@ -77,12 +77,21 @@ def explain(attempt: Attempt) -> Iterator[Finding]:
 
 
 def structure(attempt: Attempt) -> Iterator[Property]:
-    if attempt.case.given["is_counted"]:
-        short, long = (turns_of_step(attempt, length, length) for length in (SHORT, LONG))
-        yield Property(
-            "Written in place",
-            long <= short,
-            f"{short:,} loop turns for one token in a cache of {SHORT}, and {long:,} in one of {LONG}",
-            "the same work however long the cache is",
-            "Loop over the elements of `new`, and leave the rest of the cache alone.",
-        )
+    """The numbers can't show a slot that is read, or written back as it was."""
+    if not attempt.case.given["is_counted"]:
+        return
+    (heads, _, size), draw, touched = attempt.case.given["sizes"], np.random.default_rng(0), []
+    for capacity in (SHORT, LONG):
+        cache, new, start = signed(draw, heads, capacity, size), signed(draw, 1, heads, size), capacity // 2
+        label, after = f"one token in a cache of {capacity}", _written(cache, new, start)
+        watched = watch_step(attempt, Invocation(label, (new, position(start)), state=(after,)), (cache,))
+        name = attempt.outline.kernels["main"].params[-1].name
+        touched.append(watched.reads[name] + watched.writes[name])
+    short, long = touched
+    yield Property(
+        "Written in place",
+        long <= short,
+        f"{short:,} reads and writes for one token in a cache of {SHORT}, and {long:,} in one of {LONG}",
+        "only the new token's slot touched, however long the cache is",
+        "Loop over the elements of `new`, and leave the rest of the cache alone.",
+    )

@@ -1,7 +1,6 @@
 """11-language-model: the form of the kernels that work on the cache, which are tried over a conversation."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -16,14 +15,16 @@ from course_utils.authoring import (
     Build,
     Case,
     Compiled,
+    Event,
     Finding,
     Invocation,
+    Watched,
     Wrong,
     WrongResult,
     module_artefact,
 )
 
-from . import instruments
+from .slips import equal
 
 #: Each call's label, position and number of tokens.
 CALLS = (
@@ -71,27 +72,35 @@ class OverCache(Compiled):
             return tirx.PrimFunc([made.params[n] for n in self.order], made.body, attrs=made.attrs)
 
         kernels = {function_for(rows): kernel(rows, capacity) for rows in request.given["rows"]}
-        shared = [name for made in kernels.values() for name in instruments.shared_by_threads(made)]
-        kernels |= {f"guarded_{name}": instruments.guarded(made) for name, made in kernels.items()}
         if request.given["is_counted"]:
-            kernels |= {f"counted_{n}": instruments.counting(kernel(1, n)) for n in (SHORT, LONG)}
+            kernels["long"] = kernel(1, LONG)
         module = tvm.IRModule({name: made.with_attr("global_symbol", name) for name, made in kernels.items()})
-        return replace(module_artefact(module), value=shared[:1])
+        return module_artefact(module)
 
     def run_sequence(self, attempt: Attempt, case: Case) -> None:
-        # A race shows only on some runs, so it is read from the loops.
-        if isinstance(shared := attempt.artefact.value, list) and shared:
-            message = f"All the threads of a parallel loop write the same `{shared[0]}`, and spoil it."
-            raise Wrong(Finding("shared-scratch", message, advice="Make it inside the parallel loop."))
+        runs = [
+            attempt.watch((*call.inputs, *case.state), call.expected, call.function) for call in case.calls
+        ]
+        stops = [(run.stop, call) for run, call in zip(runs, case.calls, strict=True) if run.stop]
+        # A race shows in the numbers only on some runs. But what strays is often better told by its numbers.
+        if stops and stops[0][0].kind != "outside":
+            raise Wrong(stops[0][0].finding)
+        strays = [self._stray(stop, call.label) for stop, call in stops[:1]]
         try:
             super().run_sequence(attempt, case)
         except Wrong as wrong:
             findings = [self._plainer(finding) for finding in wrong.findings]
             if all(finding.code in _SYMPTOMS for finding in findings):
-                with suppress(Wrong):
-                    findings += self._strays(attempt, case)
+                findings += strays
+            findings[:0] = [run.cause.finding for run in runs if run.cause != run.stop][:1]
             findings.sort(key=lambda f: _SYMPTOMS.index(f.code) if f.code in _SYMPTOMS else -1)
             raise Wrong(*findings, pictures=wrong.pictures, failure=wrong.failure) from None
+        if strays:
+            raise Wrong(*strays)
+
+    def _stray(self, stop: Event, label: str) -> Finding:
+        found = stop.finding
+        return replace(found, message=f"For {label}, a{found.message[1:]}", advice=self.axes)
 
     @staticmethod
     def _plainer(finding: Finding) -> Finding:
@@ -101,34 +110,17 @@ class OverCache(Compiled):
         opening, _, label = finding.message.split("`")
         return replace(finding, message=f"{opening}{label.removeprefix(' for ')}", advice="")
 
-    def _strays(self, attempt: Attempt, case: Case) -> list[Finding]:
-        attempt.load()
-        for call in case.calls:
-            name, arrays = f"guarded_{call.function}", (*call.inputs, *case.state, *call.expected)
-            is_stray, number, axis, index = _report(attempt, name, arrays).tolist()
-            params = attempt.outline.kernels[name].params
-            if is_stray and 0 <= number < len(params):
-                message = (
-                    f"For {call.label}, an index leaves `{params[number].name}`: it has shape "
-                    f"{params[number].shape}, and the index of its axis {axis} is {index}."
-                )
-                return [Finding("out-of-bounds", message, advice=self.axes)]
-        return []
 
-
-def _report(attempt: Attempt, function: str, arrays: tuple[np.ndarray, ...]) -> np.ndarray:
-    attempt.state = (np.zeros(instruments.REPORT, "int32"),)
-    attempt.invoke(Invocation("", arrays, function=function))
-    return attempt.state[0]
-
-
-def turns_of_step(attempt: Attempt, capacity: int, length: int) -> int:
-    """How many turns the answer's loops make for one token, which is the last of `length`."""
-    case, (*heads, _, size) = attempt.case, attempt.case.given["sizes"]
-    step = next(call for call in case.calls if call.function == function_for(1))
-    caches = [np.ones((heads[-1], capacity, size), "float32") for _ in case.state]
-    arrays = (step.inputs[0], position(length - 1), *caches, *step.expected)
-    return max(1, int(_report(attempt, f"counted_{capacity}", arrays)[0]))
+def watch_step(attempt: Attempt, call: Invocation, caches: tuple[np.ndarray, ...]) -> Watched:
+    """One token, with caches of the capacity SHORT or LONG. Its work counts only if its numbers are right."""
+    function = "long" if caches[0].shape[1] == LONG else function_for(1)
+    watched = attempt.watch((*call.inputs, *caches), call.expected, function)
+    if watched.stop:
+        raise Wrong(watched.stop.finding)
+    wanted = call.expected or call.state
+    if not all(map(equal, watched.arrays[-len(wanted) :], wanted)):
+        raise Wrong(Finding("wrong-values", f"It is wrong for {call.label}."))
+    return watched
 
 
 def misuses(attempt: Attempt) -> Iterator[Finding]:
@@ -146,13 +138,9 @@ def misuses(attempt: Attempt) -> Iterator[Finding]:
                 "input-changed", message, where, f"The result belongs in `{kernel.params[-1].name}`."
             )
         elif early and not block.has_init:
-            message = f"It builds on `{min(early)}` before giving it a value, and new memory holds anything."
-            yield Finding("no-start", message, where, "Set a sum to 0 before you add to it.")
-        elif any(loop.kind in ("vectorized", "unrolled") and loop.extent is None for loop in placed.loops):
-            message = (
-                "A loop whose length is known only when the kernel runs can't be vectorized or unrolled."
-            )
-            yield Finding("open-length", message, where, "Use `range` for the loops over the slots.")
+            name = min(early).removesuffix("_1")  # After `mixed = 0`, a variable has the buffer's name too.
+            message = f"It builds on `{name}` before giving it a value, and new memory holds anything."
+            yield Finding("no-start", message, where, "Set each element of a sum to 0 before you add to it.")
         else:
             ready |= written
             continue

@@ -22,8 +22,9 @@ def _is_integer(value: Any, dimensions: int) -> bool:
 
 
 def call_generate(answer: Answer, given: Given) -> dict[str, list[Any]]:
-    """The model is a stand-in, whose likeliest token after each call is the next one of `script`."""
-    script, seen = given["script"], {"tokens": [], "calls": [], "fed": [], "starts": []}
+    """The model is a stand-in, which predicts `script`, a token for each one that follows the prompt."""
+    prompt, script = given["prompt"], given["script"]
+    seen = {"tokens": [], "calls": [], "fed": [], "starts": []}
 
     def forward(tokens: Sequence[int], start: int) -> np.ndarray:
         if not _is_integer(tokens, 1) or not _is_integer(start, 0):
@@ -31,36 +32,39 @@ def call_generate(answer: Answer, given: Given) -> dict[str, list[Any]]:
                 "`forward` takes a list of tokens, such as `[token]`, and a position. It was given "
                 f"{tokens!r:.40} and {start!r:.20}."
             )
-        if len(seen["fed"]) == len(script):
+        if len(seen["fed"]) == len(prompt) + len(script):
             raise _Enough
         seen["fed"].append([int(token) for token in tokens])
         seen["starts"].append(int(start))
-        return np.roll(np.linspace(2.5, -3, _VOCABULARY, dtype=np.float32), script[len(seen["fed"]) - 1])
+        beyond = sum(map(len, seen["fed"])) - len(prompt)
+        likeliest = script[min(beyond, len(script) - 1)] if beyond >= 0 else script[-1]
+        return np.roll(np.linspace(2.5, -3, _VOCABULARY, dtype=np.float32), likeliest)
 
     try:
-        result = answer(forward, list(given["prompt"]), given["start"], given["most"], given["end"])
+        result = answer(forward, list(prompt), given["start"], given["most"], given["end"])
         if not isinstance(result, Iterable) or isinstance(result, str):
             raise WrongResult(result, "its tokens one at a time, with `yield`")
         for token in islice(result, len(script)):
             if not _is_integer(token, 0):
                 raise WrongResult(token, "tokens. Each is one integer: the place of the largest logit")
             seen["tokens"].append(int(token))
-            seen["calls"].append(len(seen["fed"]))
+            seen["calls"].append(sum(map(len, seen["fed"])))
     except _Enough:
         pass
     return seen
 
 
 def generate_cases(draw: Draw) -> Iterator[Case]:
-    for label, start, most, length in (
-        ("a reply that ends by itself", 0, 9, 4),
-        ("a second turn, cut off at `most` tokens", 9, 5, 8),
-        ("a new conversation, whose reply ends at once", 0, 4, 0),
-        ("a reply of one token", 3, 1, 3),
-        ("a later turn", int(draw.integers(20, 90)), int(draw.integers(6, 9)), 5),
+    for label, size, start, most, length in (
+        ("a reply that ends by itself", 4, 0, 9, 4),
+        ("a second turn, cut off at `most` tokens", 4, 9, 5, 8),
+        ("a new conversation, whose reply ends at once", 4, 0, 4, 0),
+        ("a reply of one token to a prompt of one", 1, 3, 1, 3),
+        ("a reply with room for no token", 2, 5, 0, 3),
+        ("a later turn", *(int(draw.integers(*span)) for span in ((5, 9), (20, 90), (6, 9))), 5),
     ):
         end, *others = (1 + draw.permutation(_VOCABULARY - 1)).tolist()
-        prompt, script = [others[0], end, *others[1:3]], [others[3], 0, *others[4:20]]
+        prompt, script = [others[0], end, *others[1:7]][:size], [others[7], 0, *others[8:24]]
         script.insert(length, end)
         yield Case(label, (), (), dict(prompt=prompt, start=start, most=most, end=end, script=script))
 
@@ -74,49 +78,62 @@ def check_generate(attempt: Attempt) -> Iterator[Finding]:
         yield Finding("wrong-result", "Your function's tokens could not be read.")
         return
     tokens, calls, fed, starts = seen
-    yield from islice(chain(_feeding(given, fed, starts), _yielding(given, tokens, calls, len(fed))), 1)
+    count = sum(map(np.size, fed)) - len(given["prompt"])
+    yield from islice(chain(_feeding(given, fed, starts), _yielding(given, tokens, calls, count)), 1)
 
 
 def _feeding(given: Given, fed: list[Any], starts: list[Any]) -> Iterator[Finding]:
-    prompt, start = given["prompt"], given["start"]
-    if fed[:1] != [prompt]:
-        message = f"Its first call of `forward` gets {fed[0]}" if fed else "It never calls `forward`"
-        advice = "Feed the whole prompt first, in one call."
-        yield Finding("prompt-not-fed", f"{message}, and the prompt is {prompt}.", advice=advice)
-    if starts[:1] != [start]:
-        message = f"It puts the prompt at position {starts[0]}, and `start` is {start}"
-        if starts[0] == 0:
-            advice = "The cache holds `start` tokens of earlier turns. Go on after them."
-            yield Finding("start-ignored", f"{message}, so it overwrites the earlier turns.", advice=advice)
-        advice = "Count from `start` in each call of your function, and keep no position from an earlier one."
-        yield Finding("position-not-reset", f"{message}.", advice=advice)
-    for number, (call, at, token) in enumerate(zip(fed[1:], starts[1:], given["script"], strict=False)):
-        opening, wanted = f"Call {number + 2} of `forward`", start + len(prompt) + number
-        if np.size(call) > 1:
+    """The tokens may be cut into calls in any way, so long as each comes once and at its own position."""
+    prompt, start, script = given["prompt"], given["start"], given["script"]
+    text, done = [*prompt, *script], 0
+    if not fed and given["most"]:
+        advice = "The logits after the prompt give the first token."
+        yield Finding("prompt-not-fed", f"It never calls `forward` for the prompt, {prompt}.", advice=advice)
+    for number, (call, at) in enumerate(zip(fed, starts, strict=False), 1):
+        opening, wanted = f"Call {number} of `forward`", text[done : done + np.size(call)]
+        if done >= len(prompt) + script.index(given["end"]) + (call == wanted):
+            break  # It should have stopped, which `_yielding` says.
+        before = [text[max(0, end - np.size(call)) : end] for end in (done, done + 1)]
+        if done and call != wanted and call in before:
             message = f"{opening} gets {call}, but the cache holds the earlier tokens already."
             yield Finding("fed-again", message, advice="After the prompt, feed only the newest token.")
-        if token == given["end"] and call != [token] or number > given["script"].index(given["end"]):
-            break  # It should have stopped, which `_yielding` says.
-        if call != [token]:
-            message = f"{opening} gets {call}. It should get [{token}], the token with the largest logit."
+        if call != wanted and done < len(prompt):
+            message = f"{opening} gets {call}, and the prompt is {prompt}."
+            advice = "Feed all of the prompt, in order, before you choose a token."
+            yield Finding("prompt-not-fed", message, advice=advice)
+        if call != wanted:
+            message = f"{opening} gets {call}. It should get {wanted[:1]}, the token with the largest logit."
             yield Finding("wrong-token-fed", message, advice="`argmax` gives the place of the largest.")
-        if at != wanted:
-            message = (
-                f"{opening} is at position {at}, but the {wanted} tokens before it fill positions 0 to "
-                f"{wanted - 1}, so it belongs at {wanted}."
-            )
-            advice = "After each call, move on by the number of tokens that it was given."
-            yield Finding("wrong-position", message, advice=advice)
+        if at != start + done:
+            yield _misplaced(opening, at, start, done)
+        done += np.size(call)
+
+
+def _misplaced(opening: str, at: int, start: int, done: int) -> Finding:
+    if done:
+        message = (
+            f"{opening} is at position {at}, but the {start + done} tokens before it fill positions 0 to "
+            f"{start + done - 1}, so it belongs at {start + done}."
+        )
+        advice = "After each call, move on by the number of tokens that it was given."
+        return Finding("wrong-position", message, advice=advice)
+    message = f"It puts the prompt at position {at}, and `start` is {start}"
+    if at == 0:
+        advice = "The cache holds `start` tokens of earlier turns. Go on after them."
+        return Finding("start-ignored", f"{message}, so it overwrites the earlier turns.", advice=advice)
+    advice = "Count from `start` in each call of your function, and keep no position from an earlier one."
+    return Finding("position-not-reset", f"{message}.", advice=advice)
 
 
 def _yielding(given: Given, tokens: list[Any], calls: list[Any], count: int) -> Iterator[Finding]:
+    """`count` is the number of tokens that were fed after the prompt."""
     script, most, end = given["script"], given["most"], given["end"]
     length = script.index(end)
     wanted = script[: min(most, length)]
     if tokens[-1:] == [end]:
         advice = "Compare with `end` before you yield."
         yield Finding("yields-end", "It yields the token `end`, which is no part of the text.", advice=advice)
-    if length < most and (count > length + 2 or len(tokens) > length):
+    if length < most and (count > length + 1 or len(tokens) > length):
         advice = "Leave the loop when the likeliest token is `end`."
         yield Finding("ignores-end", "It goes on after the token `end`.", advice=advice)
     if tokens != wanted:
@@ -125,11 +142,11 @@ def _yielding(given: Given, tokens: list[Any], calls: list[Any], count: int) -> 
             yield Finding("first-token-lost", "It never yields the first token.", advice=advice)
         if tokens == script[: len(tokens)] and len(wanted) == most:
             yield Finding("wrong-count", f"It yields {len(tokens)} tokens where `most` is {most}.")
-        if tokens == script[:1] and script[1] == 0 and count == 2:
+        if tokens == script[:1] and script[1] == 0 and count == 1:
             yield Finding("stops-at-zero", "It stops at token 0, which is a token like any other.")
         yield Finding("wrong-values", f"It yields {tokens}, and should yield {wanted}.")
-    if count > len(wanted) + 1 + (length < most):
-        message = f"It calls `forward` {count} times for {len(wanted)} tokens."
+    if count > len(wanted) + (length < most):
+        message = f"It feeds {count} tokens after the prompt, for a reply of {len(wanted)}."
         yield Finding("feeds-on", message, advice="Leave the loop as soon as the reply is over.")
     if len(calls) > 2 and calls[-1] == calls[0]:
         message = "It hands its tokens over only when it has them all, so the reader would wait for the last."
