@@ -104,8 +104,8 @@ def _lines(result: Result) -> list[str]:
     lines = []
     if waiting := sum(mark.points for mark in result.marks if mark.score is None):
         lines.append(f"Written work worth {two_decimals(waiting)} is {WAITING}, so the score is not final.")
-    if result.doubts:
-        lines.append("Your instructor has yet to confirm this score.")
+    if result.excused:
+        lines.append("You are excused from this assignment, so this score is no part of your total.")
     if result.late_penalty:
         lines.append(
             f"It came {duration(result.seconds_late)} late, and {two_decimals(result.late_penalty)} was "

@@ -45,7 +45,8 @@ def page(
     notes: Sequence[str],
     sheet_notes: Sequence[str],
 ) -> str:
-    graded = [result for result in results if result.status == "graded"]
+    counted = [result for result in results if not result.excused]
+    graded = [result for result in counted if result.status == "graded"]
     # A mark of 30 for a question worth 3 would make the mean meaningless.
     sound = [(r.score, r.max_score) for r in graded if r.score is not None and not r.doubts]
     scores = [score for score, _ in sound]
@@ -60,6 +61,7 @@ def page(
         assignment=assignment,
         title=title,
         results=results,
+        counted=counted,
         graded=graded,
         top=top,
         mean=statistics.fmean(scores) if scores else None,

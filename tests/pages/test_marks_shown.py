@@ -83,11 +83,20 @@ def test_an_omitted_exercise_has_no_mistakes_and_no_mark(feedback):
     assert CAUSE.message not in feedback(result) and "/ 2" not in feedback(result)
 
 
-def test_a_markers_slip_moves_no_mean_and_is_not_given_out_as_final(feedback):
+def test_a_markers_slip_moves_no_mean_and_gives_no_total():
     slip = replace(graded(FAILED, manual=20), doubts=("dense has the mark 20.",))
     said = report(slip, graded(HALF, "s02"))
     assert "dense 1 of 2" in said["exercises"] and "Mean 4 of 5" in said["top"]
-    assert "yet to confirm" in feedback(slip) and "yet to confirm" not in feedback(graded(HALF))
+    assert "s01 20 3 in doubt s02 1 3 4" in said["totals"]
+
+
+def test_an_excused_student_is_in_no_figure(feedback):
+    excused = replace(graded(FAILED), excused=True)
+    said = report(excused, graded(PASSED, "s02"), Result("s03", "lab", "flagged", excused=True))
+    assert "Graded 1 of 1 Without a score 0 Excused 2 Mean 5 of 5" in said["top"]
+    assert "dense 2 of 2 1 passed" in said["exercises"] and CAUSE.message not in said["mistakes"]
+    assert "s01 – – excused" in said["totals"] and "Every submission has a score" in said["attention"]
+    assert "You are excused" in feedback(excused) and "excused" not in feedback(graded(FAILED))
 
 
 def test_a_mark_of_zero_is_nowhere_partly_right():
