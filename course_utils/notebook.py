@@ -19,6 +19,7 @@ from course_utils.definitions import Runs
 from course_utils.diagnose import slips
 from course_utils.diagnose.errors import explain, recognise
 from course_utils.diagnose.frames import Raised
+from course_utils.interrupts import interruptible
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.launch import local_launcher
 from course_utils.judge.verdict import judge
@@ -50,12 +51,6 @@ class Score(float):
         return "<span></span>"
 
 
-class _Interrupted(KeyboardInterrupt):
-    def _render_traceback_(self) -> list[str]:
-        """IPython shows this in place of the judge's own frames."""
-        return [str(self)]
-
-
 def start(assignment: str, settings: Mapping[str, Any] | None = None) -> None:
     """Begin a lesson: warm up the checker, and shorten TVM's errors in every cell from here on."""
     chosen = Settings.model_validate(settings or {})
@@ -77,12 +72,10 @@ def start(assignment: str, settings: Mapping[str, Any] | None = None) -> None:
 
 def assess(exercise_id: str, answer: Any) -> Report:
     """Judge an answer. A wrong answer never raises; an unknown id raises `LookupError`."""
-    try:
+    with interruptible(f"The check of `{exercise_id}` was interrupted, so it gave no mark."):
         exercise = exercises.find(exercise_id, _state.settings, _state.assignment)
         with _captured_stderr() as written:
             report = judge(exercise, LocalAnswer(answer, exercise.form))
-    except KeyboardInterrupt:
-        raise _Interrupted(f"The check of `{exercise_id}` was interrupted, so it gave no mark.") from None
     return replace(report, output=written.getvalue()[:20_000])
 
 
