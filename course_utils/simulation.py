@@ -27,6 +27,8 @@ class Device:
     shared_bytes: int = 16384  #: In a block.
     depth: int = 64  #: Threads along z.
     blocks: int = 65535  #: Along each axis of the grid.
+    #: For sizes too large to simulate whole. The counts are then that block's, and there are no outputs.
+    first_block_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,7 @@ class Launch(Totals):
     most_shared_reads: int = 0
     buffers: tuple[Traffic, ...] = ()
     touches: tuple[Touch, ...] = ()
+    most_reads: int = 0  #: Elements of global and shared memory together, by any one thread.
 
     @property
     def blocks(self) -> int:

@@ -57,6 +57,18 @@ _RULES = (
         "Split it, and vectorize an inner loop of 2 or 4 steps.",
     ),
     (
+        "type-too-wide",
+        r"CodeGenWebGPU: (do not support [iu]64|only support f16 or f32)",
+        "WebGPU has no numbers of 64 bits.",
+        "Use int32 or float32 in their place.",
+    ),
+    (
+        "no-third-grid-axis",
+        r"blockIdx.z is not supported in WebGPU",
+        "TVM's WGSL keeps `blockIdx.z` for itself. That is a limit of TVM's, and no mistake.",
+        "To run it for real, `fuse` that loop with one that is bound to `blockIdx.x` or `blockIdx.y`.",
+    ),
+    (
         "vector-not-written",
         r"me->coeff == 0 \|\| info.factor\(\) % me->coeff == 0",
         "TVM cannot write WGSL for a buffer that is filled in vectors and read by single elements at these "

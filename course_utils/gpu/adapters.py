@@ -8,6 +8,8 @@ from typing import Any
 
 from course_utils import extras
 
+FLOAT16 = "shader-f16"  #: The feature that a kernel needs to use that type.
+
 
 @dataclass(frozen=True)
 class Adapter:
@@ -53,4 +55,4 @@ def no_adapter() -> str:
 
 @cache
 def open_device() -> Any:
-    return _best().request_device_sync()
+    return _best().request_device_sync(required_features=[FLOAT16] * (FLOAT16 in _best().features))

@@ -2,7 +2,8 @@
 
 A value is a scalar that all threads share, or an array whose last axes are (lanes, blocks, threads), of
 length 1 wherever the value doesn't vary. Any axes before those belong to loops that run as one batch.
-Integers are held in 64 bits.
+Integers are held in 64 bits, and wrap around to their own type after each operation. Where C leaves a
+result undefined, it is WGSL's.
 """
 
 import math
@@ -33,8 +34,14 @@ def _divide(a: Value, b: Value) -> Value:
     return np.divide(a, b) if np.result_type(a).kind == "f" else np.floor_divide(a - np.fmod(a, b), b)
 
 
-def _shift_left(a: Value, b: Value) -> Value:
-    return np.left_shift(a, b, dtype=np.int64)
+def _cast(value: np.ndarray, dtype: str) -> Value:
+    if value.dtype.kind == "f" and "int" in dtype:
+        # A number out of range becomes the nearest that both types can hold.
+        whole, real = np.iinfo(dtype), np.finfo(value.dtype)
+        most = value.dtype.type(min(whole.max, float(real.max)))
+        most = np.nextafter(most, most.dtype.type(0)) if int(most) > whole.max else most
+        value = np.fmin(np.fmax(value, max(whole.min, float(real.min))), most)
+    return value.astype(dtype)
 
 
 _NUMPY = "exp exp2 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh floor ceil trunc fabs isnan fmod"
@@ -47,8 +54,8 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "Mod": np.fmod,
     "FloorDiv": np.floor_divide,
     "FloorMod": np.mod,
-    "Min": np.minimum,
-    "Max": np.maximum,
+    "Min": np.fmin,
+    "Max": np.fmax,
     "And": np.logical_and,
     "Or": np.logical_or,
     "Not": np.logical_not,
@@ -56,7 +63,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "BitwiseOr": np.bitwise_or,
     "BitwiseXor": np.bitwise_xor,
     "BitwiseNot": np.invert,
-    "LShift": _shift_left,
+    "LShift": np.left_shift,
     "RShift": np.right_shift,
     "Select": np.where,
     "if_then_else": np.where,
@@ -72,7 +79,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "fma": lambda a, b, c: a * b + c,
     "popcount": lambda x: np.bitwise_count(x & 0xFFFFFFFF).astype(np.int64),
 }
-_WRAP_AROUND = ("int8", "int16", "uint8", "uint16", "uint32")
+_DIVISIONS = ("Div", "Mod", "FloorDiv", "FloorMod")
 _NO_ARITHMETIC = ("Cast", "Select", "if_then_else", "Broadcast")
 
 
@@ -83,11 +90,16 @@ def held(value: Value) -> Value:
 
 def apply(node: Apply, args: list[Value]) -> Value:
     if node.op == "Cast":
-        return held(np.asarray(args[0]).astype(node.dtype))
+        return held(_cast(np.asarray(args[0]), node.dtype))
     if node.op not in OPERATORS:
         raise Unsupported(f"`T.{node.op}`")
-    result = OPERATORS[node.op](*args)
-    return held(np.asarray(result).astype(node.dtype)) if node.dtype in _WRAP_AROUND else result
+    if "int" not in node.dtype:
+        return OPERATORS[node.op](*args)
+    if node.op in _DIVISIONS:
+        args = [args[0], args[1] + (args[1] == 0)]  # Dividing by 0 is dividing by 1.
+    elif node.op in ("LShift", "RShift"):
+        args = [args[0], args[1] % (64 if node.dtype == "int64" else 32)]
+    return held(np.asarray(OPERATORS[node.op](*args)).astype(node.dtype))[()]
 
 
 def is_flop(node: Apply) -> bool:

@@ -20,7 +20,7 @@ from course_utils.ir.device_code import (
 )
 
 #: An update's operator, whose order of application matters only to rounding.
-UPDATES = {"Add": np.add, "Mul": np.multiply, "Min": np.minimum, "Max": np.maximum}
+UPDATES = {"Add": np.add, "Mul": np.multiply, "Min": np.fmin, "Max": np.fmax}
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class Batch:
 def as_update(store: Store) -> tuple[str, Expr] | None:
     """The operator and the term, for a store of the form `x[i] = x[i] + term`."""
     value, own = store.value, Load(store.memory, store.index)
+    if store.memory.dtype == "float16":
+        return None  # It rounds so coarsely that the order shows: a sum of ones stops at 2,048.
     if isinstance(value, Apply) and value.op in UPDATES and own in value.args:
         return value.op, value.args[1 if value.args[0] == own else 0]
     return None

@@ -170,6 +170,15 @@ def refusal(error: Exception, places: Places) -> Finding:
     )
 
 
+def unrolled_reduction(places: Places) -> Finding:
+    return Finding(
+        "unrolled-reduction",
+        "A sum across threads stands inside an unrolled loop, which TVM cannot compile.",
+        places.of_kind("Unroll") or places.of_kind("Annotate"),
+        "Leave that loop as a loop, or bind it. The loops inside the sum may be unrolled.",
+    )
+
+
 def global_inside(buffer: str, places: Places) -> Finding:
     return Finding(
         "global-inside-kernel",

@@ -92,6 +92,9 @@ def describe(fault: Fault, launch: Planned, places: Places) -> Finding:
             where,
             "Make the buffer larger than the block by the window's reach, and copy those extra elements too.",
         )
+    if fault.code == "out-of-bounds" and places.is_a_schedule:
+        advice = "Split by factors that divide. TVM drops an uneven split's guard after a sum across threads."
+        return Finding(fault.code, seen, where, advice)
     return Finding(fault.code, seen, where, _stray_advice(fault, fault.memory))
 
 

@@ -1,4 +1,4 @@
-"""Takes a PrimFunc through TVM's own passes, as far as separate kernels and host code."""
+"""Takes a PrimFunc through TVM's own passes, to the kernels that it writes source for and their host code."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +14,7 @@ from course_utils.ir.walk import find_all
 TARGETS: dict[str, Any] = {"wgsl": "webgpu", "cuda": {"kind": "cuda", "arch": "sm_90"}, "metal": "metal"}
 
 _AFTER_THE_SPLIT = ["tirx.MakePackedAPI", "tirx.FP8StorageLegalize", "tirx.BF16StorageLegalize"]
+_WAITING = ("tirx.tvm_storage_sync", "tirx.tvm_thread_allreduce")
 
 
 @dataclass(frozen=True)
@@ -34,21 +35,37 @@ class _NoteShapes:
                 self.shapes.update(unflattened_shapes(func))
 
 
+@tvm.instrument.pass_instrument
+class _KeepLoops:
+    """A loop is far quicker to simulate than its copies. But TVM places its barriers after unrolling, so
+    where one of those is concerned, the unrolled code is what must be judged."""
+
+    def should_run(self, mod: tvm.IRModule, info: Any) -> bool:
+        if info.name != "tirx.UnrollLoop":
+            return True
+        with tvm.transform.PassContext():
+            unrolled = tirx.transform.UnrollLoop()(mod)
+        return _loops_with_barriers(unrolled) != _loops_with_barriers(mod)
+
+
 def lower(
     name: str, func: tirx.PrimFunc, insert_barriers: bool, language: str = "wgsl", to_simulate: bool = False
 ) -> Lowered:
     skipped = _AFTER_THE_SPLIT + ([] if insert_barriers else ["s_tir.ThreadSync"])
-    if to_simulate and not _may_unroll_a_barrier(func):
-        skipped.append("tirx.UnrollLoop")  # A loop is far quicker to simulate than its copies.
     if language == "wgsl" and any(_scope(var) == "shared.dyn" for var in find_all(func, tvm.ir.Var)):
         # WebGPU has only the kind of shared memory whose size is part of the kernel.
         func = tvm.ir.load_json(tvm.ir.save_json(func).replace('"shared.dyn"', '"shared"'))
     target = tvm.target.Target(TARGETS[language], host="llvm")
     module = tirx.transform.BindTarget(target)(tvm.IRModule({name: func.with_attr("global_symbol", name)}))
     shapes: dict[str, tuple[int, ...]] = {}
-    with tvm.transform.PassContext(disabled_pass=skipped, instruments=[_NoteShapes(shapes)]):
+    instruments = [_NoteShapes(shapes), *[_KeepLoops()] * to_simulate]
+    with tvm.transform.PassContext(disabled_pass=skipped, instruments=instruments):
         functions = functions_of(tirx.get_tir_pipeline("default")[0](module))
-    return Lowered(functions.pop(name), functions, shapes)
+    host = functions.pop(name)
+    if to_simulate:
+        # As in `source`. It removes a store of an element to itself, which would look like a race.
+        functions = functions_of(tirx.transform.StmtSimplify()(tvm.IRModule(functions)))
+    return Lowered(host, functions, shapes)
 
 
 def source(name: str, kernel: tirx.PrimFunc) -> str:
@@ -62,11 +79,13 @@ def _scope(var: Any) -> str:
     return str(getattr(var.ty, "storage_scope", ""))
 
 
-def _may_unroll_a_barrier(func: tirx.PrimFunc) -> bool:
-    """TVM places its barriers after unrolling, so there the unrolled code is what must be judged."""
-    return any(
-        any("shared" in _scope(store.buffer) for store in find_all(loop, tirx.BufferStore))
-        and any("shared" in _scope(load.source) for load in find_all(loop, tvm.ir.TensorLoad))
+def _loops_with_barriers(mod: tvm.IRModule) -> list[str]:
+    """Those that have one, or in which TVM may put one."""
+    return [
+        str(loop.loop_var.name)
+        for func in mod.functions.values()
         for loop in find_all(func.body, tirx.For)
-        if int(loop.kind) == tirx.ForKind.UNROLLED
-    )
+        if any(getattr(call.op, "name", "") in _WAITING for call in find_all(loop, tvm.ir.Call))
+        or any("shared" in _scope(store.buffer) for store in find_all(loop, tirx.BufferStore))
+        and any("shared" in _scope(load.source) for load in find_all(loop, tvm.ir.TensorLoad))
+    ]

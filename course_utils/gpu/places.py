@@ -7,6 +7,7 @@ from typing import Any
 
 from tvm import s_tir, tirx
 
+from course_utils.ir.read_script import quoted_line
 from course_utils.ir.read_trace import changes_program
 from course_utils.ir.walk import find_all
 
@@ -23,11 +24,12 @@ class _Step:
 
 
 class Places:
-    """`lines` holds the learner's line for each instruction of the trace, where that is known."""
+    """`lines` holds the learner's line for each instruction of the trace, or their TVMScript."""
 
     def __init__(self, program: Any, lines: Mapping[str, str]) -> None:
         is_traced = isinstance(program, s_tir.Schedule) and program.trace is not None
         self._steps = list(_steps(program, lines)) if is_traced else []
+        self._lines = lines
 
     @property
     def is_a_schedule(self) -> bool:
@@ -36,7 +38,7 @@ class Places:
     def of_lines(self, *lines: int) -> str:
         """Lines of TVMScript. Those of a schedule's program are not the learner's."""
         known = [] if self.is_a_schedule else sorted(set(filter(None, lines)))
-        return f"line{'s' * (len(known) > 1)} {' and '.join(map(str, known))}" if known else ""
+        return " and ".join(quoted_line(number, self._lines) for number in known)
 
     def of_kind(self, kind: str) -> str:
         return next((step.where for step in self._steps if step.kind == kind), "")

@@ -26,6 +26,7 @@ from course_utils.gpu.threads import Threads
 from course_utils.ir.device_code import Memory, Store, Unsupported, within
 from course_utils.ir.loops import Kernel
 from course_utils.ir.read_kernel import read_kernel
+from course_utils.ir.read_script import script_lines
 from course_utils.report import Finding
 from course_utils.simulation import Device, Hazard, Launch, Simulation
 
@@ -43,13 +44,14 @@ def simulate(
     """Runs a Schedule, a PrimFunc or a module as a GPU would. What is wrong with it comes back as findings.
 
     Without `inputs` it gets random numbers. With `insert_barriers=False`, TVM adds no barriers of its own.
-    `record` keeps each kernel's `touches`. `lines` is the learner's line for each step of a schedule.
+    `record` keeps each kernel's `touches`. `lines` is the learner's code, as in `Artefact.lines`.
     """
     plan = Plan(legalized(program), insert_barriers, to_simulate=True)
-    run = _Run(plan, Places(program, lines or {}), Budget(record))
+    places = Places(program, script_lines(plan.module) if lines is None else lines)
+    run = _Run(plan, places, Budget(record), device)
     try:
         with np.errstate(all="ignore"):
-            return run.whole(inputs, device)
+            return run.whole(inputs)
     except Unsupported as error:
         message = f"The program uses {error}, which the simulator cannot run."
         return run.stopped(Finding("not-simulated", message, advice="Try a form of it that does without."))
@@ -60,24 +62,27 @@ def simulate(
 
 
 class _Run:
-    def __init__(self, plan: Plan, places: Places, budget: Budget) -> None:
-        self._plan, self._places, self._budget = plan, places, budget
+    def __init__(self, plan: Plan, places: Places, budget: Budget, device: Device) -> None:
+        self._plan, self._places, self._budget, self._device = plan, places, budget, device
         self._contents: dict[Storage, Contents] = {}
         self._launches: list[Launch] = []
         self._findings: list[Finding] = []
         self._warnings: list[Finding] = []
         self._hazards: list[Hazard] = []
 
-    def whole(self, inputs: tuple[np.ndarray, ...], device: Device) -> Simulation:
+    def whole(self, inputs: tuple[np.ndarray, ...]) -> Simulation:
         if refused := self._prepare(inputs):
             return self._result(refused)
         launches = self._plan.launches
-        if mistakes := list(self._before_running(device)):
-            self._launches = list(map(_unrun, launches))
+        self._launches = list(map(_unrun, launches))
+        if mistakes := list(self._before_running(self._device)):
             return self._result(mistakes)
-        limits.require_small(launches)
-        for launch in launches:
-            self._launch(launch)
+        running = [replace(one, grid=(1, 1, 1)) if self._device.first_block_only else one for one in launches]
+        limits.require_small(running)
+        for number, launch in enumerate(running):
+            self._launches[number] = replace(self._launch(launch), grid=launches[number].grid)
+        if self._device.first_block_only:
+            return self._result(self._findings)
         outputs = []
         for tensor in self._plan.outputs:
             if tensor.storage.size > MOST_ELEMENTS:
@@ -140,6 +145,8 @@ class _Run:
                     return [cause]
                 raise TooLong(f"{MOST_LAUNCHES:,} launches") from None
             if isinstance(error, Unsupported):
+                if "`red_buf" in str(error):  # TVM's own buffer, which it has handed to the host by mistake.
+                    return [causes.unrolled_reduction(self._places)]
                 raise
             if isinstance(error, NotOnTheGPU):
                 return [causes.not_on_the_gpu(kernel, str(error), self._places)]
@@ -165,9 +172,11 @@ class _Run:
                 if storage.initial is None
                 else Contents(storage.initial.flatten(), np.ones(storage.size, bool))
             )
+            if self._device.first_block_only:
+                self._contents[storage].written[:] = True  # The other blocks might have.
         return self._contents[storage]
 
-    def _launch(self, launch: Planned) -> None:
+    def _launch(self, launch: Planned) -> Launch:
         grid, code = Grid(launch.grid, launch.block), launch.code
         written = {store.memory for store in within(code.body, Store)}
         buffers = {}
@@ -186,7 +195,7 @@ class _Run:
         near, far = (
             [b for memory, b in buffers.items() if memory.scope == scope] for scope in ("shared", "global")
         )
-        done = replace(
+        return replace(
             _unrun(launch),
             barriers=threads.barriers.most,
             steps=threads.stores.most,
@@ -194,10 +203,10 @@ class _Run:
             most_global_reads=Tally.most_of([buffer.reads.elements for buffer in far]),
             most_global_writes=Tally.most_of([buffer.writes.elements for buffer in far]),
             most_shared_reads=Tally.most_of([buffer.reads.elements for buffer in near]),
+            most_reads=Tally.most_of([buffer.reads.elements for buffer in (*near, *far)]),
             buffers=traffic,
             touches=tuple(threads.touches),
         )
-        self._launches.append(done)
 
     def _note(self, observed: list[Fault], launch: Planned) -> None:
         def time(fault: Fault) -> tuple[int, bool, int]:

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from course_utils.diagnose.errors import explain
-from course_utils.gpu.adapters import Adapter, adapter, no_adapter, open_device
+from course_utils.gpu import refusals
+from course_utils.gpu.adapters import FLOAT16, Adapter, adapter, no_adapter, open_device
 from course_utils.gpu.lowering import source
 from course_utils.gpu.plan import Plan, Planned, Storage, Tensor, legalized
 from course_utils.gpu.simulator import simulate
-from course_utils.ir.device_code import Body, For, If
+from course_utils.ir.device_code import Load, Store, within
 from course_utils.render.charts import duration
 
 #: These stop the simulator, and say nothing against the program.
 _SIMULATORS_OWN = ("too-long",)
 _TIMED_FOR, _MOST_REPEATS = 0.05, 1000
-_MESA_TURNS = 65535
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,38 +44,39 @@ def run(program: Any, *inputs: np.ndarray, insert_barriers: bool = True) -> Real
         known = [finding for finding in findings if finding.code not in _SIMULATORS_OWN]
         return RealRun(f"It was not run. {known[0] if known else reason}", adapter=found)
 
+    def failed(error: Exception, otherwise: str) -> RealRun:
+        types = (refusals.lacking_type(one, FLOAT16 in open_device().features) for one in plan.launches)
+        return not_run(next(filter(None, types), refusals.from_text(str(error)) or otherwise))
+
     plan = Plan(legalized(program), insert_barriers, to_simulate=False)
     try:
         plan.make(inputs)
+        for reason in filter(None, (refusals.silently_wrong(one, found.name) for one in plan.launches)):
+            return RealRun(f"It was not run. {reason}", adapter=found)
         texts = [source(launch.code.name, launch.kernel) for launch in plan.launches]
     except Exception as error:  # TVM's passes raise several types.
-        return not_run(str(explain(error)))
+        return failed(error, str(explain(error)))
     try:
         session = _Session(plan, texts)
         session.submit(1)
         outputs = tuple(map(session.read, plan.outputs))
         seconds = None if found.is_software else session.time()
     except wgpu.GPUError as error:
-        reason = str(error).strip().splitlines()[-1].strip()
-        return not_run(f"{found.name} refused it: {reason}")
+        return failed(error, f"{found.name} refused it: {refusals.without_listing(str(error))}")
     if seconds is None:
         note = f"It ran on {found}. That is a program on the CPU, so its time says nothing about a GPU."
-        if "llvmpipe" in found.name and any(_turns(one.code.body) > _MESA_TURNS for one in plan.launches):
-            note += f" It ends a thread's loops after {_MESA_TURNS:,} turns, so these numbers may be wrong."
     else:
         note = f"It ran on {found}, in {duration(seconds)}."
     return RealRun(note, outputs, found, seconds)
 
 
-def _turns(body: Body) -> int:
-    """Of all the loops of one thread, as far as their extents are known."""
-    total = 0
-    for statement in body:
-        if isinstance(statement, For) and isinstance(statement.extent, int):
-            total += statement.extent * (1 + _turns(statement.body))
-        elif isinstance(statement, If):
-            total += _turns(statement.body + statement.otherwise)
-    return total
+def _with_wide_barriers(text: str, launch: Planned) -> str:
+    """A barrier of CUDA's or the simulator's orders global memory too. In WGSL that takes a second one."""
+    body = launch.code.body
+    stored = [store.memory for store in within(body, Store) if store.memory.scope == "global"]
+    if len(set(stored)) == len(stored) and all(load.memory not in stored for load in within(body, Load)):
+        return text
+    return text.replace("workgroupBarrier();", "storageBarrier(); workgroupBarrier();")
 
 
 class _Session:
@@ -99,10 +100,11 @@ class _Session:
     def _call(self, launch: Planned, text: str) -> tuple[Any, Any, tuple[int, int, int]]:
         # TVM's WGSL binds the buffers in order, and then a uniform with the scalars and the grid's size.
         tensors = [arg for arg in launch.args if isinstance(arg, Tensor)]
-        scalars = np.array([*launch.scalars.values(), launch.grid[0]], np.int32)
+        values = map(np.asarray, [*launch.scalars.values(), launch.grid[0]])
+        scalars = b"".join(v.astype("float32" if v.dtype.kind == "f" else "int32").tobytes() for v in values)
         bound = [self._buffer(tensor.storage) for tensor in tensors]
         bound.append(self._device.create_buffer_with_data(data=scalars, usage="UNIFORM"))
-        pipeline = _pipeline(text, launch.code.name)
+        pipeline = _pipeline(_with_wide_barriers(text, launch), launch.code.name)
         entries = [{"binding": number, "resource": {"buffer": buffer}} for number, buffer in enumerate(bound)]
         group = self._device.create_bind_group(layout=pipeline.get_bind_group_layout(0), entries=entries)
         return pipeline, group, launch.grid

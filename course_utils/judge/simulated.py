@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 import tvm
 
 from course_utils.diagnose.locate import Located, Probe, locate
+from course_utils.ir.read_script import quoted_line, script_of
 from course_utils.judge import diagnosis, hooks, loading
 from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.judge.forms import Answer, Compiled, Form, Given
 from course_utils.judge.messages import Artefact, Build
+from course_utils.report import Finding, Picture, ScriptPicture
 from course_utils.simulation import Device, Simulation
 
 if TYPE_CHECKING:
@@ -42,11 +44,19 @@ class Simulated(Form):
         for case in (*attempt.case.also, attempt.case):
             run = attempt.simulate(case, self.device, self.insert_barriers)
             if run.findings:
-                raise Wrong(*run.findings, pictures=attempt.pictures())
+                raise Wrong(*run.findings, pictures=_pictures(attempt, run.findings[0]))
             if case.expected and (
                 observed := diagnosis.mismatch(run.outputs, case, attempt.exercise.tolerance)
             ):
                 raise _wrong_numbers(attempt, case, run, observed)
+
+
+def _pictures(attempt: Attempt, finding: Finding) -> list[Picture]:
+    """A hand-written kernel is shown as it was written, and a schedule as its loop nest."""
+    lines = attempt.artefact.lines
+    if not (script := script_of(lines)):
+        return attempt.pictures()
+    return [ScriptPicture(script, tuple(n for n in script if quoted_line(n, lines) in finding.where))]
 
 
 def _wrong_numbers(attempt: Attempt, case: Case, run: Simulation, observed: Located) -> Wrong:

@@ -54,6 +54,8 @@ def _read(
             found += _read(node.body, path, names)
             continue
         row = _loop(node, path, names) if isinstance(node, Loop) else _block(node, len(path))
+        if not row.label:
+            continue  # It only names an index, or does nothing.
         found.append(replace(row, body=_read(node.body, (*path, node), names)))
     return tuple(found)
 
@@ -92,7 +94,17 @@ def _loop(loop: Loop, path: tuple[Loop | Block, ...], borrowed: dict[Signature, 
 def _block(block: Block, depth: int) -> Row:
     notes = ["with its init" if block.has_init else "", "guarded" if block.where is not None else ""]
     key = ("block", _signature(block), block.has_init)
-    return Row(depth, "block", block.name or "(statement)", ", ".join(filter(None, notes)), key)
+    return Row(depth, "block", block.name or _statement(block), ", ".join(filter(None, notes)), key)
+
+
+def _statement(block: Block) -> str:
+    """What a statement outside any `T.sblock` does."""
+    reads = ", ".join(dict.fromkeys(access.buffer for access in block.reads))
+    if block.writes:
+        return block.writes[0].buffer + f" ← {reads}" * bool(reads)
+    if reads:
+        return f"reads {reads}"
+    return "barrier" if "tirx.tvm_storage_sync" in block.calls else ""
 
 
 def compare(found: list[Row], wanted: list[Row]) -> tuple[list[Row], list[Row]]:

@@ -20,10 +20,10 @@ def matmul(m=64, n=64, depth=64):
     return schedule(a, b, te.compute((m, n), lambda i, j: te.sum(a[i, k] * b[k, j], k), name="C"))
 
 
-def spread(sch, block, threads=64, loops=None):
+def spread(sch, block, threads=64, loops=None, blocks="blockIdx.x"):
     """One thread for each element of the block's first loops."""
     outer, inner = sch.split(sch.fuse(*sch.get_loops(sch.get_sblock(block))[:loops]), [None, threads])
-    sch.bind(outer, "blockIdx.x")
+    sch.bind(outer, blocks)
     sch.bind(inner, "threadIdx.x")
     return sch
 

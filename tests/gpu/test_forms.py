@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from tvm import te, tirx
+from tvm.target import Target
 
 from course_utils import gpu
 from tests.gpu import schedules as s
@@ -73,3 +74,39 @@ def test_a_whole_module():
     assert functions == ["conv2d", "tir_tanh", "max_pool2d", "matmul", "softmax"]
     (finding,) = gpu.simulate(s.network(scheduled=False)[0], x).findings
     assert finding.code == "nothing-bound" and "`conv2d`" in finding.message
+
+
+@pytest.mark.parametrize("scope", ["local", "shared"])
+def test_a_sum_across_threads_into_a_buffer_of_its_own(scope):
+    sch = s.across_threads(s.row_sums())
+    sch.reverse_compute_at(sch.cache_write("B", 0, scope), sch.get_loops("B")[0])
+    (x,) = s.arrays((6, 100))
+    assert_right(sch, [x], x.sum(1))
+
+
+@pytest.mark.parametrize("by", ["unroll", "annotation"])
+def test_unrolling_is_judged_where_it_concerns_a_barrier(by):
+    sch = s.row_sums(4, 32)
+    rows, terms = sch.get_loops("B")
+    group, own = sch.split(rows, [None, 2])
+    sch.bind(group, "blockIdx.x")
+    sch.bind(terms, "threadIdx.x")
+    (x,) = s.arrays((4, 32))
+    assert_right(sch, [x], x.sum(1))
+    if by == "unroll":
+        sch.unroll(own)
+    else:
+        sch.annotate(group, "pragma_auto_unroll_max_step", 256)
+        sch.annotate(group, "pragma_unroll_explicit", 1)
+    assert [finding.code for finding in gpu.simulate(sch, x).findings] == ["unrolled-reduction"]
+    with pytest.raises(Exception, match="red_buf0"):
+        tirx.build(sch.mod, Target("webgpu", host="llvm"))
+
+
+def test_the_first_block_alone_gives_a_threads_counts():
+    sch = s.tiled(s.matmul(128, 96, 64))
+    whole, first = (
+        gpu.simulate(sch, device=gpu.Device(first_block_only=only)).kernels[0] for only in (False, True)
+    )
+    assert (first.grid, first.most_reads) == (whole.grid, whole.most_reads) == ((3, 4, 1), 64 + 2048)
+    assert first.global_reads * 12 == whole.global_reads

@@ -55,6 +55,7 @@ def test_a_race_inside_one_statement_stays_and_is_named():
     lines, start = inspect.getsourcelines(scan)
     line = start + next(n for n, text in enumerate(lines) if "sums[t] = sums[t] +" in text)
     run = first(scan("in place"), "race", "`sums[1]`", "thread 2 reads", "thread 1 writes", f"line {line}")
+    assert run.findings[0].where == f"line {line}: `sums[t] = sums[t] + sums[t - (1 << step)]`"
     race = run.hazards[0]
     assert (race.buffer, race.index) == ("sums", (1,))
     assert (race.first.thread, race.second.thread) == ((2, 0, 0), (1, 0, 0))

@@ -97,10 +97,15 @@ def race_view(run: Simulation) -> View:
         else "No barrier stands between the outlined accesses"
     )
     why += ", so a GPU may take them in either order."
+    where = next((found.where for found in run.findings if found.code == "race"), "")
+    where = where and f"Where: {where}"
     html = m.root(
         m.div(m.prose(title), style=m.BOLD),
+        m.div(m.prose(where), style="margin:2px 0") if where else None,
         m.div(why),
         _timeline("The first order", lanes, one, other),
         _timeline("The second order", lanes, other, one),
     )
-    return View(html, "\n".join([title, why, _outcome(one, other), _outcome(other, one)]))
+    return View(
+        html, "\n".join([title, f"{why} {where}".strip(), _outcome(one, other), _outcome(other, one)])
+    )
