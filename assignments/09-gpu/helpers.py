@@ -1,6 +1,8 @@
 """The programs that the lesson's schedules start from."""
 
-from tvm import te, tirx
+from functools import cache
+
+from tvm import ir, te, tirx
 from tvm.script import tirx as T
 
 from course_utils.authoring import WEIGHT_SHAPES
@@ -35,6 +37,12 @@ def row_sums(rows: int, length: int) -> tirx.PrimFunc:
 
 def matmul(rows: int, columns: int, terms: int) -> tirx.PrimFunc:
     """A block `matmul` that computes `C[i, j] += A[i, k] * B[k, j]`."""
+    return ir.load_json(_saved_matmul(rows, columns, terms))
+
+
+@cache
+def _saved_matmul(rows: int, columns: int, terms: int) -> str:
+    """Parsing takes longer than simulating. It is kept as text, since a schedule may change its function."""
 
     @T.prim_func(s_tir=True)
     def main(
@@ -50,7 +58,7 @@ def matmul(rows: int, columns: int, terms: int) -> tirx.PrimFunc:
                     C[vi, vj] = T.float32(0)
                 C[vi, vj] = C[vi, vj] + A[vi, vk] * B[vk, vj]
 
-    return main
+    return ir.save_json(main)
 
 
 def _dense(x: te.Tensor, weight: te.Tensor, name: str) -> te.Tensor:

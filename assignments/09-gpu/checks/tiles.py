@@ -1,12 +1,15 @@
 """The exercises that lay threads over a matrix: binding, the two transposes, and the blur."""
 
 from collections.abc import Iterator
+from functools import partial
+from math import prod
 
 import numpy as np
 import torch.nn.functional as F
 
 from course_utils.authoring import (
     Attempt,
+    Finding,
     Property,
     Simulation,
     case,
@@ -14,12 +17,32 @@ from course_utils.authoring import (
 )
 
 from .. import helpers
-from .counts import WARP, launches, schedule_of, sectors, unshared_copy
+from .counts import (
+    WARP,
+    large,
+    launched,
+    launches,
+    schedule_of,
+    sectors,
+    unshared_copy,
+    was_run,
+    within_limits,
+)
 
 _COPIED_AGAIN = (
     "A thread block fills its shared memory more than once. Put the copy directly under the innermost thread "
     "loop, and a thread's own outputs inside that."
 )
+
+
+def _one_launch(attempt: Attempt, blocks_too: bool = False) -> Iterator[Finding]:
+    yield from within_limits(attempt, blocks_too)
+    if (count := len(launched(attempt).kernels)) > 1:
+        yield Finding(
+            "several-kernels",
+            f"The schedule launches {count} kernels, and this exercise asks for one.",
+            advice="Each outermost loop is a kernel. Attach a copy under a loop of `y`, or leave it out.",
+        )
 
 
 def _outputs_a_thread(run: Simulation, most: int) -> Property:
@@ -35,9 +58,11 @@ def _outputs_a_thread(run: Simulation, most: int) -> Property:
 
 
 def _spread_out(attempt: Attempt) -> Iterator[Property]:
-    run, elements = attempt.simulation, attempt.case.expected[0].size
+    if not was_run(attempt):
+        return
+    run, elements = attempt.simulation, prod(attempt.case.given.values())
     yield _outputs_a_thread(run, 1)
-    threads = min((kernel.threads for kernel in run.kernels), key=lambda count: count % WARP == 0)
+    threads = run.threads
     yield Property(
         "Whole warps",
         threads % WARP == 0,
@@ -46,12 +71,12 @@ def _spread_out(attempt: Attempt) -> Iterator[Property]:
         "The loop that you bind to `threadIdx.x` is the thread block. Give `split` its extent as the last "
         "factor, and `None` as the first.",
     )
-    launched = max(kernel.blocks * kernel.threads for kernel in run.kernels)
-    idle = max(launched - elements, 0)
+    started = run.kernels[0].blocks * threads
+    idle = max(started - elements, 0)
     yield Property(
         "Idle threads",
         idle < run.threads,
-        f"{idle:,} of {launched:,}",
+        f"{idle:,} of {started:,}",
         f"fewer than the {run.threads} of one thread block",
         "Each loop that is split unevenly has idle threads of its own. Make one loop over all the elements "
         "first, and let `split` work out how many thread blocks that takes.",
@@ -62,32 +87,48 @@ def _spread_out(attempt: Attempt) -> Iterator[Property]:
     schedule_of(helpers.bias_relu),
     reference=lambda x, bias, **_: (x + bias).relu(),
     before_run=launches(1),
+    requires=partial(_one_launch, blocks_too=True),
     structure=_spread_out,
 )
 def gpu_bind(draw):
-    for rows, columns in (
-        (37, 50),
-        (3, 300),
-        (290, 7),
-        (int(draw.integers(20, 60)), int(draw.integers(65, 96))),
-    ):
-        yield case(
-            draw.signed(rows, columns),
-            draw.signed(columns),
-            label=f"{rows} × {columns}",
-            rows=rows,
-            columns=columns,
-        )
+    def sized(rows: int, columns: int):
+        x, bias = draw.signed(rows, columns), draw.signed(columns)
+        return case(x, bias, label=f"{rows} × {columns}", rows=rows, columns=columns)
+
+    for sizes in ((37, 50), (3, 300), (290, 7), (1, 5), (8, 64)):
+        yield sized(*sizes)
+    yield large("999 × 1,001", rows=999, columns=1001)
+    yield sized(int(draw.integers(20, 60)), int(draw.integers(65, 96)))
 
 
-def _tiled_sizes(draw) -> list[tuple[int, int]]:
-    """Odd multiples of 32, each axis once too long to be a thread block."""
-    return [(64, 96), (288, 32), (32, 288), tuple(32 * int(size) for size in draw.permutation([3, 4, 5])[:2])]
+def _tiled(draw, shape_of_x):
+    """Odd multiples of 32. Each axis is once too long for a thread block, and once for its threads' loops."""
+
+    def sized(rows: int, columns: int):
+        x = draw.signed(*shape_of_x(rows, columns))
+        return case(x, label=f"`y` of {rows} × {columns}", rows=rows, columns=columns)
+
+    for sizes in ((64, 96), (288, 32), (32, 288)):
+        yield sized(*sizes)
+    for rows, columns in ((16416, 32), (32, 16416)):
+        yield large(f"`y` of {rows:,} × {columns:,}", rows=rows, columns=columns)
+    yield sized(*(32 * int(size) for size in draw.permutation([3, 4, 5])[:2]))
 
 
 def _transposes(draw):
-    for rows, columns in _tiled_sizes(draw):
-        yield case(draw.signed(columns, rows), label=f"`y` of {rows} × {columns}", rows=rows, columns=columns)
+    return _tiled(draw, lambda rows, columns: (columns, rows))
+
+
+def _with_few_outputs(traffic):
+    """The traffic of the whole run, and at most 32 outputs a thread at any size."""
+
+    def structure(attempt: Attempt) -> Iterator[Property]:
+        if attempt.case.inputs:
+            yield from traffic(attempt)
+        if was_run(attempt):
+            yield _outputs_a_thread(attempt.simulation, 32)
+
+    return structure
 
 
 def _traffic_of_transpose(attempt: Attempt, most: int, advice: str) -> Property:
@@ -124,7 +165,6 @@ def _compact_warps(attempt: Attempt) -> Iterator[Property]:
             "it a patch that is nearly square, with neighbouring threads on neighbouring elements."
         )
     yield _traffic_of_transpose(attempt, 12, advice)
-    yield _outputs_a_thread(attempt.simulation, 32)
 
 
 gpu_transpose = exercise(
@@ -132,7 +172,8 @@ gpu_transpose = exercise(
     cases=_transposes,
     reference=lambda x, **_: x.T,
     before_run=launches(1),
-    structure=_compact_warps,
+    requires=_one_launch,
+    structure=_with_few_outputs(_compact_warps),
 )
 
 
@@ -145,21 +186,25 @@ def _staged_window(attempt: Attempt) -> Iterator[Property]:
         advice = unshared_copy(attempt) or _COPIED_AGAIN
     else:
         advice = "The border is too large a part of the tile. Make the tile larger, or squarer."
-    yield Property("Global reads an output", found <= 1.5, f"{found:.3g}", "at most 1.5", advice, 3)
-    yield _outputs_a_thread(run, 32)
+    yield Property(
+        "Global reads an output",
+        found <= 1.5 and run.shared_reads > 0,
+        f"{found:.3g}" + ", with no tile in shared memory" * (not run.shared_reads),
+        "at most 1.5, through shared memory",
+        advice,
+        3,
+    )
 
 
 @exercise(
     schedule_of(helpers.blur),
     reference=lambda x, **_: F.avg_pool2d(x[None], 3, 1)[0],
     before_run=launches(1),
-    structure=_staged_window,
+    requires=_one_launch,
+    structure=_with_few_outputs(_staged_window),
 )
 def gpu_blur(draw):
-    for rows, columns in _tiled_sizes(draw):
-        yield case(
-            draw.signed(rows + 2, columns + 2), label=f"`y` of {rows} × {columns}", rows=rows, columns=columns
-        )
+    return _tiled(draw, lambda rows, columns: (rows + 2, columns + 2))
 
 
 def _padding_advice(attempt: Attempt) -> str:
@@ -204,7 +249,6 @@ def _through_banks(attempt: Attempt) -> Iterator[Property]:
         _padding_advice(attempt) if staged else advice,
         2,
     )
-    yield _outputs_a_thread(run, 32)
 
 
 gpu_banks = exercise(
@@ -212,5 +256,6 @@ gpu_banks = exercise(
     cases=_transposes,
     reference=lambda x, **_: x.T,
     before_run=launches(1),
-    structure=_through_banks,
+    requires=_one_launch,
+    structure=_with_few_outputs(_through_banks),
 )

@@ -1,24 +1,72 @@
 """What several of the checks ask of a simulated run."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import takewhile
 from math import prod
 
 from course_utils.authoring import (
     Attempt,
+    Case,
+    Device,
     Finding,
     Kernel,
     Property,
     Scheduled,
     Simulated,
     Simulation,
+    Wrong,
 )
 
 WARP = 32
 
 
+class _OfAnySize(Simulated):
+    """Of a `large` case only the first thread block is run. It may be past what the simulator can do, so
+    `within_limits` chooses which of its findings count."""
+
+    def examine(self, attempt: Attempt) -> None:
+        if attempt.case.inputs:
+            super().examine(attempt)
+            return
+        try:
+            Simulated(self.form, Device(first_block_only=True)).examine(attempt)
+        except Wrong as wrong:
+            if wrong.findings[0].code == "launched-in-a-loop":
+                raise
+
+
 def schedule_of(program) -> Simulated:
-    return Simulated(Scheduled(lambda given: program(**given)))
+    return _OfAnySize(Scheduled(lambda given: program(**given)))
+
+
+def large(label: str, **given: int) -> Case:
+    """Sizes at which whatever grows with them is past its limit."""
+    return Case(f"{label} (the limits only)", (), (), given)
+
+
+def launched(attempt: Attempt) -> Simulation:
+    """A large case has no simulation if its code was too long to make, as when its slabs are unrolled."""
+    return getattr(attempt, "simulation", Simulation())
+
+
+def was_run(attempt: Attempt) -> bool:
+    return bool(launched(attempt).kernels) and not attempt.simulation.findings
+
+
+def within_limits(attempt: Attempt, blocks_too: bool = False) -> Iterator[Finding]:
+    """Any schedule runs out of blocks at some size, so those count only where the sizes have a bound."""
+    advice = (
+        "It fits for small arrays, so a thread block or a buffer grows with the sizes. Give those fixed "
+        "extents in `split`, and `None` to the loop that counts them."
+    )
+    for finding in launched(attempt).findings:
+        if finding.code in ("too-many-threads", "too-much-shared-memory"):
+            yield replace(finding, advice=advice)
+            return
+        if finding.code == "too-many-blocks" and blocks_too:
+            yield finding
+            return
 
 
 def sectors(run: Simulation, name: str, writes: bool = False) -> float:

@@ -2,19 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 from math import prod
 
 from course_utils.authoring import (
     WEIGHT_SHAPES,
     Attempt,
-    Case,
     Finding,
     Kernel,
     Property,
-    Simulated,
     Simulation,
-    Wrong,
     case,
     exercise,
     random_weights,
@@ -22,33 +19,51 @@ from course_utils.authoring import (
 )
 
 from .. import helpers
-from .counts import coalesced, launched_in_a_loop, launches, relaunches, schedule_of, unshared_copy
+from .counts import (
+    WARP,
+    coalesced,
+    large,
+    launched,
+    launched_in_a_loop,
+    launches,
+    relaunches,
+    schedule_of,
+    unshared_copy,
+    was_run,
+    within_limits,
+)
 
 #: Even a 64th of this is too much for a thread block.
 _HUGE = 16384
+_REGISTERS, _FEWEST_BLOCKS = 255, 32
 _ONE_TERM = ("relu1", "flatten", "relu2", "scores", "exps")
 
 
-class _OfAnySize(Simulated):
-    """A case with no inputs is too large to run. Of its findings, only `_within_limits` counts any."""
-
-    def examine(self, attempt: Attempt) -> None:
-        try:
-            super().examine(attempt)
-        except Wrong:
-            if attempt.case.inputs:
-                raise
-
-
-def _within_limits(attempt: Attempt) -> Iterator[Finding]:
-    advice = (
-        "It fits for small matrices, so a tile or a slab grows with the sizes. Give those fixed extents in "
-        "`split`, and `None` to the loop that counts them."
-    )
-    # There is no simulation of a huge case whose code was too long to make, as when its slabs are unrolled.
-    for finding in attempt.simulation.findings if hasattr(attempt, "simulation") else ():
-        if finding.code in ("too-many-threads", "too-much-shared-memory"):
-            yield replace(finding, advice=advice)
+def _suits_a_gpu(attempt: Attempt) -> Iterator[Finding]:
+    yield from within_limits(attempt)
+    for kernel in launched(attempt).kernels:
+        if kernel.threads < WARP:
+            yield Finding(
+                "less-than-a-warp",
+                f"A thread block has only {kernel.threads} thread{'s' * (kernel.threads > 1)}, and it takes "
+                f"{WARP} to fill one warp.",
+                advice="Share each tile out among threads: bind loops to `threadIdx.x` and `threadIdx.y`.",
+            )
+        if (numbers := kernel.local_bytes // 4) > _REGISTERS:
+            own = ", ".join(f"`{b.name}`" for b in attempt.kernel.buffers if b.scope == "local")
+            yield Finding(
+                "too-many-registers",
+                f"A thread keeps {numbers:,} numbers in local memory ({own}), and has registers for "
+                f"{_REGISTERS}. A GPU would put the rest in global memory.",
+                advice="Give each thread a small tile of a fixed size, and keep the slabs in shared memory.",
+            )
+        if not attempt.case.inputs and kernel.blocks < _FEWEST_BLOCKS:
+            yield Finding(
+                "too-few-blocks",
+                f"The grid has only {kernel.blocks} thread block{'s' * (kernel.blocks > 1)} for these large "
+                f"matrices, so most of a GPU would stand idle. It needs at least {_FEWEST_BLOCKS}.",
+                advice="Bind the loops over the tiles to `blockIdx.x` and `blockIdx.y`.",
+            )
 
 
 def _reads(run: Simulation, name: str) -> int:
@@ -82,7 +97,6 @@ def _reuse_advice(attempt: Attempt, rows: int, columns: int, terms: int) -> str:
 
 
 def _reuse(attempt: Attempt) -> Iterator[Property]:
-    """The limits on threads and shared memory are the simulated device's, and fail the answer before this."""
     if not attempt.case.inputs:
         return
     run, plain = attempt.simulation, 2 * prod(attempt.case.given.values())
@@ -115,17 +129,17 @@ def _product(draw, rows: int, columns: int, terms: int):
 
 
 @exercise(
-    _OfAnySize(schedule_of(helpers.matmul).form),
+    schedule_of(helpers.matmul),
     reference=lambda a, b, **_: a @ b,
-    requires=_within_limits,
+    before_run=launches(1),
+    requires=_suits_a_gpu,
     structure=_reuse,
 )
 def gpu_matmul(draw):
     # Each size is once so long that neither a thread block nor shared memory can span it.
     for sizes in ((64, 64, 64), (64, 64, 320), (64, 320, 128)):
         yield _product(draw, *sizes)
-    huge = dict.fromkeys(("rows", "columns", "terms"), _HUGE)
-    yield Case(f"sizes of {_HUGE:,} (threads and shared memory only)", (), (), huge)
+    yield large(f"sizes of {_HUGE:,}", rows=_HUGE, columns=_HUGE, terms=_HUGE)
     yield _product(draw, 320, 128, 64)  # Last, since grading draws the last case again.
 
 
@@ -142,6 +156,8 @@ def _launch_advice(kernel: Kernel) -> str:
 
 
 def _whole_network(attempt: Attempt) -> Iterator[Property]:
+    if not was_run(attempt):
+        return
     run = attempt.simulation
     yield Property(
         "Kernels",
@@ -170,10 +186,24 @@ def _classified(images, *weights, batch):
     return torch_cnn(named)(images.float())
 
 
+def _few_launches(attempt: Attempt) -> Iterator[Finding]:
+    """A loop over the batch on the CPU is too many kernels, which costs only that property."""
+    if attempt.case.inputs:
+        yield from launches(7)(attempt)
+
+
+def _images(draw, batch: int):
+    weights = random_weights(draw).values()
+    return case(draw.signed(batch, 1, 28, 28), *weights, label=f"a batch of {batch}", batch=batch)
+
+
 @exercise(
-    schedule_of(helpers.network), reference=_classified, before_run=launches(7), structure=_whole_network
+    schedule_of(helpers.network),
+    reference=_classified,
+    secret_cases=lambda draw: [_images(draw, 2)],
+    before_run=_few_launches,
+    requires=partial(within_limits, blocks_too=True),
+    structure=_whole_network,
 )
 def gpu_cnn(draw):
-    for batch in (1, 3):
-        weights = random_weights(draw).values()
-        yield case(draw.signed(batch, 1, 28, 28), *weights, label=f"a batch of {batch}", batch=batch)
+    yield from (_images(draw, 1), _images(draw, 3), large("a batch of 64", batch=64))

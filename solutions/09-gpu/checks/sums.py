@@ -20,7 +20,7 @@ from .counts import coalesced, launches, schedule_of
 
 
 def _few_rounds(attempt: Attempt) -> Iterator[Finding]:
-    found = sum(kernel.most_global_reads + kernel.most_shared_reads for kernel in attempt.simulation.kernels)
+    found = sum(kernel.most_reads for kernel in attempt.simulation.kernels)
     if found > 64:
         yield Finding(
             "serial-sum",
@@ -31,7 +31,7 @@ def _few_rounds(attempt: Attempt) -> Iterator[Finding]:
 
 @exercise(Simulated(Module()), reference=lambda x, **_: x.cumsum(1), requires=_few_rounds)
 def gpu_race(draw):
-    for rows, n in ((2, 32), (1, 256), (int(draw.integers(3, 6)), int(draw.choice([64, 128])))):
+    for rows, n in ((2, 32), (1, 256), (7, 64), (int(draw.integers(3, 6)), 128)):
         yield case(draw.signed(rows, n), label=f"rows = {rows} and n = {n}", rows=rows, n=n)
 
 
