@@ -23,6 +23,12 @@ def built(course: Course, names: Sequence[str], refusal: str) -> dict[str, Noteb
 
 def lesson_files(course: Course, name: str, solution: NotebookNode) -> dict[str, bytes]:
     """What students get of a lesson. Nothing is read from assignments/, where somebody may have worked."""
+    # These can't just be left out: `check` knows a package by the digest of all its files.
+    if unused := [path.relative_to(course.root).as_posix() for path in needed.unused_modules(course, name)]:
+        raise CourseError(
+            f"Students get a lesson's packages whole, and nothing imports or names {', '.join(unused)}. "
+            "Move what is private out of the package, or name the module in the lesson. Then build again."
+        )
     folder, starter = course.solutions / name, starter_notebook(solution)
     files = {file.as_posix(): (folder / file).read_bytes() for file in needed.side_files(course, name)}
     files |= checks.files(course, name)  # For a course folder of format 1, these are the kit's.

@@ -67,6 +67,20 @@ def left_out(course: Course, name: str) -> list[Path]:
     return [file for file in _files(course.solutions / name) if file not in given]
 
 
+def unused_modules(course: Course, name: str) -> list[Path]:
+    """Those of `checks/` and `helpers/` that nothing else in the lesson mentions, even as a word."""
+    code = lessons.sources(course.solutions / name)
+    words = {path: set(re.findall(rb"\w+", path.read_bytes())) for path in code}
+    words[course.lesson(name)] = set(re.findall(rb"\w+", read_text(course.lesson(name)).encode()))
+    return [
+        path
+        for path in code
+        if path.parent.name != name
+        and path.stem != "__init__"
+        and not any(os.fsencode(path.stem) in found for other, found in words.items() if other != path)
+    ]
+
+
 def news(course: Course, names: Iterable[str], *, with_pages: bool = True) -> Iterator[str]:
     """A line for each folder that holds files which students do not get."""
     left = {(course.solutions / name).relative_to(course.root): left_out(course, name) for name in names}

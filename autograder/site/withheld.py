@@ -8,12 +8,12 @@ from pathlib import Path
 from nbformat import NotebookNode
 from nbgrader.api import Assignment
 from nbgrader.coursedir import CourseDirectory
-from sqlalchemy import make_url
 from traitlets.config import Config
 
 from autograder.build import needed, regions, release
 from autograder.build.leaks import Secrets
 from autograder.course import Course
+from autograder.record import database
 from autograder.record.gradebook import Book
 from course_utils.settings import Late
 
@@ -38,15 +38,16 @@ def _open(course: Course) -> dict[str, str]:
     config = release.configuration_of(course)
     folders = CourseDirectory(config=config)
     outbound = Path(config.Exchange.get("root", ""), folders.course_id, "outbound")
-    # The gradebook may be lost, or not be made yet.
-    places = (course.root / folders.submitted_directory, course.state / "history", outbound)
-    traces = [place for place in places if any(place.glob("[!.]*"))]
-    url = make_url(folders.db_url)
-    if url.get_backend_name() == "sqlite" and not Path(folders.root, url.database or "").is_file():
-        return dict.fromkeys(course.lessons() if traces else (), _UNDATED)
+    has_work = any(
+        any(place.glob("[!.]*")) for place in (course.root / folders.submitted_directory, outbound)
+    )
+    if (path := database.path_of(folders)) and not path.is_file():  # It is not made yet, or it is lost.
+        return dict.fromkeys(
+            course.lessons() if has_work or (course.state / "history").exists() else (), _UNDATED
+        )
     with Book.of(course) as book:
         dated = {found.name: found for found in book.gradebook.assignments if found.duedate}
-        if not (book.students() or dated or set(traces) - {course.state / "history"}):
+        if not (book.students() or dated or has_work):
             return {}
         reasons = {
             name: _why_open(dated.get(name), course.settings.late, config) for name in course.lessons()

@@ -201,6 +201,16 @@ def test_what_the_lessons_own_files_need_comes_too(course):
     assert left == {*PRIVATE, "checks/rubric.md", "images/2.png"}
 
 
+def test_a_module_that_nothing_uses_does_not_go_out_with_its_package(built):
+    put(built.solutions / NAME, "helpers/__init__.py", "helpers/used.py", text="from . import used")
+    put(built.solutions / NAME, "helpers/answers_old.py", text="squares = sum")
+    loopcraft("build")
+    result = loopcraft("bundle")
+    assert result.exit_code == 1 and f"names solutions/{NAME}/helpers/answers_old.py." in result.output
+    (built.solutions / NAME / "helpers/answers_old.py").unlink()
+    assert loopcraft("build").exit_code == loopcraft("bundle").exit_code == 0
+
+
 def test_a_model_answers_picture_is_part_of_the_answer(course):
     put(course.solutions / NAME, "worked.png")
     edit(course.lesson(NAME), MODEL_ANSWER, f"{MODEL_ANSWER} ![](worked.png)")
