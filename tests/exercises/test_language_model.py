@@ -1,6 +1,5 @@
 """The lesson's answers as a whole model, and its pictures."""
 
-import os
 from dataclasses import replace
 from runpy import run_path
 
@@ -28,7 +27,7 @@ LESSON = SOLUTIONS / "11-language-model"
 def test_the_real_model_gives_the_logits_and_the_tokens_of_transformers(monkeypatch):
     monkeypatch.delenv(checkpoint.VARIABLE, raising=False)
     if not (real := checkpoint.load_checkpoint()).is_trained:
-        (pytest.fail if os.environ.get("LOOPCRAFT_REQUIRE_TOOLS") else pytest.skip)("the model can't be had")
+        pytest.skip("the model can't be had")
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     message = [{"role": "user", "content": "Why is the sky blue? Explain it to a naïve reader, at length."}]

@@ -14,22 +14,10 @@ from course_utils.lessons.language_model.helpers import checkpoint
 from course_utils.lessons.language_model.helpers.chat import Chat, forward_of, perplexity, speed_of
 from course_utils.lessons.language_model.helpers.reference import TorchModel
 from course_utils.lessons.language_model.helpers.tokens import END, START, Trained
+from tests.llama_folder import SETTINGS, small, write
 from tests.solutions import solution
 
-SETTINGS = {
-    "model_type": "llama",
-    "num_hidden_layers": 2,
-    "hidden_size": 64,
-    "intermediate_size": 128,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "vocab_size": 320,
-    "rope_theta": 500,
-    "rms_norm_eps": 1e-5,
-    "tie_word_embeddings": True,
-    "rope_scaling": None,
-}
-SMALL = checkpoint.tiny(3, checkpoint.Config(2, 64, 128, 4, 2, 320, theta=500.0))
+SMALL = small()
 
 
 @pytest.fixture(autouse=True)
@@ -39,18 +27,7 @@ def no_setting(monkeypatch):
 
 @pytest.fixture
 def folder(tmp_path):
-    """A model's three files, with a token for each byte."""
-    tokenizers = pytest.importorskip("tokenizers")
-    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({c: n for n, c in enumerate(letters)}, []))
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.add_special_tokens([START, END])
-    tokenizer.save(str(tmp_path / checkpoint.TOKENIZER))
-    (tmp_path / checkpoint.CONFIG).write_text(json.dumps(SETTINGS))
-    weights = {checkpoint.published_name(k): torch.tensor(v).bfloat16() for k, v in SMALL.weights.items()}
-    save_file(weights, tmp_path / checkpoint.WEIGHTS)
-    return tmp_path
+    return write(tmp_path, SMALL)
 
 
 def test_a_model_comes_from_a_folder(folder, monkeypatch, capsys):

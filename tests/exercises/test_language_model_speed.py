@@ -22,6 +22,7 @@ from course_utils.lessons.language_model.helpers.model import CompiledModel
 from course_utils.lessons.language_model.helpers.reference import TorchModel
 from course_utils.speed.cpu import vector_unit
 from course_utils.timing import run
+from tests import llama_folder
 
 TOP = Path(__file__).parents[2]
 SMALL = checkpoint.tiny(1, checkpoint.Config(2, 64, 96, 4, 2, 128))
@@ -138,6 +139,13 @@ def test_the_exponential_has_five_digits_and_stays_finite():
     np.testing.assert_allclose(result.numpy(), np.exp(np.float64(values).clip(-87, 88)), rtol=2e-5)
 
 
+def test_the_exponential_of_a_float16_has_five_digits_too():
+    values = np.linspace(-20, 20, 50, dtype="float16")
+    x = te.placeholder(values.shape, "float16")
+    found = run(te.create_prim_func([x, te.compute(x.shape, lambda i: lowering.exp(x[i]))]), values)
+    np.testing.assert_allclose(found, np.exp(np.float64(values)), rtol=2e-5)
+
+
 def test_tensors_side_by_side_keep_their_values():
     arrays = {"a": np.int8([1, 2, 3]), "b": np.float16([[4], [5]]), "c": np.arange(40, dtype="float32")}
     tensors = packing.side_by_side(dict(arrays))
@@ -214,6 +222,19 @@ def test_an_exported_model_writes_the_same_text_with_no_compiler(tmp_path):
     assert "at most 80 tokens" in complete("Hello", "--tokens", "76").stderr
     saved = load_file(script.with_name("state.safetensors"))
     assert not any(array.any() for name, array in saved.items() if name.endswith((".keys", ".values")))
+
+
+@pytest.mark.whole_lessons
+def test_an_exported_model_ignores_the_padding_in_its_tokenizers_file(tmp_path):
+    tokenizers = pytest.importorskip("tokenizers")
+    path = str(llama_folder.write(tmp_path, llama_folder.small()) / checkpoint.TOKENIZER)
+    padded = tokenizers.Tokenizer.from_file(path)
+    padded.enable_padding(length=64)
+    padded.enable_truncation(2)
+    padded.save(path)
+    script = export(CompiledModel(checkpoint.load_checkpoint(tmp_path), parts()), tmp_path / "out")
+    command = [sys.executable, script, "Hello", "--tokens", "0"]
+    assert subprocess.run(command, capture_output=True, text=True, timeout=120).stdout == "Hello\n"
 
 
 def test_exporting_with_no_c_compiler_says_so(tmp_path, monkeypatch):

@@ -2,10 +2,12 @@
 
 import json
 import sys
+from unittest import mock
 
 import pytest
 
 from course_utils import extras
+from course_utils.interrupts import Interrupted
 from course_utils.speed import peers
 
 
@@ -36,6 +38,14 @@ def test_a_failure_is_told_once_and_stops_nothing(installer, capsys):
     assert capsys.readouterr().out.splitlines()[1:] == [
         "The network failed. A new try needs a restart of the kernel."
     ]
+
+
+def test_an_interrupted_install_is_one_sentence_and_is_tried_again(installer):
+    installer("open('made_up_tune.py', 'w')")
+    with mock.patch("subprocess.Popen", side_effect=KeyboardInterrupt), pytest.raises(Interrupted) as raised:
+        extras.fetch("tune")
+    assert str(raised.value).startswith("Installing the extra `tune` was interrupted.")
+    assert peers.missing("tune", "made_up_tune") == ""
 
 
 def test_marking_installs_nothing(installer, monkeypatch):

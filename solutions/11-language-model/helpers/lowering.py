@@ -17,11 +17,11 @@ _PIPELINE = "s_tir_with_prefetch"
 
 
 def exp(x: Any) -> Any:
-    """e to the float32 `x`, to five digits, for TE and TVMScript. It levels off below -87 and above 88.
+    """e to the `x`, as a float32 of five digits, for TE and TVMScript. It levels off below -87 and above 88.
 
     TVM's own calls the C library for each element. This is only arithmetic, so a loop over it vectorises.
     """
-    power = tirx.min(tirx.max(x, -87.0), 88.0) * math.log2(math.e)
+    power = tirx.min(tirx.max(x, -87.0).astype("float32"), 88.0) * math.log2(math.e)
     exponent = (power + 127.5).astype("int32")  # The nearest whole power of 2, as a float32 stores it.
     rest = (power - (exponent - 127).astype("float32")) * math.log(2)
     series = 1 + rest * (1 / 6)
