@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from course_utils.diagnose.argument_rules import bad_argument
 from course_utils.diagnose.call_rules import (
     dense_operands,
     pool_arguments,
@@ -42,6 +43,7 @@ _RULES = (
     missing_name,
     script_error,
     wrong_kind,
+    bad_argument,
 )
 
 

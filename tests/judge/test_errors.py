@@ -27,6 +27,10 @@ def emit(function, *args):
     return module(lambda bb, value: bb.emit_te(function, value, *args), (4, 6))
 
 
+def emitted(operator):
+    return module(lambda bb, value: bb.emit(operator(value)), (4, 6))
+
+
 def machine(mod):
     return relax.VirtualMachine(tvm.compile(mod, "llvm"), tvm.cpu())
 
@@ -134,6 +138,23 @@ MISTAKES = [
     ("old-api", without_s_tir),
     ("old-api", old_block),
     ("undefined-name", unknown_name),
+    ("no-such-axis", lambda: emitted(lambda v: relax.op.sum(v, [2]))),
+    ("no-such-axis", lambda: topi.transpose(x, (0, 2))),
+    ("axis-twice", lambda: emitted(lambda v: relax.op.expand_dims(v, [1, 1]))),
+    ("axis-twice", lambda: topi.transpose(x, (1, 1))),
+    ("axis-count", lambda: topi.transpose(x, (0,))),
+    ("no-such-item", lambda: emitted(lambda v: relax.op.nn.relu(v).args[1])),
+    ("reshape-size", lambda: emitted(lambda v: relax.op.reshape(v, (5, 5)))),
+    ("dense-inner-size", lambda: emitted(lambda v: relax.op.matmul(v, v))),
+    ("kernel-too-large", lambda: topi.nn.conv2d(*(te.placeholder((1, 1, n, n)) for n in (2, 5)), 1, 0, 1)),
+    ("labels-not-integers", lambda: emitted(lambda v: relax.op.nn.nll_loss(v, relax.op.sum(v, [1])))),
+    ("constant-range", lambda: tvm.tirx.const(256, "uint8")),
+    ("number-wanted", lambda: emitted(lambda v: relax.op.clip(v, relax.const(0.0), 1.0))),
+    ("no-such-dtype", lambda: tvm.tirx.Var("int64", "batch")),
+    ("no-such-layout", lambda: s_tir.sbijective_layout("OIHW", "OIHW16c")),
+    ("target-key", lambda: tvm.target.Target("x86_64-linux-gnu")),
+    ("nothing-to-fuse", lambda: scheduled(lambda sch, loops: sch.fuse())),
+    ("no-kernel-to-build", lambda: tvm.tirx.build(tvm.target.Target("llvm"), conv2d())),
 ]
 
 
