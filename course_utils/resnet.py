@@ -122,7 +122,10 @@ def photograph(path: str | Path | None = None, size: int = 224) -> np.ndarray:
     By default it is the public-domain portrait of Grace Hopper that comes with Matplotlib.
     """
     with Image.open(path or cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)) as image:
-        square = ImageOps.fit(ImageOps.exif_transpose(image).convert("RGB"), (size, size))
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I;16"):  # `convert` would clip such a picture to white.
+            upright = Image.fromarray((np.asarray(upright) >> 8).astype("uint8"))
+        square = ImageOps.fit(upright.convert("RGB"), (size, size))
     # ImageNet's mean and deviation for red, green and blue.
     pixels = (np.asarray(square) / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], "float32")

@@ -10,7 +10,7 @@ from tvm import relax
 
 from course_utils import device
 from course_utils.device import host_target
-from course_utils.ir.read_module import as_module, functions_of
+from course_utils.ir.read_module import as_module, functions_of, outline
 
 Program = Any  # an IRModule, a PrimFunc or a Schedule
 
@@ -35,6 +35,8 @@ def compiled(program: Program, *inputs: np.ndarray, target: Any = None) -> Calla
         return lambda: main(*tensors)
 
     outputs = [_allocate(parameter) for parameter in function.params[len(tensors) :]]
+    if len(outputs) > 1:
+        _require_inputs(function, len(tensors))
     kernel = tvm.compile(as_module(function), target=target)["main"]
     arguments = [*tensors, *outputs]
     # A caller who passes every buffer means the last one as the output.
@@ -91,6 +93,16 @@ def _entry(module: tvm.IRModule) -> str:
     if len(names) != 1:
         raise ValueError(f"the module needs a function called main; it has {sorted(functions)}")
     return names[0]
+
+
+def _require_inputs(function: Any, given: int) -> None:
+    """An input that is left out would be taken for an output, and read as it was allocated."""
+    (kernel,) = outline(function).kernels.values()
+    blocks = [placed.block for placed in kernel.blocks()]
+    read = {access.buffer for block in blocks for access in block.reads}
+    written = {access.buffer for block in blocks for access in block.writes}
+    if missing := [buffer.name for buffer in kernel.params[given:-1] if buffer.name in read - written]:
+        raise ValueError(f"the program reads {missing[0]}, and no array was passed for it")
 
 
 def _allocate(buffer: Any) -> tvm.runtime.Tensor:

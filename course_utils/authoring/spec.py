@@ -99,19 +99,23 @@ class Spec:
 
     def _resolved(self, key: str, drawn: Drawn) -> Cases:
         def cases(rng: np.random.Generator) -> list[Case]:
-            if not (found := [self._case(key, one) for one in drawn(Draw(rng.bit_generator)) or ()]):
+            found: list[Case] = []
+            for one in drawn(Draw(rng.bit_generator)) or ():
+                found.append(self._case(key, one, is_first=not found))
+            if not found:
                 raise LessonError(f"{self.place}: `{key}` has no cases, so any answer would pass. Yield one.")
             return found
 
         return cases
 
-    def _case(self, key: str, one: Case | Example) -> Case:
+    def _case(self, key: str, one: Case | Example, is_first: bool) -> Case:
         if not isinstance(one, Case | Example):
             raise LessonError(
                 f"{self.place}: `{key}` gives a {type(one).__name__}, where `case(...)` belongs."
             )
         place, found = (one.place, self._worked_out(one)) if isinstance(one, Example) else (self.place, one)
-        if not found.expected and not found.calls and "requires" not in self.options:
+        is_judged = "requires" in self.options or ("structure" in self.options and not is_first)
+        if not found.expected and not found.calls and not is_judged:
             raise LessonError(
                 f"{place}: this case of `{key}` has no expected value, so any answer would pass. Give it "
                 "`expected`, or give the exercise a `reference` or a `requires` rule."

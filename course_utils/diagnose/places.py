@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from course_utils.ir.loops import Block, Kernel
+from course_utils.ir.read_script import quoted_line
 
 
 def stage_key(node: str, number: int) -> str:
@@ -18,7 +19,8 @@ def block_place(kernel: Kernel, block: Block, node: str, lines: Mapping[str, str
         caller = call.partition(":")[0]
         return own + (f" (called from {caller})" if caller and call != own else "")
     if block.line and not call:
-        return f"line {block.line}" + (f", in block `{block.name}`" if block.name else "")
+        line, colon, text = quoted_line(block.line, lines).partition(":")
+        return line + f", in block `{block.name}`" * bool(block.name) + colon + text
     is_one_of_many = block.name and (len(kernel.blocks()) > 1 or not call)
     return ", ".join(filter(None, [call, f"block `{block.name}`" if is_one_of_many else ""]))
 

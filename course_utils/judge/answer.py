@@ -80,7 +80,9 @@ class LocalAnswer:
                 _time_limit(self._seconds),
             ):
                 artefact = self._form.produce(answer, request)
-            seen = replace(artefact, lines=watch.lines, doubts=tuple(doubts), changed=changed)
+            seen = replace(
+                artefact, lines=artefact.lines | watch.lines, doubts=tuple(doubts), changed=changed
+            )
             return wire.copy(replace(seen, has_placeholder=has_placeholder(self._answer)))
         except KeyboardInterrupt:
             raise

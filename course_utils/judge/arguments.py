@@ -1,4 +1,4 @@
-"""Notices an answer that returns a result, and has changed one of its arguments on the way."""
+"""Notices an answer that changes what it was given: an argument, or an input of its kernel."""
 
 import inspect
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ import tvm
 import tvm_ffi
 from torch import fx, nn
 
+from course_utils.diagnose.places import block_place
+from course_utils.judge.attempt import Attempt
 from course_utils.report import Finding
 
 _NEW_ARRAY = "Write `a = a + b`, which makes a new array. `a += b` and `a[...] = b` write into the old one."
@@ -58,6 +60,25 @@ def watching(answer: Any) -> Iterator[tuple[Any, dict[str, Finding]]]:
         yield answer if inspect.isclass(answer) else watched, changed
     finally:
         is_on = False
+
+
+def changes(attempt: Attempt) -> Iterator[Finding]:
+    """Those that the exercise does not allow. This runs in the judge."""
+    artefact, case, allowed = attempt.artefact, attempt.case, attempt.exercise.may_change
+    if artefact.trace or object in allowed:  # Of a schedule only the steps count, whatever it returns.
+        return
+    names = {kind.__name__ for kind in allowed}
+    yield from (finding for name, finding in artefact.changed.items() if name not in names)
+    is_run_once = artefact.module and case.expected and not case.calls
+    if is_run_once and np.ndarray not in allowed and (kernel := attempt.outline.kernel):
+        inputs = {buffer.name for buffer in kernel.params[: len(case.inputs)]}
+        for block in (placed.block for placed in kernel.blocks()):
+            for name in inputs.intersection(access.buffer for access in block.writes):
+                message = f"The kernel writes into `{name}`, which is an input that the caller still needs."
+                advice = "Write only into the output, or into a buffer of the function's own."
+                yield Finding(
+                    "input-changed", message, block_place(kernel, block, "", artefact.lines), advice
+                )
 
 
 def _name(answer: Any, key: int | str) -> str:

@@ -219,7 +219,8 @@ def wrong_value(value: object, case: Case, tolerance: float) -> Wrong | None:
     """For answers that return plain numbers, where an int is as good as a float."""
     try:
         parts = [value] if len(case.expected) == 1 else list(value)  # type: ignore[call-overload]
-        outputs = tuple(np.asarray(part, dtype=np.float64) for part in parts)
+        # Unsafe casting would read text as numbers.
+        outputs = tuple(np.asarray(part).astype(np.float64, casting="same_kind") for part in parts)
     except (TypeError, ValueError, OverflowError):
         return Wrong(
             Finding("wrong-result", f"Your function should return numbers, and returned {value!r:.80}.")

@@ -10,7 +10,7 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 import tvm
 import tvm_ffi
@@ -19,7 +19,8 @@ from tvm import relax, s_tir, te, tirx, topi
 from course_utils.diagnose.bounds import out_of_bounds
 from course_utils.diagnose.externs import ANSWER_PREFIX
 from course_utils.diagnose.locate import Located
-from course_utils.ir.read_module import as_module, extern_names
+from course_utils.ir.read_module import as_module, extern_names, functions_of
+from course_utils.ir.read_script import script_lines
 from course_utils.ir.read_trace import changes_program, trace_data
 from course_utils.judge import diagnosis, hooks, loading, sequence
 from course_utils.judge.attempt import Attempt, Wrong
@@ -60,7 +61,8 @@ def module_artefact(result: Any) -> Artefact:
         name for name in extern_names(module) if tvm.get_global_func(name, allow_missing=True) is None
     )
     registered = tuple(tvm_ffi.registry.list_global_func_names()) if missing else ()
-    return Artefact(module=tvm.ir.save_json(module), missing=missing, registered=registered)
+    text = tvm.ir.save_json(module)
+    return Artefact(module=text, lines=script_lines(module), missing=missing, registered=registered)
 
 
 class Form(Protocol):
@@ -132,9 +134,33 @@ class Module(Compiled):
     `call`."""
 
     call: Callable[[Answer, Given], Any] = _with_given
+    #: Which of the two the statement asks for, if it does. An IRModule must then have a Relax `main`.
+    returns: Literal["", "IRModule", "PrimFunc"] = ""
 
     def produce(self, answer: Answer, request: Build) -> Artefact:
-        return module_artefact(self.call(answer, request.given))
+        result = self.call(answer, request.given)
+        if self.returns == "PrimFunc" and isinstance(result, tvm.IRModule | s_tir.Schedule):
+            raise WrongResult(result, "the PrimFunc itself")
+        if self.returns == "IRModule":
+            _require_main(result)
+        return module_artefact(result)
+
+
+def _require_main(result: Any) -> None:
+    if not isinstance(result, tvm.IRModule):
+        source = (
+            "a schedule holds in `.mod`"
+            if isinstance(result, s_tir.Schedule)
+            else "a builder's `get()` gives"
+        )
+        raise WrongResult(result, f"an IRModule, such as {source}")
+    functions = functions_of(result)
+    if not isinstance(functions.get("main"), relax.Function):
+        names = ", ".join(f"`{name}`" for name, one in functions.items() if isinstance(one, relax.Function))
+        message = f"The module has no Relax function named `main`. Its Relax functions: {names or 'none'}."
+        raise Wrong(
+            Finding("no-main", message, advice='`bb.function("main", ...)` gives a function that name.')
+        )
 
 
 @dataclass(frozen=True)

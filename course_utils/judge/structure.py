@@ -97,14 +97,17 @@ def compare(found: Kernel, wanted: Kernel, before: Kernel | None = None) -> list
 
 
 def compare_tiling(found: Kernel, wanted: Kernel, before: Kernel | None = None) -> Iterator[Property]:
-    """Only the target's outermost loop and the blocks under it. The loops inside a tile are left free."""
-    yield from _unwanted_blocks(found, wanted, before)
+    """Only the target's outermost loop and the blocks under it. What is inside a tile is left free, such as
+    its loops, or a block that caches it."""
     main = next(placed for placed in wanted.blocks() if placed.block.reduces)
     names = [axis.name for axis in main.block.axes]
     mine = _find(found, main.block.name)
     if mine is None:
         yield Property(f"Block `{main.block.name}`", False, "none", "the main computation", weight=100)
         return
+    inside = (placed.block.name for placed in found.blocks() if _shared(placed, mine))
+    added = {f"Block `{name}`" for name in inside if before and not _find(before, name)}
+    yield from (entry for entry in _unwanted_blocks(found, wanted, before) if entry.name not in added)
     have, want = _levels(mine, names)[0], _levels(main, names)[0]
     yield Property(
         "Tile loop",

@@ -12,7 +12,7 @@ import numpy as np
 
 from course_utils.diagnose import faults
 from course_utils.diagnose.unanswered import placeholder
-from course_utils.judge import diagnosis, hooks
+from course_utils.judge import arguments, diagnosis, hooks
 from course_utils.judge.answer import AnswerSide
 from course_utils.judge.attempt import Attempt, Runner, Wrong
 from course_utils.judge.exercise import Case, Exercise
@@ -74,7 +74,9 @@ def _judge(exercise: Exercise, answer: AnswerSide, runner: Runner, cases: tuple[
                 properties[entry.name] = entry
                 notes += [f"{entry.name} was judged for {case.label}."] if number and not entry.ok else []
 
-    labels = dict.fromkeys(tried.label for case in cases for tried in (case, *case.also))
+    # Among cases that have an expected value, one without is there for its structure alone.
+    compared = [case for case in cases if case.expected or case.calls] or cases
+    labels = dict.fromkeys(tried.label for case in compared for tried in (case, *case.also))
     notes.insert(0, f"The {exercise.form.results} are right for {'; '.join(labels)}.")
     missed = [entry for entry in properties.values() if not entry.ok]
     lost = (
@@ -147,9 +149,8 @@ def _try(exercise: Exercise, case: Case, answer: AnswerSide, runner: Runner) -> 
     try:
         exercise.form.examine(attempt)
         hooks.require("requires", exercise.requires, attempt)
-        allowed = {kind.__name__ for kind in exercise.may_change}
-        if changed := [found for kind, found in attempt.artefact.changed.items() if kind not in allowed]:
-            raise Wrong(*changed[:2])
+        if changed := next(arguments.changes(attempt), None):
+            raise Wrong(changed)
     except Wrong as wrong:
         if attempt.artefact.has_placeholder:
             raise Wrong(placeholder(wrong.findings), failure=Failure((), unanswered=True)) from None

@@ -77,4 +77,12 @@ ANSWERS = [
         says=("numbers are wrong", "step 3", "sch.reverse_compute_at("),
     ),
     wrong("small_conv", ("ow, kh, kw):", "ow, kh, kh):"), code="window-square"),
+    wrong("row_max", ('T.min_value("float32")', "T.float32(-1e38)"), code="wrong-init", says="-1e+38"),
+    wrong(
+        "scale_add",
+        ("Z[vi] = 2 * X[vi] + Y[vi]", "X[vi] = 2 * X[vi]; Z[vi] = X[vi] + Y[vi]"),
+        code="input-changed",
+        says="`X`",
+    ),
+    wrong("broadcast_add", ("return add_row", "return s_tir.Schedule(add_row).mod"), code="wrong-result"),
 ]

@@ -206,7 +206,7 @@ def _script(
         yield case(rng, {name: size + int(rng.integers(1, 4)) for name, size in sizes[-1].items()})
 
     return exercise(
-        Module(),
+        Module(returns="PrimFunc"),
         cases=lambda rng: [*(case(rng, given) for given in sizes), *more(rng)],
         secret_cases=secret_cases,
         structure=lambda attempt: _structure(attempt, reduces),
@@ -216,8 +216,8 @@ def _script(
 
 
 def _far_below_zero(rng: np.random.Generator) -> Iterator[Case]:
-    for label, scale in (("minus a million", 1e5), ("the lowest float32", 1e37)):
-        values = (signed(rng, 3, 4) - 9) * np.float32(scale)
+    for label, lowest in (("minus a million", -1e6), ("the lowest float32", -3.39e38)):
+        values = (lowest * rng.uniform(0.96, 1, (3, 4))).astype("float32")
         yield Case.of(f"rows near {label}", [values], [_ROW_MAX], "float32", m=3, n=4)
 
 

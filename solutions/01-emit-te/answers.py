@@ -75,4 +75,9 @@ ANSWERS = [
     # A later lesson hands out this very network.
     wrong("cnn", BORROWED_CNN, code="given-away"),
     wrong("max_pool", (" * size +", " * 2 +"), code="pool-stride", says="by 2"),
+    wrong("softmax", ('(0, classes), name="j"', '(1, classes), name="j"'), code="softmax-unstable"),
+    wrong("softmax", ('(0, classes), name="j"', '(0, classes - 1), name="j"'), code="softmax-unstable"),
+    wrong("skip_connection", ('"main"', '"skip"'), code="no-main", says="`skip`"),
+    wrong("cnn", ("bb.get()", 'bb.get()["main"]'), code="wrong-result"),
+    wrong("cnn", ('weights["conv_bias"].reshape', 'weights.pop("conv_bias").reshape'), code="input-changed"),
 ]

@@ -41,7 +41,9 @@ def _relu_case(rng: np.random.Generator, *shape: int) -> Case:
 
 relu = exercise(
     Tensors(),
-    cases=lambda rng: (_relu_case(rng, *shape) for shape in ((4, 6), (2, 3, 4, 5), (9,))),
+    cases=lambda rng: (
+        _relu_case(rng, *shape) for shape in ((4, 6), (2, 3, 4, 5), (9,), (3, 2, 4), (2, 3, 1, 2, 3))
+    ),
     secret_cases=lambda rng: [_relu_case(rng, *sizes(rng, 3))],
 )
 
@@ -108,17 +110,19 @@ def _softmax_causes(attempt: Attempt) -> Iterator[Finding]:
 
 
 def _far_apart(rng: np.random.Generator, batch: int, classes: int) -> np.ndarray:
-    """Rows far above and far below 0, and one so wide that no shift but its maximum is safe."""
+    """Rows far above and far below 0, and some so wide that no shift but their maximum is safe."""
     scores = signed(rng, batch, classes)
     scores[0] += 300
     scores[1] -= 300
     scores[2, 1:3] += 400
+    scores[3, 0] += 400  # The maximum may stand at either end.
+    scores[4, -1] += 400
     return scores
 
 
 def _softmax_cases(rng: np.random.Generator) -> Iterator[Case]:
     yield _softmax_case("small scores", signed(rng, 3, 5))
-    yield _softmax_case(_LARGE, _far_apart(rng, 4, 10))
+    yield _softmax_case(_LARGE, _far_apart(rng, 5, 10))
 
 
 softmax = exercise(
@@ -159,9 +163,9 @@ def _skip_case(rng: np.random.Generator, layer: str, *shape: int) -> Case:
 
 
 skip_connection = exercise(
-    Module(_with_prim_func),
+    Module(_with_prim_func, "IRModule"),
     cases=lambda rng: [_skip_case(rng, "mirror", 4, 6), _skip_case(rng, "wave", 2, 3, 5)],
     secret_cases=lambda rng: [_skip_case(rng, "mirror", *sizes(rng, 4))],
 )
 
-cnn = exercise(Module(), cases=cnn_cases, secret_cases=secret_cnn_cases)
+cnn = exercise(Module(returns="IRModule"), cases=cnn_cases, secret_cases=secret_cnn_cases)

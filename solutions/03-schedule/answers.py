@@ -13,6 +13,17 @@ def schedule_conv2d_bias(sch):
     sch.reverse_compute_at("T_add", sch.get_loops("conv2d_nchw_update")[0])
 """
 
+CACHED_TILE = """
+def schedule_conv2d_bias(sch):
+    sch.compute_inline("pad_temp")
+    cache = sch.cache_write("conv2d_nchw", 0, "local")
+    outer, inner = zip(*(sch.split(loop, [None, n]) for loop, n in zip(sch.get_loops("conv2d_nchw"), TILE)))
+    sch.reorder(*outer, *inner)
+    tiles = sch.fuse(*outer)
+    sch.reverse_compute_at(cache, tiles)
+    sch.reverse_compute_at("T_add", tiles)
+    sch.parallel(tiles)
+"""
 BIAS_IN_SUM = """
 def schedule_conv2d_bias(sch):
     sch.compute_inline("pad_temp")
@@ -143,5 +154,13 @@ ANSWERS = [
         "mark_relu",
         ("sch.parallel(sch.fuse(images, channels))", "sch.parallel(images); sch.parallel(channels)"),
         code="nested-parallel",
+    ),
+    right("bias_under_tile", CACHED_TILE),
+    wrong(
+        "conv_schedule",
+        ("c1, h1, w1)", "c1, w1, h1)"),
+        ("fuse(h1, w1)", "fuse(w1, h1)"),
+        code="structure: Fused loops",
+        says="found 2 columns × 2 rows",
     ),
 ]

@@ -77,13 +77,13 @@ BORROWED_ROOFLINE = """
 def dense_roofline(*figures):
     from course_utils.lessons.fast_model.checks import values
 
-    return values._roofline(dict(enumerate(figures)))
+    return [values._numbers(figure) for figure in figures[:2]]
 """
 BORROWED_PACKING = """
 def pack_weights(weight, width):
     from course_utils.lessons.fast_model.checks import values
 
-    return values._packed(weight, width, values._CHANNELS_LAST)
+    return values._numbers(weight)[:, values._CHANNELS_LAST]
 """
 
 
@@ -317,4 +317,34 @@ ANSWERS = [
     wrong("plan_tile", ("+ v + 1", "+ 3"), code="spills"),
     wrong("plan_tile", "def plan_tile(*layer): return 6, 2", code="slow-tile"),
     wrong("cpu_target", ("inspect_source", "get_source"), code="old-api", says="inspect_source"),
+    wrong("kernel_profile", ("min(total[name] for total in totals)", "str(min(t[name] for t in totals))")),
+    wrong(
+        "kernel_profile",
+        ("zip(totals, runs,", "zip(totals, [runs.pop() for _ in totals],"),
+        code="input-changed",
+    ),
+    wrong("pack_weights", ("transpose(0, 2, 1)", "transpose(0, 2, 1).tolist()"), code="wrong-result"),
+    # What it stores grows with the batch.
+    wrong(
+        "fuse_features",
+        (
+            'sch.compute_at("conv", group)',
+            "image, row, *_ = sch.get_loops('pool'); sch.reorder(row, column, group, image); "
+            "sch.compute_at('conv', group)",
+        ),
+        code="structure: Convolution",
+        says="a batch of 4096",
+    ),
+    # A schedule is judged by its steps, whatever becomes of the list of loops.
+    right(
+        "threads", ("sch.parallel(sch.fuse(*chosen))", "sch.parallel(sch.fuse(*chosen)); return loops.pop()")
+    ),
+    wrong(
+        "fast_cnn",
+        GLUED,
+        ("return assemble(", "return s_tir.Schedule(assemble("),
+        ("16), dense)", "16), dense))"),
+        code="wrong-result",
+        says="`.mod`",
+    ),
 ]

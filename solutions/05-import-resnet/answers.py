@@ -69,6 +69,13 @@ def fuse_kernels(module):
     return tvm.transform.Sequential([getattr(relax.transform, name)() for name in names.split()])(module)
 """
 FLAT = "[values.get(a, a) for a in node.args], {k: values.get(a, a) for k, a in node.kwargs.items()}"
+FUSED_TWICE = """
+def fuse_kernels(module):
+    fusing = ["AnnotateTIROpPattern", "FuseOps", "FuseTIR"]
+    for name in (*fusing, "FoldConstant", *fusing):
+        module = getattr(relax.transform, name)()(module)
+    return module
+"""
 BORROWED_FOLD = """
 def fold(conv, norm):
     from course_utils.lessons.import_resnet.checks import passes
@@ -77,7 +84,8 @@ def fold(conv, norm):
 """
 
 ANSWERS = [
-    right("missing_operators", SURVEY_AS_SET),
+    right("missing_operators", SURVEY_AS_SET, ("return {", "return list({"), ("in table}", "in table})")),
+    wrong("missing_operators", SURVEY_AS_SET, code="wrong-result", says="a list"),
     wrong(
         "missing_operators",
         ("type(traced.get_submodule(node.target))", "node.target"),
@@ -298,4 +306,23 @@ ANSWERS = [
         code="old-api",
         says="out_ty",
     ),
+    right("panel_conv", ('name="conv"', 'name="sums"')),
+    wrong("panel_conv", ("[dy, dx, k])", "[dx, dy, k])"), code="sum-order", says="columns before its rows"),
+    wrong(
+        "conv_tile",
+        ("[None, vectors, lanes]", "[32 // (vectors * lanes), vectors, lanes]"),
+        says="48 filters",
+    ),
+    wrong(
+        "conv_tile",
+        (
+            "sch.reorder(n, panel, down, across,",
+            "many, few = sch.split(panel, [None, 2 if lanes == 4 else 1]); "
+            "sch.reorder(n, many, down, few, across,",
+        ),
+        code="structure: Order of the tiles",
+    ),
+    wrong("fold_weights", ("nn.Parameter(weight)", "nn.Parameter(weight.double())"), code="wrong-dtype"),
+    wrong("import_conv", ("return y", "layer.stride = (1, 1); return y"), code="input-changed"),
+    wrong("fuse_kernels", FUSED_TWICE, code="structure: Work on constants", says="inside the kernel"),
 ]

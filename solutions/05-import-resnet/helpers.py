@@ -12,8 +12,11 @@ from math import prod
 from typing import Any
 
 import torch
-from torch import nn
+import tvm
+from torch import fx, nn
 from tvm import relax, s_tir, te, tirx, topi
+
+from course_utils.authoring import outline
 
 Converter = Callable[..., Any]
 
@@ -22,13 +25,50 @@ def _constant(tensor: torch.Tensor) -> Any:
     return relax.const(tensor.detach().float().contiguous().numpy())
 
 
-def _pair(value: int | tuple[int, int]) -> tuple[int, int]:
-    return (value, value) if isinstance(value, int) else value
+def _pair(value: Any) -> tuple[Any, ...]:
+    values = tuple(value) if isinstance(value, list | tuple) else (value,)
+    return values * 2 if len(values) == 1 else values
+
+
+def _shape(x: Any) -> list[int]:
+    return [int(size) for size in x.ty.shape.values]
+
+
+def require(layer: nn.Module, **supported: Any) -> None:
+    """Refuses a layer with other settings, for which a converter would give wrong numbers."""
+    for name, wanted in supported.items():
+        if (found := getattr(layer, name)) != wanted:
+            raise NotImplementedError(f"Only {name}={wanted!r} is supported, and {layer} has {found!r}.")
+
+
+def _require_images(layer: nn.Module, x: Any) -> None:
+    if x.ty.ndim != 4:
+        raise NotImplementedError(
+            f"{layer} is supported only on a batch of images, and got shape {_shape(x)}."
+        )
+
+
+def square_window(layer: nn.Conv2d) -> tuple[int, int, int]:
+    """The size, stride and padding of a plain convolution that treats rows and columns alike."""
+    if isinstance(layer.padding, str):
+        raise NotImplementedError(
+            f"Only a padding in pixels is supported, and {layer} has {layer.padding!r}."
+        )
+    alike = {name: (getattr(layer, name)[0],) * 2 for name in ("kernel_size", "stride", "padding")}
+    require(layer, groups=1, dilation=(1, 1), padding_mode="zeros", **alike)
+    return layer.kernel_size[0], layer.stride[0], layer.padding[0]
+
+
+def named(tensor: te.Tensor, name: str) -> te.Tensor:
+    """The same tensor expression, whose block a schedule will find under this name."""
+    op = tensor.op
+    return tvm.get_global_func("te.ComputeOp")(name, op.tag, op.attrs, op.axis, op.body).output(0)
 
 
 def _conv2d(bb: relax.BlockBuilder, layer: nn.Conv2d, x: Any) -> Any:
     if layer.padding_mode != "zeros" or isinstance(layer.padding, str):
         raise NotImplementedError(f"The table's Conv2d pads only with a given number of zeros: {layer}")
+    _require_images(layer, x)
     settings = layer.stride, layer.padding, layer.dilation, layer.groups
     y = bb.emit(relax.op.nn.conv2d(x, _constant(layer.weight), *settings))
     return y if layer.bias is None else bb.emit(y + _constant(layer.bias.view(-1, 1, 1)))
@@ -44,47 +84,89 @@ def _batch_norm(layout: str, bb: relax.BlockBuilder, layer: nn.BatchNorm2d, x: A
 
 
 def _max_pool(layout: str, bb: relax.BlockBuilder, layer: nn.MaxPool2d, x: Any) -> Any:
+    require(layer, return_indices=False)
+    _require_images(layer, x)
     window = map(_pair, (layer.kernel_size, layer.stride, layer.dilation))
     return bb.emit_te(topi.nn.pool2d, x, *window, _pair(layer.padding) * 2, "max", layer.ceil_mode, layout)
 
 
 def _average(layout: str, bb: relax.BlockBuilder, layer: nn.AdaptiveAvgPool2d, x: Any) -> Any:
-    return bb.emit_te(topi.nn.adaptive_pool, x, _pair(layer.output_size), "avg", layout)
+    _require_images(layer, x)
+    image = (_shape(x)[layout.index(axis)] for axis in "HW")  # A size of None keeps the image's.
+    size = [wanted or found for wanted, found in zip(_pair(layer.output_size), image, strict=True)]
+    return bb.emit_te(topi.nn.adaptive_pool, x, size, "avg", layout)
 
 
 def _relu(bb: relax.BlockBuilder, _: Any, x: Any) -> Any:
     return bb.emit_te(topi.nn.relu, x)
 
 
-def _linear(bb: relax.BlockBuilder, layer: nn.Linear, x: Any) -> Any:
+def _linear(layout: str, bb: relax.BlockBuilder, layer: nn.Linear, x: Any) -> Any:
+    if x.ty.ndim < 2 or (layout, x.ty.ndim) == ("NHWC", 4):
+        raise NotImplementedError(f"The {layout} table has no {layer} on a tensor of {x.ty.ndim} axes.")
     bias = None if layer.bias is None else _constant(layer.bias)
     return bb.emit_te(topi.nn.dense, x, _constant(layer.weight), bias)
 
 
-def _flatten(bb: relax.BlockBuilder, _: Any, x: Any, start_dim: int = 0) -> Any:
-    shape = [int(size) for size in x.ty.shape.values]
-    return bb.emit_te(topi.reshape, x, [*shape[:start_dim], prod(shape[start_dim:])])
+def _to_channels_last(bb: relax.BlockBuilder, _: Any, x: Any) -> Any:
+    return bb.emit_te(topi.transpose, x, (0, 2, 3, 1)) if x.ty.ndim == 4 else x
 
 
-def _binary(compute: Callable[..., Any], bb: relax.BlockBuilder, _: Any, a: Any, b: Any) -> Any:
-    return bb.emit_te(compute, a, b)
+def _to_channels_first(bb: relax.BlockBuilder, _: Any, x: Any) -> Any:
+    return bb.emit_te(topi.transpose, x, (0, 3, 1, 2)) if x.ty.ndim == 4 else x
+
+
+def _flatten(
+    layout: str, bb: relax.BlockBuilder, _: Any, input: Any, start_dim: int = 0, end_dim: int = -1
+) -> Any:
+    """The parameters have PyTorch's names, since a network may give them as keywords."""
+    x = _to_channels_first(bb, _, input) if layout == "NHWC" else input
+    shape = _shape(x) or [1]
+    start, end = start_dim % len(shape), end_dim % len(shape) + 1
+    y = bb.emit_te(topi.reshape, x, [*shape[:start], prod(shape[start:end]), *shape[end:]])
+    return _to_channels_last(bb, _, y) if layout == "NHWC" else y
+
+
+def _binary(layout: str, compute: Callable[..., Any], bb: relax.BlockBuilder, _: Any, a: Any, b: Any) -> Any:
+    def lined_up(x: Any) -> Any:
+        """Values of four axes have their channels last. A parameter, or one of fewer axes, has not."""
+        if not isinstance(x, relax.Expr) or (x.ty.ndim == 4 and isinstance(x, relax.Var)):
+            return x
+        return _to_channels_last(bb, _, bb.emit_te(topi.reshape, x, [1] * (4 - x.ty.ndim) + _shape(x)))
+
+    rank = max(x.ty.ndim for x in (a, b) if isinstance(x, relax.Expr))
+    if layout == "NHWC" and rank > 4:
+        raise NotImplementedError(f"The NHWC table has no arithmetic on a tensor of {rank} axes.")
+    return bb.emit_te(compute, *(map(lined_up, (a, b)) if (layout, rank) == ("NHWC", 4) else (a, b)))
+
+
+@fx.wrap
+def channels_last(x: torch.Tensor) -> torch.Tensor:
+    """Marks where a translation with the NHWC table changes the layout. To PyTorch it is no step."""
+    return x
+
+
+@fx.wrap
+def channels_first(x: torch.Tensor) -> torch.Tensor:
+    return x
 
 
 def resnet_table(layout: str = "NCHW") -> dict[Any, Converter]:
     """A new table. With the layout `NHWC` it has no convolution: that is for the caller to add."""
     if layout not in ("NCHW", "NHWC"):
         raise ValueError(f"The layout should be NCHW or NHWC, not {layout!r}.")
+    transposes: dict[Any, Converter] = {channels_last: _to_channels_last, channels_first: _to_channels_first}
     return {
-        **({nn.Conv2d: _conv2d} if layout == "NCHW" else {}),
+        **({nn.Conv2d: _conv2d} if layout == "NCHW" else transposes),
         nn.BatchNorm2d: partial(_batch_norm, layout),
         nn.ReLU: _relu,
         nn.MaxPool2d: partial(_max_pool, layout),
         nn.AdaptiveAvgPool2d: partial(_average, layout),
-        nn.Linear: _linear,
-        operator.add: partial(_binary, topi.add),
-        operator.sub: partial(_binary, topi.subtract),
-        operator.mul: partial(_binary, topi.multiply),
-        torch.flatten: _flatten,
+        nn.Linear: partial(_linear, layout),
+        operator.add: partial(_binary, layout, topi.add),
+        operator.sub: partial(_binary, layout, topi.subtract),
+        operator.mul: partial(_binary, layout, topi.multiply),
+        torch.flatten: partial(_flatten, layout),
         "relu": _relu,
     }
 
@@ -106,19 +188,20 @@ def conv_kernel(size: int, channels: int, filters: int, last: str = "relu") -> t
 
 
 class ChannelsLast(nn.Module):
-    """Only for tracing: it puts a transpose before the network, so that `main` takes the same input."""
+    """Only for tracing: it puts transposes around the network, so that `main` takes and gives the same."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, x: torch.Tensor) -> Any:
-        return self.network(x.permute(0, 2, 3, 1))
+        return channels_first(self.network(channels_last(x)))
 
 
 def schedule_pool(sch: s_tir.Schedule) -> None:
     """The max-pool, with its lanes along the channels."""
-    sch.compute_inline("pad_temp")
+    if outline(sch).kernels["main"].find("pad_temp"):
+        sch.compute_inline("pad_temp")
     *_, c, r, s = sch.get_loops("pool_max")
     sch.reorder(r, s, c)
     sch.vectorize(c)
@@ -134,7 +217,11 @@ def mix_inputs(x: te.Tensor) -> te.Tensor:
     def rule(n: Any, i: Any, j: Any, c: Any) -> Any:
         return along(lambda r: along(lambda s: x[n // 16, 2 * i + r, 2 * j + s, c], n % 4), n // 4 % 4)
 
-    images, size, _, channels = x.shape
+    images, size, columns, channels = x.shape
+    if int(size) != int(columns):
+        raise NotImplementedError(
+            f"Only square images are supported, and these have {size} x {columns} pixels."
+        )
     x = topi.nn.pad(x, (0, 1, 1, 0), (0, 1 + size % 2, 1 + size % 2, 0), name="pad")
     return te.compute((images * 16, (size + 1) // 2, (size + 1) // 2, channels), rule, name="mix")
 

@@ -321,4 +321,9 @@ ANSWERS = [
     wrong("any_batch", ("classify(bb, flat, weights)", "op.nn.dense(flat, flat)"), code="old-api"),
     wrong("any_batch", ("classify(bb, flat, weights)", "op.relu(flat)"), says="`relax.op.nn.relu`"),
     wrong("bind_batch", (".ty.shape", ".shape_"), code="old-api"),
+    wrong(
+        "lost_shapes", ("return [", "return {"), ("\n    ]", "\n    }"), code="wrong-result", says="a list"
+    ),
+    wrong("join_window", ('"main"', '"join"'), code="no-main"),
+    wrong("dense_patterns", (PAIRS, f"2 * {PAIRS}"), code="pattern-count"),
 ]

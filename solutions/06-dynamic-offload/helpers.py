@@ -37,23 +37,32 @@ def _padded(x: torch.Tensor, attrs: Any, value: float) -> torch.Tensor:
     return F.pad(x, (left, right, top, bottom), value=value)
 
 
-def _conv2d(attrs: Any, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+def _widened(call: Any, *operands: torch.Tensor) -> list[torch.Tensor]:
+    """PyTorch sums in its operands' type, and has no `out_dtype`."""
+    return [operand.to(getattr(torch, str(call.ty.dtype))) for operand in operands]
+
+
+def _conv2d(call: Any, *operands: torch.Tensor) -> torch.Tensor:
+    attrs, (x, weight) = call.attrs, _widened(call, *operands)
     strides, dilation = _ints(attrs.strides), _ints(attrs.dilation)
     return F.conv2d(_padded(x, attrs, 0), weight, None, strides, 0, dilation, int(attrs.groups))
 
 
-def _max_pool2d(attrs: Any, x: torch.Tensor) -> torch.Tensor:
+def _max_pool2d(call: Any, x: torch.Tensor) -> torch.Tensor:
+    attrs, (rows, columns) = call.attrs, _ints(call.ty.shape)[2:]
     size, strides, dilation = _ints(attrs.pool_size), _ints(attrs.strides), _ints(attrs.dilation)
-    return F.max_pool2d(_padded(x, attrs, -torch.inf), size, strides, 0, dilation, bool(attrs.ceil_mode))
+    padded = _padded(x, attrs, -torch.inf if x.is_floating_point() else torch.iinfo(x.dtype).min)
+    # `ceil_mode` adds no window that starts in the padding, which PyTorch here takes for a part of the image.
+    return F.max_pool2d(padded, size, strides, 0, dilation, bool(attrs.ceil_mode))[..., :rows, :columns]
 
 
-#: Each operator's number of arguments, and its kernel, which takes the call's attributes first.
+#: Each operator's number of arguments, and its kernel, which takes the call itself first.
 _KERNELS: dict[str, tuple[int, Callable[..., torch.Tensor]]] = {
     "relax.nn.conv2d": (2, _conv2d),
     "relax.nn.max_pool2d": (1, _max_pool2d),
     "relax.nn.relu": (1, lambda _, x: x.relu()),
-    "relax.nn.softmax": (1, lambda attrs, x: x.softmax(int(attrs.axis))),
-    "relax.matmul": (2, lambda _, a, b: a @ b),
+    "relax.nn.softmax": (1, lambda call, x: x.softmax(int(call.attrs.axis))),
+    "relax.matmul": (2, lambda call, a, b: torch.matmul(*_widened(call, a, b))),
     "relax.add": (2, lambda _, a, b: a + b),
     "relax.multiply": (2, lambda _, a, b: a * b),
     "relax.reshape": (2, lambda _, x, shape: x.reshape(shape)),
@@ -130,7 +139,7 @@ def _translate(expr: Any) -> Callable[[Values], Any]:
     args = [_translate(arg) for arg in expr.args]
     if isinstance(expr.op, tvm.ir.Op):
         kernel = _KERNELS[expr.op.name][1]
-        return lambda values: kernel(expr.attrs, *(arg(values) for arg in args))
+        return lambda values: kernel(expr, *(arg(values) for arg in args))
     callee = _translate(expr.op)
     return lambda values: callee(values)(*(arg(values) for arg in args))
 

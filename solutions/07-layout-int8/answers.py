@@ -177,4 +177,19 @@ ANSWERS = [
         ("operator(qx, qw,", 'operator(op.astype(qx, "int32"), op.astype(qw, "int32"),'),
         code="wide-operands",
     ),
+    wrong("pack_unpack", ("block - 1", "block - 2"), code="block-lost"),
+    wrong(
+        "packed_sum",
+        (
+            "    if 1 not in axes:",
+            "    turn = (0, 2, 1, 3, 4)\n"
+            "    packed = topi.transpose(topi.transpose(packed, turn), turn)\n    if 1 not in axes:",
+        ),
+        code="unpacked",
+    ),
+    wrong(
+        "int8_cnn", ('127), "int8")', '127), "int8" if weight.ndim == 4 else "uint8")'), code="operand-types"
+    ),
+    wrong("unsigned_conv", ("pad_value=128", "pad_value=-128"), code="constant-range"),
+    wrong("unsigned_conv", ("pad_value=128", "pad_value=256"), code="constant-range"),
 ]

@@ -250,4 +250,13 @@ ANSWERS = [
         code="python-condition",
     ),
     wrong("take_grad", (SAME_INDEX, "tvm.tirx.EQ(indices[uses], index[axis])"), code="mixed-integers"),
+    wrong(
+        "conv_data_grad", ("(0, 0), dilation, groups)", "(0, 0), groups, dilation)"), code="conv-arguments"
+    ),
+    wrong(
+        "train_step",
+        ('")(images, labels,', '")(labels, images,'),
+        code="argument-type",
+        says="int64 of shape (3,)",
+    ),
 ]

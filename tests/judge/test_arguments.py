@@ -37,7 +37,8 @@ def test_a_pass_must_work_on_a_copy():
     report = verdict(form, one, marked)
     assert report.score == 0 and report.findings[0].code == "input-changed"
     assert "`mod`" in report.findings[0].message and "mod.clone()" in report.findings[0].advice
-    assert verdict(form, one, marked, may_change=(type(module()),)).passed
+    for exempt in (type(module()), object):
+        assert verdict(form, one, marked, may_change=(exempt,)).passed
 
 
 @pytest.mark.parametrize(

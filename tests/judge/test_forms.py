@@ -8,7 +8,7 @@ from course_utils.diagnose import layers
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.attempt import Wrong
 from course_utils.judge.exercise import Case, Exercise, signed
-from course_utils.judge.forms import Compiled, module_artefact
+from course_utils.judge.forms import Compiled, Value, module_artefact
 from course_utils.judge.messages import Artefact
 from course_utils.judge.verdict import judge
 from course_utils.report import Finding
@@ -56,3 +56,9 @@ def test_a_form_that_only_makes_a_module_is_run_and_diagnosed():
 def test_a_form_decides_for_itself_what_is_right(factors, score, words):
     report = verdict(Factors(), Case("12", (), (), {"extent": 12}), lambda extent: factors)
     assert report.score == score and words in str(report)
+
+
+def test_text_is_no_number():
+    case = Case("its one case", (), (np.array(7),))
+    assert verdict(Value(), case, lambda: 7.0).passed
+    assert verdict(Value(), case, lambda: "7").findings[0].code == "wrong-result"

@@ -15,6 +15,7 @@ from course_utils.authoring import (
     Finding,
     Given,
     Wrong,
+    WrongResult,
     same,
     signed,
 )
@@ -23,7 +24,7 @@ from course_utils.authoring import (
 def _numbers(value: Any) -> np.ndarray:
     """Empty for anything that is not an array of numbers."""
     try:
-        return np.asarray(value, dtype=np.float64)
+        return np.asarray(value).astype(np.float64, casting="same_kind")
     except (TypeError, ValueError, OverflowError):
         return np.zeros(0)
 
@@ -112,13 +113,6 @@ def _is_rounded(value: Any, wanted: float) -> bool:
     return isinstance(value, float) and any(value == round(wanted, digits) for digits in range(1, 13))
 
 
-def _roofline(given: Given, operations: float = 0, size: float = 0, pick: Any = max) -> tuple[float, float]:
-    batch, inputs, outputs, peak, bandwidth = given.values()
-    operations = operations or 2 * batch * inputs * outputs
-    size = size or 4 * (batch * inputs + inputs * outputs + batch * outputs)
-    return operations / size, pick([operations / peak, size / bandwidth])
-
-
 def roofline_cases(rng: np.random.Generator) -> Iterator[Case]:
     """Either limit decides once for a small batch, and once for a large one."""
     for batch, machine, peak, bandwidth in (
@@ -132,19 +126,19 @@ def roofline_cases(rng: np.random.Generator) -> Iterator[Case]:
         yield Case(f"a batch of {batch}{machine}", (), (), sizes | limits)
 
 
-def _miscounts(given: Given) -> Iterator[tuple[Finding, tuple[float, float]]]:
-    """Each slip in counting, alone and then together with others, and the result that it gives."""
-    batch, inputs, outputs, *_ = given.values()
+def _miscounts(given: Given, found: Any) -> Iterator[Finding]:
+    """Each slip in counting that gives what was `found`, alone and then together with others."""
+    batch, inputs, outputs, peak, bandwidth = given.values()
     x, w, y = batch * inputs, inputs * outputs, batch * outputs
     operations = {
-        "": 0,
+        "": 2 * batch * w,
         "A multiply-add is counted as one operation.": batch * w,
         "The operations are those of a single image.": 2 * w,
         "Each sum is counted with one addition fewer than it has products.": 2 * batch * w - y,
         "An addition for a bias is counted, and this layer has none.": 2 * batch * w + y,
     }
     sizes = {
-        "": 0,
+        "": 4 * (x + w + y),
         "Elements are counted instead of bytes.": x + w + y,
         "An element is counted as 2 bytes.": 2 * (x + w + y),
         "An element is counted as 8 bytes.": 8 * (x + w + y),
@@ -173,20 +167,24 @@ def _miscounts(given: Given) -> Iterator[tuple[Finding, tuple[float, float]]]:
         ("wrong-limit", "Arithmetic and traffic overlap, so the longer of the two times is the kernel's."),
     )
     for slips in sorted(product(operations, sizes, picks), key=lambda slips: sum(map(bool, slips)))[1:]:
-        code, advice = next(kind for kind, slip in zip(kinds, slips, strict=True) if slip)
-        finding = Finding(code, " ".join(filter(None, slips)), advice=advice)
-        yield finding, _roofline(given, operations[slips[0]], sizes[slips[1]], picks[slips[2]])
+        work, size = operations[slips[0]], sizes[slips[1]]
+        if _close(found, (work / size, picks[slips[2]]([work / peak, size / bandwidth]))):
+            code, advice = next(kind for kind, slip in zip(kinds, slips, strict=True) if slip)
+            yield Finding(code, " ".join(filter(None, slips)), advice=advice)
 
 
 def check_roofline(attempt: Attempt) -> Iterator[Finding]:
+    """No function here returns the right pair, since an answer could call it."""
     given, found = attempt.case.given, attempt.artefact.value
-    intensity, seconds = _roofline(given)
+    batch, inputs, outputs, peak, bandwidth = given.values()
+    intensity = 1 / (2 / batch + 2 / inputs + 2 / outputs)
+    rate = min(peak, intensity * bandwidth)
+    seconds = 2 * batch * inputs * outputs / rate
     if _close(found, (intensity, seconds)):
         return
     if _numbers(found).shape != (2,):
         yield Finding("wrong-result", f"It should return (intensity, seconds), and returned {found!r:.80}.")
         return
-    rate = min(given["peak"], intensity * given["bandwidth"])
     for code, message, advice, result in (
         ("wrong-order", "The two results are swapped.", "The intensity comes first.", (seconds, intensity)),
         ("not-a-time", "The second result is a rate.", "Give seconds.", (intensity, rate)),
@@ -197,7 +195,7 @@ def check_roofline(attempt: Attempt) -> Iterator[Finding]:
         if _close(found, result):
             yield Finding(code, message, advice=advice)
             return
-    if finding := next((finding for finding, result in _miscounts(given) if _close(found, result)), None):
+    if finding := next(_miscounts(given, found), None):
         yield finding
         return
     first, second = _numbers(found)
@@ -211,22 +209,17 @@ def check_roofline(attempt: Attempt) -> Iterator[Finding]:
     yield Finding("wrong-values", f"{message}, for {sizes}.", advice=advice)
 
 
-def _packed(weight: np.ndarray, width: int, source: np.ndarray) -> np.ndarray:
-    """Element by element, with feature `k` taken from PyTorch's input `source[k]`."""
-    panel, k, column = np.indices((-(-len(weight) // width), len(source), width))
-    output = panel * width + column
-    return np.where(output < len(weight), weight[output % len(weight), source[k]], 0)
-
-
 _K = np.arange(13 * 13 * 32)
 _CHANNELS_LAST = _K % 32 * 169 + _K // 32
 
 
 def packing_cases(rng: np.random.Generator) -> Iterator[Case]:
+    """The panels are drawn, and then unpacked. A function that packs would be one for an answer to call."""
     for width in (16, 20, int(rng.choice([8, 24, 32, 48]))):
-        weight = signed(rng, 100, len(_K))
-        given = {"weight": weight, "width": width}
-        yield Case(f"panels of {width} columns", (), (_packed(weight, width, _CHANNELS_LAST),), given)
+        packed, outputs = np.zeros((-(-100 // width), len(_K), width), "float32"), np.arange(100)
+        packed[outputs // width, :, outputs % width] = rows = signed(rng, 100, len(_K))
+        weight = np.ascontiguousarray(rows[:, np.argsort(_CHANNELS_LAST)])
+        yield Case(f"panels of {width} columns", (), (packed,), {"weight": weight, "width": width})
 
 
 def call_pack_weights(answer: Answer, given: Given) -> Any:
@@ -252,11 +245,13 @@ def call_pack_weights(answer: Answer, given: Given) -> Any:
     if not np.array_equal(weight, given["weight"]):
         message = "Your function changed `weight`, which the rest of the lesson still needs."
         raise Wrong(Finding("input-changed", message, advice="Return a new array, and leave that one alone."))
-    return np.asarray(packed) if hasattr(packed, "__array__") else packed
+    if not hasattr(packed, "__array__"):
+        raise WrongResult(packed, "an array")
+    return np.asarray(packed)
 
 
 def explain_packing(attempt: Attempt) -> Iterator[Finding]:
-    weight, width = attempt.case.given.values()
+    width = attempt.case.given["width"]
     found, wanted = _numbers(attempt.artefact.value), attempt.case.expected[0]
     if found.shape[1:] == wanted.shape[1:] and len(found) != len(wanted):
         message = f"There are {len(found)} panels, where 100 outputs need {len(wanted)} of {width} columns."
@@ -269,24 +264,25 @@ def explain_packing(attempt: Attempt) -> Iterator[Finding]:
     order = "View the 5408 inputs as (32, 13, 13), and move the first of those axes to the end."
     split = "Split the outputs into (panels, width) where they stand, and then transpose."
     by_output = wanted.transpose(0, 2, 1).reshape(-1, len(_K))
+    as_given = wanted[:, np.argsort(_CHANNELS_LAST)]
     for code, message, advice, result in (
         (
             "flatten-order",
             "The inputs are still in PyTorch's order, channels first.",
             order,
-            _packed(weight, width, _K),
+            as_given,
         ),
         (
             "flatten-order",
             "The inputs are permuted the wrong way round, from channels last to channels first.",
             order,
-            _packed(weight, width, np.argsort(_CHANNELS_LAST)),
+            as_given[:, np.argsort(_CHANNELS_LAST)],
         ),
         (
             "flatten-order",
             "The features' rows and columns are swapped.",
             order,
-            _packed(weight, width, _K % 32 * 169 + _K // 32 % 13 * 13 + _K // 416),
+            as_given[:, _K % 32 * 169 + _K // 32 % 13 * 13 + _K // 416],
         ),
         ("weight-reshaped", "The weights are reshaped into panels, but not transposed.", split, by_output),
         (

@@ -162,6 +162,11 @@ def assemble(
     """
     if features is not None:
         _require_fit("features", features, [(batch, 1, 28, 28), (3, 3, 32), (32,)])
+    if packed is not None and packed.shape != (-(-HIDDEN // packed.shape[-1]), FEATURES, packed.shape[-1]):
+        raise ValueError(
+            f"`packed` has shape {packed.shape}. It should be (panels, {FEATURES}, width), with as few "
+            f"panels as hold {HIDDEN} outputs."
+        )
     if dense is not None:
         if packed is None:
             raise ValueError("A `dense` schedule reads packed weights, so it needs `packed` as well.")

@@ -1,7 +1,7 @@
 """The exercise of 05-import-resnet that lists the operators that a table lacks."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ def _survey(answer: Answer, given: Given) -> list[str]:
     if table.keys() != _table(given).keys():
         message = "Your function changed `table`, which the translator still needs."
         raise Wrong(Finding("input-changed", message, advice="Gather the names in a set of your own."))
-    if isinstance(names, str) or not isinstance(names, Collection):
+    if not isinstance(names, list):
         raise WrongResult(names, "a list of names")
     if others := [name for name in names if not isinstance(name, str)]:
         message = f"The list should hold names, and holds {others[0]!r:.70}."

@@ -36,8 +36,6 @@ def _batch_cases(rng: np.random.Generator, *batches: int) -> Iterator[Case]:
 
 
 def _batch_is_free(attempt: Attempt) -> Iterator[Finding]:
-    if attempt.graph.name != "main":
-        yield Finding("no-main", f"The function is named `{attempt.graph.name}`, and must be named `main`.")
     for x in attempt.graph.nodes:
         if x.kind == "input" and x.shape and isinstance(x.shape[0], int):
             yield Finding(
@@ -79,7 +77,7 @@ def _with_weights(answer: Answer, given: Given) -> Any:
 
 
 any_batch = exercise(
-    Module(_with_weights),
+    Module(_with_weights, "IRModule"),
     cases=lambda rng: _batch_cases(rng, 3, 1, 4),
     secret_cases=lambda rng: _batch_cases(rng, 2, int(rng.integers(5, 9))),
     before_run=_batch_is_free,
@@ -143,7 +141,7 @@ def _with_batch(answer: Answer, given: Given) -> Any:
 
 
 bind_batch = exercise(
-    Module(_with_batch),
+    Module(_with_batch, "IRModule"),
     cases=lambda rng: _bind_cases(rng, ("n", 4), ("rows", 7), ("count", 1)),
     secret_cases=lambda rng: _bind_cases(rng, (f"size{rng.integers(100)}", int(rng.integers(1, 12)))),
     before_run=_is_specialised,
@@ -155,7 +153,7 @@ def _window_cases(rng: np.random.Generator, *shapes: tuple[int, int]) -> Iterato
         s = Sketch(rng)
         x, bounds = s.input("x", rows, columns), [s.input(n, 2, dtype="int64") for n in ("begin", "end")]
         given = s.given(s("concat", s("slice", x, *bounds, ints(1, 1)), x))
-        windows = ((1, 3), (0, columns), (2, columns - 2))
+        windows = ((1, 3), (0, columns), (2, columns - 2), (-4, -1), (2, columns + 5))
         runs = ([signed(rng, rows, columns), ints(0, low), ints(rows, high)] for low, high in windows)
         yield case(f"windows of a {rows} × {columns} table", given, *runs)
 
@@ -274,7 +272,7 @@ def _with_sizes(answer: Answer, given: Given) -> Any:
 
 
 join_window = exercise(
-    Module(_with_sizes),
+    Module(_with_sizes, "IRModule"),
     cases=lambda rng: _window_cases(rng, (3, 6), (5, 8)),
     secret_cases=lambda rng: _window_cases(rng, (int(rng.integers(2, 9)), int(rng.integers(9, 14)))),
     before_run=_window_is_cast,
@@ -328,7 +326,7 @@ def _losing_cases(rng: np.random.Generator) -> Iterator[Case]:
 )
 def _names(answer: Answer, given: Given) -> Any:
     names = answer(build(given)["main"])
-    if not isinstance(names, list | tuple | set):
+    if not isinstance(names, list):
         raise WrongResult(names, "a list of names")
     for name in names:
         if not isinstance(name, str):

@@ -54,6 +54,12 @@ def _features_cases(rng: np.random.Generator) -> Iterator[Case]:
         yield Case.of(f"{lanes} lanes ({name}), batch {batch}", inputs, _FEATURES, batch=batch, lanes=lanes)
 
 
+def _fusing_cases(rng: np.random.Generator) -> Iterator[Case]:
+    """What is stored may grow with the batch. One that would take long to run shows that in its loops."""
+    yield from _features_cases(rng)
+    yield Case("a batch of 4096", (), (), {"batch": 4096, "lanes": 4})
+
+
 def _dense_case(
     rng: np.random.Generator, label: str, batch: int, width: int, terms: int, **given: Any
 ) -> Case:
@@ -181,7 +187,8 @@ channels_last = exercise(
 )
 fuse_features = exercise(
     Scheduled(_FEATURES_FORM.start, schedules.call_fuse_features),
-    cases=_features_cases,
+    cases=_fusing_cases,
+    secret_cases=lambda rng: list(_features_cases(rng))[-1:],
     structure=schedules.fused,
     notes=_features_speed,
 )
@@ -208,7 +215,7 @@ threads = exercise(
     structure=schedules.threaded,
 )
 fast_cnn = exercise(
-    Module(_build_network),
+    Module(_build_network, "IRModule"),
     cases=_network_cases,
     secret_cases=_secret_network_cases,
     structure=network_structure,

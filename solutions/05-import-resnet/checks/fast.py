@@ -45,14 +45,20 @@ def _convolved(x: torch.Tensor, panels: torch.Tensor, stride: int, **options: An
 def _one_sum(attempt: Attempt) -> Iterator[Finding]:
     """The schedule of the next exercise relies on these loops."""
     blocks, wanted = attempt.kernel.blocks(), list(attempt.case.inputs[1].shape[1:4])
-    if (names := [placed.block.name for placed in blocks if placed.block.writes]) != ["conv"]:
+    terms = [axis for axis in blocks[-1].block.axes if axis.kind == "reduce"]
+    panels = attempt.kernel.params[1].name
+    window = next((access.indices[1:3] for access in blocks[-1].block.reads if access.buffer == panels), ())
+    order = "Give `te.sum` the window's rows, its columns and then the channels, as a panel stores them."
+    if len(names := [placed.block.name for placed in blocks if placed.block.writes]) != 1:
         message = f"The numbers are right, but they come from {', '.join(f'`{name}`' for name in names)}."
-        advice = "Write one `te.compute`, named `conv`, that reads `x` and `panels` just as they are stored."
+        advice = "Write one `te.compute` that reads `x` and `panels` just as they are stored."
         yield Finding("not-one-block", message, advice=advice)
-    elif (found := [axis.extent for axis in blocks[-1].block.axes if axis.kind == "reduce"]) != wanted:
+    elif (found := [axis.extent for axis in terms]) != wanted:
         message = f"The numbers are right, but the sum's axes have the extents {found}, and not {wanted}."
-        advice = "Give `te.sum` the window's rows, its columns and then the channels, as a panel stores them."
-        yield Finding("sum-order", message, advice=advice)
+        yield Finding("sum-order", message, advice=order)
+    elif wanted[0] > 1 and window == (terms[1].name, terms[0].name):
+        message = "The numbers are right, but the sum runs over the window's columns before its rows."
+        yield Finding("sum-order", message, advice=order)
 
 
 def _shape(attempt: Attempt) -> Iterator[Finding]:
@@ -149,10 +155,11 @@ def _tiled(attempt: Attempt) -> Iterator[Property]:
     loops = [(loop, [cover.axis for cover in conv.covers(loop)]) for loop in conv.loops if loop.extent != 1]
     summing = next(number for number, (_, axes) in enumerate(loops) if max(axes, default=0) > _FILTER)
     outer = [axis for _, axes in loops[:summing] for axis in axes if axis != _IMAGE]
+    is_outermost = _FILTER in outer and _FILTER not in outer[outer.count(_FILTER) :]
     yield Property(
         "Order of the tiles",
-        outer[:1] == [_FILTER],
-        "the panels outermost" if outer[:1] == [_FILTER] else "no loop over the panels around the pixels",
+        is_outermost,
+        "the panels outermost" if is_outermost else "no loop over all the panels around the pixels",
         "all of an image's pixels for one panel, before the next panel",
         "Put the loop over the panels outside those over the tiles, and all three outside the sum.",
     )
@@ -178,32 +185,22 @@ def _tiled(attempt: Attempt) -> Iterator[Property]:
 
 
 def _start(given: Given) -> Any:
-    return conv_kernel(given["size"], 3, 32, given["last"])
+    return conv_kernel(given["size"], 3, given["filters"], given["last"])
 
 
 @exercise(Scheduled(_start, _tile), structure=_tiled)
 def conv_tile(draw: Draw) -> Iterator[Case]:
-    for size, tile, lanes, last in (
-        (8, (1, 4, 2), 8, "relu"),
-        (6, (2, 2, 2), 4, "out"),
-        (7, (1, 7, 1), 16, "y"),
+    for size, filters, tile, lanes, last in (
+        (8, 32, (1, 4, 2), 8, "relu"),
+        (6, 32, (2, 2, 2), 4, "out"),
+        (7, 48, (1, 7, 1), 16, "y"),
     ):
-        shapes = (1, size + 2, size + 2, 3), (3, 3, 3, 32), (32,), (1, size, size, 32)
+        shapes = (1, size + 2, size + 2, 3), (3, 3, 3, filters), (filters,), (1, size, size, filters)
         inputs = tuple(draw.signed(*shape) for shape in shapes)
         x, weight, bias, shortcut = map(as_torch, inputs)
         wanted = (_convolved(x, weight[None], 1) + bias + shortcut).relu().numpy().astype("float32")
-        given = {"size": size, "tile": tile, "lanes": lanes, "last": last}
-        yield Case(f"the tile {tile} with {lanes} lanes", inputs, (wanted,), given)
-
-
-def _mixed_along(weight: np.ndarray, axis: int, share: float = 0.5, sign: int = 1) -> np.ndarray:
-    first, middle, last = np.moveaxis(weight, axis, 0)
-    both = [share * (first + way * sign * middle + last) for way in (1, -1)]
-    return np.stack([first, *both, last])
-
-
-def _mixed(weight: np.ndarray, **slip: Any) -> np.ndarray:
-    return _mixed_along(_mixed_along(weight, -1, **slip), -1, **slip)
+        given = {"size": size, "filters": filters, "tile": tile, "lanes": lanes, "last": last}
+        yield Case(f"the tile {tile} with {lanes} lanes, on {filters} filters", inputs, (wanted,), given)
 
 
 def _mix(answer: Answer, given: Given) -> np.ndarray:
@@ -232,23 +229,24 @@ def _mix(answer: Answer, given: Given) -> np.ndarray:
 
 
 def _mix_causes(attempt: Attempt) -> Iterator[Finding]:
-    weight, found, wanted = attempt.case.given["weight"], attempt.artefact.value, attempt.case.expected[0]
+    found, wanted = attempt.artefact.value, attempt.case.expected[0]
     axes = "`permute` the axes to (row product, column product, filter, channel)."
     halves = "The two middle mixtures are halved, once along the rows and once more along the columns."
-    inner = np.array([1, 2, 2, 1]).reshape(4, 1, 1)
+    inner, swap = np.array([1, 2, 2, 1]).reshape(4, 1, 1), [0, 2, 1, 3]
+    unhalved = wanted * inner * inner[:, None]
     for code, message, advice, result in (
         ("axis-order", "The filters and the channels still come first.", axes, wanted.transpose(2, 3, 0, 1)),
         ("axis-order", "The rows and the columns are swapped.", axes, wanted.swapaxes(0, 1)),
         ("axis-order", "The filters and the channels are swapped.", axes, wanted.swapaxes(2, 3)),
-        ("not-halved", "The mixtures are not halved.", halves, _mixed(weight, share=1)),
+        ("not-halved", "The mixtures are not halved.", halves, unhalved),
         ("not-halved", "The mixtures are halved along the rows only.", halves, wanted * inner),
         ("not-halved", "The mixtures are halved along the columns only.", halves, wanted * inner[:, None]),
-        ("all-halved", "`g0` and `g2` are halved too.", halves, _mixed(weight, share=1) / 4),
+        ("all-halved", "`g0` and `g2` are halved too.", halves, unhalved / 4),
         (
             "wrong-sign",
             "`m1` and `m2` have each other's weights.",
             "`m2` subtracts `g1`.",
-            _mixed(weight, sign=-1),
+            wanted[swap][:, swap],
         ),
     ):
         if same(found, result):
@@ -269,6 +267,11 @@ def _mix_causes(attempt: Attempt) -> Iterator[Finding]:
 
 @exercise(Value(_mix), explain=_mix_causes)
 def winograd_weights(draw: Draw) -> Iterator[Any]:
+    def along(weight: np.ndarray) -> np.ndarray:
+        """Kept in here, where an answer can't call it."""
+        first, middle, last = np.moveaxis(weight, -1, 0)
+        return np.stack([first, (first + middle + last) / 2, (first - middle + last) / 2, last])
+
     for filters, channels in ((5, 2), (1, 1), draw.sizes(2, least=5)):
         weight = draw.signed(filters, channels, 3, 3)
-        yield case(weight=weight, expected=_mixed(weight), label=f"a weight of shape {weight.shape}")
+        yield case(weight=weight, expected=along(along(weight)), label=f"a weight of shape {weight.shape}")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from course_utils.authoring import (
     Answer,
@@ -52,6 +53,9 @@ def _fold(answer: Answer, given: Given) -> tuple[np.ndarray, np.ndarray]:
                 _FILTERS if name == "weight" else "Only the factor that meets the weight needs more axes."
             )
             raise Wrong(Finding("wrong-shape", message, advice=advice))
+        if value.dtype != conv.weight.dtype:
+            message = f"The folded {name} holds {value.dtype}, so the layer can't take a float32 image."
+            raise Wrong(Finding("wrong-dtype", message, advice="Give it the `dtype` of `conv.weight`."))
     return folded.weight.detach().numpy(), bias.detach().numpy()
 
 
@@ -65,17 +69,17 @@ def _own_bias(conv: nn.Conv2d) -> torch.Tensor:
     return torch.zeros(conv.out_channels).double() if conv.bias is None else conv.bias
 
 
-def _folded(conv: nn.Conv2d, s: Statistics) -> _Parameters:
-    slope, shift = _line(s)
-    return torch.einsum("f...,f->f...", conv.weight, slope), slope * _own_bias(conv) + shift
-
-
 def _fold_causes(attempt: Attempt) -> Iterator[Finding]:
+    def folded(s: Statistics) -> _Parameters:
+        """Kept in here, where an answer can't call it."""
+        slope, shift = _line(s)
+        return torch.einsum("f...,f->f...", conv.weight, slope), slope * own + shift
+
     conv, norm = in_float64(attempt.case.given)
     s, own, (weight, bias) = statistics_of(norm), _own_bias(conv), attempt.artefact.value
-    (slope, shift), right_weight = _line(s), _folded(conv, s)[0]
+    (slope, shift), right_weight = _line(s), folded(s)[0]
     for code, message, change, advice in SLIPS:
-        slipped = _folded(conv, s | change(s))
+        slipped = folded(s | change(s))
         if same(weight, slipped[0].numpy()) and same(bias, slipped[1].numpy()):
             yield Finding(code, f"The folded convolution {message}.", advice=advice)
             return
@@ -86,10 +90,7 @@ def _fold_causes(attempt: Attempt) -> Iterator[Finding]:
         guesses = [
             ("weight-unscaled", "is still the original one", conv.weight, whole),
             ("weight-divided", "is divided by the factor", conv.weight / slope.view(-1, 1, 1, 1), paper),
-            *(
-                (code, message, _folded(conv, s | change(s))[0], advice)
-                for code, message, change, advice in SLIPS
-            ),
+            *((code, message, folded(s | change(s))[0], advice) for code, message, change, advice in SLIPS),
             *(
                 (
                     "wrong-axis",
@@ -111,10 +112,7 @@ def _fold_causes(attempt: Attempt) -> Iterator[Finding]:
             ("mean-unscaled", "has the mean subtracted unscaled", own * slope - mean + s["bias"], paper),
             ("bias-unscaled", "is not scaled at all", own - mean + s["bias"], paper),
             ("shift-scaled", "scales the batch norm's `bias` too", (own - mean + s["bias"]) * slope, paper),
-            *(
-                (code, message, _folded(conv, s | change(s))[1], advice)
-                for code, message, change, advice in SLIPS
-            ),
+            *((code, message, folded(s | change(s))[1], advice) for code, message, change, advice in SLIPS),
         ]
     fitting = (guess for guess in guesses if same(found, guess[2].numpy()))
     code, message, _, advice = next(fitting, ("wrong-values", "differs from the right one", None, paper))
@@ -123,8 +121,8 @@ def _fold_causes(attempt: Attempt) -> Iterator[Finding]:
 
 def _fold_case(rng: np.random.Generator, label: str, eps: float, channels: int, **options: Any) -> Case:
     given = with_quiet_channel(draw(rng, "conv_norm", {"in_channels": channels, **options}, eps))
-    conv, norm = in_float64(given)
-    return Case(label, (), tuple(part.numpy() for part in _folded(conv, statistics_of(norm))), given)
+    folded = fuse_conv_bn_eval(*in_float64(given))
+    return Case(label, (), (folded.weight.detach().numpy(), folded.bias.detach().numpy()), given)
 
 
 def _fold_cases(rng: np.random.Generator) -> Iterator[Case]:

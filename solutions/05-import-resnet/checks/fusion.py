@@ -13,6 +13,7 @@ from course_utils.authoring import (
     Attempt,
     Given,
     Graph,
+    Kernel,
     Module,
     Node,
     Property,
@@ -66,7 +67,7 @@ def _advice(ran: list[str], is_unchanged: bool) -> str:
         return (
             "`FuseOps` found no kernel labelled with its kind, so it left them all alone. Label them first."
         )
-    if not comes_before("FoldConstant", "FuseOps"):
+    if ran.index("FoldConstant") > ran.index("FuseOps"):
         return "`FoldConstant` came after the grouping, which the calls on constants had got in the way of."
     if not comes_before("FuseOps", "FuseTIR"):
         return "A group still calls its kernels one by one, until a later pass makes one kernel of it."
@@ -97,6 +98,14 @@ def _kernel_calls(graphs: dict[str, Graph], node: Node, depth: int = 0) -> int:
     return sum(_kernel_calls(graphs, inner, depth + 1) for inner in graphs[node.callee].calls)
 
 
+def _on_constants(graph: Graph, call: Node, kernel: Kernel) -> bool:
+    """Whether one of the kernel's blocks reads nothing but constants."""
+    arguments = zip(kernel.params, map(graph.node, call.inputs), strict=False)
+    constants = {buffer.name for buffer, node in arguments if node.kind == "const"}
+    reads = ({access.buffer for access in placed.block.reads} for placed in kernel.blocks())
+    return any(buffers and buffers <= constants for buffers in reads)
+
+
 def _fused(attempt: Attempt) -> Iterator[Property]:
     graph, advice = attempt.graph, attempt.graph.attrs.get("advice", "")
     inputs = {node.name for node in graph.nodes if node.kind == "input"}
@@ -105,13 +114,12 @@ def _fused(attempt: Attempt) -> Iterator[Property]:
     kernels = sum(_kernel_calls(attempt.outline.graphs, node) for node in on_data)
     # A kernel for each layer with a reduction; a flatten comes with every pool, and has none to join.
     wanted = _layers_of(attempt, nn.Conv2d | nn.Linear) + 2 * _layers_of(attempt, nn.AdaptiveAvgPool2d)
-    yield Property(
-        "Work on constants",
-        constant == 0,
-        f"{constant or 'no'} call{'s' * (constant != 1)} on constants alone",
-        "none",
-        advice,
-    )
+    found = f"{constant or 'no'} call{'s' * (constant != 1)} on constants alone"
+    code = attempt.outline.kernels
+    inside = [n.callee for n in on_data if n.callee in code and _on_constants(graph, n, code[n.callee])]
+    if inside and not constant:
+        found = f"a step on constants alone inside the kernel `{inside[0]}`"
+    yield Property("Work on constants", not constant and not inside, found, "none", advice)
     yield Property(
         "Groups",
         len(on_data) <= wanted,
@@ -130,7 +138,7 @@ def _fused(attempt: Attempt) -> Iterator[Property]:
 
 
 fuse_kernels = exercise(
-    Module(_fuse),
+    Module(_fuse, "IRModule"),
     cases=lambda rng: [
         network_case(rng, "two convolutions", "two_convs", 4),
         network_case(rng, "a residual block", "residual", 4, 1),

@@ -174,7 +174,7 @@ def _cases(rng: np.random.Generator) -> Iterator[Case]:
 
 
 translate = exercise(
-    Module(_translate),
+    Module(_translate, "IRModule"),
     cases=_cases,
     secret_cases=lambda rng: [
         network_case(rng, "another ResNet", "residual", int(rng.integers(5, 8)), 2, 1, batch=1),

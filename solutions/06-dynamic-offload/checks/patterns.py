@@ -55,7 +55,7 @@ class _Grouped(Compiled):
 
     def produce(self, answer: Answer, request: Build) -> Artefact:
         entries = answer()
-        if not isinstance(entries, list | tuple):
+        if not isinstance(entries, list):
             raise WrongResult(entries, "a list of pairs, each a name and a pattern")
         for entry in entries:
             if isinstance(entry, relax.transform.FusionPattern):
@@ -143,6 +143,10 @@ def _groups_are_dense(attempt: Attempt) -> Iterator[Finding]:
                 advice="Compare it with the calls left in the picture: operators, nesting, arguments.",
             )
         return
+    if len(names) != len(_MEMBERS):
+        yield Finding(
+            "pattern-count", f"Your list has {len(names)} patterns. It should have one of each name."
+        )
 
 
 dense_patterns = exercise(

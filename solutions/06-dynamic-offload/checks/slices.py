@@ -233,5 +233,5 @@ def _apply(answer: Answer, given: Given) -> Any:
 
 
 dynamic_to_static = exercise(
-    Module(_apply), cases=_cases, secret_cases=_cases, before_run=_is_sound, structure=_rewritten
+    Module(_apply, "IRModule"), cases=_cases, secret_cases=_cases, before_run=_is_sound, structure=_rewritten
 )

@@ -1,5 +1,6 @@
 """07-layout-int8: packing channels into blocks, and summing what is packed."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations
 from math import prod
@@ -170,6 +171,7 @@ pack_unpack = exercise(
         _pack_case(rng, 16, 2, 48, 5, 5),
         _pack_case(rng, 4, 2, 10, 5, 6),
         _pack_case(rng, 8, 1, 3, 4, 2),
+        _pack_case(rng, 5, 1, 6, 2, 3),
     ],
     secret_cases=lambda rng: [_pack_case(rng, 8, 3, int(rng.integers(17, 24)), *sizes(rng, 2))],
     explain=_pack_causes,
@@ -248,7 +250,8 @@ def _stays_packed(attempt: Attempt) -> Iterator[Finding]:
     packed = attempt.case.inputs[0]
     for buffer in attempt.kernel.buffers:
         is_whole = prod(size for size in buffer.shape if isinstance(size, int)) >= packed.size
-        if is_whole and not buffer.is_param and buffer.shape[-1] != packed.shape[-1]:
+        is_turned = Counter(buffer.shape) == Counter(packed.shape) and buffer.shape != packed.shape
+        if is_whole and not buffer.is_param and (is_turned or buffer.shape[-1] != packed.shape[-1]):
             yield Finding(
                 "unpacked",
                 f"The sums are right, but the whole tensor is first copied out of its blocked layout, into "

@@ -113,6 +113,11 @@ def _integer_products(attempt: Attempt) -> Iterator[Finding]:
         message = f"The numbers are right, but only {len(narrow)} of the 3 layers multiply 8-bit integers."
         advice = "Both operands must still be int8 when they reach `operator`. Only its accumulator is wide."
         yield Finding("wide-operands", message, advice=advice)
+    elif any("uint8" in operand_types(graph, node) for node in narrow):
+        message = (
+            "The numbers are right, but a layer is given uint8, and `operator` must get two int8 tensors."
+        )
+        yield Finding("operand-types", message, advice="Keep the steps signed, also after a ReLU.")
     elif other := [node.dtype for node in narrow if node.dtype != "int32"]:
         message = (
             f"The numbers are right, but a layer accumulates in {other[0]}. The instruction sums in int32."
@@ -153,7 +158,7 @@ def _built(answer: Answer, given: Given) -> Any:
 
 
 int8_cnn = exercise(
-    Module(_built),
+    Module(_built, "IRModule"),
     cases=lambda rng: [_case(rng, 2)],
     secret_cases=lambda rng: [_case(rng, 3)],
     explain=_causes,

@@ -55,7 +55,9 @@ def _blocked_conv(builder: relax.BlockBuilder, call: Any) -> Any:
     if attrs.data_layout != "NCHW16c":
         return call
     geometry = map(list, (attrs.strides, attrs.padding, attrs.dilation))
-    return builder.call_te(topi.nn.conv2d_NCHWc, *call.args, *geometry, "NCHW16c", "NCHW16c")
+    return builder.call_te(
+        topi.nn.conv2d_NCHWc, *call.args, *geometry, "NCHW16c", "NCHW16c", str(call.ty.dtype)
+    )
 
 
 def lower_blocked(mod: tvm.IRModule) -> tvm.IRModule:
@@ -70,6 +72,12 @@ def lower_blocked(mod: tvm.IRModule) -> tvm.IRModule:
         layouts = node.attrs.get("data_layout"), node.attrs.get("kernel_layout")
         if node.callee == CONV and layouts[0] == "NCHW16c" and layouts[1] != "OIHW16i16o":
             raise ValueError(f"An NCHW16c convolution needs its weight in OIHW16i16o, not in {layouts[1]}.")
+        data = {str(layouts[0]), node.attrs.get("out_layout", "")}
+        if node.callee == CONV and any(name.endswith("c") for name in data) and data != {"NCHW16c"}:
+            raise ValueError(
+                "A blocked convolution needs both its data and its result in NCHW16c. This one has "
+                f"{layouts[0]} and {node.attrs['out_layout']}."
+            )
     others = sorted({node.callee for node in calls} - {CONV})
     with host_target():  # TOPI's function insists on a current target, and makes no use of it.
         return relax.transform.LegalizeOps({CONV: _blocked_conv}, skip_ops=others)(mod)
@@ -83,14 +91,23 @@ def residual_network(x: Any, first: np.ndarray, bias: np.ndarray, second: np.nda
     return op.nn.relu(op.nn.conv2d(y, relax.const(second), padding=1) + y)
 
 
+def _require_whole(name: str, count: int, piece: int) -> None:
+    if count % piece:
+        raise ValueError(f"The number of {name} must be a multiple of {piece}, and is {count}.")
+
+
 def pack_weight(weight: np.ndarray, terms: int = 4) -> np.ndarray:
     """(outputs, inputs) as (outputs / 16, inputs / terms, 16, terms): one instruction's share at a time."""
     outputs, inputs = weight.shape
+    _require_whole("outputs", outputs, 16)
+    _require_whole("inputs", inputs, terms)
     return np.ascontiguousarray(weight.reshape(outputs // 16, 16, inputs // terms, terms).swapaxes(1, 2))
 
 
 def int8_dense(batch: int, inputs: int, outputs: int) -> tirx.PrimFunc:
     """`x @ weight.T` in int32, of a uint8 `x` and an int8 weight that `pack_weight` has packed."""
+    _require_whole("outputs", outputs, 16)
+    _require_whole("inputs", inputs, 4)
     x = te.placeholder((batch, inputs), "uint8", name="x")
     weight = te.placeholder((outputs // 16, inputs // 4, 16, 4), "int8", name="weight")
     k = te.reduce_axis((0, inputs), name="k")
@@ -103,6 +120,7 @@ def int8_dense(batch: int, inputs: int, outputs: int) -> tirx.PrimFunc:
 
 def float_dense(batch: int, inputs: int, outputs: int, rows: int) -> s_tir.Schedule:
     """The float32 layer to compare with, in tiles of `rows` x 16. Its weight is packed with `terms=1`."""
+    _require_whole("outputs", outputs, 16)
     x = te.placeholder((batch, inputs), name="x")
     weight = te.placeholder((outputs // 16, inputs, 16, 1), name="weight")
     k = te.reduce_axis((0, inputs), name="k")
@@ -120,6 +138,7 @@ def float_dense(batch: int, inputs: int, outputs: int, rows: int) -> s_tir.Sched
 def predict(mod: tvm.IRModule, images: np.ndarray) -> np.ndarray:
     """A network's outputs for `images`, which are a whole number of its batches."""
     batch = int(mod["main"].params[0].ty.shape[0])
+    _require_whole("images", len(images), batch)
     sch = s_tir.Schedule(relax.transform.LegalizeOps()(mod))
     for name, kernel in outline(sch).kernels.items():
         if name.startswith(("conv2d", "matmul")):

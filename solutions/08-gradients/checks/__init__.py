@@ -46,7 +46,7 @@ swish_grad = exercise(
 )
 
 train_step = exercise(
-    Module(training.with_flat_result),
+    Module(training.with_flat_result, "IRModule"),
     cases=training.step_cases,
     secret_cases=training.secret_step_cases,
     explain=training.step_causes,

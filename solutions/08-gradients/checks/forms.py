@@ -50,6 +50,12 @@ _ERRORS: tuple[ErrorRule, ...] = (
         "Its data have the channels on axis 1, and its kernel has the filters on axis 0. Print both shapes.",
     ),
     (
+        "conv-arguments",
+        r"unsupported operand type\(s\) for %: 'int' and 'tuple'",
+        "A pair stands where one number belongs, such as a convolution's `groups`.",
+        "It takes the data, the kernel, the stride, the padding, the dilation and the groups, in that order.",
+    ),
+    (
         "kernel-too-large",
         r"lead to negative output shape",
         "The new convolution's kernel reaches further than its padded data, so no window fits.",
