@@ -215,7 +215,8 @@ class Scheduled(Compiled):
     call: Callable[[Answer, s_tir.Schedule, Given], Any] = lambda answer, sch, given: answer(sch)
 
     def produce(self, answer: Answer, request: Build) -> Artefact:
-        sch = s_tir.Schedule(self.replays_on(request.given), seed=1)
+        # A copy: a schedule can write into loops that its module shares with the lesson's function.
+        sch = s_tir.Schedule(tvm.ir.load_json(tvm.ir.save_json(self.replays_on(request.given))), seed=1)
         self.call(answer, sch, request.given)
         instructions, decisions = trace_data(sch)
         intrinsics = {}

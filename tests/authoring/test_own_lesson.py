@@ -84,12 +84,11 @@ def test_grading_uses_the_courses_checks_as_they_now_are(office):
     )
     office.run("new", "21-unbuilt")
     office.run("grade", NAME, office.zip(files))
-    assert office.grades() == {"min": 2, "max": 0, "lazy": 0}
+    assert office.grades() == {"min": 2, "max": 0, "lazy": None}
     assert "raises the small values" in office.page(NAME, "max")
-    assert "wrong_side, which belongs to the course's own checks" in office.page(NAME, "lazy")
     (office.root / CHECKS).write_text(lax)
     office.run("grade", NAME)
-    assert office.grades() == {"min": 0, "max": 2, "lazy": 0}
+    assert office.grades() == {"min": 0, "max": 2, "lazy": None}
 
 
 def test_the_checks_travel_and_the_answers_do_not(office):

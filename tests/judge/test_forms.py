@@ -8,7 +8,7 @@ from course_utils.diagnose import layers
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.attempt import Wrong
 from course_utils.judge.exercise import Case, Exercise, signed
-from course_utils.judge.forms import Compiled, Value, module_artefact
+from course_utils.judge.forms import Compiled, Scheduled, Value, module_artefact
 from course_utils.judge.messages import Artefact
 from course_utils.judge.verdict import judge
 from course_utils.report import Finding
@@ -62,3 +62,11 @@ def test_text_is_no_number():
     case = Case("its one case", (), (np.array(7),))
     assert verdict(Value(), case, lambda: 7.0).passed
     assert verdict(Value(), case, lambda: "7").findings[0].code == "wrong-result"
+
+
+def test_a_schedule_leaves_the_function_that_it_starts_from_as_it_was():
+    x = te.placeholder((8,))
+    kept = te.create_prim_func([x, te.compute(x.shape, lambda i: tirx.max(x[i], 0.0), "y")])
+    before, case = kept.script(), Case.of("8 numbers", [signed(np.random.default_rng(0), 8)], [layers.relu()])
+    report = verdict(Scheduled(lambda given: kept), case, lambda sch: sch.split(*sch.get_loops("y"), [2, 4]))
+    assert report.passed and kept.script() == before

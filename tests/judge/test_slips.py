@@ -154,7 +154,7 @@ RAISING = [
     (SCHEDULE + "s.decompose_reduction(s.cache_write(b, 0, 'global'), i)", "not around its block"),
     (SCHEDULE + "i.extent", "`sch.get(handle)`"),
     ("relax.analysis.free_vars(mod)", "needs one of TVM's expressions, and was given a module"),
-    ("relax.BlockBuilder().normalize(op.reshape(x, (3, 3)))", "shape is (2, 4), with product 8"),
+    ("relax.BlockBuilder().normalize(op.reshape(x, (3, 3)))", "shape (2, 4), which has 8 elements"),
 ]
 
 
