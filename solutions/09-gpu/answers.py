@@ -181,6 +181,7 @@ ANSWERS = [
         with_rounds("for before in range(t):", "    sums[t] += x[row, before]"),
         code="serial-sum",
     ),
+    wrong("gpu_race", ("y[row, t] = sums[t]", "y[row, t] = sums[t]; x[row, t] = 0.0"), code="input-changed"),
     wrong("gpu_race", (">=", ">"), code="first-left-out"),
     wrong("gpu_race", ("= sums[t - (1 << step)]", "= x[row, t - (1 << step)]"), code="adds-inputs"),
     right("gpu_reduce", A_PARTIAL_SUM_A_THREAD),

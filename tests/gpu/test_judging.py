@@ -6,7 +6,10 @@ from tvm import te
 from course_utils import authoring as a
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.verdict import judge
+from course_utils.render.nest import loops_view
+from course_utils.render.report import report_html
 from tests.gpu import schedules as s
+from tests.gpu.test_hazards import scan
 
 
 def judged(spec, answer):
@@ -69,3 +72,24 @@ def test_nests_are_compared_by_their_bindings(axes, missed):
     assert [entry.name for entry in properties if not entry.ok] == [
         f"Loop bound to {axis}" for axis in missed
     ]
+
+
+@a.exercise(a.Simulated(a.Module()), reference=lambda x: x.cumsum(0))
+def running_sums(draw):
+    yield a.case(draw.signed(64))
+
+
+def test_a_race_is_quoted_and_marked_in_the_kernel_as_it_was_written():
+    report = judged(running_sums, lambda: scan("in place"))
+    racy = "sums[t] = sums[t] + sums[t - (1 << step)]"
+    assert report.findings[0].code == "race" and report.findings[0].where.endswith(f": `{racy}`")
+    (picture,) = report.pictures
+    assert [picture.lines[number].strip() for number in picture.marked] == [racy]
+    html = report_html(report)
+    assert html.count("▸") == 1 and "thread_binding" in html
+
+
+def test_a_nest_names_its_statements_by_what_they_do():
+    rows = loops_view(a.outline(scan("mended")).kernel).text.splitlines()
+    statements = [row.partition("block ")[2] for row in rows if "block " in row]
+    assert statements == ["sums ← x", "earlier ← sums", "barrier", "sums ← sums, earlier", "y ← sums"]
