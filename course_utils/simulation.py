@@ -140,7 +140,7 @@ class Touch:
 
 
 @dataclass(frozen=True)
-class Event:
+class ThreadEvent:
     """One thread's part in a hazard."""
 
     block: Triple
@@ -149,6 +149,9 @@ class Event:
     phase: int
     writes: bool
     line: int = 0
+
+
+Event = ThreadEvent  # The judge's wire knows a class by its own name, and has another `Event`.
 
 
 @dataclass(frozen=True)
@@ -161,8 +164,8 @@ class Hazard:
     scope: Scope
     element: int
     index: tuple[int, ...]
-    first: Event
-    second: Event | None = None
+    first: ThreadEvent
+    second: ThreadEvent | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from course_utils.gpu.places import Places
 from course_utils.gpu.plan import Planned
 from course_utils.ir.device_code import For, Load, Memory, Store, While, within
 from course_utils.report import Finding
-from course_utils.simulation import Event, Hazard, Triple
+from course_utils.simulation import Hazard, ThreadEvent, Triple
 
 _BARRIER = '`T.tvm_storage_sync("shared")`'
 
@@ -103,16 +103,16 @@ def _numbered(place: Triple, sizes: Triple) -> str:
     return str(used[0] if len(used) == 1 else used)
 
 
-def _who(event: Event, launch: Planned) -> str:
+def _who(event: ThreadEvent, launch: Planned) -> str:
     block = f" of block {_numbered(event.block, launch.grid)}" if launch.grid != (1, 1, 1) else ""
     return f"thread {_numbered(event.thread, launch.block)}{block}"
 
 
-def _does(event: Event) -> str:
+def _does(event: ThreadEvent) -> str:
     return "writes" if event.writes else "reads"
 
 
-def _race_advice(fault: Fault, first: Event, second: Event, is_by_hand: bool) -> str:
+def _race_advice(fault: Fault, first: ThreadEvent, second: ThreadEvent, is_by_hand: bool) -> str:
     if first.block != second.block:
         return "No barrier reaches across blocks. Give each block its own elements, or use a second kernel."
     if not is_by_hand:

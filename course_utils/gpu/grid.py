@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from course_utils.simulation import Event, Triple
+from course_utils.simulation import ThreadEvent, Triple
 
 #: Which threads take part, shaped like a value. `None` means all.
 Mask = np.ndarray | None
@@ -27,8 +27,8 @@ class Grid:
             for n, axis in enumerate("xyz")
         }
 
-    def event(self, block: int, thread: int, step: int, phase: int, writes: bool, line: int) -> Event:
-        return Event(_place(block, self.grid), _place(thread, self.block), step, phase, writes, line)
+    def event(self, block: int, thread: int, step: int, phase: int, writes: bool, line: int) -> ThreadEvent:
+        return ThreadEvent(_place(block, self.grid), _place(thread, self.block), step, phase, writes, line)
 
 
 def _place(number: int, sizes: Triple) -> Triple:
@@ -60,7 +60,7 @@ class Access:
         mask = np.broadcast_to(self.mask, full[0].shape)
         return [array[mask] for array in full]
 
-    def event(self, grid: Grid, block: int, thread: int) -> Event:
+    def event(self, grid: Grid, block: int, thread: int) -> ThreadEvent:
         return grid.event(block, thread, self.step, self.phase, self.writes, self.line)
 
 

@@ -10,7 +10,7 @@ from course_utils.gpu.counting import Counter
 from course_utils.gpu.grid import Access, Grid, both
 from course_utils.gpu.races import find_clash
 from course_utils.ir.device_code import Memory
-from course_utils.simulation import Event, Traffic
+from course_utils.simulation import ThreadEvent, Traffic
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ class Fault:
     memory: Memory | None
     shape: tuple[int, ...]
     element: int
-    first: Event
-    second: Event | None = None
+    first: ThreadEvent
+    second: ThreadEvent | None = None
     threads: tuple[int, ...] = ()  #: All those of the block that went astray in this access.
     writers: int = 0  #: How many threads write the element.
 

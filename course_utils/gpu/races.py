@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from course_utils.gpu.grid import Access, Grid
-from course_utils.simulation import Event
+from course_utils.simulation import ThreadEvent
 
 _FEW = 64
 
@@ -13,8 +13,8 @@ _FEW = 64
 @dataclass(frozen=True)
 class Clash:
     element: int
-    first: Event
-    second: Event
+    first: ThreadEvent
+    second: ThreadEvent
     #: False if the threads only write the same value, and none of them reads it before it has written it.
     is_race: bool
     writers: int

@@ -7,7 +7,7 @@ from markupsafe import Markup
 from course_utils.render import markup as m
 from course_utils.render.gpu.touches import element_name
 from course_utils.render.view import View
-from course_utils.simulation import Event, Hazard, Launch, Simulation, Triple
+from course_utils.simulation import Hazard, Launch, Simulation, ThreadEvent, Triple
 
 _AROUND = 2  #: Accesses shown on each side of a racing one.
 
@@ -32,7 +32,7 @@ def _flat(place: Triple, sizes: Triple) -> int:
     return place[0] + sizes[0] * (place[1] + sizes[1] * place[2])
 
 
-def _lane(kernel: Launch, hazard: Hazard, event: Event, name_block: bool) -> _Lane:
+def _lane(kernel: Launch, hazard: Hazard, event: ThreadEvent, name_block: bool) -> _Lane:
     block, thread = _flat(event.block, kernel.grid), _flat(event.thread, kernel.block)
     shape = kernel.buffer(hazard.buffer).shape
     before: list[_Access] = []
