@@ -312,6 +312,28 @@ def test_a_mended_check_applies_to_work_that_needs_its_old_helper(teacher):
     assert teacher.scores(lax) == [4]
 
 
+def test_each_student_has_the_exercises_of_their_release(teacher):
+    early = teacher.answered()
+    teacher.run("grade", NAME, teacher.folders({"s01": early}))
+    other = (
+        LARGEST.replace("largest", "first")
+        .replace(":points: 2", ":points: 3")
+        .replace("True)[0]", "True)[-1]")
+    )
+    teacher.edit(LESSON, LARGEST, other)
+    teacher.edit(CHECKS, "max(values))\ndef largest", "min(values))\ndef first")
+    said = teacher.run("build")
+    assert "`first` is new" in said and "`largest` still counts" in said
+    teacher.hand_out()
+    later = teacher.answered(largest=None).set("first", "def first(values): return min(values)")
+    teacher.run("grade", NAME, teacher.folders({"s02": later}))
+    assert teacher.grades() == teacher.grades(column="max_score") == {"s01": 6, "s02": 7}
+    assert teacher.totals() == teacher.grades("term-grades.csv", "max_total") == {"s01": 6, "s02": 7}
+    teacher.append("loopcraft.toml", 'omit = ["largest"]')
+    teacher.run("grade", NAME)
+    assert teacher.grades() == teacher.grades(column="max_score") == {"s01": 4, "s02": 7}
+
+
 def test_an_answer_that_was_kept_through_an_update_keeps_its_marks(teacher):
     old, early = handouts.kept(teacher.course, NAME)[0].starter, teacher.answered()
     teacher.ask_for_n_less_one()
@@ -349,6 +371,19 @@ def test_the_checks_of_a_release_of_format_2_are_recovered(teacher, source):
         teacher.forget_checks()
     assert teacher.scores(early) == [2 if source == "s01.zip" else 6]
     assert any("whose checks are lost" in note for note in teacher.last.notes) == (source == "s01.zip")
+
+
+def test_checks_of_format_2_let_an_answer_change_its_argument_until_they_are_edited(teacher):
+    shutil.rmtree(teacher.root / ".loopcraft")
+    for top in "solutions", "assignments":
+        teacher.edit(f"{top}/{NAME}/exercises.json", ',\n "format": 3', "")
+    sorting = teacher.answered(
+        largest="def largest(values):\n    values.sort(reverse=True)\n    return values[0]"
+    )
+    assert "up to date" in teacher.run("build") and teacher.scores(sorting) == [6]
+    teacher.mend_largest()
+    teacher.run("build")
+    assert teacher.scores(sorting) == [4]
 
 
 @pytest.mark.parametrize(
