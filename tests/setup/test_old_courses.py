@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from autograder import kit
-from autograder.build import checks
+from autograder.build import checks, regions
+from autograder.build.stamp import read_notebook
 from autograder.grading.grader import Grader
 from autograder.grading.lesson import Lesson
 from course_utils import exercises, lessons
@@ -69,6 +70,30 @@ def test_every_lesson_keeps_its_checks_and_its_maximum(version, tmp_path, monkey
         asked = grader.prepare(work[name]).lesson
         assert (grader.max_score, sum(asked.all_points.values())) == (maximum, maximum)
         assert asked.points == points[name]
+
+
+@pytest.mark.whole_lessons
+@pytest.mark.timeout(1800)
+def test_a_lesson_of_format_1_keeps_its_totals_through_an_upgrade(tmp_path, monkeypatch):
+    office = stored(1, tmp_path / "course", monkeypatch, only=FAST)
+    solution = Lesson(FAST, read_notebook(office.course.solution(FAST)))
+    solved = regions.unmarked(solution.graded["pack_weights"].source)
+    # Only a later statement asks to leave the argument as it is.
+    spoiling = solved.replace("    return padded", "    weight[...] = 0\n    return padded")
+    works = {
+        name: Notebook(office.course, FAST).set("pack_weights", source)
+        for name, source in [("s01", solved), ("s02", spoiling)]
+    }
+    source, totals = office.folders(works), dict.fromkeys(works, solution.points["pack_weights"])
+    for upgrade in (), ("upgrade",), ("upgrade", FAST):
+        if upgrade:
+            assert (FAST in office.run(*upgrade).partition("Left as students have")[2]) == (
+                FAST not in upgrade
+            )
+            office.run("build", FAST)
+        office.run("grade", FAST, source, "--jobs", 1)
+        assert office.grades() == totals and office.grades(column="max_score") == {"s01": 44, "s02": 44}
+    assert "plan_tile" in Lesson.of(office.course, FAST).answers
 
 
 def test_the_kits_own_lessons_are_of_todays_format():

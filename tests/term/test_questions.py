@@ -16,7 +16,7 @@ from autograder.build import checks, handouts, sync
 from autograder.build.questions import only_typos
 from autograder.course import Course
 from autograder.grading import workers
-from autograder.grading.jobs import in_parts
+from autograder.grading.jobs import fingerprint, in_parts
 from autograder.grading.single import grade_folder
 from course_utils import exercises, lessons
 from course_utils.judge.answer import LocalAnswer
@@ -406,13 +406,19 @@ def test_what_counts_as_a_typo(old, new, is_typo):
 
 
 @pytest.mark.whole_lessons
-def test_released_checks_reach_the_real_workers_and_gradescope(real, tmp_path, monkeypatch):
+@pytest.mark.timeout(1800)
+def test_released_checks_reach_a_cluster_and_gradescope(real, tmp_path):
+    distributed = pytest.importorskip("distributed")
     real.run("bundle", NAME)
     early = real.answered(largest=LAST)
     real.ask_for_n_less_one()
     real.mend_largest()
     real.run("build")
-    real.run("grade", NAME, real.folders({"s01": early, "s02": real.answered(OVER_LESS)}), "--jobs", 1)
+    source = real.folders({"s01": early, "s02": real.answered(OVER_LESS)})
+    fingerprint.cache_clear()
+    here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **here) as cluster:
+        real.run("grade", NAME, source, "--scheduler", cluster.scheduler_address)
     assert real.grades() == {"s01": 4, "s02": 6}
     real.run("gradescope", NAME)
     shutil.unpack_archive(next(real.root.glob("*gradescope*.zip")), tmp_path / "source")
