@@ -93,6 +93,23 @@ def _compute(build: Callable[..., Any]) -> Callable[..., Any]:
     return guarded
 
 
+def _subscript(read: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Python goes through a buffer by reading items until an IndexError, which never comes."""
+
+    def guarded(self: Any, index: Any) -> Any:
+        if type(index) is int and isinstance(self.ty, tirx.BufferType):
+            size = next(iter(self.ty.shape), None)
+            if isinstance(size, tirx.IntImm) and index > size.value:
+                message = (
+                    f"A buffer of length {size.value} is read past its end. Python's `sum`, `max` and `list` "
+                    "do that, as they never find a buffer's end."
+                )
+                raise Slip("endless-iteration", message, "Write a loop that takes one element in each turn.")
+        return read(self, index)
+
+    return guarded
+
+
 def _comparison(decide: Callable[[Any], bool]) -> Callable[[Any], bool]:
     def guarded(self: Any) -> bool:
         asker = sys._getframe(1)
@@ -178,6 +195,7 @@ def _method(own: Any, name: str, call: Callable[..., Any]) -> Callable[..., Any]
 
 
 _GUARDS = (
+    (tvm.ir.Expr, "__getitem__", _subscript),
     (relax.ShapeExpr, "__init__", _shape),
     (te.operation._ffi_api, "ComputeOp", _compute),
     (EqualOp, "__bool__", _comparison),

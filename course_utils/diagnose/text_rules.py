@@ -314,6 +314,18 @@ _RULES = (
         "Vectorize only the innermost loop: fuse the two, or unroll the outer one.",
     ),
     (
+        "endless-iteration",  # TVMScript's parser keeps only the text of the guard's error.
+        r"(A buffer of length \d+ is read past its end\. .*? end\.)",
+        "{0}",
+        "Write a loop that takes one element in each turn.",
+    ),
+    (
+        "chained-index",
+        r"not supported between instances of 'TensorRegion'",
+        "Python's `max` or `min` was given a slice of a buffer, but TVMScript computes with single elements.",
+        "Loop over the slice, and combine two values at a time with `T.max` or `T.min`.",
+    ),
+    (
         "nested-parallel",
         r"Nested parallel loop is not supported",
         "One parallel loop lies inside another, which TVM's CPU runtime cannot run.",

@@ -85,4 +85,6 @@ ANSWERS = [
         says="`X`",
     ),
     wrong("broadcast_add", ("return add_row", "return s_tir.Schedule(add_row).mod"), code="wrong-result"),
+    wrong("scale_add", ("2 * X[vi]", "sum(X)"), code="endless-iteration", says="`sum`"),
+    wrong("row_max", ("A[vi, vr])", "max(A[vi, :]))"), code="chained-index", says="`T.max`"),
 ]
