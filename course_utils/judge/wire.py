@@ -37,12 +37,14 @@ class BadMessage(ValueError):
 
 def message(cls: type[T]) -> type[T]:
     """Let a dataclass cross the wire. Its fields are checked against their annotations on arrival."""
+    if (other := _CLASSES.get(cls.__name__, cls)).__module__ != cls.__module__:
+        raise TypeError(f"The wire knows a class by its name, and {other.__module__} has a {cls.__name__}.")
     cls.__pydantic_config__ = ConfigDict(arbitrary_types_allowed=True)  # type: ignore[attr-defined]
     _CLASSES[cls.__name__] = cls
     return cls
 
 
-for _name in ("Device", "Event", "Flow", "Hazard", "Launch", "Simulation", "Touch", "Traffic"):
+for _name in ("Device", "Flow", "Hazard", "Launch", "Simulation", "ThreadEvent", "Touch", "Traffic"):
     message(getattr(simulation, _name))
 
 

@@ -79,3 +79,8 @@ def test_damaged_bytes_are_refused_or_read_and_nothing_else():
         except (wire.BadMessage, EOFError):
             refused += 1
     assert refused > 500
+
+
+def test_two_messages_cannot_share_a_name():
+    with pytest.raises(TypeError, match="has a Called"):
+        wire.message(type("Called", (), {}))
