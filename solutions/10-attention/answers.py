@@ -202,6 +202,7 @@ ANSWERS = [
         code="structure: One pass over the keys",
         says="2.0 reads",
     ),
+    wrong("tiled_attention", ("alloc_buffer((d,)", "alloc_buffer((64,)"), code="out-of-bounds", says="`mix`"),
     wrong("tiled_attention", PARALLEL, code="shared-scratch"),
     right("decoder_block", ("layers.attention(bb, ", "bb.emit_te(attention, ")),
     wrong(

@@ -139,6 +139,7 @@ def _cases(draw: Draw) -> Iterator[Case]:
     yield attention_case(draw, (6, 2, 11, 11, 5), "a prompt of 11 tokens in tiles of 3", tile=3)
     yield attention_case(draw, (2, 2, 1, 5, 3), "one new token of 5, in a tile of 8", tile=8)
     yield large_case(draw, tile=4)
+    yield attention_case(draw, (1, 1, 2, 75, 66), "d = 66, in tiles of 70", tile=70)
     yield attention_case(draw, (2, 1, 9, _LONG, 8), f"{_LONG:,} keys in tiles of 16", tile=16)
 
 
