@@ -157,11 +157,19 @@ def lanes_collide(kernel: Body, places: Places) -> Finding | None:
     return None
 
 
-def refusal(error: Exception, places: Places) -> Finding:
+def refusal(error: Exception, kernel: Kernel, places: Places) -> Finding:
     """For an error from TVM's passes."""
     finding = explain(error)
-    if finding.code != "barrier-needed-in-branch" or not places.is_a_schedule:
+    if finding.code != "barrier-needed-in-branch":
         return finding
+    if not places.is_a_schedule:
+        suspects = [
+            block.line
+            for block in (placed.block for placed in kernel.blocks())
+            for access in (*block.reads, *block.writes)
+            if access.conditional and kernel.buffer(access.buffer).scope.startswith("shared")
+        ]
+        return replace(finding, where=places.of_lines(*suspects))
     return replace(
         finding,
         message="TVM needs a barrier at a place that stands under a condition, such as the guard that an "

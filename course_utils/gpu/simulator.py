@@ -150,9 +150,8 @@ class _Run:
                 raise
             if isinstance(error, NotOnTheGPU):
                 return [causes.not_on_the_gpu(kernel, str(error), self._places)]
-            return list(
-                filter(None, [causes.odd_binding(kernel, self._places), causes.refusal(error, self._places)])
-            )
+            odd = causes.odd_binding(kernel, self._places)
+            return list(filter(None, [odd, causes.refusal(error, kernel, self._places)]))
         return []
 
     def _before_running(self, device: Device) -> Iterator[Finding]:

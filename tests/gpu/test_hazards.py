@@ -66,7 +66,7 @@ def test_the_scans_other_forms():
     right(scan("mended"), X.cumsum())
     first(scan("mended"), "race", "from one turn to the next", insert_barriers=False)
     first(scan("barrier in the branch"), "divergent-barrier", "thread 1 meets", "thread 0 does not")
-    first(scan("no barrier in the branch"), "barrier-needed-in-branch")
+    first(scan("no barrier in the branch"), "barrier-needed-in-branch", "`sums[t] += other`")
 
 
 @pytest.mark.parametrize(("blocks", "words"), [(1, "64 threads write"), (64, "blocks run in any order")])
