@@ -82,7 +82,8 @@ class Grading:
     #: What a marker had entered for cells that are now left out. It comes back if they do.
     omitted: dict[str, Cell] = field(default_factory=dict)
     unasked: list[str] = field(default_factory=list)  #: What only other releases of the lesson ask.
-    is_stale: bool = False  #: The class was graded again while this was on the shelf.
+    checks: str = ""  #: A digest of the lesson's checks and the grader's code.
+    is_stale: bool = False  #: The class was graded with other checks while this was on the shelf.
 
     def is_alike(self, other: "Grading", answer: str) -> bool:
         """Whether the two notebooks have the same answer. An older record knows only of whole notebooks."""
@@ -113,6 +114,7 @@ class Work:
     inherited: dict[str, list[str]] = field(default_factory=dict)
     gradings: dict[str, Grading] = field(default_factory=dict)  #: By the student who has the marks.
     shelf: dict[str, dict[str, Shelved]] = field(default_factory=dict)  #: By upload and former holder.
+    checks: str = ""  #: As `Grading.checks`, of the last grading.
 
     @property
     def downloads(self) -> int:

@@ -1,5 +1,6 @@
 """Grades a class. Workers judge, and this process then enters all the marks in one transaction."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -190,9 +191,9 @@ class Batch:
         book.place()
         cells.register(book.gradebook, self.grader.lesson, work)
         marks = cells.Marks(book.gradebook, self._assignment)
-        for holders in work.shelf.values():  # The checks may have been mended since those marks were given.
-            for shelved in holders.values():
-                shelved.grading.is_stale = True
+        terms = self.grader.terms
+        own = sorted(item for item in terms.files.items() if item[0].startswith(f"{self._assignment}/"))
+        work.checks = digest([terms.fingerprint, [hashlib.sha256(data).hexdigest() for _, data in own]])[:16]
         for student, (grading, automatic) in sorted(self._done.items()):
             before, held = work.gradings.get(student), marks.read(student)
             if not before:
@@ -210,7 +211,7 @@ class Batch:
                 held = _with_automatic(held, automatic, before, grading)
             if held:
                 marks.write(student, held)
-            work.gradings[student] = grading
+            work.gradings[student] = replace(grading, checks=work.checks)
 
 
 def _automatic(work: Work, verdict: JobOutcome, unasked: list[str]) -> dict[str, Cell]:

@@ -5,7 +5,7 @@ To tell such a change from its own unfinished work, it notes what it has laid, a
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -182,7 +182,8 @@ class Folders:
                     path.chmod(self._mode)
                 _write_time(new, wanted.text, mode)
             if is_marked:
-                _remove(self.path("feedback", student, assignment))
+                _remove(feedback := self.path("feedback", student, assignment))
+                _tidy([feedback.parent])
             elif found:
                 self._attempts.put(folder)
             if found:
@@ -196,10 +197,7 @@ class Folders:
             self.journal.laid[key] = replace(wanted, text=stamp_in(folder), listing=_listing(folder))
             return
         self.journal.laid.pop(key, None)
-        homes = folder.parents[: 1 if step in ("submitted", "autograded") else 3]
-        for home in (*homes, self.path("feedback", student, assignment).parent):
-            with suppress(OSError):
-                home.rmdir()
+        _tidy(folder.parents[: 1 if step in ("submitted", "autograded") else 3])
 
 
 def _take(facts: Facts, work: Work, student: str, key: str, found: Upload, files: bool, time: bool) -> str:
@@ -261,6 +259,13 @@ def _remove(folder: Path) -> None:
         folder.unlink()
     elif folder.exists():
         rmtree(str(folder))
+
+
+def _tidy(folders: Iterable[Path]) -> None:
+    """Removes those that are empty."""
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def _listing(folder: Path) -> str:

@@ -14,7 +14,7 @@ from sqlalchemy import Connection, make_url, select
 
 from autograder import contents, store
 from autograder.build import release
-from autograder.contents import Contents
+from autograder.contents import TIMESTAMP, Contents
 from autograder.course import Course
 from autograder.facts import Cell, Facts, Grading, Participant, Sighting
 from autograder.grading.results import Result
@@ -72,6 +72,7 @@ class _Folder:
     files: str
     whole: str  #: The digest with timestamp.txt, which is how the older record knew it.
     text: str  #: Of timestamp.txt.
+    is_as_graded: bool = False
 
 
 @dataclass
@@ -80,7 +81,9 @@ class _Found:
 
     counted: dict[str, dict[str, _Folder]] = field(default_factory=dict)  #: By assignment and student.
     earlier: dict[str, dict[str, list[_Folder]]] = field(default_factory=dict)
-    came_as: dict[str, _Folder] = field(default_factory=dict)  #: By the digest from before any mending.
+    came_as: dict[str, _Folder] = field(
+        default_factory=dict
+    )  #: By the digest from before any mending, and by the student too.
 
 
 def is_due(course: Course) -> bool:
@@ -104,19 +107,16 @@ def lacks_its_students(course: Course, connection: Connection) -> bool:
 def of_the_course(course: Course, disk: Folders, marked: Contents, connection: Connection) -> Facts:
     if not is_due(course):
         return Facts()
-    paths = (
-        path for top in ("intake", "results", "omitted") for path in (course.state / top).rglob("*.json")
-    )
-    files = {path.relative_to(course.state).as_posix(): path.read_bytes() for path in paths}
-    found = _survey(course, disk, files)
-    store.save(_index(course), found)
+    files = _on_disk(course)
+    _ledgers(files)  # One that is damaged must stop this before the folders are noted without it.
+    found = _survey(course, disk)
 
     def autograded(assignment: str, student: str) -> str:
         folder = disk.path("autograded", student, assignment)
         return marked.put(folder) if folder.is_dir() else ""
 
     migration = _Migration(files, found, autograded, connection)
-    disk.journal.laid = migration.laid
+    disk.journal.laid |= migration.laid
     disk.save()
     return migration.facts
 
@@ -126,14 +126,18 @@ def of_a_state(course: Course, files: Mapping[str, bytes], history: History, con
     found = store.load(_index(course), _Found)
     if found is None:
         config = release.configuration_of(course)
-        found = _survey(course, Folders(course, CourseDirectory(config=config), history.contents, 0), files)
+        found = _survey(course, Folders(course, CourseDirectory(config=config), history.contents, 0))
     ledgers = _ledgers(files)
-    for assignment in _assignments(files):
+    for assignment in {*_assignments(files), *found.counted}:
         collected = ledgers.get(assignment, _Ledger()).students
         now = found.counted.get(assignment, {}).items()
         then = {student: own for student, own in now if f"results/{assignment}/{student}.json" in files}
         then = {student: own for student, own in then.items() if student not in collected}
-        then |= {s: found.came_as[old.digest] for s, old in collected.items() if old.digest in found.came_as}
+        for student, old in collected.items():
+            if own := found.came_as.get(f"{student}/{old.digest}") or found.came_as.get(old.digest):
+                # The state has the time, and the digest of the folder, as they were at grading.
+                text = files.get(f"autograded/{student}/{assignment}/{TIMESTAMP}", own.text.encode()).decode()
+                then[student] = replace(own, text=text.strip(), is_as_graded=True)
         found.counted[assignment] = then
 
     def autograded(assignment: str, student: str) -> str:
@@ -154,29 +158,44 @@ def _index(course: Course) -> Path:
     return Contents.of_attempts(course).folder / "format-2.json"
 
 
-def _survey(course: Course, disk: Folders, files: Mapping[str, bytes]) -> _Found:
-    found, kept, ledgers = _Found(), Contents.of_attempts(course), _ledgers(files)
+def _on_disk(course: Course) -> dict[str, bytes]:
+    paths = (
+        path for top in ("intake", "results", "omitted") for path in (course.state / top).rglob("*.json")
+    )
+    return {path.relative_to(course.state).as_posix(): path.read_bytes() for path in paths}
 
-    def look(folder: Path) -> _Folder:
+
+def _survey(course: Course, disk: Folders) -> _Found:
+    """Keeps the files of every folder, and notes each as laid, so that none seems changed by hand."""
+    found, kept, laid = _Found(), Contents.of_attempts(course), disk.journal.laid
+
+    def look(folder: Path, student: str) -> _Folder:
         own = _Folder(kept.put(folder), contents.digest(folder, with_time=True), stamp_in(folder))
-        found.came_as.setdefault(own.whole, own)
+        found.came_as[own.whole] = found.came_as[f"{student}/{own.whole}"] = own
         return own
 
-    for assignment in _assignments(files):
-        collected, earlier = (
-            ledgers.get(assignment, _Ledger()).students,
-            defaultdict[str, list[_Folder]](list),
+    for assignment in sorted({*_assignments(_on_disk(course)), *course.lessons()}):
+        ledger = (
+            store.load(course.state / "intake" / "assignments" / f"{assignment}.json", _Ledger) or _Ledger()
         )
+        earlier, counted = found.earlier.setdefault(assignment, {}), found.counted.setdefault(assignment, {})
         for student in sorted(disk.students_in("submitted", EARLIER)):
-            for path in sorted((disk.path("submitted", student, EARLIER) / assignment).glob("*")):
-                earlier[student] += [look(path)] if path.is_dir() else []
-            for pointer in (disk.path("submitted", student, EARLIER) / assignment).glob("*.came-as"):
+            home = disk.path("submitted", student, EARLIER) / assignment
+            for path in sorted(path for path in home.glob("*") if path.is_dir()):
+                earlier.setdefault(student, []).append(own := look(path, student))
+                laid[f"{path.name}/{assignment}/{student}"] = Laid(own.files, own.text)
+            for pointer in home.glob("*.came-as"):
                 if mended := found.came_as.get(pointer.read_text()):
-                    found.came_as[pointer.stem] = mended
-        students = sorted(disk.students_in("submitted", assignment))
-        counted = {student: look(disk.path("submitted", student, assignment)) for student in students}
-        found.came_as |= {collected[s].digest: own for s, own in counted.items() if s in collected}
-        found.counted[assignment], found.earlier[assignment] = counted, dict(earlier)
+                    found.came_as[pointer.stem] = found.came_as[f"{student}/{pointer.stem}"] = mended
+        for student in sorted(disk.students_in("submitted", assignment)):
+            counted[student] = own = look(disk.path("submitted", student, assignment), student)
+            laid[f"submitted/{assignment}/{student}"] = Laid(own.files, own.text)
+            if old := ledger.students.get(student):
+                found.came_as[old.digest] = found.came_as[f"{student}/{old.digest}"] = own
+        for student in disk.students_in("autograded", assignment):
+            laid[f"autograded/{assignment}/{student}"] = Laid("")
+    store.save(_index(course), found)
+    disk.save()
     return found
 
 
@@ -194,11 +213,11 @@ class _Migration:
         self.roster = _read(files, "intake/roster.json", _Roster) or _Roster()
         self._people()
         ledgers = _ledgers(files)
-        for assignment in _assignments(files):
+        for assignment in sorted({*_assignments(files), *found.counted}):
             ledger, work = ledgers.get(assignment, _Ledger()), self.facts.of(assignment)
             work.strays = ledger.strays
             marked = {student for name, student in self.marked if name == assignment}
-            for student in sorted({*found.counted[assignment], *marked}):
+            for student in sorted({*found.counted.setdefault(assignment, {}), *marked}):
                 collected = ledger.students.get(student) or _Collected(Identity("folder", printable(student)))
                 self._student(assignment, student, collected)
 
@@ -254,7 +273,6 @@ class _Migration:
                 earlier.who, earlier.sender = replace(who, prefix="", late=False), f"earlier/{student}"
                 roster.made_up[earlier.sender] = student
                 work.inherited[receiving.add(work, earlier)] = [student]
-                self.laid[f"{own.whole}/{assignment}/{student}"] = Laid(own.files, own.text)
         if folder.files:
             self.laid[f"submitted/{assignment}/{student}"] = Laid(
                 folder.files, folder.text, written.time, key
@@ -269,7 +287,11 @@ class _Migration:
         if not old and (assignment, student) not in self.marked:
             return
         old = old or _Graded(Result(student, assignment, "graded"))
-        is_same = not old.files or not folder.files or old.files.get("content") == folder.whole
+        is_same = (
+            folder.is_as_graded
+            or not folder.files
+            or (old.files or {}).get("content") in (None, folder.whole)
+        )
         grading = Grading(upload, folder.files if is_same else "changed", old.result, old.work)
         grading.marked, grading.outdated = self.autograded(assignment, student), old.outdated
         shelf = json.loads(self.files.get(f"omitted/{assignment}.json", b"{}")).get("entries", {})
@@ -277,9 +299,6 @@ class _Migration:
             name: Cell(**entered) for name, entered in shelf.get(student, {}).items() if entered
         }
         self.facts.of(assignment).gradings[student] = grading
-        if grading.marked:
-            time = Stamp.read(folder.text, UTC).time
-            self.laid[f"autograded/{assignment}/{student}"] = Laid(grading.marked, folder.text, time)
 
 
 def _read(files: Mapping[str, bytes], name: str, kind: type[T]) -> T | None:

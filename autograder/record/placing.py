@@ -78,7 +78,7 @@ class _Moves:
         return (former, holders[former]) if former else None
 
     def _put_on(self, student: str, shelved: Shelved) -> None:
-        grading = shelved.grading
+        grading = replace(shelved.grading, is_stale=shelved.grading.checks != self.work.checks)
         cells, now = grading.omitted | shelved.cells, self.marks().read(student)
         if before := self.work.gradings.get(student):
             shelve(self.work, student, now)

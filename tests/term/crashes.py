@@ -16,7 +16,7 @@ from sqlalchemy import Engine, event
 from autograder.cli import main
 
 FAULTS = ["kill", "full disk"]
-_NEED_ROOM = {"open", "os.mkdir", "os.rename", "database"}
+_NEED_ROOM = {"open", "os.mkdir", "os.rename", "statement", "commit"}
 _WRITES = _NEED_ROOM | {"os.remove", "os.rmdir"}
 
 
@@ -29,15 +29,17 @@ def run_broken(office, words, fault=None, at=None):
             said = pipe.read()
         assert os.waitpid(pid, 0)[1] == 0, said
         return int(said or 0)
-    count, root = 0, str(office.root)
+    count, root, last = 0, str(office.root), ""
 
     def write(kind):
-        nonlocal count
-        count += 1
+        nonlocal count, last
+        # The statements of one transaction are rolled back alike, so the first and the commit stand for all.
+        count += not kind == last == "statement"
+        last = kind
         if fault == "kill" and count > at:
             os._exit(0)
         if fault and count > at and kind in _NEED_ROOM:
-            if kind == "database":
+            if kind in ("statement", "commit"):
                 raise sqlite3.OperationalError("database or disk is full")
             raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -57,12 +59,12 @@ def run_broken(office, words, fault=None, at=None):
     @event.listens_for(Engine, "before_cursor_execute")
     def statement(_connection, _cursor, sql, *_):
         if sql.lstrip().startswith(("INSERT", "UPDATE", "DELETE", "CREATE")):
-            write("database")
+            write("statement")
 
     @event.listens_for(Engine, "commit")
     def commit(connection):
         if connection.connection.dbapi_connection.in_transaction:
-            write("database")
+            write("commit")
 
     try:
         sys.addaudithook(audit)

@@ -71,17 +71,14 @@ def term(office):
 
 def each_break(office, words, fault, step):
     """Yields after each broken run, which starts from the course as it is now."""
-    start, last = shutil.copytree(office.root, office.root.with_name("start")), None
+    start = shutil.copytree(office.root, office.root.with_name("start"))
     writes = run_broken(office, words)
     office.unbroken = state_of(office.root)
     for at in range(step // 2, writes, step):
         shutil.rmtree(office.root)
         os.chdir(shutil.copytree(start, office.root))
         run_broken(office, words, fault, at)
-        # Most writes of the gradebook are rolled back, and leave just what the one before them did.
-        if (now := {p: p.stat().st_size for p in office.root.rglob("*") if "journal" not in p.name}) != last:
-            yield at
-        last = now
+        yield at
 
 
 @pytest.mark.whole_lessons

@@ -50,7 +50,7 @@ def test_each_release_keeps_its_own_tile(office, route, monkeypatch, tmp_path):
     works = {"s01": early.strip(), "s02": later, "s03": wrong, "s04": updated}
     office.run("grade", A, office.folders(works))
     assert [office.grades()[student] for student in works] == [6, 6, 2, 6]
-    monkeypatch.setattr("autograder.grading.workers.work", judge)
+    monkeypatch.setattr("autograder.grading.workers.work", lambda job, _kind: judge(job))
     assert grade_folder(office.course, A, hand_in(tmp_path / "alone", early)).score == 6
 
 
