@@ -1,6 +1,5 @@
 """Grades a class. Workers judge, and this process then enters all the marks in one transaction."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -192,8 +191,7 @@ class Batch:
         cells.register(book.gradebook, self.grader.lesson, work)
         marks = cells.Marks(book.gradebook, self._assignment)
         terms = self.grader.terms
-        own = sorted(item for item in terms.files.items() if item[0].startswith(f"{self._assignment}/"))
-        work.checks = digest([terms.fingerprint, [hashlib.sha256(data).hexdigest() for _, data in own]])[:16]
+        work.checks = digest([terms.grader, terms.lesson_digest(self._assignment)])[:16]
         for student, (grading, automatic) in sorted(self._done.items()):
             before, held = work.gradings.get(student), marks.read(student)
             if not before:
