@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from course_utils.submission.reading import began_as
 from course_utils.submission.saved import read_saved
 from tests.term.office import A, B
 
@@ -43,5 +44,7 @@ def test_merged_work_is_judged_against_the_corrected_release(office, tmp_path, i
 
     office.run("grade", A, office.zip({"s01/a.ipynb": notebook.read_text(), "s02/a.ipynb": early}))
     assert office.grades() == {"s01": 6, "s02": 2} and office.report_rows(A)["s01"][2] == "waiting"
+    # By this, grading knows that the student may have answered the earlier release.
+    assert began_as(notebook.read_bytes()) == early.data["metadata"]["loopcraft"]["cells"]
     saved = read_saved(notebook)
     assert saved.kept.release.settings == {"tile": [2, 8, 2, 2]} and not saved.layout.repairs
