@@ -1,5 +1,6 @@
 """A three-way merge of one file, in which line ends and byte-order marks are no edits."""
 
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from difflib import SequenceMatcher
 from functools import partial
 from typing import Any
@@ -31,6 +32,8 @@ def merge(base: bytes, yours: bytes, kits: bytes) -> bytes | None:
 
 def _lines(data: bytes) -> list[str] | None:
     """Each with its end, even the last, so that a marker always starts a line. None for a binary file."""
+    if b"\0" in data and not data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # It could pass for UTF-16.
+        return None
     try:
         text = encoding.decode(data)
     except UnicodeDecodeError:

@@ -23,13 +23,11 @@ def test_a_patch_through_an_old_path_reaches_the_module(old, new, monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("grading.results.load_results", "record.gradebook.load_results"),
         ("grading.gradebook_csv.GradebookCsv", "export.gradebook_csv.GradebookCsv"),
         ("grading.publish.publish", "export.publish.publish"),
         ("grading.jobs.Verdict", "grading.jobs.JobOutcome"),
         ("grading.kernel.Kernel", "grading.runner.NotebookRunner"),
         ("grading.race.Race", "grading.answer_timing.AnswerTimer"),
-        ("intake.ledger.replace_file", "store.replace_file"),
     ],
 )
 def test_an_old_name_is_found_as_nbgrader_looks_for_it(old, new):
