@@ -2,10 +2,12 @@
 
 import os
 import re
+import shlex
 import subprocess
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import click
@@ -61,10 +63,38 @@ def keep_out(course: Course, *paths: Path | str | None) -> None:
             with suppress(OSError):
                 if line not in (lines := _read(top / ".gitignore").splitlines()):
                     store.replace_file(top / ".gitignore", b"\n".join([*lines, line, b""]))
+    if paths:
+        _say_once(_tracked(course, [Path(path).resolve() for path in paths if path]))
+
+
+@cache
+def _say_once(line: str) -> None:
+    if line:
+        click.secho(line, fg="yellow", err=True)
+
+
+def _tracked(course: Course, given: list[Path]) -> str:
+    """No rule keeps out a file that git already has. Only its owner may change the index and the history."""
+    names = set()
+    for name in _git(course, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard"):
+        top, path = name.partition("/")[0], course.root / name
+        is_data = name.lower().endswith(_DATA) or top in (*_OURS, ".loopcraft")
+        is_given = any(path.is_relative_to(one) for one in given if one != course.root)
+        if (is_data or is_given) and not {".ipynb_checkpoints", "__pycache__"} & set(name.split("/")):
+            names.add(top if _is_left_out(course, path) else name)
+    if not names:
+        return ""
+    return (
+        "git already tracks files that may hold students' data, and will commit each change to them. In "
+        f"{course.root}, this stops it and keeps the files:\n"
+        f"  git rm -r --cached -- {shlex.join(sorted(names))}\n"
+        "Earlier commits still hold them. For one that holds no such data, add a line !/NAME to .gitignore."
+    )
 
 
 def news(course: Course) -> Iterator[str]:
-    """Names what git leaves out, in case it is the instructor's own."""
+    """Names what git leaves out, in case it is the instructor's own, and what it should leave out."""
+    yield from filter(None, [_tracked(course, [])])
     names = sorted(path.name for path in course.root.iterdir())
     asked = [n for n in names if n not in _OURS and n[0] != "." and not n.lower().endswith((*_DATA, ".whl"))]
     # Each answer is the rule's file, its line, the rule and the path.
@@ -74,6 +104,12 @@ def news(course: Course) -> Iterator[str]:
             f"git leaves out {textwrap.shorten(', '.join(left), 300, placeholder=' and more')}. To keep one "
             "that holds no student's data, add a line !/NAME to .gitignore."
         )
+
+
+def is_shared(course: Course) -> bool:
+    """Whether git has the course's settings, in a repository with a remote."""
+    remotes = _git(course, "config", "-z", "--local", "--get-regexp", r"^remote\..*\.url$")
+    return bool(remotes and _git(course, "ls-files", "-z", SETTINGS_FILE))
 
 
 def _kept(course: Course) -> list[Path]:

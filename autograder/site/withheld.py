@@ -10,14 +10,18 @@ from nbgrader.api import Assignment
 from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
-from autograder.build import needed, regions, release
+from autograder import ignoring
+from autograder.build import handouts, needed, recovery, regions, release
 from autograder.build.leaks import Secrets
 from autograder.course import Course
+from autograder.facts import Work
 from autograder.record import database
 from autograder.record.gradebook import Book
 from course_utils.settings import Late
 
 _UNDATED = "no deadline is set"
+_HANDED_OUT = "the course has been handed out, and no deadline is set"
+_ELSEWHERE = "another copy of this repository may have a class, which git does not carry"
 
 
 def withheld(course: Course, sources: Mapping[str, NotebookNode], named: Collection[str]) -> dict[str, str]:
@@ -42,28 +46,49 @@ def _open(course: Course) -> dict[str, str]:
         any(place.glob("[!.]*")) for place in (course.root / folders.submitted_directory, outbound)
     )
     if (path := database.path_of(folders)) and not path.is_file():  # It is not made yet, or it is lost.
-        return dict.fromkeys(
-            course.lessons() if has_work or (course.state / "history").exists() else (), _UNDATED
-        )
+        return _all_open(course, has_work or (course.state / "history").exists())
     with Book.of(course) as book:
         dated = {found.name: found for found in book.gradebook.assignments if found.duedate}
-        if not (book.students() or dated or has_work):
-            return {}
+        if not dated:
+            return _all_open(course, has_work or bool(book.students()))
+        works, late = book.facts.assignments, course.settings.late
         reasons = {
-            name: _why_open(dated.get(name), course.settings.late, config) for name in course.lessons()
+            name: _why_open(dated.get(name), works.get(name, Work()), late, config)
+            for name in course.lessons()
         }
     return {name: reason for name, reason in reasons.items() if reason}
 
 
-def _why_open(assignment: Assignment | None, late: Late | None, config: Config) -> str:
+def _all_open(course: Course, has_class: bool) -> dict[str, str]:
+    """For a course with no deadline. A solution can't be taken back, so any sign of a class is enough."""
+    names = course.lessons()
+    if has_class:
+        return dict.fromkeys(names, _UNDATED)
+    if any(_is_handed_out(course, name) for name in names):
+        return dict.fromkeys(names, _HANDED_OUT)
+    # A clone of the kit itself, as it came, is a self-learner's.
+    is_taught = course.settings.late or course.settings.colab or not (course.root / "autograder").is_dir()
+    return dict.fromkeys(names if is_taught and ignoring.is_shared(course) else (), _ELSEWHERE)
+
+
+def _is_handed_out(course: Course, name: str) -> bool:
+    return any(kept.released for kept in handouts.kept(course, name)) or any(recovery.copies(course, name))
+
+
+def _why_open(assignment: Assignment | None, work: Work, late: Late | None, config: Config) -> str:
     if assignment is None:
         return _UNDATED
     now, due = datetime.now(UTC).replace(tzinfo=None), assignment.duedate
-    last = due + max([timedelta(), *(work.extension for work in assignment.submissions if work.extension)])
+    # From the worksheet itself, since a student with an extension may have handed nothing in yet.
+    shown = [s.extension.time for row in work.worksheet.values() for s in row.sightings if s.extension]
+    given = (due + row.extension for row in assignment.submissions if row.extension)
+    last = max([due, *given, *(end.astimezone(UTC).replace(tzinfo=None) for end in shown if end)])
     if now <= due:
         return f"it is due at {due:%Y-%m-%d %H:%M} UTC"
     if now <= last:
         return f"an extension runs until {last:%Y-%m-%d %H:%M} UTC"
+    if None in shown:
+        return "Moodle's worksheet shows an extension whose end can't be read"
     if late is None:
         has_plugin = "plugin_class" in config.AssignLatePenalties
         return "a plug-in decides how long late work earns marks" if has_plugin else ""

@@ -1,6 +1,7 @@
 """What `git add` would take from a course folder."""
 
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -56,6 +57,20 @@ def test_an_old_course_gets_the_rules_once_and_keeps_its_own(course, capsys):
         release.configuration_of(course)
     assert capsys.readouterr().err.count(".gitignore now keeps out") == 1
     assert staged(course.root) - tracked == {*OWN, "slides/2.tex", "keep.csv"}
+
+
+def test_data_that_git_already_tracks_is_named_with_a_command_that_works(course, capsys):
+    git(course.root, "init")
+    data = {"class list.csv", "returns/s01.html", f"solutions/{NAME}/roster.txt"}
+    put(course.root, *data, "Makefile")
+    before = staged(course.root)
+    for _ in range(2):
+        ignoring.keep_out(course, f"solutions/{NAME}/roster.txt", ".")
+    (command,) = [line for line in capsys.readouterr().err.splitlines() if "git rm" in line]
+    assert "git rm -r --cached -- 'class list.csv' returns" in "".join(ignoring.news(course))
+    git(course.root, *shlex.split(command)[1:])
+    assert before - staged(course.root) == data and all((course.root / name).exists() for name in data)
+    assert "git rm" not in "".join(ignoring.news(course))
 
 
 def test_the_build_names_what_git_leaves_out(course):

@@ -10,11 +10,16 @@ from autograder import kit
 from autograder.build import handouts, paths, regions, release, sync
 from autograder.build.leaks import Secrets
 from autograder.course import Course, CourseError
+from autograder.export.writing import read_sheet
+from autograder.record import from_sheet
+from autograder.record.gradebook import Book
 from autograder.site import folder, project
 from autograder.site.publish import publish
 from autograder.site.withheld import withheld
 from tests.build import sample
 from tests.build.sample import LESSON, MODEL_ANSWER, NAME, edit, loopcraft, make_course
+from tests.build.test_guard import put
+from tests.build.test_ignoring import git
 
 LATER = "02-more"
 LATER_ANSWER = "A tree of additions is shallow, so fewer roundings pile up on the way to its root."
@@ -87,6 +92,51 @@ def test_a_lesson_is_over_once_nobody_can_earn_marks(course, days_ago, extension
     assert kept.pop(LATER) == "no deadline is set"
     assert kept[NAME].startswith(reason) if reason else not kept
     assert kept_back(course, NAME, LATER) == {}
+
+
+def test_a_bundle_is_a_sign_of_a_class(course):
+    sync.build(course)
+    assert kept_back(course) == {}
+    assert loopcraft("bundle", NAME, "--out", course.root.parent).exit_code == 0
+    assert kept_back(course).keys() == {NAME, LATER} and "handed out" in kept_back(course)[NAME]
+    enrol(course, {NAME: 1})
+    assert kept_back(course).keys() == {LATER}
+
+
+@pytest.mark.parametrize(
+    ("is_kit", "settings", "is_shown"),
+    [(False, "", False), (True, "", True), (True, "[late]\npercent_per_day = 10", False)],
+)
+def test_a_clone_shows_solutions_only_if_it_is_the_plain_kit(course, is_kit, settings, is_shown):
+    (course.root / "loopcraft.toml").write_text(settings)
+    put(course.root, *["autograder/cli.py"] * is_kit)
+    git(course.root, "init")
+    git(course.root, "add", "loopcraft.toml")
+    assert kept_back(course) == {}
+    git(course.root, "remote", "add", "origin", "../course.git")
+    assert kept_back(course).keys() == (set() if is_shown else {NAME, LATER})
+    enrol(course, {NAME: 20, LATER: 20})
+    assert kept_back(course) == {}
+
+
+@pytest.mark.parametrize(
+    ("until", "reason"),
+    [
+        ("Monday, 6 March 2090, 12:00 PM", "an extension runs until 2090-03-0"),
+        ("Friday", "Moodle's worksheet shows an extension"),
+        ("Friday, 6 March 2020, 12:00 PM", ""),
+    ],
+)
+def test_an_extension_in_moodles_worksheet_holds_before_anything_is_handed_in(course, until, reason):
+    enrol(course, {NAME: 1, LATER: 1})
+    (sheet := course.root / "sheet.csv").write_text(
+        "Identifier,Full name,Status,Grade,Maximum Grade,Last modified (submission),Last modified (grade)\n"
+        f'Participant 31,Sample One,"No submission - Extension granted until: {until}",,7.00,-,-\n'
+    )
+    with Book.of(course) as book, book.changing("export"), book.learning() as facts:
+        from_sheet.take_in(facts, NAME, read_sheet(course, NAME, sheet, ""))
+    kept = kept_back(course)
+    assert kept[NAME].startswith(reason) if reason else not kept
 
 
 def test_a_lesson_that_repeats_an_open_ones_answer_is_kept_back_too(course):
