@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import pickle
+import socket
 import subprocess
 import sys
 import tempfile
@@ -174,6 +175,16 @@ def serve() -> None:
         replies.flush()
 
 
+def _is_exposed(address: str) -> bool:
+    """Whether jobs would leave this machine unencrypted."""
+    from distributed.comm import get_address_host, parse_address
+
+    if parse_address(address)[0] in ("tls", "wss", "inproc"):
+        return False
+    own = {found.address for card in psutil.net_if_addrs().values() for found in card}
+    return get_address_host(address) not in {*own, "", "localhost", socket.gethostname()}
+
+
 @contextmanager
 def _cluster(address: str) -> Iterator[Workers]:
     try:
@@ -184,6 +195,12 @@ def _cluster(address: str) -> Iterator[Workers]:
             "gpu,llm,peers,tune,cluster doctor`; docs/cluster.md has the other ways."
         ) from None
     try:
+        if _is_exposed(address):
+            raise CourseError(
+                f"Nothing was sent to {address}, because anybody on the network could read the secret seed "
+                "and the students' work there, or change a mark. Use a tls:// address, as docs/cluster.md "
+                "shows, or reach the scheduler through an SSH tunnel."
+            )
         client = Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise CourseError(f"Can't reach a Dask scheduler at {address}: {error}") from None

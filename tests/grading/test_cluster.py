@@ -7,6 +7,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from autograder.course import CourseError
 from autograder.grading import workers
 from autograder.grading.grader import Grader
 from autograder.grading.jobs import fingerprint
@@ -79,3 +80,22 @@ def test_a_lost_job_gets_one_more_try(course, grade, monkeypatch, deaths, status
 
     monkeypatch.setattr(workers, "open_workers", lambda *_: nullcontext(replace(real, submit=dying)))
     assert [result.status for result in grade(course).values()] == ["graded", status, "graded"]
+
+
+@pytest.mark.parametrize(
+    ("address", "is_used"),
+    [
+        ("tcp://head.example.edu:8786", False),
+        ("192.0.2.7:8786", False),
+        ("tls://head.example.edu:8786", True),
+        ("tcp://127.0.0.1:8786", True),
+        ("localhost:8786", True),
+    ],
+)
+def test_jobs_leave_the_machine_only_encrypted(monkeypatch, address, is_used):
+    def client(*_address, **_options):
+        raise OSError("a stand-in, which connects to nothing")
+
+    monkeypatch.setattr(pytest.importorskip("distributed"), "Client", client)
+    with pytest.raises(CourseError, match="a stand-in" if is_used else "Nothing was sent.*tls://"):
+        workers.open_workers(None, address).__enter__()
