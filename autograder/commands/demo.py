@@ -23,7 +23,7 @@ def command(out: Path) -> None:
     def say(news: str) -> None:
         click.echo(f"[{time.monotonic() - started:3.0f} s] {news}")
 
-    course = cycle.prepare(out)
+    course = cycle.prepare(out, say)
     say(f"Built {len(course.lessons())} lessons in {out}. For true timings, leave the machine idle a minute")
     for warning in cycle.run(course, say):
         click.echo(f"Warning: {warning}", err=True)

@@ -4,6 +4,7 @@ import io
 import shutil
 import tempfile
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 
 import click
@@ -84,5 +85,6 @@ def _replace(files: dict[Path, bytes]) -> None:
     with ExitStack() as drafts:
         for path, content in files.items():
             drafts.enter_context(store.replacing(path)).write_bytes(content)
-            if path.exists():
-                shutil.copy2(path, f"{path}.bak")
+            if path.exists():  # An earlier copy may be all that is left of the course's own file.
+                names = (Path(f"{path}{f'.{number}' if number > 1 else ''}.bak") for number in count(1))
+                shutil.copy2(path, next(name for name in names if not name.exists()))

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nbformat
-from nbgrader.utils import rmtree
 
 from autograder import kit
 from autograder.build import sync
@@ -28,8 +27,8 @@ RUN = ("01-emit-te", "03-schedule")
 _RESULTS = ("assignments", "submitted", "autograded", "feedback", "gradebook.db", "grades.csv")
 
 
-def prepare(out: Path) -> Course:
-    """A built course in `out`. Of an earlier demo, only what a demo makes is replaced."""
+def prepare(out: Path, say: Callable[[str], None] = lambda line: None) -> Course:
+    """A built course in `out`. What an earlier demo made is set aside, as somebody may have worked in it."""
     if out.exists() and not out.is_dir():
         raise CourseError(f"{out} is a file. Give --out a folder.")
     if not (out / MARKER).is_file() and any(out.glob("*")):
@@ -50,18 +49,26 @@ def prepare(out: Path) -> Course:
                     settings.write(
                         "require_sandbox = false  # There is none here, and the class is made up.\n"
                     )
-            records = [path for path in Course(out).state.glob("*") if path.name != "executed"]
-            for path in (*(out / name for name in ("solutions", *_RESULTS)), *records):
-                if path.is_dir() and not path.is_symlink():
-                    rmtree(str(path))  # Also the files that nbgrader has made read-only.
-                else:
-                    path.unlink(missing_ok=True)
+            _set_aside(out, {*(path.name for path in fresh.iterdir()), *_RESULTS}, say)
             shutil.copytree(fresh, out, dirs_exist_ok=True)
     except OSError as error:
         raise CourseError(f"Cannot make the demo in {out}: {error}") from None
     course = Course(out)
     sync.build(course)
     return course
+
+
+def _set_aside(out: Path, names: set[str], say: Callable[[str], None]) -> None:
+    state = Course(out).state
+    records = [path for path in state.glob("*") if path.name not in ("executed", "replaced")]
+    if old := [*(path for path in state.parent.iterdir() if path.name in names), *records]:
+        state.mkdir(mode=0o700, exist_ok=True)
+        (state / "replaced").mkdir(exist_ok=True)
+        aside = Path(tempfile.mkdtemp(prefix="demo-", dir=state / "replaced"))
+        for path in old:
+            (place := aside / path.relative_to(state.parent)).parent.mkdir(exist_ok=True)
+            path.rename(place)
+        say(f"Moved the earlier demo to {aside}")
 
 
 def graded(course: Course) -> list[str]:

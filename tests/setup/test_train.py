@@ -95,7 +95,9 @@ def test_another_data_set_replaces_weights_and_sample_together(folder, course_da
     images, labels = data.load_digits()
     assert len(labels) == 100
     assert fit.accuracy(data.load_weights(), idx.Examples(images[:, 0] * 255, labels)) > 0.6
+    assert train(folder, "--epochs=1", "--seed=1").exit_code == 0
     assert {name: (course_data / f"{name}.bak").read_bytes() for name in before} == before
+    assert (course_data / "weights.safetensors.2.bak").is_file()
 
 
 @pytest.mark.parametrize(

@@ -35,12 +35,18 @@ def test_the_class_hands_in_different_notebooks_of_valid_python():
             assert ast.parse(source).body and regions.BEGIN not in source
 
 
-def test_a_second_demo_starts_afresh_and_keeps_other_files(sample, tmp_path):
+def test_a_second_demo_starts_afresh_and_loses_nothing(sample, tmp_path):
     course = cycle.prepare(tmp_path / "demo")
     cycle.hand_in(course, NAME)
     (course.root / "gradebook.db").write_text("old marks")
     (course.root / "notes.txt").write_text("mine")
-    cycle.prepare(course.root)
+    course.lesson(NAME).write_text("my lesson")
+    (course.root / "loopcraft.toml").write_text("# my settings")
+    cycle.prepare(course.root, (said := []).append)
+    (aside,) = course.state.glob("replaced/*")
+    kept = [aside / name for name in ("gradebook.db", f"solutions/{NAME}/lesson.md", "loopcraft.toml")]
+    assert [path.read_text() for path in kept] == ["old marks", "my lesson", "# my settings"]
+    assert said == [f"Moved the earlier demo to {aside}"]
     assert not (course.root / "submitted").exists() and not (course.root / "gradebook.db").exists()
     assert (course.root / "notes.txt").exists() and course.starter(NAME).exists()
     assert not (sample.root / "gradebook.db").exists()
