@@ -44,7 +44,8 @@ class Answer:
             return "numbers" if self.judged.status == "partial" and not self.given else self.judged.status
         if self.given > 0:
             return "passed" if self.given >= self.mark.points else "partial"
-        return "unanswered" if self.mark.is_written and self.mark.automatic == 0 else "failed"
+        is_unanswered = self.mark.is_written and self.mark.automatic == 0 and self.mark.comment
+        return "unanswered" if is_unanswered else "failed"
 
     @property
     def is_blank(self) -> bool:

@@ -72,6 +72,12 @@ def test_outcomes_and_mistakes_follow_the_mark(feedback, judged, entered, outcom
     assert (f"({judged.score} / 2)" in page) == ("manual" not in entered) == ("marker gave" not in page)
 
 
+def test_a_partners_mark_of_zero_is_not_a_blank_answer():
+    shared, blank = Mark("why", 3, True, 0), Mark("why", 3, True, 0, comment="No response.")
+    said = report(graded(PASSED, written=shared), graded(PASSED, "s02", blank))["exercises"]
+    assert "why 0 of 3 1 wrong 1 not answered" in said
+
+
 def test_only_those_who_still_lose_marks_are_named():
     said = report(graded(FAILED, "s01", manual=2), graded(FAILED, "s02"), graded(PASSED, "s03"))["mistakes"]
     assert "1 of 3" in said and said.endswith("Who s02")
@@ -87,6 +93,8 @@ def test_a_markers_slip_moves_no_mean_and_gives_no_total():
     slip = replace(graded(FAILED, manual=20), doubts=("dense has the mark 20.",))
     said = report(slip, graded(HALF, "s02"))
     assert "dense 1 of 2" in said["exercises"] and "Mean 4 of 5" in said["top"]
+    assert "Graded 1 of 2 Without a score 0 In doubt 1" in said["top"]
+    assert "Every submission has a score" not in said["attention"]
     assert "s01 20 3 in doubt s02 1 3 4" in said["totals"]
 
 
