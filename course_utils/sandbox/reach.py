@@ -30,6 +30,8 @@ _SHARED = re.compile(
     r"|importlib|builtins\.__import__)\b"
 )
 _OPENING = re.compile(r"(builtins\.)?((set|del)attr|vars)|.*\.(patch\.\w+|__setattr__|getmodule)")
+_FRAMES = ("inspect.currentframe", "inspect.stack", "sys._getframe")
+_PLACES = ("f_lineno", "co_name", "co_qualname", "co_filename", "function", "lineno", "filename")
 #: The one part of the judge that is there for notebooks to use.
 PUBLIC = "course_utils.judge.watch.Allocations"
 
@@ -66,6 +68,7 @@ class Reader:
                         self._meanings[name] = meaning
         # Only a whole chain counts: `sys.modules["mine"]` is harmless, and `sys.modules` is not.
         inner = {part for node in nodes for part in self._inner(node)}
+        inner |= {part for node in nodes for part in self._told(node)}
         for node in (node for node in nodes if isinstance(node, ast.expr)):
             if (changed := self._changed(node)) and (PRIVATE.match(changed) or _SHARED.match(changed)):
                 found.append(Reach(f"a change to {changed}", node.lineno))
@@ -111,6 +114,33 @@ class Reader:
             case ast.Subscript(table) | ast.Call(ast.Attribute(_, "get" | "pop") as table):
                 return [table] if self._dotted(node) != "?" else []
         return []
+
+    def _told(self, node: ast.AST) -> list[ast.expr]:
+        """The parts of an expression that hands over no frame and no module, as in a debugging print."""
+        match node:
+            case ast.Attribute(value, name) if name in _PLACES and (chain := self._frames(value)):
+                return [node, *chain]
+            case ast.Subscript(ast.Subscript() as value, ast.Constant(1 | 2 | 3)):  # A file, line or name.
+                return self._frames(value)
+            case ast.Attribute(table, "keys") | ast.Subscript(table, ctx=ast.Store() | ast.Del()):
+                is_own = self._is_table(table) and not PRIVATE.match(self._dotted(node))
+                return [node, table] if is_own else []
+            case ast.For(iter=table) | ast.comprehension(iter=table):
+                return [table] if self._is_table(table) else []
+            case ast.Call(ast.Name("len" | "list" | "set" | "sorted"), [table]):
+                return [table] if self._is_table(table) else []
+        return []
+
+    def _frames(self, node: ast.expr) -> list[ast.expr]:
+        match node:
+            case ast.Attribute(value, "f_back" | "f_code") | ast.Subscript(value, ast.Constant()):
+                return [node, *chain] if (chain := self._frames(value)) else []
+            case ast.Call(function) if self._dotted(function) in _FRAMES:
+                return [function]
+        return []
+
+    def _is_table(self, node: ast.expr) -> bool:
+        return isinstance(node, ast.Attribute) and self._dotted(node) == "sys.modules"
 
     def _changed(self, node: ast.expr) -> str:
         match node:
