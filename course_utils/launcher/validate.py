@@ -17,6 +17,7 @@ from nbgrader.validator import Validator
 from tornado import web
 
 from course_utils.submission.kept_starter import STARTER
+from course_utils.teaching import course_of_handed_in, has_opted_out
 
 _stock_validate, _stock_print = Validator.validate, Validator.validate_and_print
 
@@ -28,13 +29,17 @@ def is_lesson(path: Path) -> bool:
     except OSError:
         data = b""
     is_started = b"course_utils" in data and b'start(\\"' in data
-    return b'"loopcraft": {' in data or is_started or path.with_name(STARTER).is_file()
+    if b'"loopcraft": {' in data or is_started or path.with_name(STARTER).is_file():
+        return True
+    # nbgrader would run a student's notebook with no sandbox, whatever it looks like.
+    return (course := course_of_handed_in(path)) is not None and not has_opted_out(course)
 
 
 def validation(path: Path) -> dict[str, Any]:
     """See `validation_page.reply`. It takes a process of its own, which keeps TVM out of the server."""
+    course = [str(found)] if (found := course_of_handed_in(path)) else []
     done = subprocess.run(
-        [sys.executable, "-m", "course_utils.launcher.validation_page", str(path.resolve())],
+        [sys.executable, "-m", "course_utils.launcher.validation_page", str(path.resolve()), *course],
         cwd=Path(__file__).parents[2],
         stdin=subprocess.DEVNULL,
         capture_output=True,

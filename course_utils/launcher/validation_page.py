@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -78,4 +79,5 @@ def _mark(score: str, points: float) -> Markup:
 
 
 if __name__ == "__main__":
-    print(f"\n{json.dumps(reply(Path(sys.argv[1])))}")
+    with chdir(sys.argv[2] if sys.argv[2:] else "."):  # The course to which the notebook was handed in.
+        print(f"\n{json.dumps(reply(Path(sys.argv[1])))}")

@@ -1,16 +1,18 @@
 """Grades one saved notebook for its own author: as grading does, but on the visible cases alone."""
 
-from contextlib import closing
+from contextlib import chdir, closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from course_utils import lessons
 from course_utils.marking.jobs import ExerciseResult, Job, JobOutcome, Terms
+from course_utils.sandbox import bubblewrap
 from course_utils.sandbox.launch import Sandbox
 from course_utils.settings import Settings
 from course_utils.submission.basics import Refused, clip
 from course_utils.submission.kept_starter import STARTER
 from course_utils.submission.saved import Saved, WrittenAnswer, read_saved
+from course_utils.teaching import course_of_handed_in, has_opted_out
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,21 @@ class Rehearsal:
 
 def rehearse(path: Path) -> Rehearsal:
     """Raises `Refused`, with a sentence, where there are no marks to give."""
-    saved = read_saved(path)
+    if not (course := course_of_handed_in(path)):
+        return _rehearse(path, None)
+    if (obstacle := bubblewrap.support().obstacle) and not has_opted_out(course):
+        raise Refused(
+            f"Nothing was run. This may be a student's notebook, and there is no sandbox: {obstacle}. To "
+            "accept that it can read the solutions and change any mark or file of yours, set "
+            f"`require_sandbox = false` under [grading] in {course / 'loopcraft.toml'}."
+        )
+    path = path.resolve()
+    with chdir(course):  # Checks run outside the sandbox, so none that were handed in may be found.
+        return _rehearse(path, course)
+
+
+def _rehearse(path: Path, course: Path | None) -> Rehearsal:
+    saved = read_saved(path, course)
     submission, name = saved.submission, saved.kept.release.name
     try:
         folders = _folders(saved)
@@ -56,7 +72,7 @@ def rehearse(path: Path) -> Rehearsal:
         notes.insert(
             0, "The lesson's checks or helpers have been changed here. Grading uses the course's own."
         )
-    if path.with_name(lessons.MANIFEST).is_file() and not saved.folder.samefile(path.parent):
+    if not course and path.with_name(lessons.MANIFEST).is_file() and not saved.folder.samefile(path.parent):
         notes.insert(0, f"Its own {STARTER} is missing, so it was judged by the lesson in {saved.folder}.")
     files = tuple(submission.helpers.named)
     return Rehearsal(name, results, tuple(saved.written), tuple(notes), files, outcome.fault)

@@ -34,13 +34,13 @@ class Saved:
         ]
 
 
-def read_saved(path: Path) -> Saved:
-    """Raises `Refused`, with a sentence."""
+def read_saved(path: Path, course: Path | None = None) -> Saved:
+    """Raises `Refused`, with a sentence. With a `course`, the lesson is never one beside the notebook."""
     if path.is_dir():
         raise Refused(f"{path} is a folder. Name the notebook in it.")
     if not path.is_file():
         raise Refused(f"There is no file {path}.")
-    kept = _kept_starters(path.resolve().parent)
+    kept = _kept_starters(course or path.resolve().parent)
     if not kept:
         raise Refused(
             f"The lesson's {STARTER} is missing or damaged. It belongs beside the notebook: take it from the "

@@ -9,7 +9,10 @@ from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
+from nbgrader.apps import NbGraderAPI
 
+from autograder import kit
+from autograder.build import release
 from autograder.cli import main
 from autograder.course import Course, CourseError
 from autograder.grading import isolation, workers
@@ -18,10 +21,12 @@ from autograder.grading.grader import Grader
 from autograder.grading.single import grade_folder
 from autograder.record.batch import Batch
 from autograder.record.gradebook import Book
+from course_utils import teaching
+from course_utils.launcher import validate
 from course_utils.marking.jobs import JobOutcome
 from course_utils.sandbox import bubblewrap
-from tests.grading.classroom import CLIP, NAME, command, in_this_process, submit
-from tests.grading.submissions import beside, first
+from tests.grading.classroom import CLIP, NAME, command, in_this_process, run, submit
+from tests.grading.submissions import FILE, beside, first
 
 NONE = bubblewrap.Support("bubblewrap (bwrap) is not installed", forks=sys.platform == "linux")
 
@@ -60,6 +65,43 @@ def test_nbgrader_autograde_refuses_without_bubblewrap(course, trace):
     done = subprocess.run(words, cwd=course.root, env=variables, capture_output=True, text=True)
     assert done.returncode == 1 and names_the_opt_out(done.stderr), done.stderr
     assert not trace.exists()
+
+
+def test_the_formgraders_button_refuses_in_a_sentence(course, trace, pretend):
+    pretend(NONE)
+    outcome = NbGraderAPI(config=release.configuration_of(course)).autograde(NAME, "a")
+    assert not outcome["success"] and outcome["error"].startswith("Nothing was run") and not trace.exists()
+
+
+@pytest.mark.parametrize("is_inside", [True, False])
+def test_check_refuses_a_notebook_that_was_handed_in(
+    course, trace, pretend, monkeypatch, tmp_path, is_inside
+):
+    pretend(NONE)
+    folder = course.root / "submitted/a" / NAME
+    path = (folder if is_inside else shutil.copytree(folder, tmp_path / "download")) / FILE
+    monkeypatch.chdir(tmp_path if is_inside else course.root)
+    done = CliRunner().invoke(main, ["check", str(path)])
+    assert done.exit_code == 1 and "require_sandbox = false" in done.output and not trace.exists()
+    assert not teaching.course_of_handed_in(course.starter(NAME))
+    path.write_text('{"cells": []}')
+    assert validate.is_lesson(path), "nbgrader's own Validate has no sandbox"
+    settings = course.root / "loopcraft.toml"
+    settings.write_text(settings.read_text().replace("[grading]", "[grading]\nrequire_sandbox = false"))
+    assert not validate.is_lesson(path)
+    assert "sandbox" not in CliRunner().invoke(main, ["check", str(path)]).output
+
+
+@pytest.mark.whole_lessons
+@pytest.mark.parametrize("words", [("autograder", "check"), ("nbgrader", "validate")])
+def test_checks_that_were_handed_in_are_not_loaded(course, tmp_path, words):
+    folder = submit(
+        course, "a", {FILE: first(CLIP)(course), "checks.py": f"open({str(tmp_path / 'ran')!r}, 'w')"}
+    )
+    shutil.copy(kit.folder() / "solutions" / NAME / "exercises.json", folder)
+    shutil.copy(course.assignments / NAME / "starter.json", folder)
+    said = run(course, *words, shutil.move(folder, tmp_path / "download") / FILE)
+    assert "Total: 1 of 3" in said and not (tmp_path / "ran").exists()
 
 
 def test_the_leaderboard_refuses(course, pretend):
