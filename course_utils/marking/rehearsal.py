@@ -53,7 +53,7 @@ def _rehearse(path: Path, course: Path | None) -> Rehearsal:
     submission, name = saved.submission, saved.kept.release.name
     try:
         folders = _folders(saved)
-        outcome = _run(saved, folders)
+        outcome = _run(saved, folders, (str(course), str(course / "solutions")) if course else ())
     except Refused:
         raise
     except Exception as error:
@@ -93,7 +93,7 @@ def _folders(saved: Saved) -> dict[str, Path]:
     return folders
 
 
-def _run(saved: Saved, folders: dict[str, Path]) -> JobOutcome:
+def _run(saved: Saved, folders: dict[str, Path], hidden: tuple[str, ...]) -> JobOutcome:
     release, submission = saved.kept.release, saved.submission
     files = {}
     for name, folder in folders.items():
@@ -104,7 +104,7 @@ def _run(saved: Saved, folders: dict[str, Path]) -> JobOutcome:
     terms = Terms(release.name, release.points, settings, None, release.imports, (), "", files)
     starter = tuple(cell.source for cell in release.starter.cells if cell.cell_type == "code")
     job = Job(terms, saved.layout.code, submission.modules, data=submission.helpers.data, starter=starter)
-    with closing(Sandbox(settings, terms.preload, (), lessons=files, first=release.name)) as sandbox:
+    with closing(Sandbox(settings, terms.preload, hidden, lessons=files, first=release.name)) as sandbox:
         from course_utils.marking.examine import examine  # It loads TVM while the sandbox does.
 
         return examine(job, sandbox)
