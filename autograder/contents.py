@@ -6,7 +6,7 @@ import shutil
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Set
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from autograder.course import Course, CourseError
 
 #: nbgrader's file for the time of a submission. The time is a fact of its own, and no part of the work.
 TIMESTAMP = "timestamp.txt"
+#: What appears in a folder when somebody only looks at it.
+_LITTER = frozenset({".ipynb_checkpoints", ".DS_Store", "Thumbs.db", "desktop.ini", "__pycache__"})
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -23,11 +25,11 @@ def files_in(folder: Path) -> list[Path]:
     return [path for path in paths if path.is_file() and not path.is_symlink()]
 
 
-def digest(folder: Path, with_time: bool = False) -> str:
+def digest(folder: Path, without: Collection[str] = (TIMESTAMP,), litter: Set[str] = _LITTER) -> str:
     total = hashlib.sha256()
     for path in files_in(folder):
-        if with_time or path != folder / TIMESTAMP:
-            total.update(bytes(path.relative_to(folder)) + b"\0")
+        if (name := path.relative_to(folder)).as_posix() not in without and not litter & {*name.parts}:
+            total.update(bytes(name) + b"\0")
             with path.open("rb") as file:
                 total.update(hashlib.file_digest(file, "sha256").digest())
     return total.hexdigest()[:16]

@@ -100,6 +100,11 @@ class Course:
     def lesson(self, name: str) -> Path:
         return self.solutions / name / LESSON_FILE
 
+    def title(self, name: str) -> str:
+        lesson = self.lesson(name)
+        heading = re.search(r"^# +(.+)", read_text(lesson), re.MULTILINE) if lesson.is_file() else None
+        return heading[1].strip() if heading else name
+
     def ids(self, name: str) -> list[str]:
         """Of the lesson's exercises and written questions."""
         return [answer or question for answer, question in _GRADED_ID.findall(read_text(self.lesson(name)))]

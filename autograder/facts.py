@@ -16,6 +16,9 @@ class Roster:
     groups: list[dict[str, list[str]]] = field(default_factory=list)
     #: What the rows of grade sheets have said of people, by the platform and its id for the row.
     seen: dict[str, Person] = field(default_factory=dict)
+    #: By a column's title and a key of `seen`: when the newest sheet was saved, and whether it said `EX`.
+    excuses: dict[str, dict[str, tuple[float, bool]]] = field(default_factory=dict)
+    trial: list[str] = field(default_factory=list)  #: The numbers of Canvas's test students.
     #: The id that each sender has for as long as nobody is known to be them.
     made_up: dict[str, str] = field(default_factory=dict)
     #: Those who have a row in the gradebook. To be missing there is to have been removed.
@@ -33,11 +36,13 @@ class Sighting:
     #: The uploads that came in the same command as the worksheet.
     given_with: list[str] = field(default_factory=list)
     after: int = 0  #: The number of the last download before this was first seen.
+    saved: float = 0  #: When the newest worksheet that showed this was saved.
 
 
 @dataclass
 class Participant:
     person: Person
+    groups: list[str] = field(default_factory=list)  #: Each that a worksheet has shown them in.
     sightings: list[Sighting] = field(default_factory=list)
 
 
@@ -47,7 +52,7 @@ class Decisions:
 
     excused: bool | None = None
     chosen: tuple[str, str] | None = None  #: An upload, and the text of its time where it has several.
-    times: dict[str, Stamp] = field(default_factory=dict)  #: By upload. An empty one says that none is known.
+    times: dict[str, Stamp] = field(default_factory=dict)  #: By upload.
 
 
 @dataclass
@@ -61,6 +66,13 @@ class Cell:
     auto_comment: str | None = None
     manual_comment: str | None = None
     points: float | None = None
+
+    @property
+    def by_hand(self) -> float | None:
+        """All that a marker has put into the mark."""
+        if self.manual_score is None and not self.extra_credit:
+            return None
+        return (self.manual_score or 0) + (self.extra_credit or 0)
 
     @property
     def is_touched(self) -> bool:
@@ -86,10 +98,16 @@ class Grading:
     is_stale: bool = False  #: The class was graded with other checks while this was on the shelf.
 
     def is_alike(self, other: "Grading", answer: str) -> bool:
-        """Whether the two notebooks have the same answer. An older record knows only of whole notebooks."""
-        if self.answers and other.answers:
-            return self.answers.get(answer) == other.answers.get(answer)
+        """Whether the two notebooks have the same answer. Where one can't be found, all must be the same."""
+        if answer in self.answers and answer in other.answers:
+            return self.answers[answer] == other.answers[answer]
         return self.work == other.work
+
+    def outdate(self, name: str, cell: Cell) -> None:
+        """Asks for another look at what a marker gave for this cell."""
+        if cell.by_hand is not None:
+            cell.needs_manual_grade = True
+            self.outdated = (self.outdated or {}) | {name.removesuffix("_check"): cell.by_hand}
 
 
 @dataclass
@@ -107,7 +125,7 @@ class Work:
     uploads: dict[str, Upload] = field(default_factory=dict)  #: By an id that never changes.
     strays: dict[str, str] = field(default_factory=dict)  #: Of the last download.
     worksheet: dict[str, Participant] = field(default_factory=dict)  #: By Moodle's number.
-    excused: list[str] = field(default_factory=list)  #: The keys in `Roster.seen` of rows that said so.
+    columns: list[str] = field(default_factory=list)  #: The titles of its columns in grade sheets.
     #: By the id that the student had when they were made.
     decisions: dict[str, Decisions] = field(default_factory=dict)
     #: Whose each upload was in a record of format 1 or 2, which did not keep the reason.

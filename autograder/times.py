@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo, available_timezones
 
 _CLOCK = re.compile(r"(?<![\d:+-])\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?(?i:[ap]\.? ?m)\b\.?)?")
 _ZONE = re.compile(
-    r" ?(?:(?:UTC|GMT)?(?P<offset>[+-]\d\d?(?::?\d\d)?)|(?P<name>\w+/[\w/+-]+|Z|[A-Z]{3,5}))\b"
+    r" ?(?:(?:UTC|GMT)?(?P<offset>[+-]\d\d?(?::?\d\d)?)|(?P<name>\w+/[\w/+-]+|Z|utc|gmt|[A-Z]{3,5}))\b"
 )
 _YEAR_FIRST = re.compile(r"(?<!\d)\d{4}[./-](\d\d?)[./-]\d")
-_YEAR_LAST = re.compile(r"(?<!\d)\d\d?[./-] ?\d\d?[./-] ?\d{4}")
+_YEAR_LAST = re.compile(r"(?<![\d:])\d\d?[./ -]+\d\d?[./ -]+\d{4}")
 # Told that it is UTC, the parser leaves the clock alone. It can't make out every computer's own zone.
 _AS_WRITTEN = {"STRICT_PARSING": True, "PARSERS": ["absolute-time"], "TIMEZONE": "UTC"}
 
@@ -22,10 +22,13 @@ class Unclear(ValueError):
 def read(text: str, zone: tzinfo | None = None) -> datetime:
     """Gives the time in UTC. One that names no zone is read in `zone`, by default this computer's."""
     text = " ".join(text.split())
-    if not (clock := _CLOCK.search(text)) or not re.search(r"\d{4}", text):
-        raise Unclear("lacks the year or the time of day")
-    if named := _ZONE.match(text, clock.end()):
+    clock = _CLOCK.search(text)
+    if named := clock and _ZONE.match(text, clock.end()):
         text = text[: named.start()] + text[named.end() :]
+    if not clock or not re.search(r"\d{4}", text.replace(clock[0], "")):
+        raise Unclear("lacks the year or the time of day")
+    if re.match(r"(0?0|1[3-9]|2\d):.*[a-z]", clock[0], re.IGNORECASE):
+        raise Unclear("mixes the 12-hour and the 24-hour clock")
     try:
         wall = _wall_clock(text)
         if named:
@@ -70,19 +73,19 @@ def _offset(text: str) -> tzinfo:
 
 
 def _zone(name: str, wall: datetime) -> tzinfo:
-    if name in ("Z", "UTC", "GMT"):
+    if name.upper() in ("Z", "UTC", "GMT"):
         return UTC
     if "/" in name:
         if name not in _zones():
             raise Unclear(f"names the zone {name}, which is not known")
         return _zones()[name]
-    # This computer's own use of a short name settles it. Otherwise all who use it must agree.
-    for zones in ([None], _zones().values()):
-        clocks = (wall.replace(fold=fold, tzinfo=zone) for zone in zones for fold in (0, 1))
-        aware = (time if time.tzinfo else time.astimezone() for time in clocks)
-        if len(offsets := {time.utcoffset() for time in aware if time.tzname() == name}) == 1:
+    # This computer's own use of a short name settles it. Otherwise all who use it in that year must agree.
+    seasons = [wall, wall.replace(month=1, day=15), wall.replace(month=7, day=15)]
+    here = [wall.replace(fold=fold).astimezone() for fold in (0, 1)]
+    for clocks in (here, (day.replace(tzinfo=zone) for zone in _zones().values() for day in seasons)):
+        if len(offsets := {time.utcoffset() for time in clocks if time.tzname() == name}) == 1:
             return timezone(offsets.pop() or timedelta())
-    raise Unclear(f"has the zone {name}, which is not clearly one offset from UTC on that day")
+    raise Unclear(f"has the zone {name}, which is not clearly one offset from UTC")
 
 
 @cache

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("assignment")
 @click.option("--student", metavar="ID", help="The student whose attempts to list.")
-@click.option("--use", type=int, metavar="N", help="Make this attempt count, whatever comes later.")
+@click.option("--use", metavar="N", help="Make this attempt count, whatever comes later; `none` undoes that.")
 @click.option("--at", metavar="WHEN", help="Set the time of the attempt that counts; `none` undoes that.")
 @click.option(
     "--times",
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     help="Set many times at once, from a CSV with the columns student and time.",
 )
 def command(
-    assignment: str, student: str | None, use: int | None, at: str | None, times: Path | None
+    assignment: str, student: str | None, use: str | None, at: str | None, times: Path | None
 ) -> None:
     """List a student's attempts, choose the one that counts, or set its time.
 
@@ -40,7 +40,7 @@ def command(
     ignoring.keep_out(course, times)
     with Book.of(course) as book:
         with book.changing(f"attempt {name}"):
-            given = decisions.times_in(book, times) if times else {}
+            given = decisions.times_in(book, name, times) if times else {}
             if student:
                 student = decisions.student_named(book, student)
                 if use is not None:
@@ -74,4 +74,5 @@ def _totals(book: "Book", name: str, students: list[str]) -> list[str]:
         for r in results
         if r.is_sure
     ]
+    lines += [f"{student} {why}" for student, why in book.left_out().items() if student in students]
     return [*lines, *before_use(results), *attention(results, {})]

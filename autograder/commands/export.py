@@ -56,7 +56,7 @@ def _export_one(course: Course, assignment: str, sheet: Path | None, column: str
             rows = None  # It is raised again below, once the other files are written.
         with book.changing(f"export {assignment}"), book.learning() as facts:
             if rows:
-                from_sheet.take_in(facts, assignment, rows)
+                from_sheet.take_in(facts, course, assignment, rows)
         say(book.tell())
         results, intake = book.results(assignment), Intake.of(book, assignment)
         if not results and not intake.problems:

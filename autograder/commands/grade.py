@@ -79,7 +79,7 @@ def command(
                     collected = collect(source, course, assignment, batch.recognise, has_work)
                     fresh = receiving.receive(facts, assignment, collected)
                 if rows:
-                    from_sheet.take_in(facts, assignment, rows, fresh)
+                    from_sheet.take_in(facts, course, assignment, rows, fresh)
             intake = Intake.of(book, assignment)
             say([*collected.notes, *intake.notes, *receiving.passed_over(book.plan.of(assignment), fresh)])
             students, kept_out = admitted(book, assignment)

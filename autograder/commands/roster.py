@@ -22,9 +22,9 @@ def command(file: Path) -> None:
     from autograder.record.gradebook import Book
     from autograder.sheets import class_list
 
-    course, (rows, passed_over) = Course.find(), class_list.read(file)
+    course, given = Course.find(), class_list.read(file)
     ignoring.keep_out(course, file)
     with Book.of(course) as book:
         with book.changing(f"roster {file.name}"):
-            lines = enrol(book, rows)
-        say([*lines, *passed_over, *book.tell()])
+            lines = enrol(book, given)
+        say([*lines, *book.tell()])

@@ -41,7 +41,7 @@ def fill(
                 notes.append(f"{where} is {'locked' if row.number in sheet.locked else 'excused'}; left so.")
             elif result.excused:
                 notes.append(
-                    f"{where} is excused here, so excuse them on the platform too; the cell {holds}."
+                    f"{where} is excused: enter that on the platform, or `excuse --undo`; the cell {holds}."
                 )
             elif result.status != "graded" or result.score is None:
                 notes.append(f"{where} has no score; the cell {holds}.")
@@ -69,7 +69,7 @@ def fill(
     if absent := [row[first] or row[sheet.key] for row in sheet.rows if row.number not in taken]:
         notes.append(f"No submission was matched to these rows, left as they were: {some(absent, '; ')}.")
     ours = max((result.max_score for result in results), default=0)
-    if not maximum:
+    if ours and not maximum:
         notes.append(f"The sheet gives no maximum, so scores are out of {ours:g}.")
     elif ours and maximum != ours:
         notes.append(f"Scores out of {ours:g} were scaled to the sheet's {maximum:g}.")
@@ -86,10 +86,8 @@ def fill(
 
 
 def _why_held(sheet: Sheet, row: Row, result: Result) -> str:
-    if worksheet.is_draft(sheet, row):
-        return "is a draft, not submitted"
     if result.doubts:
-        return "has a score in doubt"
+        return "is a draft, not submitted" if worksheet.is_draft(sheet, row) else "has a score in doubt"
     return "has a manual mark from before the answer changed" if result.has_old_mark else ""
 
 

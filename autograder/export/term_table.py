@@ -24,7 +24,7 @@ def write(term: Term, out: Path) -> Path:
             as_text(fact or "") for fact in (student.id, student.last_name, student.first_name, student.email)
         )
         scores = [column.score(student.id) for column in columns]
-        total = None if any(column.doubts(student.id) for column in columns) else sum(filter(None, scores))
+        total = None if any(column.is_unsure(student.id) for column in columns) else sum(filter(None, scores))
         totals = (total, sum(column.maximum(student.id) for column in columns))
         notes = (f"{column.name}: {caveat}" for column in columns for caveat in column.caveats(student.id))
         table.writerow([*who, *map(as_number, (*scores, *totals)), as_text(" ".join(notes))])

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from autograder import ignoring
-from autograder.course import Course, CourseError, read_text
+from autograder.course import Course, CourseError
 from autograder.export import feedback_zips, filling, summary
 from autograder.export.feedback_zips import member as member
 from autograder.grading.results import Result
@@ -62,7 +62,7 @@ def write_all(
         written += feedback_zips.write(assignment, results, whos, book.folder, out, unsent)
         strays = {name: cause for name, cause in intake.problems.items() if name not in whos}
         notes = [*intake.notes, *unsent, *(f"{r.student}: {repair}" for r in results for repair in r.repairs)]
-        page = summary.page(assignment, title_of(course, assignment), results, strays, notes, sheet_notes)
+        page = summary.page(assignment, course.title(assignment), results, strays, notes, sheet_notes)
         written.append(_write(out / f"{assignment}-report.html", page.encode(errors="replace")))
     except OSError as error:
         raise CourseError(
@@ -80,17 +80,9 @@ def write_all(
     return written
 
 
-def title_of(course: Course, assignment: str) -> str:
-    lesson = course.lesson(assignment)
-    heading = re.search(r"^# +(.+)", read_text(lesson), re.MULTILINE) if lesson.is_file() else None
-    return heading[1].strip() if heading else assignment
-
-
 def read_sheet(course: Course, assignment: str, path: Path, column: str) -> grade_sheet.Sheet:
-    others = {name: title_of(course, name) for name in course.lessons() if name != assignment}
-    return grade_sheet.read(
-        path, grade_sheet.Wanted(assignment, title_of(course, assignment), others, column)
-    )
+    others = {name: course.title(name) for name in course.lessons() if name != assignment}
+    return grade_sheet.read(path, grade_sheet.Wanted(assignment, course.title(assignment), others, column))
 
 
 def _with_problems(assignment: str, results: Sequence[Result], problems: Mapping[str, str]) -> list[Result]:

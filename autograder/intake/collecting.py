@@ -42,6 +42,7 @@ class Upload:
     lists: int = 0  #: How many class lists had been taken in by then.
     collected: datetime = field(default_factory=lambda: datetime.now(UTC))
     mended: str = ""  #: The digest of the files as the instructor has changed them.
+    redated: Stamp | None = None  #: What the instructor has made of timestamp.txt.
     replaced: bool = False  #: The instructor put other work in its place.
     deleted: bool = False  #: The instructor deleted its folder.
 
@@ -138,7 +139,7 @@ class _Collector:
 
     def _check_assignment(self, download: Download, has_work: bool) -> None:
         """The wrong week's download would be taken for the whole class's work."""
-        senders, found, size = _by_sender(download), Counter[str | None](), 0
+        senders, found, size, essays = _by_sender(download), Counter[str | None](), 0, 0
         for attempts in senders:
             works = ([entry for entry in attempt.files if entry.is_work] for attempt in attempts)
             if files := next(filter(None, works), []):
@@ -147,11 +148,13 @@ class _Collector:
                     found[self.recognise(folder)] += 1
                 self._check_room(size := size + unpacker.size)
             elif has_work and any(entry.open for attempt in attempts for entry in attempt.files):
-                found[""] += 1  # With no notebook at all it is something else, such as an essay.
+                essays += 1
             if found[self.assignment] >= len(senders) / 2:
                 return
         ours = found.pop(self.assignment, 0)
         del found[None]
+        if essays and not ours:  # With no notebook at all it is something else.
+            found[""] += essays
         # A lone stranger is one student's slip.
         if found.total() > ours and found != {"": 1}:
             other = found.most_common(1)[0][0]
@@ -176,7 +179,7 @@ class _Collector:
         upload = Upload(attempt.who.printable(), files, attempt.stamp, attempt.serial)
         if of:
             upload.lacks = "" if of == self.assignment else f"holds the notebook of {of}"
-        elif of == "" or not any(entry.is_work for entry in attempt.files):
+        elif of == "" or not (staged.has_notebook or staged.refused):
             upload.lacks = f"holds no notebook of {self.assignment}"
         if refused := some(staged.refused, "; ", most=3):
             if staged.has_notebook:

@@ -103,19 +103,24 @@ class Directory:
         named = self._having((("name", plain(name)) for name in person.names), but)
         if agreeing := self._agreeing(person, named):
             return Fit(agreeing, "name")
-        if not named and (prefixed := self._agreeing(person, sorted({*self._after_login(person, but)}))):
+        if not named and (prefixed := self._agreeing(person, sorted({*self._beside_login(person, but)}))):
             return Fit(prefixed, "id")
         return Fit(named, "clash" if named else "")
 
-    def _after_login(self, person: Person, but: str) -> Iterator[str]:
-        """Some sites put the login before the name, as in `s01 Sample One`."""
-        for first, _, rest in (name.partition(" ") for name in person.names):
-            for student in self._having(iter([("any", first.casefold())]), but) if rest else ():
-                own = self.people[student]
-                spelt = {student, *(value.partition("@")[0] for ids in own.ids.values() for value in ids)}
-                # Somebody's first name may be another's login, but then it has a capital.
-                if own.is_called(rest) or (not own.names and first in spelt):
-                    yield student
+    def _beside_login(self, person: Person, but: str) -> Iterator[str]:
+        """Some sites put the login before or after the name, as in `s01 Sample One`."""
+        for parts in (name.split() for name in person.names):
+            for token, rest in ((parts[0], parts[1:]), (parts[-1].strip("()"), parts[:-1])):
+                for student in self._having(iter([("any", token.casefold())]), but):
+                    own, said = self.people[student], " ".join(rest)
+                    spelt = {student, *(value.partition("@")[0] for ids in own.ids.values() for value in ids)}
+                    # A word of somebody's name may be another's login, but it has a capital and no digit.
+                    is_login = (token.isalnum() and not token.isalpha() and not token.isdecimal()) or (
+                        token in spelt and token.islower() and bool(rest)
+                    )
+                    agrees = not own.names or not rest or {*words(said)} & {*words(" ".join(own.names))}
+                    if own.is_called(said) or (is_login and agrees):
+                        yield student
 
     def _having(self, keys: Iterator[tuple[str, str]], but: str) -> list[str]:
         return sorted({student for key in keys for student in self._index.get(key, ())} - {but})

@@ -197,7 +197,7 @@ class Batch:
             if not before:
                 book.gradebook.update_or_create_student(student)
             if before and before.upload != grading.upload:
-                placing.shelve(work, student, held)
+                placing.shelve(work, book.plan.of(self._assignment), marks, student)
             if before:
                 grading.omitted, grading.outdated = before.omitted, before.outdated
             if (
@@ -232,14 +232,16 @@ def _with_automatic(
     for name, new in automatic.items():
         answer, old = name.removesuffix("_check"), held.get(name, Cell())
         cell = found[name] = replace(old, auto_score=new.auto_score, auto_comment=new.auto_comment)
-        if old.manual_score is None:
+        if old.by_hand is None or (old.manual_score, new.auto_score) == (None, None):
             cell.needs_manual_grade = new.auto_score is None
             continue
         # A change in a helper's file shows only in the mark.
         moved = answer != name and old.auto_score not in (None, new.auto_score)
         if not before or not before.is_alike(grading, answer) or (moved and before.files != grading.files):
-            cell.needs_manual_grade = True
-            grading.outdated = (grading.outdated or {}) | {answer: old.manual_score}
+            grading.outdate(name, cell)
+    for name, cell in grading.omitted.items():
+        if before and not before.is_alike(grading, name.removesuffix("_check")):
+            grading.outdate(name, cell)
     return found
 
 

@@ -78,12 +78,11 @@ class Marks:
                 name: c for name, c in cells.items() if name not in self.names and c.is_touched
             }
             for name in cells.keys() & self.points.keys():
-                if (mark := cells[name].manual_score) is not None and cells[name].points not in (
+                if cells[name].manual_score is not None and cells[name].points not in (
                     None,
                     self.points[name],
                 ):
-                    cells[name].needs_manual_grade = True
-                    grading.outdated = (grading.outdated or {}) | {name.removesuffix("_check"): mark}
+                    grading.outdate(name, cells[name])
         self.write(student, cells)
 
     def clear(self, student: str) -> None:

@@ -12,10 +12,11 @@ from autograder import times
 from autograder.course import CourseError, suggest
 from autograder.grading.lesson import Lesson
 from autograder.intake.layouts import Stamp
-from autograder.intake.people import Directory, Person
+from autograder.intake.people import Person
 from autograder.record import cells
 from autograder.record.gradebook import Book
 from autograder.record.placing import submission_of
+from autograder.rules.plan import Plan
 from autograder.rules.which import Attempt
 from autograder.sheets import class_list
 from autograder.times import spelled
@@ -42,8 +43,9 @@ def deadline(when: str) -> datetime | None:
 def student_named(book: Book, name: str) -> str:
     """By their id, or by a login, an address or a number that only they have."""
     known = book.plan.people
-    found = [name] if name in known else book.plan.successors.get(name)
-    found = found or Directory(known).find(Person.having(login=name)).students
+    found = [name] if name in known else book.plan.successors.get(name, [])
+    for kind in ("login", "canvas"):
+        found = found or book.plan.directory.find(Person.having("", "", **{kind: name})).students
     if len(found) != 1:
         raise CourseError(
             f"The gradebook has no student {name!r}. `loopcraft roster FILE` adds those who have "
@@ -85,30 +87,50 @@ def describe(book: Book, name: str, student: str) -> Iterator[str]:
             upload.lacks: not upload.mended,
             "mended": upload.mended,
         }
-        said = [when.strip(), f"{upload.who.kind}: {upload.who.name}", f"files {upload.now or 'unknown'}"]
+        said = [
+            when.strip(),
+            f"{upload.who.kind}: {upload.who.name} {upload.who.number}".strip(),
+            f"files {upload.now or 'unknown'}",
+        ]
         yield f"{number}. {'; '.join([*said, *(text for text, holds in remarks.items() if text and holds)])}"
 
 
-def use(book: Book, name: str, student: str, number: int) -> None:
-    listed = attempts(book, name, student)
-    if not 1 <= number <= len(listed):
+def use(book: Book, name: str, student: str, number: str) -> None:
+    """`none` leaves it to the rules again."""
+    listed, offered = attempts(book, name, student), book.plan.of(name).offered.get(student, [])
+    choices = {str(at): attempt for at, attempt in enumerate(listed, 1)}
+    if not (chosen := choices.get(number)) and number != "none":
         raise CourseError(f"{student} has no attempt {number} at {name}. The last is {len(listed)}.")
-    chosen = listed[number - 1]
     with book.learning() as facts:
-        facts.of(name).decided(student).chosen = chosen.id, chosen.timing.stamp.text
+        work = facts.of(name)
+        for other in work.decisions.values() if chosen in offered and chosen and not chosen.team else ():
+            if other.chosen and chosen and other.chosen[0] == chosen.id:  # It was chosen for a namesake.
+                other.chosen = "", ""
+        work.decided(student).chosen = (chosen.id, chosen.sent.text) if chosen else ("", "")
 
 
-def times_in(book: Book, path: Path) -> dict[str, str]:
+def times_in(book: Book, assignment: str, path: Path) -> dict[str, str]:
     """By student, from a CSV. One row that is unclear stops them all."""
     found: dict[str, str] = {}
     for number, name, when in class_list.read_times(path):
         try:
             time, student = parse(when), student_named(book, name)
+            _counted(book.plan, assignment, student)
             if parse(found.setdefault(student, when)) != time:
                 raise CourseError(f"an earlier row gives {student} another time.")
         except CourseError as error:
             raise CourseError(f"{path}, row {number}: {error.message} Nothing was changed.") from None
+    # A platform may list a group's work under one member.
+    for partners in book.plan.of(assignment).partners():
+        if given := next((found[student] for student in partners if student in found), None):
+            found = dict.fromkeys(partners, given) | found
     return found
+
+
+def _counted(plan: Plan, name: str, student: str) -> Attempt:
+    if not (own := plan.of(name).rows.get(student)) or own.held:
+        raise CourseError(f"No attempt of {student} counts for {name}, so there is no time to set.")
+    return own.counted
 
 
 def set_times(book: Book, name: str, given: Mapping[str, str]) -> None:
@@ -117,13 +139,14 @@ def set_times(book: Book, name: str, given: Mapping[str, str]) -> None:
     plan = book.plan
     with book.learning() as facts:
         for student, when in given.items():
-            if not (own := plan.of(name).rows.get(student)) or own.held:
-                raise CourseError(f"No attempt of {student} counts for {name}, so there is no time to set.")
+            attempt = _counted(plan, name, student)
             for former, decided in facts.of(name).decisions.items():
                 if student in plan.successors.get(former, [former]):
-                    decided.times.pop(own.counted.id, None)
+                    decided.times.pop(attempt.id, None)
             if time := parse(when):
-                facts.of(name).decided(student).times[own.counted.id] = Stamp(when, time)
+                facts.of(name).decided(student).times[attempt.id] = Stamp(when, time)
+            else:
+                attempt.upload.redated = None
 
 
 def set_deadline(book: Book, name: str, when: datetime | None) -> list[str]:
@@ -148,9 +171,7 @@ def extend(book: Book, name: str, student: str, when: datetime | None) -> list[s
         raise CourseError(f"{name} has no deadline to extend. First run `loopcraft due {name} WHEN`.")
     if when and when < assignment.duedate:
         raise CourseError(f"That is before the class's own deadline, {spelled(assignment.duedate)}.")
-    submission_of(book.gradebook, student, name).extension = (
-        (when - assignment.duedate) or None if when else None
-    )
+    submission_of(book.gradebook, student, name).extension = when and when - assignment.duedate
     book.gradebook.db.commit()
     return [f"For {student}, {name} is due at {spelled(when or assignment.duedate)}."]
 

@@ -5,20 +5,21 @@ from collections.abc import Sequence
 
 from autograder.facts import Roster
 from autograder.intake.people import Directory, Person, id_for, plain, spellings
+from autograder.record import from_sheet
 from autograder.record.batch import admitted
 from autograder.record.gradebook import Book
 from autograder.record.term import the_class
-from autograder.sheets.class_list import Listed
+from autograder.sheets.class_list import ClassList, Listed
 from autograder.terminal import some
 
 
-def enrol(book: Book, rows: Sequence[Listed]) -> list[str]:
+def enrol(book: Book, given: ClassList) -> list[str]:
     """Gives what was done, and each doubt."""
     left_out, newcomers = book.left_out(), book.plan.people
     with book.learning() as facts:
         people = facts.roster.people
         listed = {student for student, person in people.items() if person.listed and student not in left_out}
-        found, doubts = _match(rows, people, listed)
+        found, doubts = _match(given.students, people, listed)
         # One who has handed in under their login keeps its spelling. Any other id that is in use is taken.
         logins = {s.casefold(): s for s, p in newcomers.items() if s not in people and not p.provisional}
         taken = {s.casefold() for s in (*people, *newcomers)} - logins.keys()
@@ -43,6 +44,7 @@ def enrol(book: Book, rows: Sequence[Listed]) -> list[str]:
         for student in [] if is_partial else absent:
             people[student].dropped = True
         _note_groups(facts.roster)
+        from_sheet.take_in_list(facts, book.course, given)
     book.place()
 
     students = [student.id for student in the_class(book)]
@@ -59,6 +61,8 @@ def enrol(book: Book, rows: Sequence[Listed]) -> list[str]:
         )
     if unlisted := [student for student in students if not book.plan.people[student].listed]:
         lines.append(f"In the gradebook, but on no class list: {', '.join(unlisted)}.")
+    if others := [f"row {other.number} ({other.label})" for other in given.others]:
+        lines.append(f"Passed over, as no student: {some(others)}.")
     return [*lines, *_what_waits(book), *doubts]
 
 
@@ -74,6 +78,14 @@ def _what_waits(book: Book) -> list[str]:
         if waiting := [student for student in admitted(book, name)[0] if student not in graded]:
             lines.append(f"Work of {some(waiting)} is ready to grade: run `loopcraft grade {name}`.")
         lines += [f"{name}: No score for {student}: {own.held}" for student, own in rows.items() if own.held]
+        found = book.plan.of(name)
+        if joined := sorted(
+            s for s, own in found.offered.items() if own[0].team and s not in found.doubts | rows
+        ):
+            lines.append(
+                f"{name}: {some(joined)} joined a group after it had handed in. If its work is theirs too, "
+                "choose it with `loopcraft attempt`."
+            )
         moved = {new for given, new in book.moved.values() if given == name}
         if named := [f"{rows[s].who.name} is {s}" for s in sorted(moved) if rows[s].by_name]:
             lines.append(f"{name}: Joined by name, as the download gives no id: {some(named, '; ')}.")

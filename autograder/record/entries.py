@@ -92,7 +92,9 @@ def read(gradebook: Gradebook, assignment: str | None = None) -> dict[Key, Entry
     keys, entries = {}, {}
     for row, name, who, timestamp, due, extension in rows(submissions, *columns, handed.c.extension):
         keys[row] = key = (name, who)
-        entries[key] = Entry(timestamp, due and due + (extension or timedelta()), bool(extension), id=row)
+        entries[key] = Entry(
+            timestamp, due and due + (extension or timedelta()), extension is not None, id=row
+        )
     parts = {}
     for row, owner, penalty in rows(
         notebooks, notebook.c.id, handed.c.id, notebook.c.late_submission_penalty
@@ -123,7 +125,7 @@ def read(gradebook: Gradebook, assignment: str | None = None) -> dict[Key, Entry
         is_written = (cells[about].notebook_id, cells[about].name) in by_hand
         # An exercise's mark is on its check cell, and the comment on its answer's.
         name = cells[about].name if is_written else cells[about].name.removesuffix("_check")
-        text, again = comments.get((owner, name)) or "", flag and manual is not None
+        text, again = comments.get((owner, name)) or "", flag and (manual is not None or bool(extra))
         parts[owner].marks.append(
             Mark(name, points[about], is_written, automatic, manual, extra or 0, text, again)
         )

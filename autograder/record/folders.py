@@ -24,7 +24,7 @@ from autograder.intake.layouts import Stamp
 from autograder.record import receiving
 from autograder.rules.plan import Plan
 from autograder.rules.which import Attempt
-from autograder.terminal import printable
+from autograder.terminal import printable, some
 from course_utils.marking.jobs import digest
 
 EARLIER = ".earlier"
@@ -64,6 +64,7 @@ class Folders:
         self._saved = store.load(self._path, Journal)
         self.journal = store.load(self._path, Journal) or Journal()
         self._unkept: list[Path] = []
+        self._missed: list[str] = []
 
     def path(self, step: str, student: str, assignment: str) -> Path:
         """`step` is `submitted`, `autograded` or `feedback`."""
@@ -89,6 +90,8 @@ class Folders:
                 # Work that has a score is laid again. Deleting any other is the end of it.
                 if key not in journal.moving and student not in scored:
                     self._forget(work, f"/{assignment}/{student}")
+                elif key not in journal.moving:
+                    self._missed.append(f"{student} ({assignment})")
                 journal.laid.pop(key, None)
                 continue
             listing = _listing(folder)
@@ -106,6 +109,8 @@ class Folders:
             if not (same and is_timed):
                 self._unkept.append(folder)
                 found = Upload(Identity("folder", printable(student)), files, stamp, order=order)
+                if not any(".ipynb" in path.name.lower() for path in contents.files_in(folder)):
+                    found.lacks = f"holds no notebook of {assignment}"
                 upload = _take(facts, work, student, upload, found, not same, not is_timed)
             journal.laid[key] = Laid(files, text, stamp.time, upload, listing)
 
@@ -116,7 +121,7 @@ class Folders:
             if not self._folder(key).is_dir() and (
                 upload := work.uploads.get(self.journal.laid.pop(key).upload)
             ):
-                upload.deleted = True
+                upload.deleted, upload.mended = True, "" if upload.files else upload.mended
 
     def keep(self) -> None:
         """Keeps the files that `notice` found, which must come before the facts name them."""
@@ -124,7 +129,7 @@ class Folders:
             self._attempts.put(self._unkept.pop())
 
     def lay(self, facts: Facts, plan: Plan) -> list[str]:
-        """Gives a sentence for each folder whose files are lost."""
+        """Gives what the instructor should know of it."""
         journal, wanted, lost = self.journal, dict(_wanted(facts, plan)), []
         placed = {(key.split("/")[1], laid.files) for key, laid in wanted.items() if "autograded/" not in key}
         # An attempt that the facts no longer name, as after `restore`, stays where a person can find it.
@@ -146,6 +151,11 @@ class Folders:
             journal.laid[key] = replace(journal.laid[key], upload=wanted[key].upload)
         journal.moving = {}
         self.save()
+        if self._missed:
+            lost.append(
+                f"Work with a score was gone from submitted/, and is back: {some(self._missed)}. To be rid "
+                "of a student, run `nbgrader db student remove ID` before you delete their folder."
+            )
         return lost
 
     def save(self) -> None:
@@ -205,16 +215,20 @@ def _take(facts: Facts, work: Work, student: str, key: str, found: Upload, files
     old = work.uploads.get(key)
     if old and not (files and time and found.stamp.text):
         old.mended = found.files if files else old.mended
-        if time:
-            work.decided(student).times[key] = found.stamp
+        # `nbgrader collect --update` brings the platform's time back, which must not undo a decision.
+        if time and found.stamp.time and found.stamp.time == old.stamp.time:
+            old.redated = None
+        elif time:
+            old.redated = found.stamp
+            work.decided(student).times.pop(key, None)
         return key
     # New files with a new time are a new attempt, as `nbgrader collect --update` leaves one.
     found.sender, found.lists = f"login/{found.who.name}", len(facts.roster.groups)
     if old:
         found.who, found.sender = replace(old.who, late=False), old.sender
     facts.roster.made_up.setdefault(found.sender, found.who.name)
-    if (new := receiving.add(work, found)) != key and old:
-        old.replaced, work.uploads[new].replaced = True, False
+    if (new := receiving.enter(work, found)) != key and old:
+        old.replaced, work.uploads[new].replaced = not found.lacks, False
         if key in work.inherited:
             work.inherited[new] = work.inherited[key]
     return new

@@ -236,7 +236,7 @@ class Book:
         for name in {name for name, _ in found}:
             for student, own in self.plan.of(name).rows.items():
                 if entry := found.get((name, student)):
-                    standing.take_time(entry, own.counted.timing)
+                    standing.take_time(entry, own.counted.timing, self.plan.of(name).extensions.get(student))
             for student, grading in self.facts.assignments.get(name, Work()).gradings.items():
                 if entry := found.get((name, student)):
                     standing.take_grading(entry, grading)
@@ -281,7 +281,7 @@ class Book:
                 replace(blank, student=student), entry, work.gradings.get(student), own, points
             )
             if own and entry and result.status == "graded":
-                result = standing.with_the_rules(result, entry, own, wanted.doubts.get(student), self.policy)
+                result = standing.with_the_rules(result, entry, wanted, self.policy)
             results.append(replace(result, excused=student in wanted.excused))
         return results
 

@@ -72,6 +72,7 @@ class _Folder:
     files: str
     whole: str  #: The digest with timestamp.txt, which is how the older record knew it.
     text: str  #: Of timestamp.txt.
+    bare: str = ""  #: The older digest from before a time was written in.
     is_as_graded: bool = False
 
 
@@ -170,7 +171,8 @@ def _survey(course: Course, disk: Folders) -> _Found:
     found, kept, laid = _Found(), Contents.of_attempts(course), disk.journal.laid
 
     def look(folder: Path, student: str) -> _Folder:
-        own = _Folder(kept.put(folder), contents.digest(folder, with_time=True), stamp_in(folder))
+        whole, bare = (contents.digest(folder, without, litter=set()) for without in ([], [TIMESTAMP]))
+        own = _Folder(kept.put(folder), whole, stamp_in(folder), bare)
         found.came_as[own.whole] = found.came_as[f"{student}/{own.whole}"] = own
         return own
 
@@ -247,7 +249,7 @@ class _Migration:
         upload = Upload(
             who, folder.files, Stamp(time=old.time), old.serial, problem=old.problem, note=old.note
         )
-        if old.digest and old.digest not in (folder.whole, folder.files) and folder.files:
+        if old.digest and old.digest not in (folder.whole, folder.bare) and folder.files:
             # It was mended. Only with no time was the older digest that of the files alone.
             upload.files, upload.mended = "" if old.time else old.digest, folder.files
         named = who.key(assignment, with_name=True)
@@ -262,11 +264,13 @@ class _Migration:
         roster.made_up.setdefault(upload.sender, student if is_own else made_up_id(who, upload.sender, taken))
         key = receiving.add(work, upload)
         if folder.files and (written.time != upload.stamp.time or written.unclear):
-            work.decided(student).times[key] = written
+            work.uploads[key].redated = written
         if not old.doubt:
             work.inherited.setdefault(key, []).append(student)
         if old.draft:
-            work.worksheet[who.number] = Participant(Person(), [Sighting(Stamp(), True, given_with=[key])])
+            work.worksheet[who.number] = Participant(
+                Person(), [], [Sighting(Stamp(), True, given_with=[key])]
+            )
         for own in self.found.earlier.get(assignment, {}).get(student, []) if not old.doubt else ():
             if own.files != folder.files:
                 earlier = Upload(who, own.files, Stamp.read(own.text, UTC), replaced=True)

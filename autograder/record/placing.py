@@ -32,15 +32,27 @@ def place(gradebook: Gradebook, facts: Facts, plan: Plan) -> dict[Key, Key]:
     return moved
 
 
-def shelve(work: Work, student: str, cells: dict[str, Cell]) -> None:
+def shelve(work: Work, wanted: Assignment, marks: Marks, student: str) -> None:
     """Keeps a copy of the student's marks with the attempt that they were given to."""
-    if (grading := work.gradings.get(student)) and cells:
-        work.shelf.setdefault(grading.upload, {})[student] = deepcopy(Shelved(grading, cells))
+    if not (grading := work.gradings.get(student)) or not (cells := marks.read(student)):
+        return
+    work.shelf.setdefault(grading.upload, {})[student] = deepcopy(Shelved(grading, cells))
+    # Partners who stay with this attempt had their written marks from this student's row.
+    for partner, own in wanted.rows.items():
+        if own.counted.id == grading.upload and partner != student and (theirs := marks.read(partner)):
+            for name, cell in cells.items():
+                if (
+                    cell.manual_score is not None
+                    and not name.endswith("_check")
+                    and not theirs[name].is_touched
+                ):
+                    theirs[name] = replace(cell, extra_credit=None)
+            marks.write(partner, theirs)
 
 
 class _Moves:
     def __init__(self, gradebook: Gradebook, name: str, work: Work, wanted: Assignment) -> None:
-        self.gradebook, self.work = gradebook, work
+        self.gradebook, self.work, self.wanted = gradebook, work, wanted
         self.rows = {student: own for student, own in wanted.rows.items() if not own.held}
         self.marks = cache(lambda: Marks(gradebook, name))  # Most commands move nothing.
 
@@ -48,7 +60,7 @@ class _Moves:
         work, moved = self.work, {}
         for student in list(work.gradings):
             if not self._has(student, work.gradings[student].upload):
-                shelve(work, student, self.marks().read(student))
+                shelve(work, self.wanted, self.marks(), student)
                 self.marks().clear(student)
                 del work.gradings[student]
         for student, own in self.rows.items():
@@ -81,11 +93,11 @@ class _Moves:
         grading = replace(shelved.grading, is_stale=shelved.grading.checks != self.work.checks)
         cells, now = grading.omitted | shelved.cells, self.marks().read(student)
         if before := self.work.gradings.get(student):
-            shelve(self.work, student, now)
+            shelve(self.work, self.wanted, self.marks(), student)
             # What a marker has since given to the very same answer is the newer word.
             for name, cell in (before.omitted | now).items():
                 answer, own = name.removesuffix("_check"), cells.get(name, Cell())
-                is_stale = cell.needs_manual_grade and cell.manual_score is not None
+                is_stale = cell.needs_manual_grade and cell.by_hand is not None
                 if cell.is_touched and not is_stale and before.is_alike(grading, answer):
                     cells[name] = replace(cell, auto_score=own.auto_score, auto_comment=own.auto_comment)
         self._enter(student, grading, cells)

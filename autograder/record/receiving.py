@@ -1,7 +1,6 @@
 """Enters uploads among the facts. The same upload again adds nothing."""
 
 from collections import defaultdict
-from dataclasses import replace
 
 from autograder.facts import Facts, Roster, Work
 from autograder.intake.collecting import Collected, Upload
@@ -27,13 +26,19 @@ def receive(facts: Facts, assignment: str, collected: Collected) -> list[str]:
     _make_up_ids(facts.roster, {sender: uploads[0] for sender, uploads in by_sender.items()})
     ids = []
     for sender, uploads in sorted(by_sender.items()):
-        known = {key: old for key, old in work.uploads.items() if old.sender == sender}
-        keys = [_enter(work, known, upload) for upload in uploads]
+        newest = max((old.order for old in work.uploads.values() if old.sender == sender), default=0)
+        keys = [enter(work, upload) for upload in uploads]
         # With nothing else to go by, the one collected last counts, even if it was collected before.
-        own, newest = work.uploads[keys[0]], max((old.order for old in known.values()), default=0)
-        if own.order < newest and not (own.replaced or own.stamp.time or own.serial):
+        own = work.uploads[keys[0]]
+        if own.order < newest and not own.replaced:
             own.order = order
         ids += keys
+    # Gradescope lists a group's members anew in each export, and one may have been taken out.
+    members = {(u.who.team, u.sender) for u in collected.uploads if u.who.kind == "gradescope" and u.who.team}
+    teams = {team for team, _ in members}
+    for upload in work.uploads.values():
+        if upload.who.team in teams and (upload.who.team, upload.sender) not in members:
+            upload.deleted = True
     return ids
 
 
@@ -47,7 +52,8 @@ def passed_over(found: Assignment, fresh: list[str]) -> list[str]:
         and own.attempts[-1].id not in given
         and given & {a.id for a in own.attempts}
     ]
-    return [f"A later attempt is already collected, and counts: {some(students)}."] if students else []
+    said = "A later attempt, or one of their own, counts in place of this download's"
+    return [f"{said}: {some(students)}. `loopcraft attempt` lists them."] if students else []
 
 
 def add(work: Work, upload: Upload) -> str:
@@ -56,8 +62,9 @@ def add(work: Work, upload: Upload) -> str:
     return key
 
 
-def _enter(work: Work, known: dict[str, Upload], new: Upload) -> str:
-    for key, old in known.items():
+def enter(work: Work, new: Upload) -> str:
+    """Gives its id, which is an earlier one's if it has come before."""
+    for key, old in ((key, old) for key, old in work.uploads.items() if old.sender == new.sender):
         # An older record kept no text of a time, and nothing of the files that the instructor had mended.
         times = (old.stamp.text == new.stamp.text, old.stamp.time and old.stamp.time == new.stamp.time)
         is_dated = bool(new.stamp.text and not old.stamp.text and new.who.prefix)
@@ -65,8 +72,7 @@ def _enter(work: Work, known: dict[str, Upload], new: Upload) -> str:
         if is_then and old.serial == new.serial and old.files in (new.files, ""):
             # A name may have changed, a mark of lateness gone, or the computer's zone been put right.
             who = old.who if new.who.anonymous and not old.who.anonymous else new.who
-            work.uploads[key] = replace(old, who=who, stamp=new.stamp if new.stamp.text else old.stamp)
-            work.uploads[key].deleted = False
+            old.who, old.stamp, old.deleted = who, new.stamp if new.stamp.text else old.stamp, False
             return key
     return add(work, new)
 

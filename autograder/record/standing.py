@@ -7,8 +7,8 @@ from autograder.facts import Grading
 from autograder.grading.results import Mark, Result
 from autograder.record.entries import Entry
 from autograder.record.lateness import Policy
-from autograder.rules.plan import Own
-from autograder.rules.when import Timing
+from autograder.rules.plan import Assignment, Own
+from autograder.rules.when import Extension, Timing
 
 _SET = "`loopcraft attempt` sets it."
 _UNTIMED = "No time of submission is known, so no late penalty was taken here."
@@ -16,11 +16,10 @@ _LATE = "The platform marks this as late but gives no time, so no late penalty w
 _EXTENDED = "Moodle shows an extension"
 
 
-def take_time(entry: Entry, timing: Timing) -> None:
-    """An extension that the instructor has given here overrules one that Moodle shows."""
+def take_time(entry: Entry, timing: Timing, shown: Extension | None) -> None:
     entry.timestamp = timing.stamp.time and timing.stamp.time.replace(tzinfo=None)
-    if timing.extended and entry.deadline and not entry.is_extended:
-        entry.deadline = timing.until and max(timing.until.replace(tzinfo=None), entry.deadline)
+    if shown and entry.deadline and not shown.withdrawn and (shown.until or not entry.is_extended):
+        entry.deadline = shown.until and max(shown.until.replace(tzinfo=None), entry.deadline)
 
 
 def take_grading(entry: Entry, grading: Grading) -> None:
@@ -29,7 +28,11 @@ def take_grading(entry: Entry, grading: Grading) -> None:
         # A program that sets a mark may leave nbgrader's flag up, so the mark must be the same too.
         for at, mark in enumerate(part.marks):
             if mark.look_again and grading.outdated is not None:
-                part.marks[at] = replace(mark, look_again=grading.outdated.get(mark.id) == mark.manual)
+                was = grading.outdated.get(mark.id)
+                is_same = was is not None and was in (mark.manual, (mark.manual or 0) + mark.extra)
+                # An override that the new answer has earned needs no second look.
+                is_earned = not mark.is_written and mark.score == mark.automatic
+                part.marks[at] = replace(mark, look_again=is_same and not is_earned)
 
 
 def share_written_marks(partners: Iterable[Entry]) -> None:
@@ -83,10 +86,10 @@ def standing(
     if not doubts and (entry.total or 0) > top:
         notes.append(f"Extra credit takes the total to {entry.total:g}, above the maximum of {top:g}.")
     doubts += [
-        f"The mark of {mark.id} was overridden before the answer or its points changed. Look at it again in "
+        f"The mark of {mark.id} was changed by hand before the answer or its points changed. Look at it again in "
         "the formgrader."
         for mark in marks
-        if mark.look_again and not mark.is_written and mark.manual != mark.automatic
+        if mark.look_again and not mark.is_written
     ]
     if points is not None:
         if not result.exercises and any(not mark.is_written for mark in marks):
@@ -113,20 +116,28 @@ def standing(
     )
 
 
-def with_the_rules(result: Result, entry: Entry, own: Own, rival: str | None, policy: Policy) -> Result:
-    """Adds what the rules have to say. `rival` says why other work may be this student's too."""
-    timing, choice, stamp = own.counted.timing, own.choice, own.counted.timing.stamp
-    notes, doubts = [choice.note], [] if choice.is_chosen else [choice.doubt, timing.doubt, rival or ""]
+def with_the_rules(result: Result, entry: Entry, found: Assignment, policy: Policy) -> Result:
+    """Adds what the rules have to say of whose the work is, which attempt counts, and when it came."""
+    choice, shown = found.rows[result.student].choice, found.extensions.get(result.student)
+    timing, stamp, rival = (
+        choice.attempt.timing,
+        choice.attempt.timing.stamp,
+        found.doubts.get(result.student, ""),
+    )
+    notes, doubts = [choice.note], [] if choice.is_chosen else [choice.doubt, timing.doubt, rival]
     unclear = f"The time {stamp.text!r} {stamp.unclear}. {_SET}" if stamp.unclear else ""
     matters = bool(entry.deadline) and policy.takes_marks
     if unclear:
         notes, doubts = ([*notes, _UNTIMED], [*doubts, unclear]) if matters else ([*notes, unclear], doubts)
     elif not stamp.time and (timing.late or matters):
         notes.append(f"{_LATE if timing.late else _UNTIMED} {_SET}")
-    if timing.extended and not entry.is_extended and policy.takes_marks:
-        if timing.until:
+    if shown and not entry.is_extended and policy.takes_marks:
+        if shown.withdrawn:
+            gone = "Moodle showed an extension, and a newer worksheet does not. `loopcraft due` settles it."
+            doubts += [gone] if entry.penalty else []
+        elif shown.until:
             notes.append(f"{_EXTENDED}, and lateness is counted from its end.")
-        elif timing.late:
+        elif shown.late:
             doubts.append(f"{_EXTENDED} and lateness too. Give the extension with `loopcraft due`.")
         else:
             notes.append(f"{_EXTENDED}, so no lateness is counted until you give it with `loopcraft due`.")

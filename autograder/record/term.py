@@ -43,6 +43,13 @@ class Intake:
                     f"{student}'s work came under the name {who.name!r}. If that is a group, "
                     f"only {student} has its mark until the roster has a `group` column."
                 )
+        if mended := [
+            student for student, own in rows.items() if own.counted.upload.now != own.counted.upload.files
+        ]:
+            intake.notes.append(
+                f"Changed in submitted/, which overrules the download: {some(mended)}. The files as "
+                "they came are in each one's .earlier/."
+            )
         if named := [f"{own.who.name} is {student}" for student, own in rows.items() if own.by_name]:
             intake.notes.append(f"Joined by name, as the download gives no id: {some(named, '; ')}.")
         kinds = {own.counted.upload.who.kind for own in rows.values() if own.counted.time}
@@ -82,6 +89,11 @@ class Column:
         own = self.found.rows.get(student)
         return tuple(filter(None, [self.found.doubts.get(student) or (own.held if own else "")]))
 
+    def is_unsure(self, student: str) -> bool:
+        """Whether a total that left this column out would pass off a doubt, or the grader's fault, as 0."""
+        result = self.results.get(student)
+        return bool(self.doubts(student) or (result and result.status == "error" and not result.excused))
+
     def score(self, student: str) -> float | None:
         """0 for work that was never handed in, but None until it is due, and where there is no sure mark."""
         if student in self.found.excused or self.doubts(student):
@@ -100,12 +112,18 @@ class Column:
             yield " ".join(["in doubt.", *doubts])
         elif not result:
             yield "not handed in." if self.score(student) == 0 else "not due yet."
+            if student in self.found.offered:
+                yield "work that may be theirs can be chosen with `loopcraft attempt`."
+            elif self.problems.keys() - self.results.keys():
+                yield "some work has no owner yet."
         elif result.status != "graded":
             yield f"no score ({result.status})."
         else:
             yield from ["waiting to be marked."] if result.needs_manual_grade else []
             if (own := self.found.rows.get(student)) and own.counted.timing.late and not own.counted.time:
                 yield "late, with no time, so no penalty was taken."
+            if own and own.choice.is_chosen and own.choice.note:
+                yield "a chosen attempt counts, and not the latest."
 
 
 @dataclass(frozen=True)
@@ -140,9 +158,13 @@ def extensions(book: Book, assignment: str) -> dict[str, datetime]:
     """The deadline of each student who has their own."""
     found = book.current(assignment).items()
     due = next((given.duedate for given in book.gradebook.assignments if given.name == assignment), None)
-    return {
-        student: entry.deadline for (_, student), entry in found if entry.deadline and entry.deadline != due
+    shown = book.plan.of(assignment).extensions.items()
+    own = {
+        student: one.until.replace(tzinfo=None) for student, one in shown if one.until and not one.withdrawn
     }
+    for (_, student), entry in found:
+        own |= {student: max(entry.deadline, own.get(student, entry.deadline))} if entry.deadline else {}
+    return {student: time for student, time in own.items() if due and time > due}
 
 
 def unjoined(book: Book) -> list[str]:

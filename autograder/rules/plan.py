@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from autograder.facts import Decisions, Facts, Work
+from autograder.intake.collecting import Upload
 from autograder.intake.identity import Identity
 from autograder.intake.people import Directory, Person, is_participant, words
 from autograder.rules import when, which, whose
@@ -36,9 +38,10 @@ class Own:
 @dataclass
 class Assignment:
     rows: dict[str, Own] = field(default_factory=dict)
-    #: For a student, why work under another id may be theirs; and that work, where it is held.
-    doubts: dict[str, str] = field(default_factory=dict)
+    doubts: dict[str, str] = field(default_factory=dict)  #: For a student, why held work may be theirs.
+    #: For a student, the attempts that are not theirs by the rules, but that the instructor may choose.
     offered: dict[str, list[Attempt]] = field(default_factory=dict)
+    extensions: dict[str, when.Extension] = field(default_factory=dict)
     excused: set[str] = field(default_factory=set)
 
     def partners(self) -> list[list[str]]:
@@ -58,6 +61,10 @@ class Plan:
     successors: dict[str, list[str]] = field(default_factory=dict)
     namesakes: set[str] = field(default_factory=set)  #: Newcomers who may be one person with another.
 
+    @cached_property
+    def directory(self) -> Directory:
+        return Directory(self.people)
+
     def of(self, assignment: str) -> Assignment:
         return self.assignments.get(assignment) or Assignment()
 
@@ -74,39 +81,41 @@ def work_out(facts: Facts) -> Plan:
     newcomer_of = {id(stranger): one for one in taken_in for stranger in one.strangers}
     for name, own in claims.items():
         work = facts.assignments[name]
+        chosen = {
+            s: work.uploads[d.chosen[0]].sender for s, d in work.decisions.items() if d.chosen and d.chosen[0]
+        }
         for key, claim in own.items():
-            _settle(key, claim, work, newcomer_of)
+            _settle(work.uploads[key], claim, chosen, newcomer_of)
             if (
                 claim.owners
                 and (made_up := facts.roster.made_up[work.uploads[key].sender]) not in plan.people
             ):
                 plan.successors[made_up] = claim.owners
-    directory = Directory(plan.people)
     for name, own in claims.items():
-        plan.assignments[name] = found = _assignment(facts, facts.assignments[name], own, plan, directory)
+        plan.assignments[name] = found = _assignment(facts, facts.assignments[name], own, plan)
         for one in (one for one in taken_in if name not in one.assignments):
             if others := [other.id for other in one.namesakes if name in other.assignments]:
                 found.doubts[one.id] = f"The work of {' or '.join(others)} may be theirs. {SETTLE}"
     return plan
 
 
-def _settle(key: str, claim: Claim, work: Work, newcomer_of: dict[int, Newcomer]) -> None:
-    """Puts newcomers' ids for the strangers, and lets the instructor's choice of an attempt end a doubt."""
+def _settle(upload: Upload, claim: Claim, chosen: dict[str, str], newcomer_of: dict[int, Newcomer]) -> None:
+    """Puts newcomers' ids for the strangers, and gives a sender to the student they were `chosen` for."""
     found = [newcomer_of.get(id(stranger)) for stranger in claim.strangers]
     if all(found):
         claim.owners = list(dict.fromkeys([*claim.owners, *(one.id for one in found if one)]))
         claim.by_name |= any(one and one.by_name for one in found)
     else:
-        name = work.uploads[key].who.name
+        name = upload.who.name
         claim.doubt = f"{name} is not on the roster, under any id or name that it gives. {SETTLE}"
         claim.owners, claim.suspects = [], claim.owners
-    if chose := [s for s in claim.suspects if (own := work.decisions.get(s)) and key in (own.chosen or ())]:
-        claim.owners, claim.doubt, claim.suspects = chose, "", []
+    if chose := [
+        student for student in (*claim.suspects, *claim.joined) if chosen.get(student) == upload.sender
+    ]:
+        claim.owners, claim.doubt = [*claim.owners, *chose], ""
 
 
-def _assignment(
-    facts: Facts, work: Work, claims: dict[str, Claim], plan: Plan, directory: Directory
-) -> Assignment:
+def _assignment(facts: Facts, work: Work, claims: dict[str, Claim], plan: Plan) -> Assignment:
     found, decisions, shown = Assignment(), _decisions(work, plan), _worksheets(work, claims)
     keys = defaultdict(list)
     for key, claim in claims.items():
@@ -124,14 +133,32 @@ def _assignment(
         claim = claims[choice.attempt.id]
         found.rows[student] = Own(ordered, choice, claim.doubt, claim.by_name)
     for key, claim in claims.items():
-        for student in claim.suspects:
-            found.doubts[student] = claim.doubt
+        for student in {*claim.suspects, *claim.joined} - {*claim.owners}:
+            found.doubts |= {student: claim.doubt} if claim.doubt else {}
             found.offered.setdefault(student, []).extend(attempts(student, [key]))
-    fits = (directory.find(facts.roster.seen[key]) for key in work.excused)
-    found.excused = {fit.students[0] for fit in fits if len(fit.students) == 1 and fit.by != "clash"}
+    senders = {
+        work.uploads[k].who.number: c.owners
+        for k, c in claims.items()
+        if work.uploads[k].who.kind == "moodle" and not c.team
+    }
+    for number, row in work.worksheet.items():
+        if extension := when.Extension.of(row.sightings):
+            found.extensions |= dict.fromkeys(
+                senders.get(number) or _the_one(plan.directory, row.person), extension
+            )
+    said = [
+        (told, key) for title in work.columns for key, told in facts.roster.excuses.get(title, {}).items()
+    ]
+    for key, (_, is_excused) in {key: told for told, key in sorted(said)}.items():  # The newest sheet counts.
+        found.excused.update(_the_one(plan.directory, facts.roster.seen[key]) if is_excused else ())
     found.excused |= {student for student, own in decisions.items() if own.excused}
     found.excused -= {student for student, own in decisions.items() if own.excused is False}
     return found
+
+
+def _the_one(directory: Directory, row: Person) -> list[str]:
+    fit = directory.find(row)
+    return fit.students if len(fit.students) == 1 and fit.by != "clash" else []
 
 
 def _decisions(work: Work, plan: Plan) -> dict[str, Decisions]:
@@ -153,7 +180,7 @@ def _worksheets(work: Work, claims: dict[str, Claim]) -> dict[str, list[when.Tim
     for keys in senders.values():
         who, team = work.uploads[keys[-1]].who, words(claims[keys[-1]].team)
         if team:
-            rows = [row for row in work.worksheet.values() if words(row.person.group) == team]
+            rows = [row for row in work.worksheet.values() if team in map(words, row.groups)]
         else:
             row = work.worksheet.get(who.number)
             rows = [row] if row and is_participant(who, row.person) else []

@@ -20,9 +20,25 @@ class Timing:
     stamp: Stamp = Stamp()
     source: str = ""
     doubt: str = ""  #: Why these may not be the files that were handed in.
-    extended: bool = False  #: Moodle shows an extension.
-    until: datetime | None = None
     late: bool = False  #: The platform says so.
+    overruled: Stamp | None = None  #: The platform's time, where the instructor has set another.
+
+
+@dataclass(frozen=True)
+class Extension:
+    """What Moodle's worksheets show of one student's."""
+
+    until: datetime | None  #: None where its end can't be read.
+    late: bool  #: Whether Moodle calls the work late all the same.
+    withdrawn: bool  #: Whether a newer worksheet shows none.
+
+    @classmethod
+    def of(cls, sightings: list[Sighting]) -> "Extension | None":
+        if not (shown := [sighting for sighting in sightings if sighting.extension]):
+            return None
+        last = max(shown, key=lambda sighting: sighting.saved)
+        is_gone = any(other.saved > last.saved and _seconds(other) >= _seconds(last) for other in sightings)
+        return cls(last.extension.time if last.extension else None, last.late, is_gone)
 
 
 @dataclass(frozen=True)
@@ -39,10 +55,11 @@ def timings(case: Case) -> list[Timing]:
 
 
 def set_by_the_instructor(case: Case) -> list[Timing]:
-    """With `loopcraft attempt`, or by changing timestamp.txt. An extension that Moodle shows still holds."""
-    if (stamp := case.decisions.times.get(case.id)) is None:
+    """With `loopcraft attempt`, or by changing timestamp.txt. An empty stamp says that none is known."""
+    if (stamp := case.decisions.times.get(case.id, case.upload.redated)) is None:
         return []
-    return [replace([Timing(), *case.shown][-1], stamp=stamp, source="set by hand", doubt="", late=False)]
+    theirs = next(filter(None, (rule(case) for rule in RULES[1:])))
+    return [replace(t, stamp=stamp, source="set by hand", late=False, overruled=t.stamp) for t in theirs]
 
 
 def given_in_the_download(case: Case) -> list[Timing]:
@@ -65,15 +82,17 @@ RULES = (set_by_the_instructor, given_in_the_download, shown_in_the_worksheet, n
 def from_worksheets(uploads: Mapping[str, Upload], sightings: list[Sighting]) -> dict[str, list[Timing]]:
     """Moodle's download has no times, so each time in a worksheet is matched to a sender's upload."""
     keys = sorted(uploads, key=lambda key: uploads[key].order)
-    latest: dict[str, Sighting] = {}  # For each time, the furthest that the submission has come.
-    for sighting in sorted(sightings, key=lambda sighting: (_seconds(sighting), not sighting.draft)):
+    latest: dict[str, Sighting] = {}  # For each time, what the newest worksheet says.
+    for sighting in sorted(
+        sightings, key=lambda sighting: (_seconds(sighting), sighting.saved, not sighting.draft)
+    ):
         earlier = latest.get(sighting.stamp.text, sighting)
         given_with = list(dict.fromkeys([*earlier.given_with, *sighting.given_with]))
         latest[sighting.stamp.text] = replace(sighting, given_with=given_with)
     found: dict[str, list[Sighting]] = defaultdict(list)
     doubts, loose = dict[str, str](), list[Sighting]()
     for sighting in (sighting for sighting in latest.values() if sighting.stamp.text or len(latest) == 1):
-        together = [key for key in sighting.given_with if key in uploads and _fits(sighting, uploads[key])]
+        together = [key for key in sighting.given_with if key in uploads]
         for key in together[:1] if sighting.stamp.text else together:
             found[key].append(sighting)
         doubts |= dict.fromkeys(together[1:] if sighting.stamp.text else (), _SHARED)
@@ -89,15 +108,11 @@ def from_worksheets(uploads: Mapping[str, Upload], sightings: list[Sighting]) ->
             found[keys[-1]] = [sighting]
         elif not is_stale:
             doubts[keys[-1]] = _CHANGED
-    extensions = [sighting for sighting in sightings if sighting.extension]
-    until = max((s.extension.time for s in sightings if s.extension and s.extension.time), default=None)
-    blank = Timing(source="from the worksheet", extended=bool(extensions), until=until)
+    blank = Timing(source="from the worksheet")
 
     def timing(key: str, sighting: Sighting) -> Timing:
         doubt = _DRAFT if sighting.draft else doubts[key] if doubts.get(key) == _CHANGED else ""
-        # Moodle measures lateness from the extension, so only a row that shows it can tell.
-        same = (s for s in extensions or sightings if s.stamp.text == sighting.stamp.text)
-        return replace(blank, stamp=sighting.stamp, doubt=doubt, late=any(s.late for s in same))
+        return replace(blank, stamp=sighting.stamp, doubt=doubt, late=sighting.late)
 
     return {
         key: [timing(key, sighting) for sighting in found[key]] or [replace(blank, doubt=doubts.get(key, ""))]
@@ -107,7 +122,8 @@ def from_worksheets(uploads: Mapping[str, Upload], sightings: list[Sighting]) ->
 
 
 def _fits(sighting: Sighting, upload: Upload) -> bool:
-    return not sighting.stamp.time or sighting.stamp.time <= upload.collected
+    """A time that is later than its own worksheet shows only that the clocks differ."""
+    return not upload.collected.timestamp() < _seconds(sighting) <= sighting.saved
 
 
 def _seconds(sighting: Sighting) -> float:

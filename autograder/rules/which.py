@@ -5,6 +5,7 @@ from datetime import datetime
 
 from autograder.facts import Decisions
 from autograder.intake.collecting import Upload
+from autograder.intake.layouts import Stamp
 from autograder.rules.when import Timing
 
 
@@ -18,6 +19,11 @@ class Attempt:
     @property
     def time(self) -> datetime | None:
         return self.timing.stamp.time
+
+    @property
+    def sent(self) -> Stamp:
+        """The platform's own time. One that the instructor sets does not change the order of attempts."""
+        return self.timing.overruled or self.timing.stamp
 
     @property
     def is_work(self) -> bool:
@@ -50,7 +56,7 @@ def chosen_by_the_instructor(attempts: list[Attempt], decisions: Decisions) -> C
     upload, text = decisions.chosen or ("", "")
     if not (same := [attempt for attempt in attempts if attempt.id == upload]):
         return None
-    chosen = next((attempt for attempt in same if attempt.timing.stamp.text == text), same[-1])
+    chosen = next((attempt for attempt in same if attempt.sent.text == text), same[-1])
     note = "" if chosen is attempts[-1] else "An attempt that was chosen counts, and not the latest."
     return Choice(chosen, note, is_chosen=True)
 
@@ -79,8 +85,8 @@ RULES = (chosen_by_the_instructor, the_latest_with_a_notebook, the_latest)
 
 
 def _is_known_before(one: Attempt, other: Attempt) -> bool:
-    if one.time and other.time:
-        return one.time < other.time
+    if one.sent.time and other.sent.time:
+        return one.sent.time < other.sent.time
     ours, theirs = one.upload, other.upload
     if ours.who.kind == theirs.who.kind == "canvas" and ours.serial and theirs.serial:
         return ours.serial < theirs.serial

@@ -33,6 +33,7 @@ class Claim:
     by_name: bool = False
     doubt: str = ""
     suspects: list[str] = field(default_factory=list)  #: Those whose work it may be, where that is in doubt.
+    joined: list[str] = field(default_factory=list)  #: Those who were put in its group afterwards.
 
 
 class Known:
@@ -49,7 +50,13 @@ class Known:
     def members(self, group: str, lists: int) -> list[str]:
         """As the group was when it handed in, or else when it was first listed. It may change later."""
         versions = self.roster.groups[max(lists - 1, 0) :]
-        return next((groups[plain(group)] for groups in versions if plain(group) in groups), [])
+        groups = next((groups for groups in versions if plain(group) in groups), {})
+        # A column that gives each student's partner makes "groups" of one.
+        return (
+            groups[plain(group)]
+            if 2 * sum(len(own) > 1 for own in groups.values()) >= len(groups) > 0
+            else []
+        )
 
 
 @dataclass
@@ -103,8 +110,10 @@ class Case:
 
 
 def claims(work: Work, known: Known) -> dict[str, Claim]:
-    """For each upload that the instructor has not deleted."""
+    """For each upload but those that the instructor has deleted, and those of Canvas's test student."""
     uploads = {key: upload for key, upload in work.uploads.items() if not upload.deleted}
+    trial = {f"canvas//{number}/" for number in known.roster.trial}
+    uploads = {key: upload for key, upload in uploads.items() if upload.sender not in trial}
     # A download with names shows who was behind the anonymous one. Canvas numbers an upload alike in both.
     named = {
         mark: upload.who
@@ -125,8 +134,7 @@ def a_group_in_the_worksheet(case: Case) -> Claim | None:
     """Moodle names a group's folder after the group, and the worksheet gives each member's."""
     if case.who.kind != "moodle" or not (name := words(case.who.name)):
         return None
-    rows = [entry.person for entry in case.work.worksheet.values() if entry.person.group]
-    if not (rows := [row for row in rows if words(row.group) == name]):
+    if not (rows := [row.person for row in case.work.worksheet.values() if name in map(words, row.groups)]):
         return None
     claim = Claim(team=case.who.name)
     for row in rows:
@@ -153,13 +161,13 @@ def a_group_on_the_roster(case: Case) -> Claim | None:
         beside = [other for other in case.others if other.upload.order == case.upload.order]
         people = any(other.names_a_person and not other.names_a_group for other in beside)
         groups = any(other.names_a_group and not other.names_a_person for other in beside)
-        # A column that gives each student's partner makes "groups" of one.
         if len(members) == 1 or (people and not groups):
             return None
         if people or not groups:
             doubt = f"{case.who.name} names both a student and a group. Rename the folder, or the group."
             return Claim(doubt=doubt, suspects=sorted({*members, *case.names_a_person}))
-    return Claim(members, team=case.who.name)
+    now = case.known.members(case.who.name, len(case.known.roster.groups))
+    return Claim(members, team=case.who.name, joined=[student for student in now if student not in members])
 
 
 def logins_joined_in_a_name(case: Case) -> Claim | None:
@@ -197,7 +205,7 @@ def an_id(case: Case) -> Claim | None:
         return None
     if fit.students[1:]:
         return _unclear(case, fit.students)
-    named = [] if case.row else directory.find(Person.having(*case.own.names[:1])).students
+    named = directory.find(Person.having(*case.own.names[:1])).students
     if named and fit.students[0] not in named:
         doubt = f"Its id is that of {fit.students[0]}, but its name that of {named[0]}. {SETTLE}"
         return Claim(doubt=doubt, suspects=[*fit.students, *named])
@@ -270,7 +278,10 @@ def _is_before(one: Upload, other: Upload) -> bool:
 
 
 def _unclear(case: Case, students: list[str]) -> Claim:
-    doubt = f"It is not clear whether {case.who.name} is {' or '.join(students)}. {SETTLE}"
+    doubt = (
+        f"It is not clear whether {case.who.name} is {' or '.join(students)}. Give the grade sheet with "
+        "--sheet, or choose it for one of them with `loopcraft attempt`."
+    )
     return Claim(doubt=doubt, suspects=students)
 
 

@@ -1,6 +1,7 @@
 """Reads who is in the class, from a platform's sheet or a plain CSV."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
@@ -10,67 +11,106 @@ from autograder.course import CourseError
 from autograder.intake.people import Person, plain, words
 from autograder.sheets import headers
 from autograder.sheets.table import Row, is_garbled, not_utf8, readings, unformatted
-from autograder.terminal import printable, some
+from autograder.terminal import printable
 
-# Canvas gives its test student a random login, and Blackboard names a preview after the teacher.
-_TRIAL_LOGIN = re.compile(r"[0-9a-f]{40}|.+_previewuser")
+# Canvas gives its test student a random login. Blackboard and Brightspace name theirs.
+_TRIAL_LOGIN = re.compile(r"[0-9a-f]{40}|.+_previewuser|demo\.student.*", re.IGNORECASE)
 _SUMMARY = re.compile(
-    r"((grand|sub|class) ?)?(totals?|totale|summe|gesamt|count|anzahl|average|mean|median|итого|合计|合計)"
-    r"($|\s*[:=(\d]| (of )?students)|sum$|n ?= ?\d|(number of|points) \w|\d+ (students|rows|records)"
-    r"|(generated|exported|printed|created|downloaded|updated)[ :]|page \d",
+    r"((grand|sub|class) ?)?(totaa?l[es]?|summe|gesamt|count|anzahl|average|mean|median"
+    r"|итого|合计|合計)\b|sum$",
     re.IGNORECASE,
 )
+_STAFF = re.compile(r"teacher|instructor|lecturer|\bta\b|assistant|tutor|grader|observer|designer", re.I)
+_OWN_ADDRESS = re.compile(r"(student|university|school|campus|primary|e)*-?(mail|post)(add?ress?e?)?")
 _ADDRESS = re.compile(r"[^@\s]+@[^@\s]+")
 
 
 @dataclass(frozen=True)
 class Listed:
-    number: int  #: Of the row.
+    row: Row
     person: Person
     first: str
     last: str
     has_group: bool  #: Whether the list has a column for groups, so that a blank one means none.
 
     @property
+    def number(self) -> int:
+        return self.row.number
+
+    @property
     def label(self) -> str:
-        return next(iter([*self.person.names, *(values[0] for values in self.person.ids.values())]))
+        return next(iter([*self.person.names, *(values[0] for values in self.person.ids.values()), ""]))
 
 
-def read(path: Path) -> tuple[list[Listed], list[str]]:
-    """Gives the students, and a sentence for the rows that are none."""
+@dataclass(frozen=True)
+class ClassList:
+    students: list[Listed]
+    others: list[Listed]  #: The rows that name somebody or something else.
+    header: Row
+    saved: float
+
+
+def read(path: Path) -> ClassList:
     header, rows = with_columns(path, lambda header, below: len(columns(header, below)))
-    if garbled := next((row for row in (header, *rows) if is_garbled("".join(row.texts))), None):
-        raise not_utf8(path, garbled)
     places = columns(header, rows)
-    people = [entry for row in rows if row.texts != header.texts and (entry := _described(row, places))]
-    if not (listed := [entry for entry in people if _is_student(entry)]):
+    for row in (header, *rows):
+        # A spreadsheet writes a question mark for each letter that its legacy encoding lacks.
+        names = " ".join(row[places.get(fact)] for fact in ("name", "first", "last"))
+        if is_garbled("".join(row.texts)) or re.search(r"\w\?|\?[\w?]", names):
+            raise not_utf8(path, row)
+    people = [entry for row in rows if row.texts != header.texts and (entry := described(row, places))]
+    role = next(iter(headers.where(header, {"role"})), None)
+    likely = [entry for entry in people if _is_student(entry) and not _STAFF.search(entry.row[role])]
+    # A remark under the list stands in the logins' column, and looks like no login.
+    usual = {shape for shape, count in Counter(map(_shape, likely)).items() if count > 1}
+    listed = [
+        e
+        for e in likely
+        if e.person.names
+        or e.person.ids.keys() - {"login"}
+        or not usual
+        or _shape(e) in usual
+        or _shape(e) == "word"
+    ]
+    if not listed:
         raise CourseError(
             f"{path} lists no students. Give a platform's grade sheet, or a CSV with a header row and any "
             "of the columns id, name, first_name, last_name, email, lms_user_id and group. A blind "
             "worksheet has none."
         )
-    others = [f"row {entry.number} ({entry.label})" for entry in people if not _is_student(entry)]
     # A student who is in several sections has a row for each. Two rows with a name alone may be two people.
     unique = {entry.person.model_dump_json() if entry.person.ids else entry.number: entry for entry in listed}
-    return list(unique.values()), [f"Passed over, as no student: {some(others)}."] if others else []
+    kept = {entry.number for entry in listed}
+    others = [entry for entry in people if entry.number not in kept]
+    return ClassList(list(unique.values()), others, header, path.stat().st_mtime)
+
+
+def _shape(entry: Listed) -> str:
+    login = entry.person.latest("login")
+    return "number" if login.isdecimal() and len(login) < 4 else "words" if " " in login else "word"
 
 
 def read_times(path: Path) -> list[tuple[int, str, str]]:
     """Each row's number, student and time, from a CSV with the columns `student` and `time`."""
 
     def places(header: Row) -> list[int]:
-        who = ["student", "id", *headers.ABOUT["login"], *headers.ABOUT["email"]]
-        return [*headers.where(header, who)[:1], *headers.where(header, headers.TIME)[:1]]
+        found = columns(header, [])
+        who = [found[fact] for fact in ("login", "email", "sis", "canvas") if fact in found]
+        return [*who[:1], *headers.where(header, headers.TIME)] if who else []
 
     header, rows = with_columns(path, lambda header, _: len(places(header)))
     if len(places(header)) < 2:
         raise CourseError(f"{path} needs a header row with the columns student and time.")
-    student, time = places(header)
+    student, *parts = places(header)  # The date and the time of day may have a column each.
     for row in rows:  # A time with a comma in it, and no quotes, would be cut short.
         if any(row.texts[len(header.cells) :]):
             raise CourseError(f"{path}, row {row.number}, has more cells than the header.")
-    given = (row for row in rows if row[time] and row.texts != header.texts)
-    return [(row.number, unformatted(row[student]), row[time]) for row in given]
+    times = (
+        (row, " ".join(row[part] for part in parts).strip()) for row in rows if row.texts != header.texts
+    )
+    if not (given := [(row.number, unformatted(row[student]), time) for row, time in times if time]):
+        raise CourseError(f"{path} gives no time for any student.")
+    return given
 
 
 def with_columns(path: Path, count: Callable[[Row, list[Row]], int]) -> tuple[Row, list[Row]]:
@@ -114,6 +154,8 @@ def columns(header: Row, rows: list[Row]) -> dict[str, int]:
     for column in range(len(titles)) if "email" not in places else ():
         if (
             column not in places.values()
+            # Beside a login, a column of addresses with another title may be a partner's or a tutor's.
+            and ("login" not in places or _OWN_ADDRESS.fullmatch(titles[column]))
             and rows
             and all(_ADDRESS.fullmatch(row[column]) for row in rows[:5])
         ):
@@ -124,25 +166,25 @@ def columns(header: Row, rows: list[Row]) -> dict[str, int]:
 
 
 def person_in(row: Row, places: dict[str, int]) -> Listed | None:
-    return entry if (entry := _described(row, places)) and _is_student(entry) else None
+    return entry if (entry := described(row, places)) and _is_student(entry) else None
 
 
 def _is_student(entry: Listed) -> bool:
     """Not a platform's made-up student, nor a row that sums up the list or says when it was made."""
     person, name = entry.person, f"{entry.first} {entry.last}".strip()
     login, is_canvas = person.latest("login"), "canvas" in person.ids
-    if _TRIAL_LOGIN.fullmatch(login) and (is_canvas or "_" in login):
+    if _TRIAL_LOGIN.fullmatch(login) and (is_canvas or not login.isalnum()):
         return False
     if is_canvas and plain(name) == "teststudent" and not person.ids.keys() & {"sis", "email"}:
         return False
     if _ADDRESS.fullmatch(person.latest("email")):
         return True
-    has_name = any(map(str.isalpha, name)) and not _SUMMARY.match(name) and not name[0].isdecimal()
-    firsts = (ids[-1] for ids in person.ids.values())
-    return has_name or not (_SUMMARY.match(name) or any(map(_SUMMARY.match, firsts)) or not person.ids)
+    if name and (name[0] in "=0123456789" or not any(map(str.isalpha, name))):
+        return False
+    return not (_SUMMARY.fullmatch(name) or (not name and _SUMMARY.match(login)))
 
 
-def _described(row: Row, places: dict[str, int]) -> Listed | None:
+def described(row: Row, places: dict[str, int]) -> Listed | None:
     facts = {fact: " ".join(printable(row[column]).split()) for fact, column in places.items()}
     if any(is_garbled(row[places[fact]]) for fact in places.keys() & {"first", "last", "name"}):
         facts |= dict.fromkeys(("first", "last", "name"), "")
@@ -158,6 +200,4 @@ def _described(row: Row, places: dict[str, int]) -> Listed | None:
         not words(name) or "canvas" in has_ids
     ):  # Such as Canvas's Points Possible.
         return None
-    return Listed(
-        row.number, Person.having(name, facts.get("group", ""), **ids), first, last, "group" in places
-    )
+    return Listed(row, Person.having(name, facts.get("group", ""), **ids), first, last, "group" in places)

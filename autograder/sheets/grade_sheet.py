@@ -59,11 +59,6 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
     #: The columns of other grades. An upload would put their old values back, so the copy leaves them out.
     others: set[int] = field(default_factory=set)
-    #: The assignment of each column that is clearly one's.
-    assignments: dict[int, str] = field(default_factory=dict)
-
-    def excused(self, row: Row) -> list[str]:
-        return [name for column, name in self.assignments.items() if plain(row[column]) in headers.EXCUSED]
 
     def id_of(self, row: Row) -> str:
         text = row[self.key]
@@ -97,10 +92,6 @@ def read(path: Path, wanted: Wanted) -> Sheet:
     for row in (sheet.header, *sheet.rows) if sheet.kind == "moodle" else ():
         if any(is_garbled(text) for at, text in enumerate(row.texts) if at != sheet.key + 1):
             raise not_utf8(path, row)
-    for name, title in wanted.others.items():
-        fits = [c for c in sheet.others if any(plain(own) in plain(sheet.header[c]) for own in (name, title))]
-        sheet.assignments |= {fits[0]: name} if len(fits) == 1 else {}
-    sheet.assignments[sheet.column] = wanted.assignment
     return sheet
 
 

@@ -27,7 +27,7 @@ MAXIMUM = names(
 )
 GROUP = names("Group, Gruppe, Groupe, Grupo, Gruppo, Groep, Grupa, Grupp, Ryhmä, Группа, グループ, 小组")
 STATUS = names("Status, Estado, Estatus, Statut, Stato, Tila, Статус, ステータス, 状態, 状态")
-TIME = names("Time, Timestamp, Submitted, Submitted at, Submission time, When, Date")
+TIME = names("Date, Time, Timestamp, Submitted, Submitted at, Submission time, When")
 EXCUSED = names("EX, Excused, Exempt")
 NO = names("No, Nein, Non, Não, Nee, Nie, Nej, Nei, Ne, Ei, Нет, いいえ, 否, 아니오")
 #: The titles for each fact about a student, the surest first.
@@ -56,6 +56,12 @@ BRIGHTSPACE_COLUMN = re.compile(r"(?P<title>.+?) Points Grade\s*(?:<(?P<about>.*
 
 def where(header: Row, titles: list[str] | set[str]) -> list[int]:
     return [column for column, text in enumerate(header.texts) if plain(text) in titles]
+
+
+def title_in(text: str) -> str:
+    """A grade's column without what the platform adds to its title."""
+    matches = (pattern.fullmatch(text) for pattern in (BLACKBOARD_COLUMN, BRIGHTSPACE_COLUMN, CANVAS_COLUMN))
+    return next((match[1] for match in matches if match), text)
 
 
 def is_worksheet(header: Row) -> bool:

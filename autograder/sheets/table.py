@@ -39,6 +39,7 @@ class Table:
     text: str
     opening: bytes  #: The first bytes of the file, which say how it is encoded.
     separator: str
+    saved: float  #: When the file was, which tells a fresh sheet from a stale one.
 
     def rows(self) -> Iterator[Row]:
         mark = re.escape(self.separator)
@@ -103,7 +104,11 @@ def readings(path: Path, lone_column: bool = False) -> Iterator[Table]:
         text = encoding.exactly(data, "surrogateescape")
     except UnicodeError:
         raise not_utf8(path) from None
-    yield from (Table(text, data[:4], mark) for mark in SEPARATORS if mark in text or lone_column)
+    yield from (
+        Table(text, data[:4], mark, path.stat().st_mtime)
+        for mark in SEPARATORS
+        if mark in text or lone_column
+    )
 
 
 def is_garbled(text: str) -> bool:

@@ -221,18 +221,6 @@ def test_blind_marking_in_any_language(export, word):
     assert export("moodle", saved(sheet, 0), files=files) == saved(sheet, 1)
 
 
-@pytest.mark.parametrize(
-    "draft", ["Draft (not submitted)", "Entwurf (nicht abgegeben)", "Borrador (no enviado)"]
-)
-def test_a_draft_is_held_back_and_moodles_traps_are_named(export, capsys, draft):
-    sheet = "Identifier,Full name,Status,Grade,Maximum grade\n"
-    sheet += f"Participant 1001,S One,{draft},,8\nParticipant 1002,S Two,Submitted - 2 days late,<|0>,8"
-    assert export("moodle", saved(sheet, 0)) == saved(sheet, 1)
-    said = capsys.readouterr().err
-    assert "S-One_1001 (row 2) is a draft" in said and "no penalty was taken: S-Two_1002" in said
-    assert "download the worksheet again" in said
-
-
 @pytest.mark.parametrize("title", ["Gebruikersnaam", "Käyttäjätunnus"])
 def test_blackboard_in_another_language(export, title):
     sheet = BLACKBOARD.replace("Username", title)

@@ -204,7 +204,7 @@ class Office:
     def zip(self, files):
         with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
             for name, content in files.items():
-                archive.writestr(name, content if isinstance(content, str) else content.text())
+                archive.writestr(name, content if isinstance(content, str | bytes) else content.text())
         return self.file(data.getvalue(), ".zip")
 
     def folders(self, works, times=()):

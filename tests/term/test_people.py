@@ -1,5 +1,7 @@
 """One person is one row, whatever a platform calls them this week."""
 
+import os
+
 import pytest
 
 from autograder.course import CourseError
@@ -180,8 +182,9 @@ def test_moodles_lateness_comes_from_the_worksheet(office, in_utc, command):
             "Submitted - Extension granted until: 9 March",
             "Monday, 2 March 2026, 1:15 PM",
         ),
-        (4, "S N4", "s04", "", "Submitted for grading", "Saturday, 2 March 2999, 1:15 PM"),
+        (4, "S N4", "s04", "", "Submitted for grading", "Saturday, 2 March 2097, 1:15 PM"),
     )
+    os.utime(sheet, (4.1e9, 4.1e9))  # Saved in 2099, long after the work was collected.
     said = office.run(command, A, "--sheet", sheet)
     assert entered(office, sheet) == ["6", "0", "6", ""]
     assert "S-N3_3: Moodle shows an extension" in said and "S-N4_4: Moodle's worksheet shows a change" in said
@@ -208,7 +211,7 @@ def test_moodles_lateness_comes_from_the_worksheet(office, in_utc, command):
 )
 def test_class_lists(tmp_path, text, ids):
     (tmp_path / "list.csv").write_text(text, encoding="utf-8-sig")
-    (row,), _ = class_list.read(tmp_path / "list.csv")
+    (row,) = class_list.read(tmp_path / "list.csv").students
     assert (row.first, row.last) == ("S", "One")
     assert " ".join(value for values in row.person.ids.values() for value in values) == ids
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.term.office import A, B, Office
+from tests.term.office import A, B, Office, gradescope_metadata
 from tests.term.test_doubts import CANVAS, EARLY, LATE, SENT, filled
 from tests.term.test_people import ROSTER, entered, moodle, worksheet
 
@@ -295,7 +295,9 @@ def test_a_roster_is_read_right_or_refused(office, name, legacy):
         "id,name\ns01,Sample One\ns02,Sample Two\nTotal,2\n",
         "id,name\ns01,Sample One\ns02,Test Student\n\nTotal: 2 students,\nExported on 2 March,\n",
         "name,id\nSample One,s01\nSample Two,s02\nCount,2\n",
-        "id\ns01\ns02\nteacher_previewuser\n",
+        "id\ncount1\nmean22\nteacher_previewuser\n",
+        "id,name\ns01,Sample One\ns02,\nEnrolled,2\nMax,=COUNTA(A2:A3)\nEnd of report,\n2,\n",
+        "id,name,role\ns01,Sample One,Student\ns02,Sample Two,Student\nt01,Sample Three,Teacher\n",
     ],
 )
 def test_rows_that_are_no_student(office, text):
@@ -337,3 +339,139 @@ def test_the_order_of_arrival_changes_no_total(office, story):
             Office(root).run(*words)
         Office(root).run("grade", A)
         assert Office(root).totals() == dict(zip(["s01", "s02", "s03", "s04"], totals, strict=True)), order
+
+
+@pytest.mark.parametrize(
+    "draft", ["Draft (not submitted)", "Entwurf (nicht abgegeben)", "Borrador (no enviado)"]
+)
+def test_a_draft_is_held_back_until_it_is_chosen(office, draft):
+    said = office.run("grade", A, sample_one(office), "--sheet", sheet := one(office, EARLY, draft))
+    assert (
+        "(row 2) is a draft" in said
+        and "download the worksheet again" in said
+        and entered(office, sheet) == [""]
+    )
+    office.run("attempt", A, "--student", "Sample-One_1", "--use", 1)
+    office.run("export", A, "--sheet", sheet)
+    assert entered(office, sheet) == ["6"]
+
+
+def test_setting_a_time_does_not_change_which_attempt_counts(office):
+    for easy, day in ((0, 3), (1, 5)):
+        office.run(
+            "grade", A, office.folders({"s01": office.work(A, easy)}, {"s01": f"2026-03-0{day} 12:00"})
+        )
+    assert "s01 has 6 of 9" in office.run("attempt", A, "--student", "s01", "--at", "2026-03-02 12:00")
+    (office.root / WORK / "timestamp.txt").write_text(
+        "2026-03-05 12:00:00.0 UTC"
+    )  # As `collect --update` does.
+    assert office.totals() == {"s01": 6}
+    assert "s01 has 3.3 of 9" in office.run("attempt", A, "--student", "s01", "--at", "none")
+    assert "s01 has 3.1 of 9" in office.run("attempt", A, "--student", "s01", "--use", 1)
+    assert "s01 has 3.3 of 9" in office.run("attempt", A, "--student", "s01", "--use", "none")
+
+
+@pytest.mark.parametrize(
+    "roster",
+    [
+        "id,name,Partner email\ns01,Sample One,s02@example.edu\ns02,Sample Two,s01@example.edu",
+        "id,Pair\ns01,Sample Two\ns02,Sample One",
+    ],
+)
+def test_a_column_about_the_partner_gives_them_no_mark(office, roster):
+    office.run("roster", office.file(roster))
+    office.run("grade", A, download := sample_one(office))
+    assert row(office, "s02")[0] == "0" if "name" in roster else office.grades() == {"Sample-One_1": None}
+    office.run("grade", A, download, "--sheet", one(office, EARLY))
+    assert office.totals() == {"s01": 6, "s02": 0}
+
+
+def test_a_pdf_in_a_zip_or_from_the_exchange_is_no_attempt(office):
+    office.run("grade", A, office.folders({"s01": office.work(A)}, {"s01": "2026-03-01 12:00"}))
+    later = office.zip({"s01/a.zip": office.zip({"a.pdf": "%PDF"}).read_bytes()})
+    assert "holds no notebook" in office.run("grade", A, later) and office.grades() == {"s01": 6}
+    (office.root / WORK / "work.ipynb").rename(office.root / WORK / "notes.pdf")
+    (office.root / WORK / "timestamp.txt").write_text("2026-03-04 12:00 UTC")
+    office.run("grade", A)
+    assert office.grades() == {"s01": 6}
+
+
+def test_extra_credit_and_an_omitted_mark_are_looked_at_again_too(office):
+    office.run("grade", A, office.folders(dict.fromkeys(["s01", "s02"], office.work(A, 0, why="Because."))))
+    office.mark(A, "s01", "easy", extra=1)
+    office.mark(A, "s02", "why", 3)
+    second = office.folders({"s01": office.work(A), "s02": office.work(A, 0, why="Other.")})
+    for omit, source in (('["why01"]', []), ('["why01"]', [second]), ("[]", [])):
+        (office.root / "loopcraft.toml").write_text(f"omit = {omit}")
+        office.run("build")
+        office.run("grade", A, *source, "--sheet", sheet := office.file(CANVAS))
+    assert set(filled(office, sheet, "SIS Login ID", f"{A} (1)").values()) == {"9", ""}
+
+
+def test_a_newer_sheet_can_take_back_an_extension_and_an_excuse(office):
+    office.run("roster", office.file(CANVAS.replace("s02,A,", "s02,A,EX")))
+    until = f"{SENT} - Extension granted until: Friday, 6 March 2026, 12:00 PM"
+    office.run("grade", A, sample_one(office), "--sheet", one(office, LATE, until))
+    assert (row(office, "s01")[0], row(office, "s02")[0]) == ("6", "")
+    assert "a newer worksheet does not" in office.run("export", A, "--sheet", one(office, LATE))
+    assert row(office, "s01")[0] == ""
+    office.run("due", A, "2026-03-02 12:00", "--student", "s01")
+    office.run(
+        "export",
+        A,
+        "--sheet",
+        office.file(CANVAS.replace("(1)", f"(1),Quiz on {A} (2)").replace("A,\n", "A,,EX\n")),
+    )
+    assert (row(office, "s01")[0], row(office, "s02")[0]) == ("3.3", "0")
+
+
+def test_a_worksheet_from_a_clock_that_is_ahead_still_dates_the_work(office):
+    office.run("due", A, "2097-03-02 12:00")
+    office.run("grade", A, sample_one(office))
+    office.run("export", A, "--sheet", one(office, "Monday, 4 March 2097, 11:00 AM"))
+    assert office.grades() == {"Sample-One_1": 4.2}
+
+
+def test_a_groups_marks_when_its_members_change(office):
+    office.run("roster", office.file(ROSTER))
+    office.run("grade", A, office.zip({moodle("Team A", 1): office.work(A, why="Because.")}))
+    office.mark(A, "s01", "why", 3)
+    said = office.run("roster", office.file(ROSTER.replace("s03@example.edu,", "s03@example.edu,Team A")))
+    assert "s03 joined a group" in said and office.totals()["s03"] == 0
+    office.run("attempt", A, "--student", "s03", "--use", 1)
+    office.run("grade", A, office.folders({"s01": office.work(A, easy=0)}))
+    office.run("attempt", A, "--times", office.file("student,date,time\ns02,2026-03-03,11:00"))
+    assert [office.totals()[student] for student in ("s02", "s03")] == [8.1, 8.1]
+
+
+def test_gradescope_can_take_a_member_out_of_a_group(office):
+    for members in (["s01", "s02"], ["s01", "s03"]):
+        metadata = gradescope_metadata({"submission_1": (members, "2026-03-01 12:00:00 Z")})
+        office.run(
+            "grade",
+            A,
+            office.zip({"submission_1/a.ipynb": office.work(A), "submission_metadata.yml": metadata}),
+        )
+    assert office.grades() == {"s01": 6, "s03": 6}
+
+
+def test_a_pick_between_namesakes_can_be_changed(office):
+    office.run("roster", office.file("id,name\ns01,Sample One\ns04,Sample One"))
+    office.run("grade", A, sample_one(office))
+    for student, other in (("s01", "s04"), ("s04", "s01")):
+        office.run("attempt", A, "--student", student, "--use", 1)
+        assert office.totals() == {student: 6, other: 0}
+
+
+def test_looking_at_a_submission_changes_nothing(graded):
+    (checkpoints := graded.root / WORK / ".ipynb_checkpoints").mkdir()
+    (checkpoints / "work-checkpoint.ipynb").write_text("{}")
+    assert graded.totals()["s02"] == 6 and "changed" not in graded.run("export", A).lower()
+
+
+def test_canvass_test_student_is_nobody_even_with_work(office):
+    download = office.zip(
+        {name: office.work(A) for name in ("onesample_101_5001_a.ipynb", "studenttest_999_5002_a.ipynb")}
+    )
+    office.run("grade", A, download, "--sheet", office.file(CANVAS + '"Student, Test",999,,A,\n'))
+    assert office.totals() == {"onesample_101": 6}

@@ -48,6 +48,10 @@ def test_one_time_however_it_is_written(text):
         ("2027-03-04", "time of day"),
         ("2027-13-04 16:30", "no time that there is"),
         ("2027-03-04 4:30 PM PST", "zone PST"),  # Manila's too.
+        ("2027-07-04 16:30 PST", "zone PST"),
+        ("04/03/27 16:30:00 +0100", "lacks the year"),
+        ("04 03 2027 16:30", "day or the month first"),
+        ("2027-03-04 0:30 PM", "12-hour"),
         ("2027-03-04 16:30 IST", "zone IST"),
         ("2027-03-04 16:30 No/Where", "not known"),
         ("2027-03-28 02:30", "skipped or repeated"),
