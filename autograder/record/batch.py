@@ -166,7 +166,8 @@ class Batch:
     ) -> Result:
         """Keeps the marked notebook, and of the rest only what `_enter` needs."""
         verdict = work.settled(verdict) if work else verdict
-        result = self.grader.result(student, work, verdict)
+        # As it will be read back, with 2.0 for 2, so that a page that is drawn from it does not change then.
+        result = store.adapter(Result).validate_python(asdict(self.grader.result(student, work, verdict)))
         attempt = self._book.plan.of(self._assignment).rows[student].counted
         grading, automatic = Grading(attempt.id, attempt.upload.now, result), {}
         if work and verdict.exercises:

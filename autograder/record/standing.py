@@ -86,8 +86,8 @@ def standing(
     if not doubts and (entry.total or 0) > top:
         notes.append(f"Extra credit takes the total to {entry.total:g}, above the maximum of {top:g}.")
     doubts += [
-        f"The mark of {mark.id} was changed by hand before the answer or its points changed. Look at it again in "
-        "the formgrader."
+        f"The mark of {mark.id} was set by hand before the answer or its points changed. Look at it again "
+        "in the formgrader."
         for mark in marks
         if mark.look_again and not mark.is_written
     ]
@@ -125,7 +125,7 @@ def with_the_rules(result: Result, entry: Entry, found: Assignment, policy: Poli
         found.doubts.get(result.student, ""),
     )
     notes, doubts = [choice.note], [] if choice.is_chosen else [choice.doubt, timing.doubt, rival]
-    unclear = f"The time {stamp.text!r} {stamp.unclear}. {_SET}" if stamp.unclear else ""
+    unclear = stamp.unclear and f"The time {stamp.text!r} {stamp.unclear}. {_SET}"
     matters = bool(entry.deadline) and policy.takes_marks
     if unclear:
         notes, doubts = ([*notes, _UNTIMED], [*doubts, unclear]) if matters else ([*notes, unclear], doubts)
@@ -133,7 +133,7 @@ def with_the_rules(result: Result, entry: Entry, found: Assignment, policy: Poli
         notes.append(f"{_LATE if timing.late else _UNTIMED} {_SET}")
     if shown and not entry.is_extended and policy.takes_marks:
         if shown.withdrawn:
-            gone = "Moodle showed an extension, and a newer worksheet does not. `loopcraft due` settles it."
+            gone = "Moodle showed an extension, and a newer worksheet does not. Use `loopcraft due`."
             doubts += [gone] if entry.penalty else []
         elif shown.until:
             notes.append(f"{_EXTENDED}, and lateness is counted from its end.")

@@ -167,6 +167,8 @@ def test_the_formgraders_buttons_serve_both_kinds_of_assignment(course, grade):
     submit(course, "a", first(CLIP)(course))
     submit(course, "b", first(CLIP)(course))
 
+    assert api.autograde("*", "a")["error"].startswith("plain was not graded")
+    edit(course.root / "loopcraft.toml", "[grading]", "[grading]\nrequire_sandbox = false")
     assert api.autograde("*", "a")["success"]
     assert (api.get_submission("plain", "a")["score"], api.get_submission(NAME, "a")["score"]) == (2, 1)
     assert api.get_autograded_students(NAME) == {"a"}

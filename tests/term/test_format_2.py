@@ -26,9 +26,12 @@ def old(stand_ins, in_utc, tmp_path, monkeypatch):
 
 
 def test_it_opens_whole(old):
-    written = (old.root / "term-grades.csv").read_bytes()
+    def table():
+        return [row | {"notes": ""} for row in old.table("term-grades.csv").values()]
+
+    written = table()
     assert "Sample Nine is not on the roster" in old.run("status")
-    assert "went down" not in old.run("export") and (old.root / "term-grades.csv").read_bytes() == written
+    assert "went down" not in old.run("export") and table() == written
     old.run("export", A)
     assert "Well put." in old.page(A, "s01")
 
