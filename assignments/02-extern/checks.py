@@ -135,7 +135,7 @@ def _steps_swapped(attempt: Attempt) -> Iterator[Finding]:
 
 
 call_extern = exercise(
-    Module(),
+    Module(returns="IRModule"),
     cases=lambda rng: [_top_k_case(rng, 4, 10, 3), _top_k_case(rng, 2, 7, 5), _top_k_case(rng, 1, 6, 1)],
     secret_cases=lambda rng: [_top_k_case(rng, *map(int, rng.integers((3, 8, 2), (9, 16, 7))))],
     allows=("extern",),
@@ -173,8 +173,8 @@ def _no_temporary(attempt: Attempt) -> Iterator[Finding]:
             "extern-temporary",
             f"The numbers are right, but your function allocated about {allocated / 1000:,.0f} kB of "
             f"temporaries for an output of {output / 1000:,.0f} kB.",
-            advice="`@`, `+` and `.contiguous()` each make a new tensor, as does a function without `out=`. "
-            "Have the product written straight into the destination.",
+            advice="`@`, `+`, `.contiguous()` and TVM's `.numpy()` each make a new array, as does a function "
+            "without `out=`. Work on views, and have the product written straight into the destination.",
         )
 
 
@@ -200,7 +200,7 @@ conv_copy = exercise(
 )
 
 extern_cnn = exercise(
-    Module(),
+    Module(returns="IRModule"),
     cases=cnn_cases,
     secret_cases=secret_cnn_cases,
     allows=("extern",),

@@ -198,7 +198,7 @@ def broken_schedule(attempt: Attempt, case: Case, symptom: Wrong) -> Wrong:
     if "compute_at" in kind:
         advice = (
             "Look at the loop that you moved the block under: is it vectorized, and is the sum "
-            "finished there?"
+            "finished there? Does one turn of it skip elements, since the two loops of a `split` are swapped?"
         )
     if (first := symptom.findings[0]).code.startswith(
         "nested-"

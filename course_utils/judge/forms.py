@@ -143,6 +143,9 @@ class Module(Compiled):
             raise WrongResult(result, "the PrimFunc itself")
         if self.returns == "IRModule":
             _require_main(result)
+            returned = result["main"].ret_ty
+            is_wrapped = isinstance(returned, tvm.ir.TupleType) and len(returned.fields) == 1
+            return replace(module_artefact(result), is_wrapped=is_wrapped)
         return module_artefact(result)
 
 
@@ -180,7 +183,8 @@ class Tensors(Compiled):
             raise WrongResult(result, "a tensor expression, such as `te.compute` gives")
         # An input that is returned as it is needs a copy to be an output.
         outputs = [topi.identity(t) if any(t.op.same_as(x.op) for x in inputs) else t for t in outputs]
-        return module_artefact(te.create_prim_func([*inputs, *outputs]))
+        is_wrapped = isinstance(result, list | tuple) and len(outputs) == 1
+        return replace(module_artefact(te.create_prim_func([*inputs, *outputs])), is_wrapped=is_wrapped)
 
 
 @dataclass(frozen=True)

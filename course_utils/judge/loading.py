@@ -95,6 +95,8 @@ def _check_signature(outline: Outline, case: Case, lines: dict[str, str]) -> Non
                     if shape and shape[1:] == array.shape[1:] and not fits
                     else "wrong-signature"
                 )
-                raise Wrong(
-                    Finding(code, message, advice="Take sizes from the arguments instead of writing numbers.")
-                )
+                advice = "Take sizes from the arguments instead of writing numbers."
+                sizes = shape or ()
+                if fits or len(sizes) != array.ndim or set(sizes) == set(array.shape):
+                    advice = "Declare the tensors in the order, shapes and types that the exercise gives."
+                raise Wrong(Finding(code, message, advice=advice))

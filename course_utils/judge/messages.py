@@ -36,6 +36,7 @@ class Artefact:
     missing: tuple[str, ...] = ()  #: Externs that the module calls and that are not registered.
     registered: tuple[str, ...] = ()  #: Every registered name, sent only when some are missing.
     has_placeholder: bool = False
+    is_wrapped: bool = False  #: Whether its only output is the item of a list or a tuple.
     doubts: tuple[Finding, ...] = ()  #: Likely slips, seen while it was built. They never cost a mark.
     #: The arguments that the answer changed, by the names of their classes.
     changed: dict[str, Finding] = field(default_factory=dict)

@@ -233,6 +233,8 @@ def _loops(have: list[_Level], want: list[_Level], names: Sequence[str]) -> Iter
             for levels in (have, want)
         )
         advice = "`fuse` turns loops that lie directly inside one another into one, outermost first."
+        if groups[0] != groups[1] and set(map(frozenset, groups[0])) == set(map(frozenset, groups[1])):
+            advice = "The right loops are fused, in another order. `reorder` them first."
         yield Property("Fused loops", groups[0] == groups[1], found, wanted, advice)
 
 

@@ -21,6 +21,12 @@ from course_utils.judge.messages import Failure
 from course_utils.judge.process import Launcher
 from course_utils.report import FailingCase, Finding, Picture, Property, Report, Status
 
+_WRAPPED = Finding(
+    "wrong-result",
+    "The numbers are right, but they come in a list or a tuple of one item. The tensor itself is wanted.",
+    advice="Look for brackets around the result, or a comma after it.",
+)
+
 
 def judge(
     exercise: Exercise, answer: AnswerSide, launcher: Launcher | None = None, secret: int | None = None
@@ -59,9 +65,13 @@ def _judge(exercise: Exercise, answer: AnswerSide, runner: Runner, cases: tuple[
     pictures: list[Picture] = []
     short: Attempt | None = None  # The first to miss a property.
     notes: list[str] = []
+    # Where another case has several outputs, a list of one is in order.
+    wants_one = max((len(case.expected) for case in cases), default=0) == 1
     for number, case in enumerate(cases):
         try:
             attempt = _try(exercise, case, answer, runner)
+            if wants_one and attempt.artefact.is_wrapped:
+                raise Wrong(_WRAPPED)
             found = hooks.decide("structure", exercise.structure, attempt, Property)
         except Wrong as wrong:
             return _failed(exercise, wrong, case, cases[:number])

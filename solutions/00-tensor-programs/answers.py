@@ -87,4 +87,16 @@ ANSWERS = [
     wrong("broadcast_add", ("return add_row", "return s_tir.Schedule(add_row).mod"), code="wrong-result"),
     wrong("scale_add", ("2 * X[vi]", "sum(X)"), code="endless-iteration", says="`sum`"),
     wrong("row_max", ("A[vi, vr])", "max(A[vi, :]))"), code="chained-index", says="`T.max`"),
+    wrong(
+        "bmm_schedule",
+        ("j0, j1 = sch.split(j, factors=[None, 8])", "j1, j0 = sch.split(j, factors=[8, None])"),
+        code="schedule-breaks",
+        says="are swapped",
+    ),
+    wrong(
+        "broadcast_add",
+        ("B: T.Buffer((n,)", "B: T.Buffer((1, n)"),
+        ("B[vj]", "B[0, vj]"),
+        says="order, shapes",
+    ),
 ]

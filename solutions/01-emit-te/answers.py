@@ -80,4 +80,16 @@ ANSWERS = [
     wrong("skip_connection", ('"main"', '"skip"'), code="no-main", says="`skip`"),
     wrong("cnn", ("bb.get()", 'bb.get()["main"]'), code="wrong-result"),
     wrong("cnn", ('weights["conv_bias"].reshape', 'weights.pop("conv_bias").reshape'), code="input-changed"),
+    wrong("relu", "def relu(x): return [topi.nn.relu(x)]", code="wrong-result", says="one item"),
+    wrong(
+        "skip_connection",
+        ("func_output(output)", "func_output([output])"),
+        code="wrong-result",
+        says="one item",
+    ),
+    wrong(
+        "max_pool",
+        ("x.shape\n", "x.shape\n    x = topi.maximum(x, -1e9)\n"),
+        says="wrong for values near the lowest",
+    ),
 ]

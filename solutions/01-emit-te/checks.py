@@ -77,9 +77,16 @@ def _pool_case(rng: np.random.Generator, size: int, *shape: int) -> Case:
     return Case.of(f"size {size} on shape {shape}", [x], [layer], size=size)
 
 
+def _pool_cases(rng: np.random.Generator) -> Iterator[Case]:
+    yield _pool_case(rng, 2, 2, 3, 6, 6)
+    yield _pool_case(rng, 3, 3, 2, 8, 13)
+    lowest = (-3.39e38 * rng.uniform(0.96, 1, (1, 2, 4, 4))).astype("float32")
+    yield Case.of("values near the lowest float32", [lowest], [layers.max_pool(size=2)], size=2)
+
+
 max_pool = exercise(
     Tensors(),
-    cases=lambda rng: [_pool_case(rng, 2, 2, 3, 6, 6), _pool_case(rng, 3, 3, 2, 8, 13)],
+    cases=_pool_cases,
     secret_cases=lambda rng: [_pool_case(rng, 4, *sizes(rng, 2), *sizes(rng, 2, least=8))],
 )
 

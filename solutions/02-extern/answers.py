@@ -148,4 +148,8 @@ ANSWERS = [
         code="steps-swapped",
     ),
     wrong("call_extern", ("[probabilities]", "[probabilities, relax.const(k)]"), code="extern-signature"),
+    wrong(
+        "call_extern", ("func_output(output)", "func_output([output])"), code="wrong-result", says="one item"
+    ),
+    wrong("extern_cnn", ("bb.get()", "tvm.s_tir.Schedule(bb.get())"), code="wrong-result"),
 ]

@@ -71,6 +71,12 @@ def build_fast_cnn(weights, batch):
     tile_dense(dense, 8, 16)
     return assemble(weights, batch, features, pack_weights(weights["fc1_weight"], 16), dense)
 """
+FIXED_BLOCKS = """
+def block_dense(sch, lanes, registers, cache):
+    tile_dense(sch, lanes, registers)
+    tiles, panel, term, *_ = sch.get_loops("dense")
+    sch.reorder(sch.split(term, [None, 32])[0], tiles, panel)
+"""
 
 # These hand the work to the checks, which students have.
 BORROWED_ROOFLINE = """
@@ -255,7 +261,7 @@ ANSWERS = [
     wrong("cache_blocks", ("None, length", "None, 2"), code="structure: Reuse of the weights", score=0.8),
     wrong("threads", parallel("loops[0]"), code="structure: Turns"),
     wrong("threads", parallel("sch.fuse(*loops)"), code="structure: No more than needed"),
-    wrong("threads", parallel("loops[1]"), code="structure: Parallel loop"),
+    wrong("threads", parallel("loops[:2][-1]"), code="structure: Parallel loop"),
     wrong("threads", (">= 0.9", "> 0.9"), code="structure: No more than needed", says="Exactly 90%"),
     wrong("threads", ("turns *=", "turns ="), code="structure: No more than needed", says="6 × 7 = 42"),
     wrong("threads", (">= 0.9", ">= 0.95"), code="structure: No more than needed"),
@@ -347,4 +353,33 @@ ANSWERS = [
         code="wrong-result",
         says="`.mod`",
     ),
+    # No width is asked of these vectors.
+    right("fuse_features", ("None, lanes]", "None, 2]")),
+    right(
+        "fast_cnn",
+        GLUED,
+        ("features, 8", "features, 2"),
+        ("dense, 8", "dense, 2"),
+        ("batch, 16", "batch, 4"),
+        ('"], 16', '"], 4'),
+    ),
+    # Each is right only up to some size.
+    wrong(
+        "channels_last",
+        ("sch.vectorize(lane)", "sch.vectorize(lane); sch.split(image, [2, 2])"),
+        says="wrong for a batch of 4096",
+    ),
+    wrong(
+        "fast_cnn",
+        GLUED,
+        ("    return", '    features.split(features.get_loops("pool")[0], [10, 12])\n    return'),
+        says="wrong for a batch of 257",
+    ),
+    wrong(
+        "cache_blocks",
+        FIXED_BLOCKS,
+        code="structure: Reuse of the weights",
+        says="AVX-512 with a cache of 16 KB",
+    ),
+    wrong("threads", ("in loops:", "in (loops[0], loops[1], *loops[2:]):"), says="wrong for loops of 5 on"),
 ]

@@ -325,4 +325,10 @@ ANSWERS = [
     wrong("fold_weights", ("nn.Parameter(weight)", "nn.Parameter(weight.double())"), code="wrong-dtype"),
     wrong("import_conv", ("return y", "layer.stride = (1, 1); return y"), code="input-changed"),
     wrong("fuse_kernels", FUSED_TWICE, code="structure: Work on constants", says="inside the kernel"),
+    wrong(
+        "fold_graph",
+        ("(traced, fold):", "(traced, fold):\n    traced = copy.deepcopy(traced)"),
+        code="edits-a-copy",
+    ),
+    right("fold_graph", ("return traced", "return fx.GraphModule(traced, traced.graph)")),
 ]

@@ -8,7 +8,7 @@ from course_utils.diagnose import layers
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.attempt import Wrong
 from course_utils.judge.exercise import Case, Exercise, signed
-from course_utils.judge.forms import Compiled, Scheduled, Value, module_artefact
+from course_utils.judge.forms import Compiled, Scheduled, Tensors, Value, module_artefact
 from course_utils.judge.messages import Artefact
 from course_utils.judge.verdict import judge
 from course_utils.report import Finding
@@ -70,3 +70,14 @@ def test_a_schedule_leaves_the_function_that_it_starts_from_as_it_was():
     before, case = kept.script(), Case.of("8 numbers", [signed(np.random.default_rng(0), 8)], [layers.relu()])
     report = verdict(Scheduled(lambda given: kept), case, lambda sch: sch.split(*sch.get_loops("y"), [2, 4]))
     assert report.passed and kept.script() == before
+
+
+@pytest.mark.parametrize(("counts", "status"), [((1,), "failed"), ((1, 2), "passed")])
+def test_a_list_of_one_tensor_is_right_only_where_another_case_has_several(counts, status):
+    def copies(x, count):
+        return [te.compute(x.shape, lambda i: x[i], f"copy{number}") for number in range(count)]
+
+    x, form = signed(np.random.default_rng(0), 4), Tensors()
+    cases = [Case(f"{count} copies", (x,), (x,) * count, {"count": count}) for count in counts]
+    exercise = Exercise(id="own", title="", points=2, answer="f", form=form, cases=lambda _: cases, hints=())
+    assert judge(exercise, LocalAnswer(copies, form)).status == status

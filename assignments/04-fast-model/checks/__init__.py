@@ -54,10 +54,14 @@ def _features_cases(rng: np.random.Generator) -> Iterator[Case]:
         yield Case.of(f"{lanes} lanes ({name}), batch {batch}", inputs, _FEATURES, batch=batch, lanes=lanes)
 
 
-def _fusing_cases(rng: np.random.Generator) -> Iterator[Case]:
-    """What is stored may grow with the batch. One that would take long to run shows that in its loops."""
+def _any_batch_cases(rng: np.random.Generator) -> Iterator[Case]:
+    """A split may be too short for a batch, or store too much of it. That shows with nothing run."""
     yield from _features_cases(rng)
     yield Case("a batch of 4096", (), (), {"batch": 4096, "lanes": 4})
+
+
+def _secret_features_cases(rng: np.random.Generator) -> list[Case]:
+    return list(_features_cases(rng))[-1:]
 
 
 def _dense_case(
@@ -74,8 +78,9 @@ def _tile_cases(rng: np.random.Generator) -> Iterator[Case]:
 
 
 def _cache_cases(rng: np.random.Generator) -> Iterator[Case]:
-    """112 KB holds the weights of 208 terms, but not their features too."""
-    for name, size, batch in (("AVX2", 256, 120), ("AVX-512", 112, 24), ("NEON", 16, 48)):
+    """112 KB holds the weights of 208 terms, but not their features too. Wide panels leave least room."""
+    machines = ("AVX2", 256, 120), ("AVX-512", 112, 24), ("NEON", 16, 48), ("AVX-512", 16, 24)
+    for name, size, batch in machines:
         lanes, registers = _UNITS[name]
         given = {"lanes": lanes, "registers": registers, "cache": size * 1024}
         label = f"{name} with a cache of {size} KB, batch {batch}"
@@ -84,7 +89,8 @@ def _cache_cases(rng: np.random.Generator) -> Iterator[Case]:
 
 def _thread_cases(rng: np.random.Generator) -> Iterator[Case]:
     """9 turns on 2 threads are exactly 90%, and 17 on 19 just under. On 16, two loops never get there."""
-    for batch, threads, loops in ((24, 4, 3), (6, 4, 3), (1, 2, 3), (9, 2, 3), (17, 19, 3), (3, 16, 2)):
+    settings = (24, 4, 3), (6, 4, 3), (1, 2, 3), (9, 2, 3), (17, 19, 3), (5, 4, 1), (3, 16, 2)
+    for batch, threads, loops in settings:
         sizes = " × ".join(map(str, (batch, 7, 16)[:loops]))
         yield _dense_case(
             rng, f"loops of {sizes} on {threads} threads", batch, 16, 32, threads=threads, loops=loops
@@ -97,8 +103,10 @@ def _space_cases(rng: np.random.Generator) -> Iterator[Case]:
 
 
 def _network_cases(rng: np.random.Generator) -> Iterator[Case]:
-    """67 is prime, and beyond any block of images that an answer is likely to choose."""
-    return (cnn_case(rng, batch) for batch in (4, 1, 64, 67))
+    """67 is prime, and beyond any block of images that an answer is likely to choose. 257 is beyond the
+    lesson's own batches, and is only built, as it would take long to run."""
+    yield from (cnn_case(rng, batch) for batch in (4, 1, 64, 67))
+    yield Case("a batch of 257", (), (), cnn_case(rng, 1).given | {"batch_size": 257})
 
 
 def _secret_network_cases(rng: np.random.Generator) -> Iterator[Case]:
@@ -183,12 +191,16 @@ cpu_target = exercise(
 )
 dense_roofline = exercise(Value(), cases=values.roofline_cases, requires=values.check_roofline)
 channels_last = exercise(
-    _FEATURES_FORM, cases=_features_cases, structure=schedules.channels_last, notes=_features_speed
+    _FEATURES_FORM,
+    cases=_any_batch_cases,
+    secret_cases=_secret_features_cases,
+    structure=schedules.channels_last,
+    notes=_features_speed,
 )
 fuse_features = exercise(
     Scheduled(_FEATURES_FORM.start, schedules.call_fuse_features),
-    cases=_fusing_cases,
-    secret_cases=lambda rng: list(_features_cases(rng))[-1:],
+    cases=_any_batch_cases,
+    secret_cases=_secret_features_cases,
     structure=schedules.fused,
     notes=_features_speed,
 )

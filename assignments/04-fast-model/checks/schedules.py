@@ -42,14 +42,12 @@ def block_of(attempt: Attempt, name: str) -> Placed:
 
 def _lanes(attempt: Attempt, block: str, name: str = "Contiguous lanes") -> Property:
     placed = block_of(attempt, block)
-    lanes = vector_lanes(attempt.kernel, placed, name)
+    lanes = vector_lanes(attempt.kernel, placed, name, least=2)
     axis = "the columns of a panel" if block == "dense" else "the channels"
     if lanes_of(placed) == 1:
         return replace(
             lanes, advice=f"Split {axis} of `{block}` by `lanes`, and `vectorize` the inner piece."
         )
-    if lanes.found.endswith("all neighbours"):
-        return replace(lanes, advice="Split by `[None, lanes]`: the last factor is the inner loop's extent.")
     if "guard" not in lanes.found:
         return replace(lanes, advice=f"Only {axis} are neighbours. Vectorize the inner piece of that loop.")
     return lanes
@@ -58,7 +56,7 @@ def _lanes(attempt: Attempt, block: str, name: str = "Contiguous lanes") -> Prop
 def _one_register(attempt: Attempt, block: str) -> Property:
     lanes, found = attempt.case.given["lanes"], lanes_of(block_of(attempt, block))
     text = f"{found} lanes" if found > 1 else "no vector"
-    advice = "Split by `[None, lanes]`, with the argument `lanes`, and vectorize only the inner piece."
+    advice = "Split by `[None, lanes]`, with the argument `lanes` last, and vectorize only the inner piece."
     return Property("Vector width", found == lanes, text, f"{lanes} lanes, which fill one register", advice)
 
 
@@ -143,7 +141,7 @@ def fused(attempt: Attempt) -> Iterator[Property]:
             advice = "It stands under a loop of `pool`, but one turn of that needs too much. Go further in."
         yield Property(title, kept <= SCRATCH, found, f"at most {SCRATCH:,} (32 KB)", advice, weight)
     lanes, steps = _lanes(attempt, "conv", "Lanes of `conv`"), attempt.steps
-    if "ComputeAt" in steps and "Vectorize" in steps and lanes_of(block_of(attempt, "conv")) == 1:
+    if "ComputeAt" in steps and "Vectorize" in steps and lanes.found.startswith("no vectorized"):
         advice = (
             "`compute_at` gives a block new, plain loops. Fetch them afterwards, and vectorize the channels."
         )

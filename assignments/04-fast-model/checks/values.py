@@ -105,6 +105,8 @@ def check_profile(attempt: Attempt) -> Iterator[Finding]:
             return
     name, best = next((n, b) for n, ts in calls.items() if not _close(found[n], b := min(map(sum, ts))))
     advice = "Do not round the times." if _is_rounded(found[name], best) else ""
+    if isinstance(found[name], list | tuple | str):
+        advice = f"Each name maps to one number, and not to a `{type(found[name]).__name__}`."
     message = f"`{name}` has {found[name]!r:.40}; its best total is {best:.9g} seconds."
     yield Finding("wrong-values", message, advice=advice)
 

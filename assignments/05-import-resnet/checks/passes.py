@@ -101,6 +101,7 @@ def _other_steps(graph: fx.GraphModule) -> int:
 
 def _fold_graph(answer: Answer, given: Given) -> dict[str, Any]:
     graph = traced(given)
+    before, norms_before = str(graph.graph), len(nodes_calling(graph, nn.BatchNorm2d))
     names = {module: name for name, module in graph.named_modules()}
     folds: list[tuple[list[str], nn.Conv2d]] = []
 
@@ -147,6 +148,9 @@ def _fold_graph(answer: Answer, given: Given) -> dict[str, Any]:
         )
         raise Wrong(Finding("broken-graph", message, advice=advice, detail=str(error))) from None
     norms = nodes_calling(result, nn.BatchNorm2d)
+    if result is not graph and len(norms) < norms_before and str(graph.graph) == before:
+        message = "Your pass folds a copy, and leaves `traced` as it was. It should edit the network itself."
+        raise Wrong(Finding("edits-a-copy", message, advice="Work on `traced`, and return that."))
     return {
         "output": output,
         "norms": [str(node.target) for node in norms],

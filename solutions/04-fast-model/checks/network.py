@@ -163,7 +163,7 @@ def _lanes(statements: list[_Statement], name: str) -> Property:
             "Only PrimFuncs can be scheduled: use `emit_te` or `call_tir`, with the weights as constants."
         )
         return Property(name, False, "no such kernel", "a vectorized kernel", advice, 2)
-    verdicts = [vector_lanes(statement.kernel, statement.placed, name) for statement in statements]
+    verdicts = [vector_lanes(s.kernel, s.placed, name, least=2) for s in statements]
     return replace(min(verdicts, key=lambda verdict: verdict.ok), weight=2)
 
 
@@ -172,23 +172,25 @@ def _tiles(dense: list[_Statement]) -> list[Tile]:
 
 
 def _registers(tile: Tile | None) -> Property:
-    wanted = f"4 to {_MOST_REGISTERS} registers of accumulators, in vectors of 4, 8, 16, 32 or 64 lanes"
+    wanted = f"4 to {_MOST_REGISTERS} registers of accumulators"
     advice = "Put the loop over the terms outside a small tile of images and vectors, and unroll the tile."
     if tile is None:
         return Property("Register tile", False, "no such kernel", wanted, advice, 3)
-    is_ok = tile.lanes in (4, 8, 16, 32, 64) and tile.registers(8) >= 4
+    # A vector fits one register, or fills two or four exactly.
+    fits = 1 < tile.lanes <= _WIDEST or tile.lanes in (2 * _WIDEST, 4 * _WIDEST)
+    is_ok = fits and tile.registers(8) >= 4
     if tile.registers(_WIDEST) > _MOST_REGISTERS:
         is_ok, advice = False, "No CPU of this course has so many registers, so they spill. Shrink the tile."
-    elif tile.loops and not is_ok and tile.lanes in (4, 8, 16):
+    elif tile.loops and not is_ok and fits:
         advice = "So few accumulators leave the core waiting. Take more images, or wider panels."
-    elif tile.lanes > 1 and tile.lanes not in (4, 8, 16, 32, 64):
+    elif tile.lanes > 1 and not fits:
         advice = "Such a vector does not stay in registers. Split it into vectors of one register each."
     return Property("Register tile", is_ok, str(tile), wanted, advice, 3)
 
 
 def network_structure(attempt: Attempt) -> Iterator[Property]:
     """Only at whole fours of images: at other sizes, a good answer may fall back on something plainer."""
-    batch = len(attempt.case.inputs[0])
+    batch = attempt.case.given["batch_size"]
     if batch % 4:
         return
     statements = list(_statements(attempt.graph, attempt.outline.kernels))

@@ -106,6 +106,12 @@ _ERRORS: tuple[ErrorRule, ...] = (
         "Look only at values whose `ty` is a `relax.TensorType`.",
     ),
     (
+        "lowered",
+        r"The backend `toy` has no `relax\.call_tir`",
+        "A region calls a PrimFunc, so it has been lowered. The backend takes only operators.",
+        "Leave out `LegalizeOps`, and make patterns only for the entries of `backend.OPERATORS`.",
+    ),
+    (
         "unsupported-operator",
         r"The backend `toy` has no `(.*?)`",
         "A pattern matched `{0}`, which the backend does not have, so it must stay on the host.",
