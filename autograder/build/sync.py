@@ -106,6 +106,7 @@ def solution_notebooks(course: Course, names: Iterable[str] = ()) -> dict[str, N
         raise CourseError(f"There are no lessons: {course.lesson('NAME')} is where one belongs.")
     conflicts.refuse(course.solutions / name for name in chosen)
     _check_distinct(course)
+    _check_working_folder(course)
     return {name: source_notebook(course, name) for name in chosen}
 
 
@@ -119,6 +120,17 @@ def kept_starter(course: Course, name: str, starter: NotebookNode) -> bytes:
 
 def _written(course: Course, name: str) -> list[Path]:
     return [file for file in needed.side_files(course, name) if file != Path(STARTER)]
+
+
+def _check_working_folder(course: Course) -> None:
+    """Checks are also looked for around the working folder, and those of a student must never be loaded."""
+    own = (course.solutions, course.assignments, course.state, *lessons.stock().values())
+    for folder in lessons.folders().values():
+        if folder.is_relative_to(course.root) and not any(map(folder.is_relative_to, own)):
+            raise CourseError(
+                f"{folder} holds checks that are not the course's, and may be a student's. "
+                f"Run this in {course.root}."
+            )
 
 
 def _check_distinct(course: Course) -> None:

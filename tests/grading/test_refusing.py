@@ -104,6 +104,14 @@ def test_checks_that_were_handed_in_are_not_loaded(course, tmp_path, words):
     assert "Total: 1 of 3" in said and not (tmp_path / "ran").exists()
 
 
+def test_a_build_from_within_a_submission_loads_none_of_it(course, tmp_path, monkeypatch):
+    folder = submit(course, "a", {"checks.py": f"open({str(tmp_path / 'ran')!r}, 'w')"})
+    shutil.copy(kit.folder() / "solutions" / NAME / "exercises.json", folder)
+    monkeypatch.chdir(folder)
+    done = CliRunner().invoke(main, ["build"])
+    assert done.exit_code == 1 and "may be a student's" in done.output and not (tmp_path / "ran").exists()
+
+
 def test_the_leaderboard_refuses(course, pretend):
     pretend(NONE)
     with pytest.raises(CourseError, match="requires a sandbox"):
