@@ -44,7 +44,7 @@ class Answer:
             return "numbers" if self.judged.status == "partial" and not self.given else self.judged.status
         if self.given > 0:
             return "passed" if self.given >= self.mark.points else "partial"
-        is_unanswered = self.mark.is_written and self.mark.automatic == 0 and self.mark.comment
+        is_unanswered = self.mark.is_written and self.mark.automatic == 0 and not self.mark.is_shared
         return "unanswered" if is_unanswered else "failed"
 
     @property

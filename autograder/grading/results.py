@@ -21,6 +21,7 @@ class Mark:
     extra: float = 0
     comment: str = ""
     look_again: bool = False  #: The manual mark was given to an earlier attempt.
+    is_shared: bool = False  #: The automatic mark is the one that a partner was given.
 
     @property
     def score(self) -> float | None:

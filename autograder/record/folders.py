@@ -1,6 +1,6 @@
-"""Lays the folders that nbgrader needs as the facts say, and takes a person's change to one as a fact.
+"""Lays the folders that nbgrader needs as the facts say.
 
-To tell such a change from its own unfinished work, it notes what it has laid, and what it is about to.
+It notes what it has laid, and what it is about to, so that its unfinished work is not taken for a person's.
 """
 
 import glob
@@ -17,11 +17,8 @@ from nbgrader.utils import rmtree
 from autograder import contents, encoding, store
 from autograder.contents import TIMESTAMP, Contents
 from autograder.course import Course
-from autograder.facts import Facts, Work
-from autograder.intake.collecting import Upload
-from autograder.intake.identity import Identity
+from autograder.facts import Facts
 from autograder.intake.layouts import Stamp
-from autograder.record import receiving
 from autograder.rules.plan import Plan
 from autograder.rules.which import Attempt
 from autograder.terminal import printable, some
@@ -63,8 +60,8 @@ class Folders:
     def read(self) -> None:
         self._saved = store.load(self._path, Journal)
         self.journal = store.load(self._path, Journal) or Journal()
-        self._unkept: list[Path] = []
-        self._missed: list[str] = []
+        self.unkept: list[Path] = []
+        self.missed: list[str] = []
 
     def path(self, step: str, student: str, assignment: str) -> Path:
         """`step` is `submitted`, `autograded` or `feedback`."""
@@ -76,57 +73,10 @@ class Folders:
         paths = glob.glob(f"{glob.escape(before)}*{glob.escape(after)}")
         return {path[len(before) : len(path) - len(after)] for path in paths if Path(path).is_dir()}
 
-    def notice(self, facts: Facts, assignment: str, scored: set[str], plan: Plan | None) -> None:
-        """Adds to the facts what has changed in submitted/. `plan` stands in for a journal that is lost."""
-        prefix, journal, work = f"submitted/{assignment}/", self.journal, facts.of(assignment)
-        known = {
-            key.removeprefix(prefix) for key in (*journal.laid, *journal.moving) if key.startswith(prefix)
-        }
-        there, order = self.students_in("submitted", assignment), work.downloads + 1
-        for student in sorted((there | known) - {*self.settings.student_id_exclude.split(",")}):
-            key, folder = prefix + student, self.path("submitted", student, assignment)
-            old, new = journal.laid.get(key), journal.moving.get(key)
-            if student not in there:
-                # Work that has a score is laid again. Deleting any other is the end of it.
-                if key not in journal.moving and student not in scored:
-                    self._forget(work, f"/{assignment}/{student}")
-                elif key not in journal.moving:
-                    self._missed.append(f"{student} ({assignment})")
-                journal.laid.pop(key, None)
-                continue
-            listing = _listing(folder)
-            if old and old.listing == listing:
-                continue
-            if not old and plan and (own := plan.of(assignment).rows.get(student)):
-                old = Laid.of(own.counted)
-            text, files = stamp_in(folder), contents.digest(folder)
-            ours = [laid for laid in (new, old) if laid]
-            same = next((laid for laid in ours if laid.files == files), None)
-            timed = next((laid for laid in ours if laid.text == text), None)
-            stamp = Stamp(text, timed.time) if timed else Stamp.read(text, UTC)
-            upload = (same or next(iter(ours), Laid(""))).upload
-            is_timed = bool(timed or (plan and same and same.time == stamp.time))
-            if not (same and is_timed):
-                self._unkept.append(folder)
-                found = Upload(Identity("folder", printable(student)), files, stamp, order=order)
-                if not any(".ipynb" in path.name.lower() for path in contents.files_in(folder)):
-                    found.lacks = f"holds no notebook of {assignment}"
-                upload = _take(facts, work, student, upload, found, not same, not is_timed)
-            journal.laid[key] = Laid(files, text, stamp.time, upload, listing)
-
-    def _forget(self, work: Work, ending: str) -> None:
-        for key in [
-            key for key in self.journal.laid if key.endswith(ending) and not key.startswith("autograded/")
-        ]:
-            if not self._folder(key).is_dir() and (
-                upload := work.uploads.get(self.journal.laid.pop(key).upload)
-            ):
-                upload.deleted, upload.mended = True, "" if upload.files else upload.mended
-
     def keep(self) -> None:
-        """Keeps the files that `notice` found, which must come before the facts name them."""
-        while self._unkept:
-            self._attempts.put(self._unkept.pop())
+        """Keeps the files that `noticing` found, which must come before the facts name them."""
+        while self.unkept:
+            self._attempts.put(self.unkept.pop())
 
     def lay(self, facts: Facts, plan: Plan) -> list[str]:
         """Gives what the instructor should know of it."""
@@ -146,14 +96,14 @@ class Folders:
                 self._change(key, laid)
             except contents.Lost as error:
                 if key.startswith("submitted/"):
-                    lost.append(f"{self._folder(key)} can't be laid, as {error.message} Collect it again.")
+                    lost.append(f"{self.folder_of(key)} can't be laid, as {error.message} Collect it again.")
         for key in wanted.keys() & journal.laid.keys():
             journal.laid[key] = replace(journal.laid[key], upload=wanted[key].upload)
         journal.moving = {}
         self.save()
-        if self._missed:
+        if self.missed:
             lost.append(
-                f"Work with a score was gone from submitted/, and is back: {some(self._missed)}. To be rid "
+                f"Work with a score was gone from submitted/, and is back: {some(self.missed)}. To be rid "
                 "of a student, run `nbgrader db student remove ID` before you delete their folder."
             )
         return lost
@@ -163,7 +113,7 @@ class Folders:
             store.save(self._path, self.journal)
             self._saved = replace(self.journal, laid={**self.journal.laid}, moving={**self.journal.moving})
 
-    def _folder(self, key: str) -> Path:
+    def folder_of(self, key: str) -> Path:
         step, assignment, student = key.split("/", 2)
         if step in ("submitted", "autograded"):
             return self.path(step, student, assignment)
@@ -173,12 +123,14 @@ class Folders:
         laid = self.journal.laid.get(key)
         if not laid or not wanted or key in self.journal.moving:
             return False
-        is_whole = key.startswith("submitted/") or self._folder(key).is_dir()  # `notice` has seen to those.
+        is_whole = (
+            key.startswith("submitted/") or self.folder_of(key).is_dir()
+        )  # `noticing` has seen to those.
         return is_whole and (laid.files, laid.time) == (wanted.files, wanted.time)
 
     def _change(self, key: str, wanted: Laid | None) -> None:
         """A folder changes by renaming, so a kill leaves the old one, none or the new one."""
-        folder, (step, assignment, student) = self._folder(key), key.split("/", 2)
+        folder, (step, assignment, student) = self.folder_of(key), key.split("/", 2)
         is_marked, mode = step == "autograded", self._mode if step == "autograded" else None
         new, old = (folder.with_name(f".{folder.name}.{age}~") for age in ("new", "old"))
         for leftover in (new, old):
@@ -204,34 +156,10 @@ class Folders:
         elif stamp_in(folder) != wanted.text and Stamp.read(stamp_in(folder), UTC).time != wanted.time:
             _write_time(folder, wanted.text, mode)
         if wanted:
-            self.journal.laid[key] = replace(wanted, text=stamp_in(folder), listing=_listing(folder))
+            self.journal.laid[key] = replace(wanted, text=stamp_in(folder), listing=listing_of(folder))
             return
         self.journal.laid.pop(key, None)
         _tidy(folder.parents[: 1 if step in ("submitted", "autograded") else 3])
-
-
-def _take(facts: Facts, work: Work, student: str, key: str, found: Upload, files: bool, time: bool) -> str:
-    """`files` and `time` say which of the two has changed. Gives the id of the upload that is there now."""
-    old = work.uploads.get(key)
-    if old and not (files and time and found.stamp.text):
-        old.mended = found.files if files else old.mended
-        # `nbgrader collect --update` brings the platform's time back, which must not undo a decision.
-        if time and found.stamp.time and found.stamp.time == old.stamp.time:
-            old.redated = None
-        elif time:
-            old.redated = found.stamp
-            work.decided(student).times.pop(key, None)
-        return key
-    # New files with a new time are a new attempt, as `nbgrader collect --update` leaves one.
-    found.sender, found.lists = f"login/{found.who.name}", len(facts.roster.groups)
-    if old:
-        found.who, found.sender = replace(old.who, late=False), old.sender
-    facts.roster.made_up.setdefault(found.sender, found.who.name)
-    if (new := receiving.enter(work, found)) != key and old:
-        old.replaced, work.uploads[new].replaced = not found.lacks, False
-        if key in work.inherited:
-            work.inherited[new] = work.inherited[key]
-    return new
 
 
 def _wanted(facts: Facts, plan: Plan) -> Iterator[tuple[str, Laid]]:
@@ -282,7 +210,7 @@ def _tidy(folders: Iterable[Path]) -> None:
             folder.rmdir()
 
 
-def _listing(folder: Path) -> str:
+def listing_of(folder: Path) -> str:
     paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
     start = len(str(folder))
     return digest(sorted((p[start:], (s := os.lstat(p)).st_size, s.st_mtime_ns, s.st_ino) for p in paths))[

@@ -20,7 +20,7 @@ from autograder.facts import Facts, Work
 from autograder.grading.lesson import is_built, max_now, points_now
 from autograder.grading.results import Result
 from autograder.intake.people import Person
-from autograder.record import changes, database, entries, migration, placing, standing
+from autograder.record import changes, database, entries, migration, noticing, placing, standing
 from autograder.record.database import Database, LostGradebook
 from autograder.record.entries import Entry, Key
 from autograder.record.folders import Folders
@@ -101,7 +101,7 @@ class Book:
         for name in sorted(self._ours):
             work = facts.of(name)
             scored = {s for s in work.gradings if (name, s) in found and found[name, s].is_marked}
-            self.disk.notice(facts, name, scored, plan)
+            noticing.notice(self.disk, facts, name, scored, plan)
         return facts
 
     @cached_property

@@ -51,7 +51,9 @@ def share_written_marks(partners: Iterable[Entry]) -> None:
             if not given and all(other.automatic is not None for other in marks):
                 automatic = mark.automatic
             comment = mark.comment if name in part.commented else next(iter(said)) if len(said) == 1 else ""
-            part.marks[at] = replace(mark, automatic=automatic, comment=comment, look_again=again)
+            part.marks[at] = replace(
+                mark, automatic=automatic, comment=comment, look_again=again, is_shared=bool(given)
+            )
 
 
 def standing(

@@ -73,7 +73,7 @@ def test_outcomes_and_mistakes_follow_the_mark(feedback, judged, entered, outcom
 
 
 def test_a_partners_mark_of_zero_is_not_a_blank_answer():
-    shared, blank = Mark("why", 3, True, 0), Mark("why", 3, True, 0, comment="No response.")
+    shared, blank = Mark("why", 3, True, 0, is_shared=True), Mark("why", 3, True, 0, comment="No response.")
     said = report(graded(PASSED, written=shared), graded(PASSED, "s02", blank))["exercises"]
     assert "why 0 of 3 1 wrong 1 not answered" in said
 
