@@ -64,6 +64,19 @@ def prim_func_in_emit_te(raised: Raised) -> Finding | None:
     )
 
 
+def kernel_arguments(raised: Raised) -> Finding | None:
+    """The builder calls the function, so Python's complaint points into TVM."""
+    count = re.match(r"(\S+)\(\) (missing \d+ required|takes .* given|got an unexpected)", raised.text)
+    function = raised.inside("call_te", "call_te_with_grad").get("func")
+    if not count or count[1] != getattr(function, "__qualname__", None):
+        return None
+    return Finding(
+        "kernel-arguments",
+        f"`{raised.entry[0]}` hands its arguments to `{count[1]}`, and they don't fit: {raised.text}.",
+        advice="Name the function that computes the result, and then give each of its arguments.",
+    )
+
+
 def tvm_tensor_in_torch(raised: Raised) -> Finding | None:
     error = raised.error
     if isinstance(error, AttributeError):

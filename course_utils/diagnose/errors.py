@@ -6,6 +6,7 @@ from dataclasses import replace
 from course_utils.diagnose.argument_rules import bad_argument
 from course_utils.diagnose.call_rules import (
     dense_operands,
+    kernel_arguments,
     pool_arguments,
     prim_func_in_emit_te,
     script_error,
@@ -34,6 +35,7 @@ _RULES = (
     dense_operands,
     pool_arguments,
     prim_func_in_emit_te,
+    kernel_arguments,
     tvm_tensor_in_torch,
     script_mistake,
     gradient_error,

@@ -24,6 +24,12 @@ _RULES = (
         "reaches: guard the read, wait, and then guard the write.",
     ),
     (
+        "barrier-scope",
+        r"tvm_storage_sync\(\) missing 1 required",
+        "This barrier does not say which memory it is for.",
+        'Write `T.tvm_storage_sync("shared")`.',
+    ),
+    (
         "rfactor-axis",
         r"`factor_axis` is required to be in \[\S+ (\d+)\].*? `factor_axis` is (-?\d+)",
         "`rfactor`'s second argument says where the new axis stands among the output's. It can be 0 to {0}, "

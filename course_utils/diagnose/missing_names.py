@@ -77,6 +77,12 @@ def missing_name(raised: Raised) -> Finding | None:
             return Finding(
                 "no-such-name", f"{words} has no method `{name}`.", advice=f"Call `{found}` on it."
             )
+    if isinstance(owner, te.Tensor) and name == "mean":
+        advice = "Sum with `topi.sum` or `te.sum`, and divide by the count."
+        return Finding("no-such-name", "A tensor expression has no method `mean`.", advice=advice)
+    if isinstance(owner, relax.Var) and name in ("data", "numpy", "value"):
+        message = f"A Relax variable has no `{name}`: it holds no numbers until the module runs."
+        return Finding("no-such-name", message, advice="Compute with Relax's operators.")
     if isinstance(owner, tvm.Object | relax.PyExprMutator):
         return _misspelt(f"`{type(owner).__name__}`", owner, name)
     return None
@@ -107,7 +113,7 @@ def _found(homes: tuple[str, ...], name: str) -> str:
 
 
 def _misspelt(subject: str, owner: object, name: str) -> Finding | None:
-    names = {known.lower(): known for known in dir(owner) if known[0] != "_"}
+    names = {known.lower(): known for known in dir(owner) if known[0] != "_" and known != name}
     if close := get_close_matches(name.lower(), names, n=1, cutoff=0.8):
         message = f"{subject} has no `{name}`."
         return Finding(

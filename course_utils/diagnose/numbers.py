@@ -13,8 +13,8 @@ def differs(found: np.ndarray, wanted: np.ndarray, tolerance: float = TOLERANCE)
     if wanted.dtype.kind != "f":
         return found != wanted
     finite = wanted[np.isfinite(wanted)].astype(np.float64)
-    scale = np.sqrt(np.mean(finite**2)) if finite.size else 0.0
     with np.errstate(all="ignore"):
+        scale = np.sqrt(np.mean(finite**2)) if finite.size else 0.0
         return ~np.isclose(found, wanted, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
 
 

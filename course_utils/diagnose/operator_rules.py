@@ -55,6 +55,24 @@ _RULES = (
         "It takes two for every axis, before and after: eight for an NCHW tensor.",
     ),
     (
+        "pad-width",
+        r"`relax\.op\.nn\.pad\(.*got `Array\[index \d+: ffi\.Array\]`",
+        "`pad` was given its widths in pairs, as NumPy takes them. Relax takes one flat list.",
+        "It takes two for every axis, before and after: eight for an NCHW tensor.",
+    ),
+    (
+        "wants-sequence",
+        r"name=\"relax\.(\w+)\".*? requires the (\w+) argument to be a tuple",
+        "`{0}` takes a list of integers as its `{1}`, even for a single axis.",
+        "Write `[1]` in place of `1`, in each argument that has an entry for each axis.",
+    ),
+    (
+        "nested-tuple",
+        r"\.Tuple\(.*got `Array\[index (\d+): ffi\.Array\]`",
+        "Item {0} of this tuple is itself a Python list, where one Relax value belongs.",
+        "Spread it out: `[first, *others]`.",
+    ),
+    (
         "conv-channels",
         r"data channel size is (?:T\.int64\()?(\d+)\)? while the weight input channel size and number of "
         r"groups are (?:T\.int64\()?(\d+)\)? and 1\b",

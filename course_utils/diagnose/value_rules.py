@@ -2,6 +2,9 @@
 
 import re
 
+import tvm
+from tvm import te
+
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.plain import kind_of
 from course_utils.diagnose.slips import CONDITION_ARITHMETIC
@@ -96,7 +99,14 @@ _RULES = (
         "python-on-expression",
         rf"(?:for \*\* or pow\(\): (?:'\w+' and )?|for abs\(\): |a real number, not ){_EXPRESSION}",
         "Python's `**`, `abs`, `int` and `float` work on numbers, and this only describes one.",
-        "Use `a * a`, `te.sqrt`, `te.power`, `te.abs` or `.astype(dtype)`.",
+        "An index needs no `int`. Else use `a * a`, `te.sqrt`, `te.power`, `te.abs` or `.astype(dtype)`.",
+    ),
+    (
+        "python-on-tensor",
+        r"for \*\* or pow\(\): (?:'\w+' and )?'Tensor'|for abs\(\): 'Tensor'"
+        r"|not supported between instances of 'Tensor' and",
+        "Python's `**`, `abs`, `max`, `min` and comparisons don't work on a whole tensor expression.",
+        "Use `x * x`, `topi.abs`, `topi.maximum` and the like, or work on elements inside a `te.compute`.",
     ),
     (
         "expression-for-number",
@@ -167,7 +177,16 @@ def value_error(raised: Raised) -> Finding | None:
 
 def _constant(raised: Raised) -> Finding | None:
     name, arguments = raised.entry
-    if name != "const" or not arguments or type(arguments[0]).__module__.split(".")[0] != "torch":
+    if name != "const" or not arguments:
+        return None
+    if isinstance(arguments[0], str):
+        message = f'`const` was given "{arguments[0]:.20}" first, where the value belongs.'
+        return Finding("const-order", message, advice="The value comes first: `const(value, dtype)`.")
+    if isinstance(arguments[0], tvm.ir.Expr | te.Tensor):
+        message = "`const` takes a number or a NumPy array, and was given one of TVM's own values."
+        advice = "A Relax value needs no `const`. For a size from a shape, write `int(size)`."
+        return Finding("const-of-expression", message, advice=advice)
+    if type(arguments[0]).__module__.split(".")[0] != "torch":
         return None
     return Finding(
         "torch-in-const",

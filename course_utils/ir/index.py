@@ -58,3 +58,10 @@ def variables(index: Index) -> set[str]:
     if isinstance(index, Op):
         return set().union(*map(variables, index.args))
     return {index} if isinstance(index, str) else set()
+
+
+def is_known(index: Index, known: set[str]) -> bool:
+    """Whether it can be evaluated from these variables alone."""
+    if isinstance(index, Op):
+        return index.name != "?" and all(is_known(arg, known) for arg in index.args)
+    return isinstance(index, int) or index in known

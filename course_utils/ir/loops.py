@@ -35,6 +35,7 @@ class Access:
     lanes: int = 1  #: Above 1 for a vector that is written out, as in `C[i, 0:16]`.
     stride: int = 1  #: Between those lanes.
     conditional: bool = False  #: A condition may keep it from happening, as in padding.
+    guard: Index = 1  #: That condition, or `?` if it is not known.
 
 
 @dataclass(frozen=True)

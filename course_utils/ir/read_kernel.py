@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import s_tir, tirx
 
-from course_utils.ir.index import Index, Op
+from course_utils.ir.index import Index, Op, is_known, variables
 from course_utils.ir.loops import Access, Axis, Block, Buffer, Kernel, Loop, LoopKind, Shape
 from course_utils.ir.walk import find_all
 
@@ -34,6 +35,10 @@ _TYPED = re.compile(r"T\.int64\((-?\d+)\)")
 _LOOP_KINDS: dict[int, LoopKind] = {0: "serial", 1: "parallel", 2: "vectorized", 3: "unrolled", 4: "thread"}
 #: `T.launch_thread` and TVM's lowering write a bound loop as one of these attributes.
 _LAUNCHES = ("thread_extent", "virtual_thread")
+
+
+def _callee(call: Any) -> str:
+    return str(getattr(call.op, "name", ""))
 
 
 class Names:
@@ -119,8 +124,9 @@ class _Reader:
             return Op("select", tuple(map(self.index, (expr.condition, expr.true_value, expr.false_value))))
         return Op("?")
 
-    def access(self, var: Any, indices: Any, conditional: bool) -> Access:
-        access = Access(self.buffer(var), tuple(map(self.index, indices)), conditional=conditional)
+    def access(self, var: Any, indices: Any, guard: Index) -> Access:
+        place = tuple(map(self.index, indices))
+        access = Access(self.buffer(var), place, conditional=guard != 1, guard=guard)
         if len(indices) and isinstance(ramp := indices[-1], tirx.Ramp):
             return replace(access, lanes=_constant(ramp.lanes) or 1, stride=_constant(ramp.stride) or 0)
         return access
@@ -151,21 +157,38 @@ class _Reader:
             return (self.bare(stmt),)
         return ()
 
+    def loads(self, value: Any, guard: Index) -> list[Access]:
+        """Each with the condition under which it is made. TVM compiles a `Select` of loads as a branch."""
+        found: list[Access] = []
+
+        def visit(node: Any) -> Any:
+            if isinstance(node, tvm.ir.TensorLoad):
+                found.extend(self.loads(node.indices, guard))
+                if isinstance(node.source, tvm.ir.Var) and is_buffer(node.source):
+                    found.append(self.access(node.source, node.indices, guard))
+                return tvm_ffi.WalkResult.SKIP
+            if isinstance(node, tirx.Select):
+                condition, yes, no = node.condition, node.true_value, node.false_value
+            elif "if_then_else" in _callee(node):
+                condition, yes, no = node.args
+            else:
+                return tvm_ffi.WalkResult.ADVANCE
+            # `and` and `or` may skip a load in the condition itself.
+            test = self.index(condition)
+            for part, when in ((condition, Op("?")), (yes, test), (no, Op("not", (test,)))):
+                both = Op("and", (guard, when))
+                found.extend(self.loads(part, both if is_known(both, variables(both)) else Op("?")))
+            return tvm_ffi.WalkResult.SKIP
+
+        tvm_ffi.structural_walk(value, ((tvm.ir.TensorLoad, tvm.ir.Call, tirx.Select), visit), order="pre")
+        return found
+
     def bare(self, stmt: Any) -> Block:
-        found = find_all(stmt.value, tvm.ir.TensorLoad, tvm.ir.Call, tirx.Select)
-        calls = tuple(str(getattr(node.op, "name", "")) for node in found if isinstance(node, tvm.ir.Call))
-        chooses = any("if_then_else" in name for name in calls) or any(
-            isinstance(n, tirx.Select) for n in found
-        )
-        reads = tuple(
-            self.access(node.source, node.indices, chooses or self.conditions > 0)
-            for node in found
-            if isinstance(node, tvm.ir.TensorLoad)
-            and isinstance(node.source, tvm.ir.Var)
-            and is_buffer(node.source)
-        )
+        calls = tuple(map(_callee, find_all(stmt.value, tvm.ir.Call)))
+        guard = Op("?") if self.conditions else 1
+        reads = tuple(self.loads(stmt.value, guard))
         is_store = isinstance(stmt, tirx.BufferStore)
-        writes = (self.access(stmt.buffer, stmt.indices, self.conditions > 0),) if is_store else ()
+        writes = (self.access(stmt.buffer, stmt.indices, guard),) if is_store else ()
         return Block("", reads=reads, writes=writes, calls=calls, line=int(getattr(stmt.span, "line", 0)))
 
     def block(self, realize: Any) -> Block:

@@ -144,7 +144,7 @@ def _locate(
 
 
 def _reads_under_condition(attempt: Attempt) -> bool:
-    """Outlines don't keep the condition, so `out_of_bounds` can't speak for such a read."""
+    """`out_of_bounds` can't speak for every such read: the condition may depend on data."""
     blocks = (placed.block for kernel in attempt.outline.kernels.values() for placed in kernel.blocks())
     return any(access.conditional for block in blocks for access in block.reads)
 

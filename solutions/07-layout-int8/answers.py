@@ -52,6 +52,11 @@ def schedule_dense(sch, intrinsic, rows):
 
 ANSWERS = [
     right("pack_unpack", WITH_TOPI),
+    # TVM compiles a `Select` of a load as a branch, so this reads nothing past the last channel.
+    right("pack_unpack", ("te.if_then_else", "tvm.tirx.Select")),
+    wrong(
+        "pack_unpack", ("x[n, channel, h, w], 0.0)", "1.0, 0.0) * x[n, channel, h, w]"), code="out-of-bounds"
+    ),
     wrong("pack_unpack", ("outer * block + inner", "inner * packed.shape[1] + outer"), code="block-order"),
     wrong("pack_unpack", ("(channels + block - 1) // block", "channels // block"), code="block-lost"),
     wrong("pack_unpack", ("(channels + block - 1) // block", "channels // block + 1"), code="block-count"),

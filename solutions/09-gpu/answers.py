@@ -182,6 +182,13 @@ ANSWERS = [
         code="serial-sum",
     ),
     wrong("gpu_race", ("y[row, t] = sums[t]", "y[row, t] = sums[t]; x[row, t] = 0.0"), code="input-changed"),
+    wrong(
+        "gpu_race",
+        ('T.alloc_local((1,), "float32")', "0"),
+        ("earlier[0]", "earlier"),
+        code="integer-variable",
+    ),
+    wrong("gpu_race", (BARRIER, "T.tvm_storage_sync()"), code="barrier-scope"),
     wrong("gpu_race", (">=", ">"), code="first-left-out"),
     wrong("gpu_race", ("= sums[t - (1 << step)]", "= x[row, t - (1 << step)]"), code="adds-inputs"),
     right("gpu_reduce", A_PARTIAL_SUM_A_THREAD),

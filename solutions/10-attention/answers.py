@@ -58,6 +58,11 @@ def make_tiled_attention(heads, kv_heads, new, total, d, tile):
 
     return tiled
 """
+FLOORED_PEAK = """
+def online_softmax(peak, norm, scores):
+    top = topi.maximum(topi.maximum(peak, -100.0), topi.max(scores, [1]))
+    return top, norm * topi.exp(peak - top) + topi.sum(topi.exp(scores - topi.expand_dims(top, 1)), [1])
+"""
 NO_TILES = """
 def make_tiled_attention(heads, kv_heads, new, total, d, tile):
     inputs = [te.placeholder(shape) for shape in ((heads, new, d), *[(kv_heads, total, d)] * 2)]
@@ -204,6 +209,8 @@ ANSWERS = [
     ),
     wrong("tiled_attention", ("alloc_buffer((d,)", "alloc_buffer((64,)"), code="out-of-bounds", says="`mix`"),
     wrong("tiled_attention", PARALLEL, code="shared-scratch"),
+    wrong("online_softmax", FLOORED_PEAK, code="running-peak", says="The new peak is wrong"),
+    wrong("decoder_block", ("layers.attention(bb, ", "layers.attention("), says="`bb` first"),
     right("decoder_block", ("layers.attention(bb, ", "bb.emit_te(attention, ")),
     wrong(
         "decoder_block", ("op.add(x, op.linear(joined", "(op.linear(joined"), code="residual", says="first"

@@ -39,6 +39,14 @@ ANSWERS = [
         code="position-not-reset",
     ),
     wrong("generate_tokens", ("[chosen], position + len(fed)", "fed + [chosen], start"), code="fed-again"),
+    wrong("generate_tokens", ("range(most)", "range(min(most, 30))"), code="wrong-count"),
+    wrong("generate_tokens", ("if chosen == end", "if end and chosen == end"), code="ignores-end"),
+    wrong(
+        "generate_tokens",
+        ("yield chosen", "yield chosen; prompt += [chosen]"),
+        ("= prompt, start", "= prompt[:], start"),
+        code="input-changed",
+    ),
     wrong("generate_tokens", ("return\n", "continue\n"), code="ignores-end"),
     wrong(
         "generate_tokens",
@@ -59,6 +67,7 @@ ANSWERS = [
 COPY = "cache[h, start[0] + i, c] = new[i, h, c]"
 EVERY_SLOT = ("T.grid(rows", "T.grid(capacity")
 ANSWERS += [
+    wrong("cache_append", (COPY, f"if start[0] + rows < capacity: {COPY}"), code="nothing-written"),
     right(
         "cache_append",
         (
@@ -145,6 +154,7 @@ ANSWERS += [
     wrong("cached_attention", ("h // share", "h % kv_heads"), code="heads-remainder"),
     wrong("cached_attention", ("h // share", "h"), code="out-of-bounds"),
     wrong("cached_attention", (" - top", ""), code="overflow"),
+    wrong("cached_attention", ('T.min_value("float32")', "T.float32(-1e4)"), code="maximum-floor"),
     wrong(
         "cached_attention",
         (SEEN, "capacity"),

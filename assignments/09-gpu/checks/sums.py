@@ -29,7 +29,19 @@ def _few_rounds(attempt: Attempt) -> Iterator[Finding]:
         )
 
 
-@exercise(Simulated(Module()), reference=lambda x, **_: x.cumsum(1), requires=_few_rounds)
+def _rounded(attempt: Attempt) -> Iterator[Finding]:
+    kernel = attempt.kernel
+    for block in (placed.block for placed in kernel.blocks()):
+        is_of_floats = any(kernel.buffer(read.buffer).dtype == "float32" for read in block.reads)
+        for name in (write.buffer for write in block.writes):
+            if is_of_floats and kernel.buffer(name).dtype.startswith("int"):
+                message = f"`{name}` holds integers, so a sum that is assigned to it is rounded."
+                advice = "A variable's first value fixes its type. Write `T.float32(0)` in place of `0`."
+                yield Finding("integer-variable", message, f"line {block.line}", advice)
+                return
+
+
+@exercise(Simulated(Module()), reference=lambda x, **_: x.cumsum(1), requires=_few_rounds, explain=_rounded)
 def gpu_race(draw):
     for rows, n in ((2, 32), (1, 256), (7, 64), (int(draw.integers(3, 6)), 128)):
         yield case(draw.signed(rows, n), label=f"rows = {rows} and n = {n}", rows=rows, n=n)
@@ -112,7 +124,10 @@ def _short_chains(attempt: Attempt) -> Iterator[Property]:
     elif run.kernels[0].threads == 1:
         advice = "The first kernel has one thread in each thread block. Sum each piece across threads."
     elif run.kernels[0].blocks <= attempt.case.given["rows"]:
-        advice = "The first kernel still gives a row one thread block. Bind its loop over the pieces too."
+        advice = (
+            "The first kernel still gives a row one thread block. Make several pieces of each row, and "
+            "bind the loop over the pieces too."
+        )
     else:
         advice = "The first kernel's threads have too much. Take shorter pieces, or more threads for each."
     found = f"{sum(each):,}" + f" ({' + '.join(f'{count:,}' for count in each)})" * (1 < len(each) < 4)

@@ -26,7 +26,8 @@ ATTENDING = OverCache(
     axes="`q` and `out` are indexed by (row, head, element), and `keys` and `values` by (key head, slot, "
     "element). Neighbouring query heads share a key head.",
 )
-_LARGE = "scores in the hundreds"
+_LARGE = "large scores"
+_LOW = "a token whose scores are all near -300,000"
 
 _SCALE = "Divide each dot product by the square root of `size`."
 _SEEN = "Row `i` has the position `start[0] + i`, and sees the slots from 0 to that one."
@@ -170,7 +171,11 @@ def _large_scores(draw: Draw) -> Case:
     q[0, 2, 1], keys[..., 1] = 40, 30 * (-1) ** np.arange(12)
     cache, inputs = (keys, draw.signed(1, 12, 16)), (q, position(5))
     call = Invocation("a token with large scores of both signs", inputs, (attend(*inputs, *cache),))
-    return Case.sequence(_LARGE, [call], cache, sizes=[3, 1, 12, 16], rows=[1], is_counted=False)
+    # These are either equal or far apart, so rounding does not move the weights.
+    low = np.zeros_like(q)
+    low[..., 0], low[..., 1] = -40_000, (40, -40, 40)
+    lowest = Invocation(_LOW, (low, position(5)), (attend(low, position(5), *cache),))
+    return Case.sequence(_LARGE, [call, lowest], cache, sizes=[3, 1, 12, 16], rows=[1], is_counted=False)
 
 
 def cases(draw: Draw) -> Iterator[Case]:
@@ -184,6 +189,10 @@ def explain(attempt: Attempt) -> Iterator[Finding]:
     inputs = (*attempt.invocation.inputs, *attempt.case.state)
     (wanted,), found = attempt.invocation.expected, attempt.outputs[0]
     if found.shape != wanted.shape:
+        return
+    if attempt.invocation.label == _LOW:
+        message = "The search for the largest score starts from a number that real scores can lie below."
+        yield Finding("maximum-floor", message, advice='Start it at `T.min_value("float32")`.')
         return
     if attempt.case.label == _LARGE:
         message = "It is right for small scores only. For scores in the hundreds `exp` overflows or gives 0."

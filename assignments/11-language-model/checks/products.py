@@ -140,6 +140,13 @@ def _product_structure(attempt: Attempt) -> Iterator[Property]:
         )
 
     advice = "Sum a group's products in `dots`, with no scale. Then scale and add those sums in `product`."
+    if found[:1] == [([rows, inputs // GROUP, outputs], [GROUP])]:
+        advice = "The axes of `dots` are row, output and group, in that order. The schedules rely on it."
+    elif found[:1] == [(wanted[0][0], [])]:
+        advice = (
+            "The schedules need a plain loop over a group's terms. Use one `te.sum` over a `te.reduce_axis` "
+            "from 0 to `GROUP`, and add the group's start in the index."
+        )
     scales = attempt.kernel.params[2].name
     reading = [
         p.block for p in attempt.kernel.blocks() if any(read.buffer == scales for read in p.block.reads)

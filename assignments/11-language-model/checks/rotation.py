@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from course_utils.authoring import Attempt, Draw, Finding, Tensors, case, differs, exercise
+from course_utils.authoring import Attempt, Draw, Finding, Tensors, as_torch, case, differs, exercise
 
 from .conversation import position
 
@@ -34,13 +34,19 @@ def _explain(attempt: Attempt) -> Iterator[Finding]:
         if columns in ([half], [half - 1]):
             message = f"Only element {columns[0]} of each head is wrong, where the two halves meet."
             yield Finding("halves-meet", message, advice="The first half is `c < half`.")
+        # Known mistakes are tried only after the bounds, which would say less about this one.
+        x, cos, sin, start = map(as_torch, attempt.case.inputs)
+        past = torch.cat([_right(x, cos, sin, start + n).chunk(2, -1)[n] for n in (0, 1)], -1)
+        if not differs(found, past.numpy()).any():
+            message = "The second half reads past the last column of `cos` and `sin`."
+            yield Finding("column-past", message, advice="A pair's column is `c % half`.")
 
 
 @exercise(Tensors(("x", "cos", "sin", "start")), reference=_right, explain=_explain)
 def rotate_at(draw: Draw) -> Iterator[Any]:
-    later = int(draw.integers(4, 10))
+    later = int(draw.integers(300, 500))
     for rows, heads, half, start in ((3, 2, 4, 5), (4, 3, 6, 0), (1, 5, int(draw.integers(7, 10)), later)):
-        angles = np.arange(16)[:, None] * draw.uniform(0.3, 1, half)
+        angles = np.arange(512)[:, None] * draw.uniform(0.3, 1, half)
         tables = (wave(angles).astype("float32") for wave in (np.cos, np.sin))
         label = f"{rows} row{'s' * (rows > 1)} from position {start}"
         yield case(draw.signed(rows, heads, 2 * half), *tables, position(start), label=label)
@@ -106,11 +112,6 @@ def no_partner(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
 def neighbours(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
     pairs = torch.complex(x[..., 0::2], x[..., 1::2]) * _angles(x, cos, sin, start)
     return torch.view_as_real(pairs).flatten(2)
-
-
-@rotate_at.mistake("reads past the tables' last column for the second half", "A pair's column is `c % half`.")
-def column_past(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    return torch.cat([_right(x, cos, sin, start + n).chunk(2, -1)[n] for n in (0, 1)], -1)
 
 
 @rotate_at.mistake("takes the angle of element `c` from column `c // 2`", "A pair's column is `c % half`.")

@@ -11,7 +11,7 @@ from course_utils.authoring import Finding, differs
 def numbers(value: Any) -> np.ndarray:
     """Empty for anything that is not an array of numbers."""
     try:
-        return np.asarray(value, dtype=np.float64)
+        return np.asarray(value).astype(np.float64, casting="same_kind")  # Text is no number.
     except (TypeError, ValueError, OverflowError):
         return np.zeros(0)
 

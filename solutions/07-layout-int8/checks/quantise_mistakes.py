@@ -57,6 +57,8 @@ def _data_mistakes(stage: Stage) -> Iterator[Supposed]:
     clip = "Beyond the limit a value is stored as -127 or 127 steps. Clip before converting to int8."
     for words, steps in (
         ("are truncated, not rounded", exact.trunc()),
+        # Clipped before it is scaled, the limit may come out a hair below 127.
+        ("are truncated, not rounded", exact.trunc().clamp(-126, 126)),
         ("are rounded down", exact.floor()),
         ("are rounded up", exact.ceil()),
         ("are rounded by adding 0.5 and truncating, which fails below 0", (exact + 0.5).trunc()),

@@ -1,5 +1,6 @@
 """One decoder block in Relax, compiled once and run at several lengths."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -318,6 +319,12 @@ def _with_layers(answer: Answer, given: Given) -> Any:
         return answer(*given.values(), Layers())
     except LayerError as error:
         raise Wrong(Finding("layer-arguments", str(error))) from error
+    except TypeError as error:
+        if not (call := re.match(r"Layers\.(\w+)\(\) missing", str(error))):
+            raise
+        message = f"`layers.{call[1]}` was given too few arguments."
+        advice = "Each of the layers takes `bb` first, and then its tensors."
+        raise Wrong(Finding("layer-arguments", message, advice=advice)) from error
     except ValueError as error:
         if "Matmul requires the reduction length" not in str(error):
             raise

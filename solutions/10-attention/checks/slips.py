@@ -52,7 +52,9 @@ def matching(slips: Sequence[Slip], compute: Callable[..., np.ndarray], found: n
         if len({slip.part for slip in chosen}) == len(chosen):
             supposed = result(chosen)
             defined = np.isfinite(supposed)
-            if defined.mean() >= 0.5 and not differs(found[defined], supposed[defined]).any():
+            # Both ways round, since one huge value in the second widens the tolerance for all the others.
+            pair = found[defined], supposed[defined]
+            if defined.mean() >= 0.5 and not (differs(*pair) | differs(*pair[::-1])).any():
                 return list(dict.fromkeys(slip.finding for slip in chosen))
     return []
 

@@ -28,7 +28,7 @@ def cases(draw: Draw) -> Iterator[Case]:
         # What lies beyond the position is left over from earlier talk, and is not zero.
         first = cache = draw.signed(heads, capacity, size)
         calls = []
-        for label, start, rows in CALLS:
+        for label, start, rows in (*CALLS, ("a token in the last slot", capacity - 1, 1)):
             cache = _written(cache, new := draw.signed(rows, heads, size), start)
             calls.append(Invocation(label, (new, position(start)), (), function_for(rows), (cache,)))
         given = {"sizes": [heads, capacity, size], "rows": [1, 4], "is_counted": heads == 3}

@@ -11,6 +11,7 @@ from course_utils.authoring import Answer, Attempt, Case, Draw, Finding, Given, 
 from .slips import first_slip, numbers
 
 _VOCABULARY = 40
+_ENDS_AT_ZERO = "a reply whose `end` is token 0"
 
 
 class _Enough(BaseException):
@@ -24,7 +25,7 @@ def _is_integer(value: Any, dimensions: int) -> bool:
 def call_generate(answer: Answer, given: Given) -> dict[str, list[Any]]:
     """The model is a stand-in, which predicts `script`, a token for each one that follows the prompt."""
     prompt, script = given["prompt"], given["script"]
-    seen = {"tokens": [], "calls": [], "fed": [], "starts": []}
+    seen = {"tokens": [], "calls": [], "fed": [], "starts": [], "prompt": list(prompt)}
 
     def forward(tokens: Sequence[int], start: int) -> np.ndarray:
         if not _is_integer(tokens, 1) or not _is_integer(start, 0):
@@ -41,7 +42,7 @@ def call_generate(answer: Answer, given: Given) -> dict[str, list[Any]]:
         return np.roll(np.linspace(2.5, -3, _VOCABULARY, dtype=np.float32), likeliest)
 
     try:
-        result = answer(forward, list(prompt), given["start"], given["most"], given["end"])
+        result = answer(forward, seen["prompt"], given["start"], given["most"], given["end"])
         if not isinstance(result, Iterable) or isinstance(result, str):
             raise WrongResult(result, "its tokens one at a time, with `yield`")
         for token in islice(result, len(script)):
@@ -51,7 +52,8 @@ def call_generate(answer: Answer, given: Given) -> dict[str, list[Any]]:
             seen["calls"].append(sum(map(len, seen["fed"])))
     except _Enough:
         pass
-    return seen
+    # A generator runs after its call has returned, when the judge no longer watches its arguments.
+    return seen | {"prompt": [int(token) for token in seen["prompt"]]}
 
 
 def generate_cases(draw: Draw) -> Iterator[Case]:
@@ -61,10 +63,16 @@ def generate_cases(draw: Draw) -> Iterator[Case]:
         ("a new conversation, whose reply ends at once", 4, 0, 4, 0),
         ("a reply of one token to a prompt of one", 1, 3, 1, 3),
         ("a reply with room for no token", 2, 5, 0, 3),
+        (_ENDS_AT_ZERO, 3, 2, 6, 3),
+        ("a long reply", 2, 0, 100, 110),
         ("a later turn", *(int(draw.integers(*span)) for span in ((5, 9), (20, 90), (6, 9))), 5),
     ):
         end, *others = (1 + draw.permutation(_VOCABULARY - 1)).tolist()
-        prompt, script = [others[0], end, *others[1:7]][:size], [others[7], 0, *others[8:24]]
+        end, second = (0, end) if label == _ENDS_AT_ZERO else (end, 0)
+        prompt, script = (
+            [others[0], end, *others[1:7]][:size],
+            [others[7], second, *np.resize(others[8:], length + 16).tolist()],
+        )
         script.insert(length, end)
         yield Case(label, (), (), dict(prompt=prompt, start=start, most=most, end=end, script=script))
 
@@ -79,7 +87,11 @@ def check_generate(attempt: Attempt) -> Iterator[Finding]:
         return
     tokens, calls, fed, starts = seen
     count = sum(map(np.size, fed)) - len(given["prompt"])
-    yield from islice(chain(_feeding(given, fed, starts), _yielding(given, tokens, calls, count)), 1)
+    if first := next(chain(_feeding(given, fed, starts), _yielding(given, tokens, calls, count)), None):
+        yield first
+    elif found.get("prompt") != given["prompt"]:
+        message = "Your function changed its argument `prompt`, which the caller still needs."
+        yield Finding("input-changed", message, advice="Make the changes in a copy: `list(prompt)`.")
 
 
 def _feeding(given: Given, fed: list[Any], starts: list[Any]) -> Iterator[Finding]:
@@ -183,6 +195,7 @@ def explain_roofline(attempt: Attempt) -> Iterator[Finding]:
         (tokens**2 / slower, "It gives the seconds for a token, and not tokens a second.", rate),
         (slower * tokens, "It gives calls a second, and a call handles `tokens` tokens.", rate),
         (max(computing, reading * (bits // 8 * 8) / bits), "It rounds a weight's bytes down.", byte),
+        (tokens / (tokens // slower), "It rounds the speed down.", "Use `/`, and no `int`."),
         (computing + reading, "It adds the time for the arithmetic to the time for the memory.", both),
         (computing, "It gives the limit of the arithmetic, where the memory is slower.", both),
         (
