@@ -3,6 +3,7 @@
 import linecache
 import re
 
+import tvm
 import tvm_ffi
 from tvm import te, tirx
 
@@ -77,9 +78,38 @@ def kernel_arguments(raised: Raised) -> Finding | None:
     )
 
 
+def expression_as_array(raised: Raised) -> Finding | None:
+    """NumPy's habits, used on a tensor expression or on one element of it."""
+    error = raised.error
+    is_iterated = "PrimType does not support subscript" in raised.text
+    if isinstance(error, AttributeError):
+        is_summed = error.name in ("sum", "max", "min") and isinstance(
+            error.obj, tvm.ir.Expr | te.TensorSlice
+        )
+        is_whole = error.name == "T" and isinstance(error.obj, te.Tensor)
+    else:
+        is_summed = is_iterated
+        is_refusal = isinstance(error, TypeError) and "Tensor" in raised.text and not raised.in_tvm
+        is_whole = is_refusal and any(isinstance(value, te.Tensor) for value in raised.operands)
+    if is_summed and raised.inside("compute"):
+        message = "Python's `sum` and NumPy's `.sum()` and `.max()` take many values, and this is one term."
+        advice = "Reduce it with `te.sum(term, axis=k)` or `te.max(term, axis=k)`, for a `te.reduce_axis`."
+        return Finding("python-reduction", message, advice=advice)
+    if is_whole:
+        message = "A tensor expression was used as if it were NumPy's or PyTorch's array. It holds no values."
+        advice = (
+            "Say what each element of the result is, with `te.compute(shape, rule)`. Or use TOPI's operator, "
+            "such as `topi.maximum`. A square is `x * x`."
+        )
+        return Finding("expression-as-array", message, advice=advice)
+    return None
+
+
 def tvm_tensor_in_torch(raised: Raised) -> Finding | None:
     error = raised.error
-    if isinstance(error, AttributeError):
+    if "Array only support set from numpy array" in raised.text:
+        fits = True
+    elif isinstance(error, AttributeError):
         fits = isinstance(error.obj, tvm_ffi.Tensor) and error.name not in ("asnumpy", "to_dlpack")
     else:
         is_refusal = isinstance(error, TypeError) and "Tensor" in raised.text and not raised.in_tvm

@@ -6,6 +6,7 @@ from dataclasses import replace
 from course_utils.diagnose.argument_rules import bad_argument
 from course_utils.diagnose.call_rules import (
     dense_operands,
+    expression_as_array,
     kernel_arguments,
     pool_arguments,
     prim_func_in_emit_te,
@@ -36,6 +37,7 @@ _RULES = (
     pool_arguments,
     prim_func_in_emit_te,
     kernel_arguments,
+    expression_as_array,
     tvm_tensor_in_torch,
     script_mistake,
     gradient_error,

@@ -210,6 +210,9 @@ ANSWERS = [
     wrong("tiled_attention", ("alloc_buffer((d,)", "alloc_buffer((64,)"), code="out-of-bounds", says="`mix`"),
     wrong("tiled_attention", PARALLEL, code="shared-scratch"),
     wrong("online_softmax", FLOORED_PEAK, code="running-peak", says="The new peak is wrong"),
+    wrong(
+        "decoder_block", ("bb.emit_func_output(", "(lambda x: bb.emit_func_output([x]))("), says="of one item"
+    ),
     wrong("decoder_block", ("layers.attention(bb, ", "layers.attention("), says="`bb` first"),
     right("decoder_block", ("layers.attention(bb, ", "bb.emit_te(attention, ")),
     wrong(

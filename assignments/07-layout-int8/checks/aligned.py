@@ -132,7 +132,7 @@ def _aligned_cases(rng: np.random.Generator) -> Iterator[Case]:
 
 
 aligned_conv = exercise(
-    Module(as_pass),
+    Module(as_pass, "IRModule"),
     cases=_aligned_cases,
     secret_cases=lambda rng: [
         conv_case(rng, "uint8", (3, *sizes(rng, 3, least=5)), 33, (1, 2, 0, 1), (1, 2))

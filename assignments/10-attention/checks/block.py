@@ -350,7 +350,7 @@ def _case(draw: Draw, heads: int, kv_heads: int, d: int, hidden: int, lengths: l
 
 
 decoder_block = exercise(
-    Module(_with_layers),
+    Module(_with_layers, "IRModule"),
     cases=lambda draw: [_case(draw, 6, 2, 4, 20, [5, 1, 70]), _case(draw, 3, 3, 6, 7, [4])],
     secret_cases=lambda draw: [_case(draw, 8, 4, 2 * int(draw.integers(1, 6)), 11, draw.sizes(2, least=9))],
     allows=("extern",),

@@ -167,7 +167,7 @@ def _transforms(attempt: Attempt) -> Iterator[Property]:
 
 
 convert_layout = exercise(
-    Module(_convert),
+    Module(_convert, "IRModule"),
     cases=lambda rng: [_network_case(rng, False, 32, 6, 8), _network_case(rng, True, 32, 6, 8)],
     secret_cases=lambda rng: [_network_case(rng, True, 48, *sizes(rng, 2, least=4))],
     explain=_sum_shape,

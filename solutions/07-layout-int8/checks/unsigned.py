@@ -166,7 +166,7 @@ def _unsigned_cases(rng: np.random.Generator) -> Iterator[Case]:
 
 
 unsigned_conv = exercise(
-    Module(as_pass),
+    Module(as_pass, "IRModule"),
     cases=_unsigned_cases,
     secret_cases=lambda rng: [conv_case(rng, "int8", (3, *sizes(rng, 3, least=5)), 7, (1, 2, 0, 1), (1, 2))],
     before_run=_border_fits,
