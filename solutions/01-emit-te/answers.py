@@ -92,4 +92,7 @@ ANSWERS = [
         ("x.shape\n", "x.shape\n    x = topi.maximum(x, -1e9)\n"),
         says="wrong for values near the lowest",
     ),
+    wrong("relu", "def relu(x): return np.maximum(x, 0)", code="expression-as-array"),
+    wrong("dense", "def dense(x, w, b): return x @ w.T + b", code="expression-as-array"),
+    wrong("dense", ("te.sum(", "sum("), (", axis=k", ""), code="python-reduction"),
 ]

@@ -152,4 +152,9 @@ ANSWERS = [
         "call_extern", ("func_output(output)", "func_output([output])"), code="wrong-result", says="one item"
     ),
     wrong("extern_cnn", ("bb.get()", "tvm.s_tir.Schedule(bb.get())"), code="wrong-result"),
+    wrong(
+        "conv_copy",
+        "def torch_conv2d(*t): t[3][...] = F.conv2d(*map(torch.from_dlpack, t[:3]))",
+        code="tvm-tensor-in-torch",
+    ),
 ]
