@@ -134,7 +134,7 @@ def test_an_extension_in_moodles_worksheet_holds_before_anything_is_handed_in(co
         f'Participant 31,Sample One,"No submission - Extension granted until: {until}",,7.00,-,-\n'
     )
     with Book.of(course) as book, book.changing("export"), book.learning() as facts:
-        from_sheet.take_in(facts, NAME, read_sheet(course, NAME, sheet, ""))
+        from_sheet.take_in(facts, course, NAME, read_sheet(course, NAME, sheet, ""))
     kept = kept_back(course)
     assert kept[NAME].startswith(reason) if reason else not kept
 
