@@ -38,6 +38,14 @@ RULES = f"""\
 /*_[0-9][0-9][0-9]*.md
 .ipynb_checkpoints/
 __pycache__/
+# The build's copies of what is in solutions/.
+/assignments/*/checks.py
+/assignments/*/checks/
+/assignments/*/helpers.py
+/assignments/*/helpers/
+/assignments/*/settings.py
+/assignments/*/exercises.json
+starter.json
 """
 
 _DATA = (".csv", ".tsv", ".xls", ".xlsx", ".ods", ".zip", ".ipynb", ".html", ".db")

@@ -85,6 +85,13 @@ def manifest(folder: Path) -> dict[str, Any]:
         ) from None
 
 
+def original(folder: Path) -> Path:
+    """In a course, solutions/NAME stands for assignments/NAME, whose copies may be missing or stale."""
+    solutions = folder.parent.parent / "solutions"
+    is_copy = folder.parent.name == "assignments" and any(solutions.glob("*/lesson.md"))
+    return solutions / folder.name if is_copy else folder
+
+
 def stock() -> dict[str, Path]:
     """The lessons that came with this copy of Loopcraft, by name."""
     return _among(_KIT)
@@ -92,7 +99,7 @@ def stock() -> dict[str, Path]:
 
 def folders() -> dict[str, Path]:
     """By name: those chosen with `using`, then those around the working folder, then the kit's own."""
-    here = Path.cwd()
+    here = original(Path.cwd())
     near = (top / name for top in (here, *here.parents) for name in ("solutions", "assignments", BORROWED))
     found = _among([*near, *_KIT])
     # A notebook's checks lie beside it, in a folder that its owner may have renamed.
@@ -137,7 +144,7 @@ def _among(shelves: Sequence[Path]) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for shelf in shelves:
         for path in sorted(shelf.glob(f"*/{MANIFEST}")):
-            if has_part(path.parent, "checks"):
+            if has_part(path.parent, "checks") and original(path.parent) == path.parent:
                 found.setdefault(path.parent.name, path.parent)
     return found
 

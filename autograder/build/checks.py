@@ -16,7 +16,6 @@ from autograder.build.lesson import STATEMENT, Cell, read_lesson
 from autograder.build.release import side_files
 from autograder.course import Course, CourseError, suggest
 from course_utils import lessons
-from course_utils.submission.kept_starter import STARTER
 
 _HINT = re.compile(r"\n\nHint: +((?:.|\n(?!\s*\n))+)")
 
@@ -46,7 +45,6 @@ def files(course: Course, name: str) -> dict[str, bytes]:
         return {}
     paths = {*lessons.sources(folder), folder / lessons.MANIFEST}
     paths |= {folder / file for file in side_files(course, name)} if has_own(course, name) else set()
-    paths.discard(folder / STARTER)
     return {
         path.relative_to(folder).as_posix(): path.read_bytes() for path in sorted(paths) if path.is_file()
     }

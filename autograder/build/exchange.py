@@ -11,10 +11,11 @@ from typing import Any
 from nbgrader.converters import GenerateAssignment, NbGraderException
 from nbgrader.exchange import ExchangeError, abc
 
-from autograder.build import checks, guard, handouts, needed
-from autograder.build.release import is_as_built, starter_notebook
+from autograder.build import checks, guard, handouts, needed, sync
+from autograder.build.release import built_starter, is_as_built, starter_notebook
 from autograder.build.stamp import State, read_notebook, state_of
 from autograder.course import Course, CourseError
+from course_utils.submission.kept_starter import STARTER
 
 _stock_notebooks = GenerateAssignment.init_notebooks
 _stock_destination = GenerateAssignment.init_destination
@@ -117,7 +118,9 @@ def _init_assignment(converter: Any, assignment_id: str, student_id: str) -> Non
         return _stock_assignment(converter, assignment_id, student_id)
     with _changed(converter.coursedir, ignore=["*", ".*"]):
         _stock_assignment(converter, assignment_id, student_id)
-    checks.lay_out(_beside(course, name), Path(converter._format_dest(assignment_id, student_id)))
+    starter = built_starter(course, name)
+    kept = {STARTER: sync.kept_starter(course, name, starter)} if starter else {}
+    checks.lay_out(_beside(course, name) | kept, Path(converter._format_dest(assignment_id, student_id)))
     for line in needed.news(course, [name], with_pages=False):
         converter.log.warning("%s", line)
 

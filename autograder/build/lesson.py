@@ -9,10 +9,10 @@ import jinja2
 from jupytext.myst import MystMetadataParsingError, myst_to_notebook
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
-from autograder.build import regions
 from autograder.course import CourseError, read_text, suggest
 from course_utils import lessons
 from course_utils.settings import Settings, lesson_values
+from course_utils.submission import regions
 
 TAGS = ("setup", "raises-exception")
 STATEMENT = re.compile(r"^### Exercise: .*\S", re.MULTILINE)

@@ -11,9 +11,9 @@ from urllib.parse import unquote
 
 from IPython.core.inputtransformer2 import TransformerManager
 
-from autograder.build import regions
 from autograder.course import ANSWERS_FILE, LESSON_FILE, Course, read_text
 from course_utils import lessons
+from course_utils.submission import regions
 from course_utils.submission.kept_starter import STARTER
 
 PAGES = Path("docs", "course")
@@ -42,7 +42,7 @@ def side_files(course: Course, name: str, *, solved: bool = False) -> list[Path]
     if not course.lesson(name).is_file():
         return files
     code = [path.relative_to(folder) for path in lessons.sources(folder)]
-    if others := set(files) - {*code, Path(lessons.MANIFEST), Path(STARTER)}:
+    if others := set(files) - {*code, Path(lessons.MANIFEST)}:
         search, text = _Search(course, folder, others), read_text(course.lesson(name))
         shown = regions.unmarked(text) if solved else regions.replace(text, lambda _: "")
         search.prose(shown)
@@ -97,7 +97,7 @@ def news(course: Course, names: Iterable[str], *, with_pages: bool = True) -> It
 
 def _files(folder: Path) -> list[Path]:
     found = (Path(top, name) for top, _, names in os.walk(folder) for name in names)
-    files = (path.relative_to(folder) for path in found if path.is_file())
+    files = (path.relative_to(folder) for path in found if path.is_file() and path != folder / STARTER)
     return sorted(file for file in files if not any(map(_is_never_given, file.parts)))
 
 

@@ -37,7 +37,10 @@ def as_built(course: Course, name: str, starter: NotebookNode) -> Edition | None
     if _is_same(starter, built_starter(course, name)):
         if not checks.are_edited(course, name):
             return Edition.of(files, built_solution(course, name))
-        if built := _for_judging(_folder(course.assignments / name)):
+        built = _for_judging(_folder(course.assignments / name))
+        # git leaves these copies alone, so they may be of an earlier build than the solution.
+        last = _folder(course.solutions / name).get(lessons.MANIFEST, b"").splitlines()
+        if built and built[lessons.MANIFEST].splitlines() == last:
             return Edition.of(built, built_solution(course, name))
     with suppress(CourseError):
         if _is_same(starter, starter_notebook(solution := source_notebook(course, name))):

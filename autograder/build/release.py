@@ -16,10 +16,13 @@ from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
 from autograder import configuration, ignoring
-from autograder.build import needed, paths, regions
+from autograder.build import needed, paths
 from autograder.build.needed import side_files as side_files
 from autograder.build.stamp import State, is_stamped, read_notebook, stamp, state_of
 from autograder.course import Course, CourseError
+from course_utils import lessons
+from course_utils.submission import regions
+from course_utils.submission.kept_starter import STARTER
 
 COURSE_ID = "loopcraft"
 
@@ -141,5 +144,15 @@ def is_as_built(course: Course, path: Path) -> bool:
         return True
     if path.suffix == ".ipynb":
         return path == course.starter(path.stem) and state_of(read_notebook(path)) is State.AS_BUILT
+    name, *inside = path.relative_to(course.assignments).parts
+    if inside in ([STARTER], [lessons.MANIFEST]) and course.lesson(name).is_file():
+        return True
+    # The checks that an earlier build put there, as git leaves them when it brings newer ones.
+    with contextlib.suppress(LookupError):
+        folder = course.assignments / name
+        if path in lessons.sources(folder) and lessons.manifest(folder).get("checks") == lessons.digest(
+            folder
+        ):
+            return True
     original = course.solutions / path.relative_to(course.assignments)
     return original.is_file() and original.read_bytes() == path.read_bytes()

@@ -11,12 +11,13 @@ from typing import Any, cast
 
 from nbformat import NotebookNode, v4
 
-from autograder.build import checks, colab, first_release, regions
+from autograder.build import checks, colab, first_release
 from autograder.build.lesson import STATEMENT, Cell, Options, as_json, read_lesson, settings_for
 from autograder.build.stamp import stamp
 from autograder.course import Course, CourseError, suggest
 from course_utils import lessons
 from course_utils.settings import Settings
+from course_utils.submission import regions
 
 PROGRESS = "progress()"
 #: A last cell that begins so stays the last, below the marks.

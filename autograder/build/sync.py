@@ -12,7 +12,7 @@ from nbformat import NotebookNode
 from autograder import store
 from autograder.build import checks, conflicts, handouts, needed
 from autograder.build.leaks import Secrets
-from autograder.build.release import built_starter, starter_notebook
+from autograder.build.release import built_starter, is_as_built, starter_notebook
 from autograder.build.source import source_notebook
 from autograder.build.stamp import State, content_digest, read_notebook, state_of
 from autograder.course import Course, CourseError
@@ -46,7 +46,7 @@ def build(course: Course, names: Iterable[str] = (), *, force: bool = False) -> 
         leak
         for name, starter in starters.items()
         for leak in secrets.in_text("\n".join(c.source for c in starter.cells), f"The starter of {name}")
-        + secrets.in_files(course.solutions / name / file for file in _written(course, name))
+        + secrets.in_files(course.solutions / name / file for file in needed.side_files(course, name))
     ]
     if leaks:
         raise CourseError(
@@ -80,8 +80,7 @@ def problems(course: Course, names: Iterable[str] = (), *, may_be_run: bool = Fa
     names = list(names)
     solutions = solution_notebooks(course, names)
     starters = {name: starter_notebook(solution) for name, solution in solutions.items()}
-    # A course that an earlier kit built has no kept starters, and is still fit to hand out.
-    changes = (c for c in _changes(course, solutions, starters) if c.found or c.path.name != STARTER)
+    changes = (c for c in _changes(course, solutions, starters) if not _is_unread(course, c.path))
     fine = {
         course.starter(name)
         for name, starter in starters.items()
@@ -116,10 +115,6 @@ def kept_starter(course: Course, name: str, starter: NotebookNode) -> bytes:
     parts = {*lessons.sources(folder), folder / lessons.MANIFEST}
     files = [file for file in checks.files(course, name) if folder / file not in parts]
     return KeptStarter(Release(name, starter), course.settings.grading, tuple(files)).dumped()
-
-
-def _written(course: Course, name: str) -> list[Path]:
-    return [file for file in needed.side_files(course, name) if file != Path(STARTER)]
 
 
 def _check_working_folder(course: Course) -> None:
@@ -162,48 +157,44 @@ def _changes(
                 # JupyterLab's copy of what is replaced would go on holding the same answers.
                 if (checkpoint := path.parent / _CHECKPOINTS / f"{name}-checkpoint.ipynb").is_file():
                     yield _Change(checkpoint, None, State.RESAVED)
-        beside = {file: (course.solutions / name / file).read_bytes() for file in _written(course, name)}
-        content = kept_starter(course, name, starters[name])
-        for path in (top / name / STARTER for top in (course.solutions, course.assignments)):
-            if not path.exists() or _lines(path.read_bytes()) != _lines(content):
-                yield _Change(path, content, State.AS_BUILT if path.exists() else None)
+        beside = {
+            file: (course.solutions / name / file).read_bytes() for file in needed.side_files(course, name)
+        }
+        derived = {course.assignments / name / STARTER: kept_starter(course, name, starters[name])}
         if checks.has_own(course, name):
             beside.pop(Path(lessons.MANIFEST), None)
-            content = checks.fresh_manifest(course, name)
-            for path in (top / name / lessons.MANIFEST for top in (course.solutions, course.assignments)):
-                if not path.exists() or _lines(path.read_bytes()) != _lines(content):
-                    yield _Change(path, content, State.AS_BUILT if path.exists() else None)
+            paths = (top / name / lessons.MANIFEST for top in (course.solutions, course.assignments))
+            derived |= dict.fromkeys(paths, checks.fresh_manifest(course, name))
+        for path, content in derived.items():
+            if not path.exists() or _lines(path.read_bytes()) != _lines(content):
+                yield _Change(path, content, State.AS_BUILT if path.exists() else None)
         for file, content in beside.items():
             path = course.assignments / name / file
             if not path.is_file():
                 yield _Change(path, content, None)
             elif path.read_bytes() != content:
-                # A plain file has no stamp to tell an edit from an old copy, so the old one is always kept.
-                is_code = file.parts[0].removesuffix(".py") in lessons.PARTS and checks.has_own(course, name)
-                yield _Change(
-                    path, content, State.AS_BUILT if is_code and _is_as_built(path, file) else State.RESAVED
-                )
+                # Only the checks have a digest to tell an edit from an old copy. Any other file is kept.
+                yield _Change(path, content, State.AS_BUILT if is_as_built(course, path) else State.RESAVED)
 
 
 def _left_over(course: Course, name: str) -> Iterator[_Change]:
     """The copies that an earlier build made of files that are gone or left out. Others are not ours."""
     folder = course.assignments / name
-    kept, code = KeptStarter.of(folder), lessons.sources(folder)
+    kept, code = KeptStarter.in_file(folder), lessons.sources(folder)
     copies = {*code, *(folder / file for file in (kept.files if kept else ()))}
     copies |= {folder / file for file in needed.left_out(course, name)}
-    wanted = {folder / file for file in _written(course, name)}
+    wanted = {folder / file for file in needed.side_files(course, name)}
     for path in sorted(copies.intersection(folder.rglob("*")) - wanted):
         if path.is_file():
-            is_ours = path in code and _is_as_built(path, path.relative_to(folder))
+            is_ours = path in code and is_as_built(course, path)
             yield _Change(path, None, State.AS_BUILT if is_ours else State.RESAVED)
 
 
-def _is_as_built(path: Path, file: Path) -> bool:
-    """Whether the released checks are still those that the last build put there."""
-    folder = path.parents[len(file.parts) - 1]
-    with suppress(LookupError):
-        return lessons.manifest(folder).get("checks") == lessons.digest(folder)
-    return False
+def _is_unread(course: Course, path: Path) -> bool:
+    """Whether it is a copy that git leaves out. The course itself goes by solutions/."""
+    top, name, part, *_ = path.relative_to(course.root).parts
+    is_checks = part == lessons.MANIFEST or part.removesuffix(".py") in lessons.PARTS
+    return part == STARTER or (top == course.assignments.name and is_checks and checks.has_own(course, name))
 
 
 def _lines(data: bytes) -> list[bytes]:

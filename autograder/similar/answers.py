@@ -4,7 +4,6 @@ import re
 from dataclasses import dataclass, field
 from itertools import combinations
 
-from autograder.build import regions
 from autograder.build.stamp import read_notebook
 from autograder.course import Course, CourseError
 from autograder.grading.grader import Grader
@@ -14,6 +13,7 @@ from autograder.record.batch import admitted
 from autograder.record.gradebook import Book
 from autograder.similar.phrases import top_level
 from course_utils import lessons
+from course_utils.submission import regions
 from course_utils.submission.basics import Refused
 from course_utils.submission.cell_roles import Layout
 from course_utils.submission.find_notebook import Submission

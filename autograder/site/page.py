@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from markdown_it import MarkdownIt
 from nbformat import NotebookNode, v4
 
-from autograder.build import regions
 from autograder.build.source import PROGRESS
+from course_utils.submission import regions
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _METADATA = {

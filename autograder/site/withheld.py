@@ -11,13 +11,14 @@ from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
 from autograder import ignoring
-from autograder.build import handouts, needed, recovery, regions, release
+from autograder.build import handouts, needed, recovery, release
 from autograder.build.leaks import Secrets
 from autograder.course import Course
 from autograder.facts import Work
 from autograder.record import database
 from autograder.record.gradebook import Book
 from course_utils.settings import Late
+from course_utils.submission import regions
 
 _UNDATED = "no deadline is set"
 _HANDED_OUT = "the course has been handed out, and no deadline is set"

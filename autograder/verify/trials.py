@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from autograder.build import regions
 from autograder.build.stamp import read_notebook
 from autograder.course import ANSWERS_FILE, Course, CourseError, suggest
 from autograder.grading.grader import Grader
 from autograder.verify.mutants import mutations
 from course_utils.lessons import MANIFEST
 from course_utils.marking.jobs import Job, JobOutcome
+from course_utils.submission import regions
 from course_utils.submission.cell_roles import lay_out
 from course_utils.submission.reading import Cell
 from course_utils.submission.release import grade_id

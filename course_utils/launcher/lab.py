@@ -62,9 +62,10 @@ def find_notebook(root: Path, name: str) -> Path:
 
 def _notebook_in(folder: Path) -> Path | None:
     """The student may have renamed it."""
-    from course_utils.submission.kept_starter import STARTER
+    from course_utils.submission.kept_starter import STARTER, KeptStarter
 
-    others = sorted(folder.glob("[!.]*.ipynb")) if (folder / STARTER).is_file() else []
+    is_lesson = (folder / STARTER).is_file() or KeptStarter.of(folder)
+    others = sorted(folder.glob("[!.]*.ipynb")) if is_lesson else []
     return next((path for path in (folder / f"{folder.name}.ipynb", *others) if path.is_file()), None)
 
 

@@ -16,7 +16,7 @@ from nbgrader.server_extensions.validate_assignment.handlers import ValidateAssi
 from nbgrader.validator import Validator
 from tornado import web
 
-from course_utils.submission.kept_starter import STARTER
+from course_utils.submission.kept_starter import STARTER, KeptStarter
 from course_utils.teaching import course_of_handed_in, has_opted_out
 
 _stock_validate, _stock_print = Validator.validate, Validator.validate_and_print
@@ -29,7 +29,12 @@ def is_lesson(path: Path) -> bool:
     except OSError:
         data = b""
     is_started = b"course_utils" in data and b'start(\\"' in data
-    if b'"loopcraft": {' in data or is_started or path.with_name(STARTER).is_file():
+    if (
+        b'"loopcraft": {' in data
+        or is_started
+        or path.with_name(STARTER).is_file()
+        or KeptStarter.of(path.parent)
+    ):
         return True
     # nbgrader would run a student's notebook with no sandbox, whatever it looks like.
     return (course := course_of_handed_in(path)) is not None and not has_opted_out(course)

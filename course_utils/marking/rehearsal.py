@@ -86,8 +86,8 @@ def _is_changed(folder: Path) -> bool:
 
 def _folders(saved: Saved) -> dict[str, Path]:
     name, folders = saved.kept.release.name, lessons.folders()
-    if lessons.has_part(saved.folder, "checks"):
-        folders[name] = saved.folder
+    if lessons.has_part(own := lessons.original(saved.folder), "checks"):
+        folders[name] = own
     if name not in folders or not lessons.ids(folders[name]):
         raise Refused(f"The checks of {name} are missing or damaged. They belong beside its notebook.")
     return folders
@@ -95,10 +95,9 @@ def _folders(saved: Saved) -> dict[str, Path]:
 
 def _run(saved: Saved, folders: dict[str, Path], hidden: tuple[str, ...]) -> JobOutcome:
     release, submission = saved.kept.release, saved.submission
-    files = {}
+    files = {f"{release.name}/{file}": (saved.folder / file).read_bytes() for file in saved.kept.files}
     for name, folder in folders.items():
-        data = (folder / file for file in saved.kept.files if name == release.name)
-        for path in (*lessons.sources(folder), folder / lessons.MANIFEST, *data):
+        for path in (*lessons.sources(folder), folder / lessons.MANIFEST):
             files[f"{name}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
     settings = Settings.model_validate(release.settings | {"grading": saved.kept.limits})
     terms = Terms(release.name, release.points, settings, None, release.imports, (), "", files)

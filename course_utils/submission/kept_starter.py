@@ -1,10 +1,14 @@
-"""The copy of a starter that lies beside it. The student writes over the starter itself."""
+"""A starter as it was built. The student writes over the starter itself."""
 
 import json
+import tomllib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from course_utils import lessons
 from course_utils.settings import Grading
+from course_utils.submission import regions
 from course_utils.submission.release import Release, as_node
 
 STARTER = "starter.json"
@@ -31,7 +35,16 @@ class KeptStarter:
 
     @classmethod
     def of(cls, folder: Path) -> "KeptStarter | None":
-        """None when the file is missing or damaged."""
+        """From the built solution in a course, and elsewhere from the folder's file. None if that fails."""
+        if not (source := lessons.original(folder)).is_dir():
+            return None
+        if (source / "lesson.md").is_file():
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                return cls(_stubbed(source), _limits(source.parents[1] / "loopcraft.toml"), _data(source))
+        return cls.in_file(folder)
+
+    @classmethod
+    def in_file(cls, folder: Path) -> "KeptStarter | None":
         try:
             return cls.read((folder / STARTER).read_bytes())
         except OSError:
@@ -45,3 +58,27 @@ class KeptStarter:
             return cls(release, Grading.model_validate(found["limits"]), tuple(found["files"]))
         except (ValueError, KeyError, TypeError):
             return None
+
+
+def _stubbed(source: Path) -> Release:
+    cells = json.loads((source / f"{source.name}.ipynb").read_bytes())["cells"]
+    for cell in cells:
+        text, is_code = "".join(cell["source"]), cell["cell_type"] == "code"
+        cell["source"] = (
+            regions.stubbed(text) if is_code else regions.replace(text, lambda _: "YOUR ANSWER HERE")
+        )
+    return Release(source.name, as_node({"cells": cells}))
+
+
+def _limits(path: Path) -> Grading:
+    table = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("grading", {}) if path.exists() else {}
+    return Grading.model_validate({key: table[key] for key in table if key not in _NO_LIMITS})
+
+
+def _data(source: Path) -> tuple[str, ...]:
+    """The files that the build has copied for students, other than the checks. The rest is private."""
+    built = source.parents[1] / "assignments" / source.name
+    others = {*lessons.sources(source), *(source / name for name in (lessons.MANIFEST, STARTER))}
+    paths = set(source.rglob("*")) - others if lessons.has_part(source, "checks") else ()
+    files = sorted(path.relative_to(source) for path in paths if path.suffix not in (".ipynb", ".pyc"))
+    return tuple(f.as_posix() for f in files if (built / f).is_file() and not f.parts[0].startswith("."))

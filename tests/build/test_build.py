@@ -186,7 +186,7 @@ def test_the_copy_of_a_file_that_the_lesson_has_lost_goes_too(tmp_path, monkeypa
     for old, new in (("checks.py", "checks/__init__.py"), ("helpers.py", "data/helpers.txt")):
         (source / new).parent.mkdir()
         (source / old).rename(source / new)
-    assert "20-bounds/checks.py is no longer in the lesson" in loopcraft("build", "--check").output
+    assert "20-bounds/module.py is no longer in the lesson" in loopcraft("build", "--check").output
     said = loopcraft("build").output
     assert {path.relative_to(built).as_posix() for path in built.rglob("*")} == {
         *("20-bounds.ipynb", "exercises.json", "starter.json", "mine.py"),

@@ -19,6 +19,7 @@ from course_utils.marking.jobs import ExerciseResult
 from course_utils.marking.rehearsal import Rehearsal
 from course_utils.report import Finding
 from course_utils.sandbox import bubblewrap
+from course_utils.submission.kept_starter import KeptStarter
 from course_utils.submission.saved import WrittenAnswer, read_saved
 from tests.grading.classroom import NAME, WRONG_CLIP, Notebook, solved
 from tests.grading.submissions import FILE, SCRIPT, SEGFAULT, other_assignment
@@ -104,9 +105,9 @@ def test_written_answers_are_read_from_a_copy_under_any_name(course):
 def test_the_kept_starter_follows_the_courses_limits(course):
     path = course.root / "loopcraft.toml"
     path.write_text(path.read_text().replace("cell_seconds = 0.5", "cell_seconds = 7"))
-    assert any("starter.json is stale" in line for line in sync.problems(Course(course.root)))
-    sync.build(Course(course.root))
     assert read_saved(course.starter(NAME)).kept.limits.cell_seconds == 7
+    sync.build(Course(course.root))
+    assert KeptStarter.in_file(course.assignments / NAME).limits.cell_seconds == 7
 
 
 @pytest.mark.parametrize(

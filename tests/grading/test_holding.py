@@ -9,7 +9,6 @@ import pytest
 from click.testing import CliRunner
 
 from autograder import kit
-from autograder.build.regions import unmarked
 from autograder.cli import main
 from autograder.export.gradescope import run
 from autograder.grading.single import grade_folder
@@ -17,6 +16,7 @@ from course_utils.marking.holding import HELD, Held, screen
 from course_utils.marking.jobs import Job
 from course_utils.sandbox.reach import Reader
 from course_utils.submission.basics import Code
+from course_utils.submission.regions import unmarked
 from course_utils.submission.statements import parse
 from tests.grading.classroom import CLIP, NAME, submit
 from tests.grading.edits import notebook_of

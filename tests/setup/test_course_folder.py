@@ -13,9 +13,10 @@ from click.testing import CliRunner
 
 import course_utils
 from autograder import bundle, kit
-from autograder.build import regions, release, sync
+from autograder.build import release, sync
 from autograder.cli import main
 from autograder.course import Course
+from course_utils.submission import regions
 
 ROOT = Path(__file__).parents[2]
 
@@ -68,7 +69,7 @@ def test_the_zip_holds_what_students_need_and_no_more(course):
         *("run.py", "pyproject.toml", "environment.yml", "LICENSE", "README.md", "bundle.json"),
         *("docs/students.md", "docs/pictures.md", "docs/gpu.md"),
         *(f"docs/course/{page}.md" for page in ("syllabus", "glossary", "tvm-names")),
-        f"assignments/{first}/{first}.ipynb",
+        *(f"assignments/{first}/{file}" for file in (f"{first}.ipynb", "starter.json")),
     }
     files = (path for path in (ROOT / "course_utils").rglob("*.*") if path.suffix not in (".pyc", ".bak"))
     assert package == {path.relative_to(ROOT).as_posix() for path in files if not path.name.startswith(".")}

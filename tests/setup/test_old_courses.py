@@ -11,11 +11,12 @@ from pathlib import Path
 import pytest
 
 from autograder import kit
-from autograder.build import checks, regions
+from autograder.build import checks
 from autograder.build.stamp import read_notebook
 from autograder.grading.grader import Grader
 from autograder.grading.lesson import Lesson
 from course_utils import exercises, lessons
+from course_utils.submission import regions
 from tests.grading.classroom import Notebook, hand_in
 from tests.term.office import Office
 

@@ -5,12 +5,13 @@ import shutil
 import pytest
 from click.testing import CliRunner
 
-from autograder.build import regions, release, sync
+from autograder.build import release, sync
 from autograder.commands.demo import command
 from autograder.demo import cycle
 from autograder.demo.classroom import CLASS, submission
 from autograder.record.gradebook import Book
 from course_utils.sandbox.bubblewrap import Support
+from course_utils.submission import regions
 from tests.build.sample import NAME, make_course
 
 

@@ -7,7 +7,7 @@ import pytest
 from nbgrader.api import Gradebook
 
 from autograder import kit
-from autograder.build import handouts, paths, regions, release, sync
+from autograder.build import handouts, paths, release, sync
 from autograder.build.leaks import Secrets
 from autograder.course import Course, CourseError
 from autograder.export.writing import read_sheet
@@ -16,6 +16,7 @@ from autograder.record.gradebook import Book
 from autograder.site import folder, project
 from autograder.site.publish import publish
 from autograder.site.withheld import withheld
+from course_utils.submission import regions
 from tests.build import sample
 from tests.build.sample import LESSON, MODEL_ANSWER, NAME, edit, loopcraft, make_course
 from tests.build.test_guard import put

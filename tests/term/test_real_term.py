@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from autograder import kit
-from autograder.build.regions import BEGIN, stubbed
 from autograder.course import Course
+from course_utils.submission.regions import BEGIN, stubbed
 from tests.grading.classroom import command, gradebook, rows, run
 from tests.term.office import Office
 

@@ -13,12 +13,12 @@ import autograder
 import course_utils
 from autograder import kit
 from autograder.build import checks, guard, handouts
-from autograder.build.regions import BEGIN
 from autograder.course import SETTINGS_FILE, Course, CourseError
 from autograder.export.feedback_zips import member
 from autograder.grading.grader import Grader
 from autograder.grading.lesson import Lesson, built_assignments
 from autograder.store import replace_file
+from course_utils.submission.regions import BEGIN
 
 _NOT_FOR_GRADING = ("sphinx", "myst-nb", "furo", "dateparser", "merge3", "hatchling")
 _SEED = "course/.loopcraft/seed"

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable
 
-BEGIN, END = "### BEGIN SOLUTION", "### END SOLUTION"
+# Not spelled out, so that a search of what students get finds no marker.
+BEGIN, END = (f"### {word} SOLUTION" for word in ("BEGIN", "END"))
 #: The words that nbgrader acts on, wherever in a line they stand.
 MARKER = re.compile(r"(BEGIN|END) SOLUTION")
 
