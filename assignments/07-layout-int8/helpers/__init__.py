@@ -1,1 +1,0 @@
-"""What the lesson hands to the student: small programs and passes, and the int8 intrinsics."""
