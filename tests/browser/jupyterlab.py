@@ -2,16 +2,16 @@
 
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
 import threading
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
+
+from tests.handed_out import hand_out
 
 NOTEBOOK = "jupyterapp.shell.currentWidget.content"
 PATIENCE = 180_000
@@ -79,7 +79,7 @@ class Notebook:
 
 @contextmanager
 def open_lesson(name, folder, chromium, **page_options):
-    shutil.copytree(Path(__file__).parents[2] / "assignments" / name, folder / "assignments" / name)
+    hand_out(name, folder / "assignments" / name)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     options = ["--no-browser", "--ip=127.0.0.1", f"--port={port}", "--expose-app-in-browser"]

@@ -1,9 +1,7 @@
 """What `progress` remembers, and when it says that a result is stale."""
 
 import os
-import shutil
 import time
-from pathlib import Path
 
 import nbformat
 import pytest
@@ -12,6 +10,7 @@ from course_utils.exercises import assignment
 from course_utils.marks import Marks
 from course_utils.render.report import progress_view
 from course_utils.report import Report
+from tests.handed_out import hand_out
 
 NAME = "01-emit-te"
 HELPER = "FLOOR = 0.0\n\n\ndef clip(v):\n    return te.max(v, FLOOR)"
@@ -20,8 +19,7 @@ ANSWER = "def relu(x):\n    return te.compute(x.shape, lambda *i: clip(x[i]))"
 
 @pytest.fixture
 def path(tmp_path):
-    folder = shutil.copytree(Path(__file__).parents[2] / "assignments" / NAME, tmp_path / NAME)
-    shutil.rmtree(folder / ".ipynb_checkpoints", ignore_errors=True)
+    folder = hand_out(NAME, tmp_path / NAME)
     return folder / f"{NAME}.ipynb"
 
 

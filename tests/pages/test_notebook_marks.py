@@ -9,11 +9,11 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
-from autograder import kit
 from course_utils import lessons, notebook
 from course_utils.definitions import definitions, reached
 from course_utils.marks import Marks
 from course_utils.report import Report
+from tests.handed_out import hand_out
 
 NAME = "01-emit-te"
 HELPER = "def clip(v):\n    return max(v, FLOOR)\nFLOOR = 0"
@@ -59,8 +59,7 @@ class Student:
 
 @pytest.fixture
 def student(tmp_path, monkeypatch, capsys):
-    folder = shutil.copytree(kit.folder() / "assignments" / NAME, tmp_path / "assignments" / NAME)
-    shutil.rmtree(folder / ".ipynb_checkpoints", ignore_errors=True)
+    folder = hand_out(NAME, tmp_path / "assignments" / NAME)
     monkeypatch.chdir(folder)
     monkeypatch.setattr(
         notebook,
