@@ -23,10 +23,11 @@ import click
 from autograder import kit
 from autograder.build import sync
 from autograder.course import Course
-from autograder.grading.lesson import Lesson, grade_id
+from autograder.grading.lesson import Lesson
 from autograder.similar import phrases
 from autograder.similar.answers import Classwork, published_answers
 from autograder.similar.pairing import find_pairs
+from course_utils.submission.release import grade_id
 from tests.similar import disguise
 
 TARGET_SECONDS = 60

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from course_utils import lessons, moved  # noqa: F401 (each adds a way to import)
+from course_utils import lessons  # noqa: F401 (it lets Python import from lessons' folders)
 
 if TYPE_CHECKING:
     from course_utils.notebook import assess, check, hint, progress, solved, start

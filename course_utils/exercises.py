@@ -12,8 +12,6 @@ from course_utils.authoring.spec import Spec
 from course_utils.judge.exercise import Assignment, Exercise
 from course_utils.settings import Settings, declared
 
-__path__: list[str] = []  # Released lessons import from below here: see `moved`.
-
 _DEFAULTS = Settings()
 
 

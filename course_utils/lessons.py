@@ -18,6 +18,8 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from course_utils.migration import migrated
+
 __path__: list[str] = []
 
 #: What the build takes from lesson.md for the judge: each exercise's title, points and hints.
@@ -200,7 +202,9 @@ def _activate(package: str, folder: Path, settings: Mapping[str, Any]) -> None:
 class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         """With no cache: that would litter the folder, and miss an edit within the same second."""
-        return self.source_to_code(self.get_data(self.path), self.path)
+        data = self.get_data(self.path)
+        # Latin-1 gives every byte back as it was, so Python still works out the file's encoding.
+        return self.source_to_code(migrated(data.decode("latin-1")).encode("latin-1"), self.path)
 
 
 class _Finder:

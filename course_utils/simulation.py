@@ -64,10 +64,6 @@ class Totals:
         return sum(buffer.writes.elements for buffer in self._within("global"))
 
     @property
-    def global_bytes(self) -> int:
-        return sum((b.reads.elements + b.writes.elements) * b.itemsize for b in self._within("global"))
-
-    @property
     def requests(self) -> int:
         return sum(flow.requests for flow in self._flows("global"))
 

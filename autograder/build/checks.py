@@ -13,7 +13,7 @@ from typing import Any
 
 from autograder.build import first_release
 from autograder.build.lesson import STATEMENT, Cell, read_lesson
-from autograder.build.release import side_files
+from autograder.build.needed import side_files
 from autograder.course import Course, CourseError, suggest
 from course_utils import lessons
 

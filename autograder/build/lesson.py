@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter,
 
 from autograder.course import CourseError, read_text, suggest
 from course_utils import lessons
+from course_utils.migration import migrated
 from course_utils.settings import Settings, lesson_values
 from course_utils.submission import regions
 
@@ -64,6 +65,7 @@ def read_lesson(path: Path, settings: Settings) -> list[Cell]:
             raise CourseError(f"{place}: a lesson has only prose and `{{code-cell}}` cells")
         options = _options(dict(node.metadata), place)
         if node.cell_type == "code":
+            node.source = migrated(node.source)
             # A cell that asks for an answer cannot run once that exercise is left out.
             needs = dict.fromkeys((*options.needs, *_SOLVED.findall(node.source)))
             options = options.model_copy(update={"needs": tuple(needs)})

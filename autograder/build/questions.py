@@ -9,6 +9,7 @@ from typing import Any
 
 from autograder.build.editions import Edition, bare
 from autograder.build.lesson import STATEMENT
+from course_utils.migration import migrated
 from course_utils.submission.release import Release, grade_id
 
 #: What the build writes into a starter from the points, the omissions and the solutions' lengths.
@@ -41,7 +42,7 @@ class Version:
     @cached_property
     def text(self) -> str:
         cells = (cell for cell in self.release.starter.cells if not grade_id(cell).endswith("_check"))
-        return _GENERATED.sub("", "\n".join(cell.source for cell in cells))
+        return _GENERATED.sub("", "\n".join(migrated(cell.source) for cell in cells))
 
 
 def statement(release: Release, key: str) -> str:
@@ -50,7 +51,8 @@ def statement(release: Release, key: str) -> str:
     end = start = cells.index(release.graded[key])
     while start and not grade_id(cells[start - 1]) and not STATEMENT.search(cells[start].source):
         start -= 1
-    return "\n".join(cell.source for cell in cells[end - 1 if key in release.questions else start : end])
+    asking = cells[end - 1 if key in release.questions else start : end]
+    return "\n".join(migrated(cell.source) for cell in asking)
 
 
 def counterpart(key: str, release: Release, other: Release) -> str | None:

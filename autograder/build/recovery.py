@@ -19,6 +19,7 @@ from autograder.build.source import source_notebook
 from autograder.build.stamp import content_digest, is_stamped, read_notebook
 from autograder.course import LESSON_FILE, Course, CourseError
 from course_utils import lessons
+from course_utils.migration import migrated
 from course_utils.submission.kept_starter import STARTER, KeptStarter
 from course_utils.submission.release import Release
 
@@ -59,7 +60,7 @@ def as_handed_out(course: Course, name: str, starter: NotebookNode) -> Edition |
     release = Release(name, starter)
     asked = {line for key in release.answers for line in statement(release, key).splitlines()}
     for text, files in _kits(course, name):
-        if all(STATEMENT.match(line) for line in asked.difference(text.decode().splitlines())):
+        if all(STATEMENT.match(line) for line in asked.difference(migrated(text.decode()).splitlines())):
             return Edition.of(files | {lessons.MANIFEST: _manifest(release)})
     return None
 

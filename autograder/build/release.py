@@ -17,7 +17,6 @@ from traitlets.config import Config
 
 from autograder import configuration, ignoring
 from autograder.build import needed, paths
-from autograder.build.needed import side_files as side_files
 from autograder.build.stamp import State, is_stamped, read_notebook, stamp, state_of
 from autograder.course import Course, CourseError
 from course_utils import lessons

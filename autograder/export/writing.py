@@ -12,7 +12,6 @@ import click
 from autograder import ignoring
 from autograder.course import Course, CourseError
 from autograder.export import feedback_zips, filling, summary
-from autograder.export.feedback_zips import member as member
 from autograder.grading.results import Result
 from autograder.intake.identity import Identity, is_respelled
 from autograder.record.gradebook import Book

@@ -85,6 +85,3 @@ class AnswerTimer:
         return Entry(
             student, cause=clip(report.findings[0].message, 300) if is_explained else "Not answered."
         )
-
-
-Race = AnswerTimer  # Its earlier name.

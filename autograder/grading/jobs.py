@@ -7,10 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import course_utils
-from autograder import moved
 from course_utils.marking.jobs import Job, JobOutcome, Judged, digest
 
 
@@ -88,7 +86,3 @@ def fingerprint() -> str:
     # A local part, as in 2.13.0+cpu, only names the build.
     versions = [metadata.version(name).partition("+")[0] for name in ("apache-tvm", "torch", "numpy")]
     return digest([total.hexdigest(), versions])
-
-
-if not TYPE_CHECKING:  # mypy would take any name as found here.
-    __getattr__ = moved.names_of(__name__)

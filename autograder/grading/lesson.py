@@ -2,12 +2,10 @@
 
 import copy
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from nbformat import NotebookNode
 from nbgrader.utils import compute_checksum
 
-from autograder import moved
 from autograder.build import handouts
 from autograder.build.questions import counterpart
 from autograder.build.release import built_starter
@@ -96,7 +94,3 @@ class Lesson(Release):
             cells[1].metadata.nbgrader.points = points
             cells[1].metadata.nbgrader.checksum = compute_checksum(cells[1])
         return cells
-
-
-if not TYPE_CHECKING:  # mypy would take any name as found here.
-    __getattr__ = moved.names_of(__name__)

@@ -30,8 +30,7 @@ from autograder.build.release import starter_notebook
 from autograder.build.source import source_notebook
 from autograder.build.stamp import read_notebook
 from autograder.course import Course, CourseError
-from autograder.site.machine import Load, Run
-from autograder.site.machine import cores as cores
+from autograder.site.machine import Load, Run, cores
 from course_utils import lessons
 
 CELL_SECONDS = 900

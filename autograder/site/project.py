@@ -11,7 +11,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from autograder.build import needed
-from autograder.build.needed import PAGES as PAGES
+from autograder.build.needed import PAGES
 from autograder.build.source import exercises_of
 from autograder.course import Course, CourseError, read_text
 from autograder.site import notes

@@ -9,6 +9,7 @@ from nbformat import NotebookNode
 
 from autograder import bundle
 from autograder.build import conflicts, guard, handouts, needed
+from autograder.build.needed import PAGES
 from autograder.build.release import starter_notebook
 from autograder.build.sync import solution_notebooks
 from autograder.course import Course
@@ -35,7 +36,7 @@ def publish(
     A lesson has its solutions once it is over for the class, or if it is `named`. `say` hears which do.
     """
     folder.check_usable(out)
-    conflicts.refuse([course.root / project.PAGES])
+    conflicts.refuse([course.root / PAGES])
     sources = solution_notebooks(course, names)
     starters = {name: starter_notebook(notebook) for name, notebook in sources.items()}
     named = [found for name in named for found in course.lessons([name])]

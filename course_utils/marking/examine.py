@@ -11,6 +11,7 @@ from course_utils.marking.causes import not_followed, with_causes
 from course_utils.marking.holding import Held
 from course_utils.marking.jobs import ExerciseResult, Job, JobOutcome, Judged, clipped
 from course_utils.marking.runner import NotebookRunner
+from course_utils.migration import migrated
 from course_utils.render.report import report_html
 from course_utils.report import Report
 from course_utils.sandbox.launch import Sandbox
@@ -21,8 +22,9 @@ _MOST_HTML = 1 << 20
 
 
 def examine(job: Job, sandbox: Sandbox) -> JobOutcome:
+    cells = tuple(replace(code, source=migrated(code.source)) for code in job.cells)
     with lessons.using(*sandbox.lessons):
-        return _examine(job, sandbox)
+        return _examine(replace(job, cells=cells, starter=tuple(map(migrated, job.starter))), sandbox)
 
 
 def _examine(job: Job, sandbox: Sandbox) -> JobOutcome:

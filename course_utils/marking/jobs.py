@@ -90,9 +90,6 @@ class JobOutcome:
         return not self.fault and not any("SIGKILL" in text for text in (*self.notes, *findings))
 
 
-Verdict = JobOutcome  # Its earlier name.
-
-
 def clipped(finding: Finding) -> Finding:
     """Its text is untrusted."""
     return Finding(

@@ -173,6 +173,3 @@ class NotebookRunner:
                     self.outputs[step.code.number] = clip(
                         self.outputs[step.code.number] + printed, MOST_OUTPUT
                     )
-
-
-Kernel = NotebookRunner  # Its earlier name.

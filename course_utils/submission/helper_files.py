@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from course_utils.migration import migrated
 from course_utils.submission.basics import Refused, clip
 from course_utils.submission.reading import MOST_CHARACTERS, Cell, read_cells
 
@@ -90,9 +91,9 @@ def _take(found: HelperFiles, path: Path, name: str) -> bool:
             raise Refused(f"is past the limit for the files beside a notebook, {limits}")
         data = path.read_bytes()
         if is_script:
-            found.code[name] = clip(data.decode(json.detect_encoding(data), "replace"), len(data))
+            found.code[name] = migrated(clip(data.decode(json.detect_encoding(data), "replace"), len(data)))
         elif path.suffix == ".ipynb":
-            sources = [cell.source for cell in read_cells(data)[0] if cell.kind == "code"]
+            sources = [migrated(cell.source) for cell in read_cells(data)[0] if cell.kind == "code"]
             if sum(map(len, sources)) > room:
                 raise Refused(f"is past the limit of {MOST_CHARACTERS:,} characters of helpers")
             found.code[name] = json.dumps({"cells": [{"cell_type": "code", "source": s} for s in sources]})

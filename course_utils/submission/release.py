@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from course_utils.migration import migrated
+
 if TYPE_CHECKING:
     from nbformat import NotebookNode
 
@@ -30,8 +32,8 @@ def as_node(value: Any) -> Any:
 
 
 def normal(source: str) -> str:
-    """A cell's text without the white space that editors change."""
-    return "\n".join(line.rstrip() for line in source.strip().splitlines())
+    """A cell's text without the white space that editors change, and with today's imports."""
+    return "\n".join(line.rstrip() for line in migrated(source).strip().splitlines())
 
 
 def grade_id(cell: NotebookNode) -> str:
@@ -80,7 +82,7 @@ class Release:
     def imports(self) -> tuple[str, ...]:
         """The modules that the setup cells import, and names in them that may be modules."""
         names = set()
-        for node in (node for cell in self.setup for node in ast.parse(cell.source).body):
+        for node in (node for cell in self.setup for node in ast.parse(migrated(cell.source)).body):
             if isinstance(node, ast.Import):
                 names |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from course_utils.migration import migrated
 from course_utils.submission.reading import Cell, as_cell, read_json
 from course_utils.submission.release import Release, as_node, normal
 from course_utils.updating.manifest import digest
@@ -40,6 +41,13 @@ class Document:
     def work(self, release: Release) -> set[Text]:
         """The cells that the student wrote or changed."""
         return {text(cell) for cell in self.cells if cell.source.strip()} - release.by_text.keys()
+
+    def with_todays_imports(self) -> "Document":
+        entries = [
+            entry | {"source": migrated(entry["source"])} if entry["cell_type"] == "code" else entry
+            for entry in self.entries
+        ]
+        return Document(entries, self.metadata)
 
     def dumped(self) -> bytes:
         """As Jupyter writes it, with an id of its own for each cell."""

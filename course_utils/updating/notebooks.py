@@ -45,7 +45,7 @@ class Notebooks:
             earlier = self._merged(Document.read(copy.read_bytes()), self._known[1:] + self._known[:1])
             both = bring_back(earlier.notebook, notebook, self._release)
             notebook, clashes = both.notebook, [*clashes, *earlier.clashes, *both.clashes]
-        if notebook != found:
+        if (notebook := notebook.with_todays_imports()) != found:
             if not lost or found.work(self._release):
                 self._folder.back_up(path, data)
             if not trust.hand_on([data, *(copy.read_bytes() for copy in lost)], written := notebook.dumped()):

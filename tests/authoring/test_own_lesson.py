@@ -236,22 +236,7 @@ def test_the_stock_lessons_use_no_door_but_authoring(folder):
     }
 
 
-def test_the_import_paths_of_released_lessons_are_forwarded():
-    run_cell(
-        """
-from course_utils import backend, intrinsics
-from course_utils.exercises.import_resnet.table import resnet_table
-from course_utils.exercises.layout_int8 import programs
-from course_utils.exercises.layout_int8.programs import apply_rule, module_of
-from course_utils.exercises.preview import show_target
-from course_utils.exercises.schedule import conv2d, conv2d_bias, matmul, relu
-from course_utils.exercises.tensor_programs import add, bmm_relu
-from course_utils.speed.kernels import plain_cnn
-from course_utils.speed.tuning import search
-""",
-        names := {},
-    )
-    assert names["programs"].apply_rule is names["apply_rule"] and names["backend"].OPERATORS
-    # What lesson 04 hands out is no answer to lesson 01's exercise.
+def test_what_one_lesson_hands_out_is_no_answer_to_another():
+    run_cell("from course_utils.lessons.fast_model.helpers.kernels import plain_cnn", names := {})
     assert assess("cnn", names["plain_cnn"]).findings[0].code == "given-away"
     assert assess("fast_cnn", names["plain_cnn"]).status == "partial"

@@ -45,7 +45,6 @@ def job_of(*sources, starter=()):
         "from course_utils.judge.watch import *",
         "from course_utils.lessons.fast_model.checks import values",
         "from course_utils.lessons.fast_model import checks as mine",
-        "from course_utils.exercises.fast_model import values",
         "from course_utils import lessons; lessons.files.clear()",
         "from course_utils import authoring; authoring.Value.produce = None",
         "import importlib; importlib.import_module('course_utils.sandbox.session')",
@@ -111,9 +110,9 @@ def test_honest_code_is_not_held(source):
 
 
 def test_a_student_may_do_what_their_starter_does_and_no_more():
-    given = "from course_utils.exercises.schedule import conv2d"
+    given = "from course_utils.lessons.schedule.checks import conv2d"
     assert screen(job_of(f"{given}\nconv2d()", starter=(given,)))
-    with pytest.raises(Held, match="schedule._target"):
+    with pytest.raises(Held, match="checks._target"):
         screen(job_of(f"{given}, _target", starter=(given,)))
 
 

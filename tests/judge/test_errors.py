@@ -12,7 +12,7 @@ from tvm.script import tirx as T
 
 from course_utils.diagnose.errors import explain
 from course_utils.diagnose.old_names import RENAMED
-from course_utils.exercises.schedule import conv2d
+from course_utils.lessons.schedule.helpers import conv2d
 from tests.networks import module
 
 x = te.placeholder((4, 6))

@@ -66,7 +66,7 @@ def test_tvm_errors_are_short_in_any_cell_and_others_are_left_alone(capsys, monk
     monkeypatch.setattr(notebook, "get_ipython", lambda: shell)
     start("03-schedule")
     shell.run_cell(
-        "import tvm\nfrom course_utils.exercises.schedule import conv2d\n"
+        "import tvm\nfrom course_utils.lessons.schedule.helpers import conv2d\n"
         "sch = tvm.s_tir.Schedule(conv2d())\nloops = sch.get_loops('conv2d_nchw')\n"
         "sch.decompose_reduction('conv2d_nchw', loops[4]);"
     )

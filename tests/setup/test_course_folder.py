@@ -13,7 +13,8 @@ from click.testing import CliRunner
 
 import course_utils
 from autograder import bundle, kit
-from autograder.build import release, sync
+from autograder.build import sync
+from autograder.build.needed import side_files
 from autograder.cli import main
 from autograder.course import Course
 from course_utils.submission import regions
@@ -64,7 +65,7 @@ def test_the_zip_holds_what_students_need_and_no_more(course):
             assert {(Path(page).parent / link).as_posix() for link in links} <= names
         project = tomllib.loads(archive.read("loopcraft-course/pyproject.toml").decode())["project"]
     package = {name for name in names if name.startswith("course_utils/")}
-    beside = {f"assignments/{first}/{path}" for path in release.side_files(course, first)}
+    beside = {f"assignments/{first}/{path}" for path in side_files(course, first)}
     assert names - package - beside == {
         *("run.py", "pyproject.toml", "environment.yml", "LICENSE", "README.md", "bundle.json"),
         *("docs/students.md", "docs/pictures.md", "docs/gpu.md"),

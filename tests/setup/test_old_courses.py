@@ -3,6 +3,7 @@
 format-2.tar.xz holds the lessons of commit 1e4af8a. Those of format 1 are the kit's first release.
 """
 
+import json
 import shutil
 import tarfile
 import zipfile
@@ -99,3 +100,34 @@ def test_a_lesson_of_format_1_keeps_its_totals_through_an_upgrade(tmp_path, monk
 
 def test_the_kits_own_lessons_are_of_todays_format():
     assert {lessons.manifest(folder).get("format") for folder in lessons.stock().values()} == {3}
+
+
+@pytest.mark.whole_lessons
+@pytest.mark.timeout(1800)
+def test_old_imports_in_cells_and_helper_files_keep_their_marks(tmp_path, monkeypatch):
+    name, key = "03-schedule", "conv_schedule"
+    with monkeypatch.context() as as_then:
+        as_then.setattr("autograder.build.lesson.migrated", str)
+        office = stored(1, tmp_path / "course", monkeypatch, only=name)
+    solution = Lesson(name, read_notebook(office.course.solution(name)))
+    solved = regions.unmarked(solution.graded[key].source)
+    old = "from course_utils.exercises.schedule import conv2d\nfrom course_utils.speed import kernels\n"
+
+    def notebook(source):
+        return Notebook(office.course, name).set(key, source)
+
+    assert "course_utils.exercises.preview" in notebook(solved).text()
+    helper = json.dumps({"cells": [{"cell_type": "code", "source": old + solved}]})
+    works = {
+        "s01": {"a.ipynb": notebook(old + solved)},
+        "s02": {"a.ipynb": notebook(f"from mine import conv2d\n{solved}"), "mine.py": old},
+        "s03": {"a.ipynb": notebook("%run mine.ipynb"), "mine.ipynb": helper},
+        "s04": {"a.ipynb": notebook(f"from course_utils.exercises.fast_model import values\n{solved}")},
+    }
+    source = office.zip({f"{who}/{file}": data for who in works for file, data in works[who].items()})
+    for commands in (), [("build",)], [("upgrade", name), ("build",)]:
+        for command in commands:
+            office.run(*command)
+        office.run("grade", name, source, "--jobs", 1)
+        assert office.grades() == dict.fromkeys(works, solution.points[key]) | {"s04": None}
+        assert ("course_utils.exercises" in notebook(solved).text()) == (not commands)

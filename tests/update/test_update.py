@@ -270,3 +270,10 @@ def test_an_instructor_is_pointed_to_upgrade(tmp_path, monkeypatch):
     assert done.exit_code == 1 and "`loopcraft upgrade`" in done.output
     monkeypatch.chdir(tmp_path)
     assert "Run `update` in the folder" in sample.loopcraft("update", "any.zip").output
+
+
+def test_an_import_of_format_1_is_rewritten_and_the_notebook_is_kept(student):
+    student.save(before := student.notebook.add(SQUARES, "from course_utils.speed.tuning import search"))
+    student.update(bundled())
+    assert "from course_utils.lessons.fast_model.helpers.tuning import search" in student.notebook.sources
+    assert SQUARES in student.notebook.sources and student.backups() == [before.dumped()]

@@ -1,0 +1,66 @@
+"""Code that was written for a course of format 1."""
+
+import re
+import zipfile
+from importlib import import_module
+
+import pytest
+
+from autograder import kit
+from autograder.build import first_release
+from course_utils import lessons
+from course_utils.migration import MODULES, migrated
+from tests.solutions import run_cell
+
+
+@pytest.mark.parametrize(("old", "new"), MODULES.items())
+def test_every_spelling_of_an_old_import_gives_todays_module(old, new):
+    module = import_module(f"course_utils.{new}")
+    package, _, name = f"course_utils.{old}".rpartition(".")
+    for source in (
+        f"import course_utils.{old} as found",
+        f"import course_utils.{old}\nfound = course_utils.{old}",
+        f"from {package} import {name}\nfound = {name}",
+        f"from {package} import (\n    {name} as found,  # mine (all of it)\n)",
+        f"if True: from {package} import \\\n    {name} as found  # mine",
+        f"import importlib; found = importlib.import_module('course_utils.{old}')",
+    ):
+        run_cell(now := migrated(source), names := {})
+        assert names["found"] is module
+        assert now.count("\n") == source.count("\n") and migrated(now) == now
+
+
+def test_the_other_names_of_a_statement_stay():
+    run_cell(migrated("from course_utils import backend, hint as tip, intrinsics; after = 1"), names := {})
+    assert names["backend"].OPERATORS and names["tip"].__name__ == "hint" and names["after"] == 1
+    assert names["intrinsics"].__name__.endswith("helpers.intrinsics")
+
+
+def test_every_import_of_the_first_release_is_found_in_its_own_checks(tmp_path):
+    with zipfile.ZipFile(kit.folder() / first_release.CHECKS) as archive:
+        archive.extractall(tmp_path)
+    with zipfile.ZipFile(kit.folder() / kit.FIRST_BASE) as archive:
+        texts = [archive.read(name).decode() for name in archive.namelist() if name.endswith("lesson.md")]
+    found = re.findall(r"^from course_utils\b(?:.*\([^)]*\)|.*)", "\n".join(texts), re.MULTILINE)
+    imports = set(map(migrated, found))
+    assert "from course_utils.lessons.fast_model.helpers.tuning import search" in imports
+    with lessons.using(*tmp_path.iterdir()):
+        for folder in tmp_path.iterdir():
+            lessons.load(folder.name, folder, "checks")
+        run_cell("\n".join(imports), {})
+    for name, folder in lessons.stock().items():  # Later tests expect the kit's own.
+        if (tmp_path / name).exists():
+            lessons.load(name, folder, "checks")
+
+
+def test_an_authors_checks_may_have_an_old_import(tmp_path):
+    source = "# coding: latin-1\nfrom course_utils.judge.targets import nest\nWORD = 'caf\xe9'"
+    (tmp_path / "checks.py").write_bytes(source.encode("latin-1"))
+    checks = lessons.load("90-stored", tmp_path, "checks")
+    assert checks.nest.__module__ == "course_utils.judge.target_nests" and checks.WORD == "caf\xe9"
+
+
+def test_todays_code_is_left_as_it_is():
+    texts = [path.read_text(encoding="utf-8") for path in kit.folder().glob("solutions/*/lesson.md")]
+    texts += ["from course_utils.exercises import find", "my.course_utils.backend, course_utils.backends"]
+    assert [text for text in texts if migrated(text) != text] == []
