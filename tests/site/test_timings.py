@@ -1,4 +1,5 @@
 import dataclasses
+import shutil
 import subprocess
 import sys
 import time
@@ -8,7 +9,6 @@ import nbformat
 import psutil
 import pytest
 
-from autograder.build.source import source_notebook
 from autograder.site import execute, machine, notes, project
 from autograder.site.publish import publish
 from tests.build.sample import NAME, make_course
@@ -25,6 +25,22 @@ import subprocess, sys
 while input():
     subprocess.run([sys.executable, "-c", "import time\\nwhile time.process_time() < 0.3: pass"])
     print(flush=True)
+"""
+# Waits until so many lessons have begun, and prints the most that it saw running.
+MEETING = """
+import os, pathlib, time
+place, most = pathlib.Path({place!r}), 0
+(place / f"{{os.getpid()}}.began").touch()
+for _ in range(1200):
+    if len(list(place.glob("*.began"))) >= {awaited}:
+        break
+    time.sleep(0.1)
+for _ in range(5):
+    files = os.listdir(place)
+    most = max(most, sum(1 if file.endswith(".began") else -1 for file in files))
+    time.sleep(0.1)
+(place / f"{{os.getpid()}}.ended").touch()
+print(most)
 """
 
 
@@ -100,12 +116,16 @@ def test_a_shared_run_never_stands_in_for_an_unshared_one(course, monkeypatch, k
     assert len(runs) == (1 if is_reused else 2)
 
 
+@pytest.mark.whole_lessons
 @pytest.mark.parametrize(("jobs", "at_once"), [(None, 1), (2, 2), (9, 3)])
-def test_lessons_run_one_at_a_time_unless_told_otherwise(course, monkeypatch, jobs, at_once):
-    monkeypatch.setattr(execute._Runner, "run", lambda runner, name, notebook: runner.jobs)
-    monkeypatch.setattr(execute, "_environment_digest", bytes)
-    notebooks = dict.fromkeys("abc", source_notebook(course, NAME))
-    assert set(execute.execute_all(course, notebooks, jobs).values()) == {at_once}
+def test_lessons_run_one_at_a_time_unless_told_otherwise(course, tmp_path_factory, jobs, at_once):
+    source = MEETING.format(place=str(tmp_path_factory.mktemp("meeting")), awaited=at_once)
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
+    for name in "abc":
+        shutil.copytree(course.solutions / NAME, course.solutions / name)
+    executed = execute.execute_all(course, dict.fromkeys("abc", notebook), jobs).values()
+    assert max(int(done.cells[0].outputs[0].text) for done in executed) == at_once
+    assert {execute.run_of(done).at_once for done in executed} == {at_once}
 
 
 def test_a_page_says_how_far_to_trust_its_timings():
