@@ -33,7 +33,7 @@ def fetch(extra: str) -> None:
         subprocess.Popen([*_INSTALL, extra], stderr=subprocess.PIPE, encoding="utf-8") as process,
     ):
         for line in process.stderr or ():
-            if line.startswith("  "):  # The running account.
+            if line.startswith("  "):  # What uv or pip prints.
                 print(line, end="", flush=True)
             elif not line.startswith("The whole log"):
                 last = line.strip()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -56,9 +57,15 @@ class Tools:
     def versions(self, package: str, settings: Mapping[str, str], limit: float) -> list[str]:
         """Those on offer for this Python, or none if there is no answer in `limit` seconds."""
         command = [*self._python, "pip", "index", "versions", package]
-        done = self._progress.run(command, self._root, _for_pip(settings), limit)
-        found = re.search(r"^Available versions: (.*)", done.stdout, re.MULTILINE)
-        return found[1].split(", ") if found else []
+        try:
+            done = subprocess.run(
+                command, cwd=self._root, env=_for_pip(settings), capture_output=True, timeout=limit
+            )
+        except subprocess.TimeoutExpired:
+            return []
+        self._progress.note(said := (done.stdout + done.stderr).decode("utf-8", "replace"))
+        found = re.search(r"^Available versions: (.*)", said, re.MULTILINE)
+        return found[1].strip().split(", ") if found else []
 
     def _has_uv(self) -> bool:
         return not self._untranslated and not off_pin([UV], self._environment.site())

@@ -16,7 +16,7 @@ from uv import find_uv_bin
 
 from course_utils.installer import InstallError, pip_settings, pytorch
 from course_utils.installer.environment import Environment
-from course_utils.installer.progress import Account, Progress
+from course_utils.installer.progress import Progress
 from course_utils.installer.tools import UV, Tools
 
 slow = pytest.mark.whole_lessons
@@ -165,9 +165,8 @@ def test_pips_settings_override_one_another_as_in_pip(config, tmp_path):
     assert arguments[-2:] == ["--cert", "/ours.pem"]
 
 
-def test_the_account_counts_megabytes_and_names_what_it_waits_for():
-    account = Account()
-    for line in ["Resolved 132 packages in 3s", "Downloading a (1.0GiB)", "Downloading b (10.5MiB)"]:
-        account.read(line)
-    account.read("Downloaded b")
-    assert account.text == "fetching 132 packages: 11 of 1085 MB, waiting for a"
+def test_what_a_tool_prints_is_shown_and_logged(tmp_path, capsys):
+    command = [sys.executable, "-uc", "import sys; print('Downloading a'); sys.exit('It broke')"]
+    done = Progress(tmp_path / "log").run(command, tmp_path, os.environ)
+    assert (done.returncode, capsys.readouterr().err) == (1, "  Downloading a\n  It broke\n")
+    assert (tmp_path / "log").read_text() == f"{done.stdout}\n" == "Downloading a\nIt broke\n"
