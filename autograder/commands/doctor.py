@@ -8,7 +8,6 @@ import click
 
 from autograder.grading import isolation
 from course_utils.launcher.doctor import Result, examine, report
-from course_utils.sandbox import bubblewrap
 
 
 @click.command()
@@ -26,13 +25,13 @@ def check_sandbox() -> Result:
     if sys.platform == "linux" and not shutil.which("bwrap"):
         return _none("bubblewrap is not installed")
     try:  # The lines above may have just found a package missing.
-        from course_utils.sandbox.trial import full_failure
+        from course_utils.sandbox import launch
     except ImportError as error:
         return Result("FAIL", "sandbox", f"can't be tried: {error}", "Mend the lines above.")
-    support = bubblewrap.support()
+    support = launch.support()
     if support.obstacle:
         return _none(support.obstacle)
-    if failure := full_failure():
+    if failure := launch.full_failure():
         remedy = "Mend any line above. Python's packages must load without your environment variables."
         return Result("FAIL", "sandbox", f"starts, but grading can't run in it: {failure}", remedy)
     if not support.forks:

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 from autograder.course import SETTINGS_FILE, Course, CourseError
-from course_utils.sandbox import bubblewrap
 
 _SETTING = f"set `require_sandbox = false` under [grading] in {SETTINGS_FILE}"
 OPT_OUT = (
@@ -21,7 +20,9 @@ _APPARMOR_REMEDY = """AppArmor restricts user namespaces here, as on Ubuntu 24.0
 
 def require_sandbox(course: Course) -> None:
     """Call this before any student's code runs on this machine."""
-    if course.settings.grading.require_sandbox and (obstacle := bubblewrap.support().obstacle):
+    from course_utils.sandbox import launch  # `doctor` needs this module where psutil or NumPy is missing.
+
+    if course.settings.grading.require_sandbox and (obstacle := launch.support().obstacle):
         raise CourseError(
             f"Nothing was run. Grading requires a sandbox, and there is none: {obstacle}.\n"
             f"{remedy()}\n{OPT_OUT}"

@@ -24,7 +24,8 @@ from autograder.course import CourseError
 from autograder.grading.isolation import OPT_OUT
 from autograder.grading.jobs import fingerprint, in_parts
 from course_utils.marking.jobs import Job, JobOutcome, Terms
-from course_utils.sandbox.bubblewrap import ONE_THREAD, Support, support
+from course_utils.sandbox.bubblewrap import ONE_THREAD, Support
+from course_utils.sandbox.launch import support
 from course_utils.submission.basics import clip
 
 if TYPE_CHECKING:

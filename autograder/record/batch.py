@@ -20,7 +20,7 @@ from autograder.grading.results import Result
 from autograder.record import cells, placing
 from autograder.record.gradebook import Book
 from course_utils.marking.jobs import JobOutcome, digest
-from course_utils.sandbox.bubblewrap import support
+from course_utils.sandbox.launch import support
 from course_utils.settings import Settings
 from course_utils.submission.basics import Refused, clip
 from course_utils.submission.find_notebook import Misplaced

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import tvm
@@ -28,11 +28,6 @@ from course_utils.judge.messages import Artefact, Build, Call, Called, Failure
 from course_utils.judge.process import Ended, Limits, Process
 from course_utils.judge.watch import Allocations, Watch, traced_call
 from course_utils.report import Finding
-
-
-class AnswerSide(Protocol):
-    def ask(self, request: Build | Call) -> Any:
-        """An `Artefact` for a `Build` and a `Called` for a `Call`, or a `Failure`. The judge checks which."""
 
 
 class RemoteAnswer:

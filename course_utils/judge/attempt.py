@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 import tvm
@@ -21,11 +21,15 @@ from course_utils.report import FailingCase, Finding, GraphPicture, LoopPicture,
 from course_utils.simulation import Device, Simulation
 
 if TYPE_CHECKING:
-    from course_utils.judge.answer import AnswerSide
     from course_utils.judge.exercise import Case, Exercise, Invocation
 
 T = TypeVar("T")
 _MOST_CALLS = 500
+
+
+class AnswerSide(Protocol):
+    def ask(self, request: Build | Call) -> Any:
+        """An `Artefact` for a `Build` and a `Called` for a `Call`, or a `Failure`. The judge checks which."""
 
 
 class Wrong(Exception):

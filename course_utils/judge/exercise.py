@@ -11,13 +11,13 @@ from torch import fx
 
 from course_utils.diagnose.numbers import TOLERANCE
 from course_utils.diagnose.reference import Layer, evaluate
-from course_utils.judge.forms import Form
 from course_utils.judge.process import Limits
 from course_utils.report import Finding, Property
 
 if TYPE_CHECKING:
     from course_utils.ir.loops import Kernel
     from course_utils.judge.attempt import Attempt
+    from course_utils.judge.forms import Form
 
 
 def signed(rng: np.random.Generator, *shape: int) -> np.ndarray:

@@ -13,8 +13,7 @@ import numpy as np
 from course_utils.diagnose import faults
 from course_utils.diagnose.unanswered import placeholder
 from course_utils.judge import arguments, diagnosis, hooks
-from course_utils.judge.answer import AnswerSide
-from course_utils.judge.attempt import Attempt, Runner, Wrong
+from course_utils.judge.attempt import AnswerSide, Attempt, Runner, Wrong
 from course_utils.judge.exercise import Case, Exercise
 from course_utils.judge.launch import local_launcher
 from course_utils.judge.messages import Failure

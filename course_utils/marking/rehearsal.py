@@ -6,7 +6,7 @@ from pathlib import Path
 
 from course_utils import lessons
 from course_utils.marking.jobs import ExerciseResult, Job, JobOutcome, Terms
-from course_utils.sandbox import bubblewrap
+from course_utils.sandbox import launch
 from course_utils.sandbox.launch import Sandbox
 from course_utils.settings import Settings
 from course_utils.submission.basics import Refused, clip
@@ -37,7 +37,7 @@ def rehearse(path: Path) -> Rehearsal:
     """Raises `Refused`, with a sentence, where there are no marks to give."""
     if not (course := course_of_handed_in(path)):
         return _rehearse(path, None)
-    if (obstacle := bubblewrap.support().obstacle) and not has_opted_out(course):
+    if (obstacle := launch.support().obstacle) and not has_opted_out(course):
         raise Refused(
             f"Nothing was run. This may be a student's notebook, and there is no sandbox: {obstacle}. To "
             "accept that it can read the solutions and change any mark or file of yours, set "

@@ -35,22 +35,6 @@ class Support:
 
 
 @cache
-def support() -> Support:
-    if sys.platform != "linux":
-        return Support("bubblewrap exists only on Linux", forks=False)
-    if not shutil.which("bwrap"):
-        return Support("bubblewrap (bwrap) is not installed", forks=True)
-    from course_utils.sandbox.trial import quick_failure  # It builds on this module.
-
-    if not quick_failure(Support("", forks=True)):
-        return Support("", forks=True)
-    # Some systems let bubblewrap make namespaces, but not the programs that it starts.
-    if failure := quick_failure(Support("", forks=False)):
-        return Support(f"bubblewrap can't start here ({failure})", forks=True)
-    return Support("", forks=False)
-
-
-@cache
 def can_size_scratch(program: str) -> bool:
     """`--size` came with bubblewrap 0.7, and a setuid one refuses it. All our other options are in 0.4."""
     command = [program, "--size", str(SCRATCH_BYTES), "--tmpfs", SCRATCH, "--version"]

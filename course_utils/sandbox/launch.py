@@ -11,16 +11,18 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 import psutil
 
 from course_utils.judge.forking import KILLED, WarmParent
-from course_utils.judge.process import Limits, Process
+from course_utils.judge.process import Ended, Limits, Process
 from course_utils.sandbox import bubblewrap
+from course_utils.sandbox.bubblewrap import Support
 from course_utils.sandbox.inside import READY, ROLES
 from course_utils.sandbox.namespaces import SCRATCH
 from course_utils.sandbox.other_user import Doors
@@ -30,6 +32,7 @@ _CREDENTIALS = struct.Struct("iII")
 #: Sleep is counted like CPU time, so the clock is only a last resort, out of reach of any load.
 _PATIENCE = 100
 _STARTING_SECONDS = 600
+_FAILURES = (OSError, RuntimeError, Ended)
 
 
 class NotStarted(RuntimeError):
@@ -140,13 +143,13 @@ class Sandbox:
         settings: Settings,
         preload: Sequence[str],
         hidden: Sequence[str],
-        trying: bubblewrap.Support | None = None,
+        trying: Support | None = None,
         lessons: Mapping[str, bytes] | None = None,
         first: str = "",
-        kind: bubblewrap.Support | None = None,
+        kind: Support | None = None,
     ) -> None:
-        support = trying or kind or bubblewrap.support()
-        self.isolated, self._forks, self._by_user = not support.obstacle, support.forks, support.by_user
+        kind = trying or kind or support()
+        self.isolated, self._forks, self._by_user = not kind.obstacle, kind.forks, kind.by_user
         self.walled = self.isolated and not self._by_user  #: By bubblewrap.
         self._temporary = "/tmp" if self._by_user else None  # TMPDIR may be closed to other users.
         self._doors = Doors(bubblewrap.python_folders() if self._by_user else ())
@@ -268,3 +271,50 @@ class Sandbox:
         # A forked child mounts a scratch folder of its own, with a size. This one has bubblewrap's.
         kind = _TreeAndScratch if self.walled and "--size" not in self._walls else Tree
         return kind(process.stdout, process.stdin, process.pid, self.walled, stop)
+
+
+@cache
+def support() -> Support:
+    """Tried through the class that grading uses, so that no trial passes where jobs would fail."""
+    if sys.platform != "linux":
+        return Support("bubblewrap exists only on Linux", forks=False)
+    if not shutil.which("bwrap"):
+        return Support("bubblewrap (bwrap) is not installed", forks=True)
+    if not quick_failure(Support("", forks=True)):
+        return Support("", forks=True)
+    # Some systems let bubblewrap make namespaces, but not the programs that it starts.
+    if failure := quick_failure(Support("", forks=False)):
+        return Support(f"bubblewrap can't start here ({failure})", forks=True)
+    return Support("", forks=False)
+
+
+def quick_failure(kind: Support, hidden: Sequence[str] = ()) -> str:
+    """Why a notebook's process can't be started, measured and ended, or "". TVM is found, but not loaded."""
+    try:
+        with (
+            closing(Sandbox(Settings(), list(bubblewrap.packages()), hidden, trying=kind)) as sandbox,
+            closing(sandbox.notebook()) as process,
+        ):
+            if (said := process.reader.readline().decode()) != "\n":
+                return said.strip() or "its process ended at once"
+            return "" if process.usage()[1] else "its processes can't be measured"
+    except _FAILURES as error:
+        return _cause(error)
+
+
+def full_failure() -> str:
+    """The same for both kinds of process just as a job gets them, which takes some seconds."""
+    try:
+        with closing(Sandbox(Settings(), (), ())) as sandbox:
+            with closing(sandbox.notebook()) as process:
+                process.ask(("write", {"trial.py": ""}), Limits())
+            with closing(sandbox.throwaway()) as process:
+                process.ask(("own_functions",), Limits())
+    except _FAILURES as error:
+        return _cause(error)
+    return ""
+
+
+def _cause(error: Exception) -> str:
+    said = error.said if isinstance(error, NotStarted) else ""
+    return (said or str(error)).splitlines()[-1]

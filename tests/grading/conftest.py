@@ -8,7 +8,7 @@ from autograder.grading import workers
 from autograder.record import cells
 from autograder.record.batch import Batch, submitters
 from autograder.record.gradebook import Book
-from course_utils.sandbox import bubblewrap
+from course_utils.sandbox import launch
 from tests.grading.classroom import NAME, in_this_process, make_course
 
 
@@ -58,7 +58,7 @@ def pretend(monkeypatch):
     """Makes this a machine with other support for the sandbox."""
 
     def machine(support):
-        real = bubblewrap.support
+        real = launch.support
         for name, module in list(sys.modules.items()):
             if name.startswith(("autograder", "course_utils")) and vars(module).get("support") is real:
                 monkeypatch.setattr(module, "support", lambda: support)

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from autograder.commands import doctor
 from autograder.grading import isolation
 from course_utils.sandbox import bubblewrap, launch
-from course_utils.sandbox.bubblewrap import support as this_machine
+from course_utils.sandbox.launch import support as this_machine
 from course_utils.sandbox.namespaces import SCRATCH, SCRATCH_BYTES
 from course_utils.settings import Settings
 
@@ -39,7 +39,7 @@ def bwrap(need, tmp_path, monkeypatch):
         (tmp_path / "bwrap").write_text("\n".join(["#!/bin/bash", *parts, f'exec {real} "$@"']))
         (tmp_path / "bwrap").chmod(0o755)
         monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-        monkeypatch.setattr(bubblewrap, "support", cache(this_machine.__wrapped__))
+        monkeypatch.setattr(launch, "support", cache(this_machine.__wrapped__))
 
     return install
 
@@ -51,10 +51,10 @@ def scratch_of(process):
 @pytest.mark.parametrize(("part", "forks"), [(OLD, True), (NOT_NESTING, False)], ids=["old", "not nesting"])
 def test_the_scratch_folder_has_its_size(bwrap, part, forks):
     bwrap(part)
-    assert bubblewrap.support() == bubblewrap.Support("", forks)
+    assert launch.support() == bubblewrap.Support("", forks)
     if not forks and "--size" not in bubblewrap.bubblewrap(()):
         pytest.skip("this machine's own bubblewrap is old")
-    sandbox = launch.Sandbox(Settings(), (), (), trying=bubblewrap.support())
+    sandbox = launch.Sandbox(Settings(), (), (), trying=launch.support())
     with closing(sandbox), closing(sandbox.notebook()) as process:
         assert sandbox.walled and process.reader.readline() == b"\n" and process.usage()[1]
         folder = os.statvfs(scratch_of(process))
@@ -63,8 +63,8 @@ def test_the_scratch_folder_has_its_size(bwrap, part, forks):
 
 def test_a_scratch_folder_without_a_size_counts_as_memory(bwrap):
     bwrap(OLD, NOT_NESTING)
-    assert bubblewrap.support() == bubblewrap.Support("", forks=False)
-    sandbox = launch.Sandbox(Settings(), (), (), trying=bubblewrap.support())
+    assert launch.support() == bubblewrap.Support("", forks=False)
+    sandbox = launch.Sandbox(Settings(), (), (), trying=launch.support())
     with closing(sandbox), closing(sandbox.notebook()) as process:
         process.reader.readline()
         before = process.usage()[1]
@@ -83,7 +83,7 @@ def test_a_scratch_folder_without_a_size_counts_as_memory(bwrap):
 )
 def test_a_sandbox_that_would_fail_jobs_is_none(bwrap, options, cause):
     bwrap(spoiling(*options))
-    assert cause in bubblewrap.support().obstacle
+    assert cause in launch.support().obstacle
 
 
 @pytest.mark.parametrize(("switch", "remedy"), [("1", "apparmor_parser -r"), ("0", "ask the administrator")])
@@ -93,14 +93,14 @@ def test_doctor_gives_the_graders_obstacle_and_its_remedy(bwrap, monkeypatch, tm
     monkeypatch.setattr(isolation, "_APPARMOR_SWITCH", tmp_path / "switch")
     monkeypatch.setattr(doctor, "examine", list)
     result = CliRunner().invoke(doctor.command)
-    assert bubblewrap.support().obstacle.endswith("(bwrap: setting up uid map: Permission denied)")
+    assert launch.support().obstacle.endswith("(bwrap: setting up uid map: Permission denied)")
     assert result.exit_code == 0 and remedy in result.output
-    assert bubblewrap.support().obstacle in result.output
+    assert launch.support().obstacle in result.output
 
 
 def test_doctor_names_the_slower_kind(bwrap, monkeypatch):
     bwrap(NOT_NESTING)
-    monkeypatch.setattr("course_utils.sandbox.trial.full_failure", str)  # It would import TVM twice.
+    monkeypatch.setattr("course_utils.sandbox.launch.full_failure", str)  # It would import TVM twice.
     result = doctor.check_sandbox()
     assert result.state == "note" and "slower kind" in result.found
 
@@ -113,6 +113,6 @@ def test_doctor_fails_where_tvm_does_not_load_inside(bwrap):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has bubblewrap")
 def test_doctor_says_how_to_get_bubblewrap(monkeypatch):
-    monkeypatch.setattr(bubblewrap, "support", this_machine.__wrapped__)
+    monkeypatch.setattr(launch, "support", this_machine.__wrapped__)
     monkeypatch.setenv("PATH", "")
     assert "apt install bubblewrap" in doctor.check_sandbox().remedy

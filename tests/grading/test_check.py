@@ -18,7 +18,7 @@ from course_utils.launcher import validate, validation_page
 from course_utils.marking.jobs import ExerciseResult
 from course_utils.marking.rehearsal import Rehearsal
 from course_utils.report import Finding
-from course_utils.sandbox import bubblewrap
+from course_utils.sandbox import bubblewrap, launch
 from course_utils.submission.kept_starter import KeptStarter
 from course_utils.submission.saved import WrittenAnswer, read_saved
 from tests.grading.classroom import NAME, WRONG_CLIP, Notebook, solved
@@ -69,7 +69,7 @@ def test_a_student_checks_from_the_bundle_without_bubblewrap(course, tmp_path):
 
 @pytest.mark.whole_lessons
 def test_check_works_where_nothing_forks(course, monkeypatch):
-    monkeypatch.setattr(bubblewrap, "support", lambda: bubblewrap.Support("not Linux", forks=False))
+    monkeypatch.setattr(launch, "support", lambda: bubblewrap.Support("not Linux", forks=False))
     course.starter(NAME).write_text(rough(course).replace("import lib.mine", "pass"))
     assert_is_told(CliRunner().invoke(main, ["check", str(course.starter(NAME))]).output)
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from autograder.export.gradescope import container, packing, run
-from course_utils.sandbox import bubblewrap, other_user
+from course_utils.sandbox import bubblewrap, launch, other_user
 from course_utils.sandbox.launch import Sandbox
 from course_utils.settings import Settings
 from tests.grading.classroom import CLIP, NAME, solved
@@ -120,14 +120,14 @@ def test_each_process_has_its_own_user_and_ends_with_its_sandbox():
 
 @as_root
 def test_results_that_anybody_could_replace_are_no_isolation(root, monkeypatch):
-    monkeypatch.setattr(bubblewrap, "support", lambda: FORBIDDEN)
+    monkeypatch.setattr(launch, "support", lambda: FORBIDDEN)
     assert container.isolate(root).by_user
     root.parent.chmod(0o777)
     assert "it could reach" in container.isolate(root).obstacle
 
 
 def test_where_there_is_no_other_user_nothing_runs(course, root, monkeypatch):
-    monkeypatch.setattr(bubblewrap, "support", lambda: FORBIDDEN)
+    monkeypatch.setattr(launch, "support", lambda: FORBIDDEN)
     monkeypatch.setattr(other_user, "obstacle", lambda: "that needs root's rights")
     notebook = solved(course).set("share_memory", f"open({str(root / 'ran')!r}, 'w')\n{CLIP}")
     (root / "submission" / FILE).write_text(notebook.text())

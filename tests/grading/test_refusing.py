@@ -24,7 +24,7 @@ from autograder.record.gradebook import Book
 from course_utils import teaching
 from course_utils.launcher import validate
 from course_utils.marking.jobs import JobOutcome
-from course_utils.sandbox import bubblewrap
+from course_utils.sandbox import bubblewrap, launch
 from tests.grading.classroom import CLIP, NAME, command, in_this_process, run, submit
 from tests.grading.submissions import FILE, beside, first
 
@@ -47,7 +47,7 @@ def names_the_opt_out(text):
     [("linux", "apt install bubblewrap"), ("darwin", "Grade on Linux"), ("win32", "WSL")],
 )
 def test_each_platform_is_told_its_remedy_and_the_opt_out(course, trace, monkeypatch, platform, remedy):
-    monkeypatch.setattr(bubblewrap, "support", bubblewrap.support.__wrapped__)
+    monkeypatch.setattr(launch, "support", launch.support.__wrapped__)
     monkeypatch.setattr(shutil, "which", lambda _name: None)
     for module in (bubblewrap, isolation):
         monkeypatch.setattr(module, "sys", type("System", (), {"platform": platform}))

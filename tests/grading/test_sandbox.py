@@ -13,7 +13,7 @@ from autograder import kit
 from autograder.commands import doctor
 from autograder.course import CourseError
 from autograder.grading import summary, workers
-from course_utils.sandbox import bubblewrap, trial
+from course_utils.sandbox import bubblewrap, launch
 from course_utils.sandbox.namespaces import SCRATCH
 from tests.grading.classroom import CLIP, NAME, solved, submit
 from tests.grading.submissions import SEGFAULT, beside, clip, first
@@ -45,8 +45,8 @@ print(json.dumps(seen))"""
 @pytest.fixture
 def sandboxed(need):
     need("bwrap")
-    if bubblewrap.support().obstacle and not os.environ.get("LOOPCRAFT_REQUIRE_TOOLS"):
-        pytest.skip(bubblewrap.support().obstacle)
+    if launch.support().obstacle and not os.environ.get("LOOPCRAFT_REQUIRE_TOOLS"):
+        pytest.skip(launch.support().obstacle)
 
 
 def printed(course, student):
@@ -81,9 +81,9 @@ def test_doctor_passes_the_sandbox_that_grades(sandboxed, course, grade, monkeyp
     assert grade(course)["a"].sandboxed
     *_, warm = workers._warm.values()  # A new one would import TVM again.
     monkeypatch.setattr(warm, "close", lambda: None)
-    monkeypatch.setattr(trial, "Sandbox", lambda *_: warm)
+    monkeypatch.setattr(launch, "Sandbox", lambda *_: warm)
     result = doctor.check_sandbox()
-    assert result.state == ("ok" if bubblewrap.support().forks else "note"), result
+    assert result.state == ("ok" if launch.support().forks else "note"), result
 
 
 def test_a_course_or_a_kit_within_the_libraries_is_hidden(sandboxed, tmp_path, monkeypatch):

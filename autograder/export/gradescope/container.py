@@ -4,9 +4,9 @@ import stat
 from dataclasses import replace
 from pathlib import Path
 
-from course_utils.sandbox import bubblewrap, other_user
+from course_utils.sandbox import launch, other_user
 from course_utils.sandbox.bubblewrap import Support
-from course_utils.sandbox.trial import quick_failure
+from course_utils.sandbox.launch import quick_failure
 
 _BY_USER = Support("", forks=True, by_user=True)
 #: What students' code must not open: the secret seed, the results, and the records of their submissions.
@@ -15,7 +15,7 @@ _CLOSED = ("source/course", "results", "submission", "submission_metadata.json",
 
 def isolate(root: Path) -> Support:
     """Bubblewrap where it starts, and else other users, to whom this closes the files under `root`."""
-    machine = bubblewrap.support()
+    machine = launch.support()
     if not machine.obstacle:
         return machine
     if failure := other_user.obstacle() or quick_failure(_BY_USER, _close(root.resolve())):
