@@ -197,6 +197,8 @@ def _activate(package: str, folder: Path, settings: Mapping[str, Any]) -> None:
         loaded, modules = _Loaded(key, folder, dict(settings)), {}
     _active[package] = loaded
     sys.modules.update(modules)
+    if restored := modules.get(PREFIX + package):  # `import a.b` reads this attribute too.
+        setattr(sys.modules[__name__], package, restored)
 
 
 class _Loader(SourceFileLoader):

@@ -64,3 +64,16 @@ def test_todays_code_is_left_as_it_is():
     texts = [path.read_text(encoding="utf-8") for path in kit.folder().glob("solutions/*/lesson.md")]
     texts += ["from course_utils.exercises import find", "my.course_utils.backend, course_utils.backends"]
     assert [text for text in texts if migrated(text) != text] == []
+
+
+def test_a_lesson_that_is_loaded_again_is_the_one_that_every_import_gives(tmp_path):
+    for copy in ("first", "second", "first"):
+        (folder := tmp_path / copy / "90-twice").mkdir(parents=True, exist_ok=True)
+        (folder / "helpers.py").write_text(f"COPY = {copy!r}")
+        with lessons.using(folder):
+            lessons.load("90-twice", folder, "helpers")
+            run_cell(
+                "import course_utils.lessons.twice.helpers\nfound = course_utils.lessons.twice.helpers",
+                names := {},
+            )
+        assert names["found"].COPY == copy
