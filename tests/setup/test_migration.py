@@ -76,4 +76,4 @@ def test_a_lesson_that_is_loaded_again_is_the_one_that_every_import_gives(tmp_pa
                 "import course_utils.lessons.twice.helpers\nfound = course_utils.lessons.twice.helpers",
                 names := {},
             )
-        assert names["found"].COPY == copy
+        assert copy == names["found"].COPY

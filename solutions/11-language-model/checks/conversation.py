@@ -39,7 +39,18 @@ CALLS = (
 #: The capacities at which a step's work is counted.
 SHORT, LONG = 40, 160
 #: The codes of findings that tell what was seen, and not why.
-_SYMPTOMS = ("crash", "heads-other", "all-nan", "fails-one-call", "wrong-values")
+# A stray write can end the process in any way, or hang it.
+_SYMPTOMS = (
+    "crash",
+    "exit",
+    "timeout",
+    "out-of-memory",
+    "bad-message",
+    "heads-other",
+    "all-nan",
+    "fails-one-call",
+    "wrong-values",
+)
 
 
 def function_for(rows: int) -> str:
