@@ -61,7 +61,7 @@ def enrol(book: Book, given: ClassList) -> list[str]:
         )
     if unlisted := [student for student in students if not book.plan.people[student].listed]:
         lines.append(f"In the gradebook, but on no class list: {', '.join(unlisted)}.")
-    if others := [f"row {other.number} ({other.label})" for other in given.others]:
+    if others := [f"row {other.number} ({next(filter(None, other.row.texts))})" for other in given.others]:
         lines.append(f"Passed over, as no student: {some(others)}.")
     return [*lines, *_what_waits(book), *doubts]
 

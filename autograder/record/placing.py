@@ -34,7 +34,8 @@ def place(gradebook: Gradebook, facts: Facts, plan: Plan) -> dict[Key, Key]:
 
 def shelve(work: Work, wanted: Assignment, marks: Marks, student: str) -> None:
     """Keeps a copy of the student's marks with the attempt that they were given to."""
-    if not (grading := work.gradings.get(student)) or not (cells := marks.read(student)):
+    grading, cells = work.gradings.get(student), marks.read(student)
+    if not grading or not (cells or grading.result.status == "flagged"):
         return
     work.shelf.setdefault(grading.upload, {})[student] = deepcopy(Shelved(grading, cells))
     # Partners who stay with this attempt had their written marks from this student's row.
@@ -114,7 +115,8 @@ class _Moves:
 
     def _enter(self, student: str, grading: Grading, cells: dict[str, Cell]) -> None:
         self.gradebook.update_or_create_student(student)
-        self.marks().put(student, cells, grading)
+        if cells:  # Work that is flagged has none.
+            self.marks().put(student, cells, grading)
         self.work.gradings[student] = replace(grading, result=replace(grading.result, student=student))
 
 

@@ -221,3 +221,11 @@ def test_a_file_that_lists_nobody_is_refused(tmp_path, text):
     (tmp_path / "list.csv").write_text(text)
     with pytest.raises(CourseError, match="lists no students"):
         class_list.read(tmp_path / "list.csv")
+
+
+def test_flagged_work_is_still_flagged_under_the_listed_id(office):
+    office.run(
+        "grade", A, office.zip({moodle("Sample One", 1): "{", moodle("Sample Two", 2): office.work(A)})
+    )
+    assert "ready to grade" not in office.run("roster", office.file(ROSTER))
+    assert "No score for s01: a.ipynb is truncated" in office.run("export", A)
