@@ -94,6 +94,8 @@ def _packing_cause(x: np.ndarray, packed: np.ndarray, found: np.ndarray, wanted:
         return "reshape-only", "The packed tensor is still in NCHW order.", _RESHAPE
     image, outer, _, _, inner = np.argwhere(differs(found, wanted))[0].tolist()
     channel = outer * block + inner
+    if not np.isfinite(found[image, outer, :, :, inner]).all():
+        return None  # It has read stray memory, and the judge says where.
     if channel >= channels:
         return "block-padding", "The spare places of the last block are not 0.", _SPARE
     planes = {f"channel {c} of image {n}": x[n, c] for n, c in np.ndindex(*x.shape[:2])}
