@@ -73,6 +73,8 @@ def enter(work: Work, new: Upload) -> str:
             # A name may have changed, a mark of lateness gone, or the computer's zone been put right.
             who = old.who if new.who.anonymous and not old.who.anonymous else new.who
             old.who, old.stamp, old.deleted = who, new.stamp if new.stamp.text else old.stamp, False
+            if not old.now:  # Its folder was gone before the record kept any files.
+                old.files = new.files
             return key
     return add(work, new)
 

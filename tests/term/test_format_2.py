@@ -5,6 +5,7 @@ extension, work that is held, a mended notebook, the mark of an omitted question
 """
 
 import os
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -74,3 +75,9 @@ def test_the_migration_can_be_broken_off_anywhere(old, fault):
     for at in each_break(old, ["export"], fault, 3):
         old.run("export")
         assert state_of(old.root) == old.unbroken, f"write {at}"
+
+
+def test_work_whose_folder_was_deleted_can_be_handed_in_again(old):
+    shutil.rmtree(old.root / "submitted/s03")
+    old.run("grade", B, old.zip({"Sample Three_3_assignsubmission_file/a.ipynb": old.work(B, easy=0)}))
+    assert old.grades()["s03"] == 4
