@@ -26,8 +26,8 @@ from autograder import kit
 from autograder.build import release, sync
 from autograder.course import Course
 from autograder.grading.lesson import Lesson
-from course_utils.sandbox.launch import support
-from course_utils.submission.release import grade_id
+from course_utils.grading.release import grade_id
+from course_utils.processes.launch import support
 
 FIRST, AGAIN, SLACK = 8, 20, 1.25
 

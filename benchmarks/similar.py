@@ -27,7 +27,7 @@ from autograder.grading.lesson import Lesson
 from autograder.similar import phrases
 from autograder.similar.answers import Classwork, published_answers
 from autograder.similar.pairing import find_pairs
-from course_utils.submission.release import grade_id
+from course_utils.grading.release import grade_id
 from tests.similar import disguise
 
 TARGET_SECONDS = 60

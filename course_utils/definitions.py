@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 
-from course_utils.submission.statements import Statement, parse
+from course_utils.grading.statements import Statement, parse
 
 #: By name: the statement, and a digest of it that ignores comments and layout.
 Definitions = dict[str, tuple[Statement, str]]

@@ -12,13 +12,12 @@ from pydantic import TypeAdapter
 
 from course_utils import lessons
 from course_utils.definitions import Definitions, Runs, definitions, reached
+from course_utils.grading.reading import Refused, read_cells
+from course_utils.grading.release import KeptStarter
+from course_utils.grading.saved import read_saved
+from course_utils.grading.statements import defines
 from course_utils.judge.exercise import Assignment, Exercise
 from course_utils.report import Report, Standing, Status
-from course_utils.submission.basics import Refused
-from course_utils.submission.kept_starter import KeptStarter
-from course_utils.submission.reading import read_cells
-from course_utils.submission.saved import read_saved
-from course_utils.submission.statements import defines
 
 # Git, nbgrader and JupyterLab's file list all pass over this folder.
 _SHELF, _ENDING = ".ipynb_checkpoints", "-marks.json"

@@ -12,11 +12,11 @@ from functools import cached_property
 from nbformat import NotebookNode
 
 from course_utils import lessons
-from course_utils.marking.jobs import digest
-from course_utils.submission.basics import Code
-from course_utils.submission.plan import Plan
-from course_utils.submission.release import Release
-from course_utils.submission.statements import parse
+from course_utils.grading.cell_roles import Code
+from course_utils.grading.jobs import digest
+from course_utils.grading.plan import Plan
+from course_utils.grading.release import Release
+from course_utils.grading.statements import parse
 
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 

@@ -15,7 +15,7 @@ from autograder.build import checks, guard, handouts, needed, sync
 from autograder.build.release import built_starter, is_as_built, starter_notebook
 from autograder.build.stamp import State, read_notebook, state_of
 from autograder.course import Course, CourseError
-from course_utils.submission.kept_starter import STARTER
+from course_utils.grading.release import STARTER
 
 _stock_notebooks = GenerateAssignment.init_notebooks
 _stock_destination = GenerateAssignment.init_destination

@@ -11,7 +11,7 @@ from autograder.build.leaks import Secrets
 from autograder.build.release import starter_notebook
 from autograder.course import ANSWERS_FILE, Course, CourseError
 from course_utils import lessons
-from course_utils.submission.kept_starter import STARTER
+from course_utils.grading.release import STARTER
 
 
 def built(course: Course, names: Sequence[str], refusal: str) -> dict[str, NotebookNode]:

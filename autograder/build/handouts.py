@@ -24,8 +24,8 @@ from autograder.build.release import built_starter
 from autograder.build.source import source_notebook
 from autograder.build.stamp import content_digest
 from autograder.course import Course, CourseError
+from course_utils.grading.release import Release
 from course_utils.settings import Settings
-from course_utils.submission.release import Release
 
 _MOST_UNRELEASED = 10
 

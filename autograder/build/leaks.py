@@ -19,7 +19,7 @@ from nbformat import NotebookNode
 from autograder.build.stamp import is_stamped, read_notebook
 from autograder.course import Course
 from autograder.encoding import decode
-from course_utils.submission import regions
+from course_utils.grading import regions
 
 # In letters and digits. Anything shorter is an idiom that a worked example may well share.
 _WHOLE_SOLUTION, _SOME_LINES, _ONE_LINE = 50, 30, 10

@@ -11,9 +11,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter,
 
 from autograder.course import CourseError, read_text, suggest
 from course_utils import lessons
+from course_utils.grading import regions
 from course_utils.migration import migrated
 from course_utils.settings import Settings, lesson_values
-from course_utils.submission import regions
 
 TAGS = ("setup", "raises-exception")
 STATEMENT = re.compile(r"^### Exercise: .*\S", re.MULTILINE)

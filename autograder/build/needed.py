@@ -13,8 +13,8 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 from autograder.course import ANSWERS_FILE, LESSON_FILE, Course, read_text
 from course_utils import lessons
-from course_utils.submission import regions
-from course_utils.submission.kept_starter import STARTER
+from course_utils.grading import regions
+from course_utils.grading.release import STARTER
 
 PAGES = Path("docs", "course")
 

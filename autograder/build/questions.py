@@ -9,8 +9,8 @@ from typing import Any
 
 from autograder.build.editions import Edition, bare
 from autograder.build.lesson import STATEMENT
+from course_utils.grading.release import Release, grade_id
 from course_utils.migration import migrated
-from course_utils.submission.release import Release, grade_id
 
 #: What the build writes into a starter from the points, the omissions and the solutions' lengths.
 _GENERATED = re.compile(

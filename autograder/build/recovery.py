@@ -19,9 +19,8 @@ from autograder.build.source import source_notebook
 from autograder.build.stamp import content_digest, is_stamped, read_notebook
 from autograder.course import LESSON_FILE, Course, CourseError
 from course_utils import lessons
+from course_utils.grading.release import STARTER, KeptStarter, Release
 from course_utils.migration import migrated
-from course_utils.submission.kept_starter import STARTER, KeptStarter
-from course_utils.submission.release import Release
 
 
 def built_solution(course: Course, name: str) -> NotebookNode | None:

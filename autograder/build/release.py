@@ -20,8 +20,8 @@ from autograder.build import needed, paths
 from autograder.build.stamp import State, is_stamped, read_notebook, stamp, state_of
 from autograder.course import Course, CourseError
 from course_utils import lessons
-from course_utils.submission import regions
-from course_utils.submission.kept_starter import STARTER
+from course_utils.grading import regions
+from course_utils.grading.release import STARTER
 
 COURSE_ID = "loopcraft"
 

@@ -16,8 +16,8 @@ from autograder.build.lesson import STATEMENT, Cell, Options, as_json, read_less
 from autograder.build.stamp import stamp
 from autograder.course import Course, CourseError, suggest
 from course_utils import lessons
+from course_utils.grading import regions
 from course_utils.settings import Settings
-from course_utils.submission import regions
 
 PROGRESS = "progress()"
 #: A last cell that begins so stays the last, below the marks.

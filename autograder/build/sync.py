@@ -17,8 +17,7 @@ from autograder.build.source import source_notebook
 from autograder.build.stamp import State, content_digest, read_notebook, state_of
 from autograder.course import Course, CourseError
 from course_utils import lessons
-from course_utils.submission.kept_starter import STARTER, KeptStarter
-from course_utils.submission.release import Release
+from course_utils.grading.release import STARTER, KeptStarter, Release
 
 _NEWS = {
     None: "is missing",

@@ -10,7 +10,7 @@ from autograder.build.stamp import read_notebook
 from autograder.bundle import contents
 from autograder.bundle.git import Git
 from autograder.course import Course, CourseError
-from course_utils.submission.release import Release
+from course_utils.grading.release import Release
 
 #: The last line of each of our commits' messages.
 _MARK = "Made-by: loopcraft bundle"

@@ -25,7 +25,7 @@ def check_sandbox() -> Result:
     if sys.platform == "linux" and not shutil.which("bwrap"):
         return _none("bubblewrap is not installed")
     try:  # The lines above may have just found a package missing.
-        from course_utils.sandbox import launch
+        from course_utils.processes import launch
     except ImportError as error:
         return Result("FAIL", "sandbox", f"can't be tried: {error}", "Mend the lines above.")
     support = launch.support()

@@ -26,7 +26,7 @@ def command(assignment: str, out: Path | None) -> None:
     from autograder.record.batch import private_paths, submitters
     from autograder.record.gradebook import Book
     from course_utils.judge.verdict import cases_of
-    from course_utils.sandbox.launch import support
+    from course_utils.processes.launch import support
 
     course, assignment, console = Course.find(), Path(assignment).name, Console(stderr=True)
     with Book.of(course) as book:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from nbformat import NotebookNode
 
-from course_utils.submission import regions
+from course_utils.grading import regions
 
 # Slips that learners make. A wrong answer gets the first that fits its solution.
 _SLIPS = (

@@ -16,7 +16,7 @@ from autograder.build import sync
 from autograder.course import Course, CourseError
 from autograder.demo.classroom import CLASS, submission
 from autograder.site.publish import publish
-from course_utils.sandbox.launch import support
+from course_utils.processes.launch import support
 
 MARKER = ".loopcraft-demo"
 GRADED = "0[123]-*"

@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from autograder.grading.marked import TIMES, inert, times
-from course_utils.submission.reading import Cell
+from course_utils.grading.reading import Cell
 
 
 def _formula(tex: str, options: dict[str, Any]) -> str:

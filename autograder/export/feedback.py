@@ -14,7 +14,7 @@ from autograder.grading.jobs import fingerprint
 from autograder.grading.results import Result
 from autograder.record.batch import SECRET
 from autograder.record.gradebook import Book
-from course_utils.marking.jobs import digest
+from course_utils.grading.jobs import digest
 
 #: nbgrader's exchange needs these beside a page, to release it to the student who submitted them.
 EXCHANGE_FILES = (TIMESTAMP, SECRET)

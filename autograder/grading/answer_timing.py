@@ -10,13 +10,13 @@ from autograder.course import CourseError
 from autograder.grading.grader import Grader
 from autograder.grading.workers import warm_sandbox
 from course_utils.exercises import assignment
+from course_utils.grading.holding import Held
+from course_utils.grading.plan import Plan
+from course_utils.grading.reading import Refused, clip
+from course_utils.grading.runner import NotebookRunner
 from course_utils.judge.attempt import Attempt
 from course_utils.judge.verdict import judge
-from course_utils.marking.holding import Held
-from course_utils.marking.runner import NotebookRunner
 from course_utils.report import Property
-from course_utils.submission.basics import Refused, clip
-from course_utils.submission.plan import Plan
 from course_utils.timing import compare
 
 _SECONDS = 0.3

@@ -11,10 +11,10 @@ from autograder.build.questions import Change, Version, change, counterpart
 from autograder.build.stamp import content_digest
 from autograder.course import Course
 from autograder.grading.lesson import Lesson
+from course_utils.grading.cell_roles import Layout, lay_out
+from course_utils.grading.find_notebook import Submission, all_closest
+from course_utils.grading.reading import Cell, began_as
 from course_utils.settings import Settings
-from course_utils.submission.cell_roles import Layout, lay_out
-from course_utils.submission.find_notebook import Submission, all_closest
-from course_utils.submission.reading import Cell, began_as
 
 
 @dataclass(frozen=True, eq=False)

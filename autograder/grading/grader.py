@@ -16,9 +16,9 @@ from autograder.grading.lesson import Lesson, max_now, other_lessons
 from autograder.grading.parts import job_for
 from autograder.grading.results import Result
 from course_utils import lessons
-from course_utils.marking.jobs import Job, JobOutcome, Terms
-from course_utils.submission.cell_roles import Layout
-from course_utils.submission.find_notebook import Submission, choose
+from course_utils.grading.cell_roles import Layout
+from course_utils.grading.find_notebook import Submission, choose
+from course_utils.grading.jobs import Job, JobOutcome, Terms
 
 
 @dataclass(frozen=True)

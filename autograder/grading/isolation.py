@@ -20,7 +20,7 @@ _APPARMOR_REMEDY = """AppArmor restricts user namespaces here, as on Ubuntu 24.0
 
 def require_sandbox(course: Course) -> None:
     """Call this before any student's code runs on this machine."""
-    from course_utils.sandbox import launch  # `doctor` needs this module where psutil or NumPy is missing.
+    from course_utils.processes import launch  # `doctor` needs this module where psutil or NumPy is missing.
 
     if course.settings.grading.require_sandbox and (obstacle := launch.support().obstacle):
         raise CourseError(

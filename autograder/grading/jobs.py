@@ -1,4 +1,4 @@
-"""Jobs in parts, and what ties a job to the code that must do it. `course_utils.marking` has plain jobs."""
+"""Jobs in parts, and what ties a job to the code that must do it. `course_utils.grading` has plain jobs."""
 
 import hashlib
 from collections import Counter
@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 import course_utils
-from course_utils.marking.jobs import Job, JobOutcome, Judged, digest
+from course_utils.grading.jobs import Job, JobOutcome, Judged, digest
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from autograder.build.questions import counterpart
 from autograder.build.release import built_starter
 from autograder.build.stamp import content_digest, is_stamped, read_notebook
 from autograder.course import Course, CourseError, suggest
-from course_utils.submission.release import Release, grade_id
+from course_utils.grading.release import Release, grade_id
 
 
 def built_assignments(course: Course) -> list[str]:

@@ -12,11 +12,10 @@ from markupsafe import escape
 
 from autograder.build import colab
 from autograder.grading.lesson import Lesson
-from course_utils.marking.jobs import JobOutcome, Judged
-from course_utils.submission.basics import clip
-from course_utils.submission.cell_roles import Layout
-from course_utils.submission.reading import Cell, is_shown
-from course_utils.submission.release import grade_id
+from course_utils.grading.cell_roles import Layout
+from course_utils.grading.jobs import JobOutcome, Judged
+from course_utils.grading.reading import Cell, clip, is_shown
+from course_utils.grading.release import grade_id
 
 UNSANDBOXED = "This notebook was graded without a sandbox."
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from autograder.grading.given import Build, Given, Way
 from autograder.grading.jobs import JobInParts, Try
 from course_utils import lessons
-from course_utils.marking.jobs import Job, Terms
+from course_utils.grading.jobs import Job, Terms
 from course_utils.settings import Settings
 
 

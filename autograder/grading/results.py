@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from course_utils.marking.jobs import ExerciseResult
+from course_utils.grading.jobs import ExerciseResult
 
 #: `flagged`: the submission can't be graded. `error`: the grader itself failed. Neither has a score.
 Status = Literal["graded", "flagged", "error"]

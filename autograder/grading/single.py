@@ -7,9 +7,9 @@ from autograder.course import Course
 from autograder.grading import workers
 from autograder.grading.grader import Grader
 from autograder.grading.results import Result
-from course_utils.marking.jobs import JobOutcome
-from course_utils.sandbox.bubblewrap import Support
-from course_utils.submission.basics import Refused
+from course_utils.grading.jobs import JobOutcome
+from course_utils.grading.reading import Refused
+from course_utils.processes.bubblewrap import Support
 
 
 def grade_folder(course: Course, assignment: str, folder: Path, kind: Support | None = None) -> Result:

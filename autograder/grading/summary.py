@@ -6,7 +6,7 @@ from statistics import mean
 
 from autograder.grading.results import Result
 from autograder.terminal import printable, some
-from course_utils.sandbox.launch import support
+from course_utils.processes.launch import support
 
 
 def attention(results: Sequence[Result], problems: Mapping[str, str]) -> Iterator[str]:

@@ -23,13 +23,13 @@ import psutil
 from autograder.course import CourseError
 from autograder.grading.isolation import OPT_OUT
 from autograder.grading.jobs import fingerprint, in_parts
-from course_utils.marking.jobs import Job, JobOutcome, Terms
-from course_utils.sandbox.bubblewrap import ONE_THREAD, Support
-from course_utils.sandbox.launch import support
-from course_utils.submission.basics import clip
+from course_utils.grading.jobs import Job, JobOutcome, Terms
+from course_utils.grading.reading import clip
+from course_utils.processes.bubblewrap import ONE_THREAD, Support
+from course_utils.processes.launch import support
 
 if TYPE_CHECKING:
-    from course_utils.sandbox.launch import Sandbox
+    from course_utils.processes.launch import Sandbox
 
 _BYTES_PER_JOB = 2 << 30
 _MOST_WARM = 3  #: Work on earlier releases needs a sandbox for each set of checks.
@@ -61,7 +61,7 @@ def _examiner() -> "Callable[[Job, Sandbox], JobOutcome]":
     """Importing TVM and PyTorch makes a host of lasting objects, which every full collection would visit."""
     gc.disable()
     try:
-        from course_utils.marking.examine import examine
+        from course_utils.grading.examine import examine
 
         gc.freeze()
     finally:
@@ -76,7 +76,7 @@ def work_remotely(job: Job) -> JobOutcome:
 
 
 def warm_sandbox(terms: Terms, kind: Support | None = None) -> "Sandbox":
-    from course_utils.sandbox.launch import Sandbox
+    from course_utils.processes.launch import Sandbox
 
     kind = kind or support()
     key = (terms.settings.model_dump_json(), terms.preload, terms.hidden, terms.lesson_digest(), kind)

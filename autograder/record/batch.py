@@ -19,11 +19,11 @@ from autograder.grading.marked import UNSANDBOXED, marked_notebook
 from autograder.grading.results import Result
 from autograder.record import cells, placing
 from autograder.record.gradebook import Book
-from course_utils.marking.jobs import JobOutcome, digest
-from course_utils.sandbox.launch import support
+from course_utils.grading.find_notebook import Misplaced
+from course_utils.grading.jobs import JobOutcome, digest
+from course_utils.grading.reading import Refused, clip
+from course_utils.processes.launch import support
 from course_utils.settings import Settings
-from course_utils.submission.basics import Refused, clip
-from course_utils.submission.find_notebook import Misplaced
 
 #: nbgrader's exchange needs it, to release feedback to the student who submitted.
 SECRET = "submission_secret.txt"

@@ -22,7 +22,7 @@ from autograder.intake.layouts import Stamp
 from autograder.rules.plan import Plan
 from autograder.rules.which import Attempt
 from autograder.terminal import printable, some
-from course_utils.marking.jobs import digest
+from course_utils.grading.jobs import digest
 
 EARLIER = ".earlier"
 

@@ -7,7 +7,7 @@ from autograder.intake.collecting import Collected, Upload
 from autograder.intake.identity import made_up_id
 from autograder.rules.plan import Assignment
 from autograder.terminal import some
-from course_utils.marking.jobs import digest
+from course_utils.grading.jobs import digest
 
 
 def receive(facts: Facts, assignment: str, collected: Collected) -> list[str]:

@@ -13,12 +13,12 @@ from autograder.record.batch import admitted
 from autograder.record.gradebook import Book
 from autograder.similar.phrases import top_level
 from course_utils import lessons
-from course_utils.submission import regions
-from course_utils.submission.basics import Refused
-from course_utils.submission.cell_roles import Layout
-from course_utils.submission.find_notebook import Submission
-from course_utils.submission.release import grade_id
-from course_utils.submission.statements import Statement, parse
+from course_utils.grading import regions
+from course_utils.grading.cell_roles import Layout
+from course_utils.grading.find_notebook import Submission
+from course_utils.grading.reading import Refused
+from course_utils.grading.release import grade_id
+from course_utils.grading.statements import Statement, parse
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from course_utils.submission.statements import parse
+from course_utils.grading.statements import parse
 
 Phrase = int  #: The hash of a run of tokens or words. A class has a million of them.
 

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 from nbformat import NotebookNode, v4
 
 from autograder.build.source import PROGRESS
-from course_utils.submission import regions
+from course_utils.grading import regions
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _METADATA = {

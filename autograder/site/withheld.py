@@ -17,8 +17,8 @@ from autograder.course import Course
 from autograder.facts import Work
 from autograder.record import database
 from autograder.record.gradebook import Book
+from course_utils.grading import regions
 from course_utils.settings import Late
-from course_utils.submission import regions
 
 _UNDATED = "no deadline is set"
 _HANDED_OUT = "the course has been handed out, and no deadline is set"

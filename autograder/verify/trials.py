@@ -12,12 +12,12 @@ from autograder.build.stamp import read_notebook
 from autograder.course import ANSWERS_FILE, Course, CourseError, suggest
 from autograder.grading.grader import Grader
 from autograder.verify.mutants import mutations
+from course_utils.grading import regions
+from course_utils.grading.cell_roles import lay_out
+from course_utils.grading.jobs import Job, JobOutcome
+from course_utils.grading.reading import Cell
+from course_utils.grading.release import grade_id
 from course_utils.lessons import MANIFEST
-from course_utils.marking.jobs import Job, JobOutcome
-from course_utils.submission import regions
-from course_utils.submission.cell_roles import lay_out
-from course_utils.submission.reading import Cell
-from course_utils.submission.release import grade_id
 
 if TYPE_CHECKING:
     from course_utils.authoring.answers import Sample

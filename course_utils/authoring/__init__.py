@@ -44,7 +44,6 @@ from course_utils.judge.forms import (
 )
 from course_utils.judge.instruments import as_allocated
 from course_utils.judge.messages import Artefact, Build
-from course_utils.judge.process import Limits
 from course_utils.judge.registers import Tile, lanes_of, places, tile_of, turns, vector_lanes
 from course_utils.judge.simulated import Simulated
 from course_utils.judge.structure import compare, compare_tiling, contiguous_lanes
@@ -52,6 +51,7 @@ from course_utils.judge.target_nests import Spec as Nest
 from course_utils.judge.target_nests import block, loop, nest, target
 from course_utils.judge.watched import Event, Watched
 from course_utils.model import WEIGHT_SHAPES, Weights, random_weights, torch_cnn
+from course_utils.processes.process import Limits
 from course_utils.render.charts import duration
 from course_utils.render.speed import search_view
 from course_utils.report import Finding, Property

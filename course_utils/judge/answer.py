@@ -20,13 +20,14 @@ from course_utils.diagnose.externs import wrong_signature
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.locate import sentence
 from course_utils.diagnose.unanswered import blank_helpers, has_placeholder, is_blank, placeholder
-from course_utils.judge import arguments, giveaways, wire
+from course_utils.judge import arguments, giveaways
 from course_utils.judge.attempt import Wrong
 from course_utils.judge.convert import to_plain, to_tvm
 from course_utils.judge.forms import Form, WrongResult
 from course_utils.judge.messages import Artefact, Build, Call, Called, Failure
-from course_utils.judge.process import Ended, Limits, Process
 from course_utils.judge.watch import Allocations, Watch, traced_call
+from course_utils.processes import wire
+from course_utils.processes.process import Ended, Limits, Process
 from course_utils.report import Finding
 
 

@@ -15,8 +15,8 @@ from course_utils.ir.graph import Graph
 from course_utils.ir.loops import Kernel
 from course_utils.ir.outline import Outline
 from course_utils.judge.messages import Artefact, Build, Call, Called, Failure, Values
-from course_utils.judge.process import Ended, Launcher, Process
 from course_utils.judge.watched import Watched
+from course_utils.processes.process import Ended, Launcher, Process
 from course_utils.report import FailingCase, Finding, GraphPicture, LoopPicture, Picture
 from course_utils.simulation import Device, Simulation
 

@@ -11,7 +11,7 @@ from torch import fx
 
 from course_utils.diagnose.numbers import TOLERANCE
 from course_utils.diagnose.reference import Layer, evaluate
-from course_utils.judge.process import Limits
+from course_utils.processes.process import Limits
 from course_utils.report import Finding, Property
 
 if TYPE_CHECKING:

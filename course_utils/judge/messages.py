@@ -7,7 +7,7 @@ import numpy as np
 
 from course_utils.diagnose.externs import function_label
 from course_utils.ir.graph import Graph
-from course_utils.judge.wire import message
+from course_utils.processes.wire import message
 from course_utils.report import Finding
 
 

@@ -15,9 +15,9 @@ from course_utils.diagnose.unanswered import placeholder
 from course_utils.judge import arguments, diagnosis, hooks
 from course_utils.judge.attempt import AnswerSide, Attempt, Runner, Wrong
 from course_utils.judge.exercise import Case, Exercise
-from course_utils.judge.launch import local_launcher
 from course_utils.judge.messages import Failure
-from course_utils.judge.process import Launcher
+from course_utils.processes.local import local_launcher
+from course_utils.processes.process import Launcher
 from course_utils.report import FailingCase, Finding, Picture, Property, Report, Status
 
 _WRAPPED = Finding(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from course_utils.judge.wire import message
+from course_utils.processes.wire import message
 from course_utils.report import Finding
 
 _STARTS = "Give it a starting value each time that you begin it anew, and read only the part that you filled."

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from course_utils.marking.jobs import ExerciseResult
-    from course_utils.marking.rehearsal import Rehearsal
-    from course_utils.submission.saved import WrittenAnswer
+    from course_utils.grading.jobs import ExerciseResult
+    from course_utils.grading.rehearsal import Rehearsal
+    from course_utils.grading.saved import WrittenAnswer
 
 STATES = {
     "passed": "passed",
@@ -33,8 +33,8 @@ def command(notebook: Path) -> None:
     blank, and any line that grading would skip. It leaves the notebook as it is. The exit status is 0
     whatever the marks are, and 1 where there are none to give.
     """
-    from course_utils.marking.rehearsal import rehearse
-    from course_utils.submission.basics import Refused
+    from course_utils.grading.reading import Refused
+    from course_utils.grading.rehearsal import rehearse
     from course_utils.updating import watching
 
     say(watching.news(notebook, notebook.resolve().parent.name))

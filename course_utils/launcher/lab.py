@@ -62,7 +62,7 @@ def find_notebook(root: Path, name: str) -> Path:
 
 def _notebook_in(folder: Path) -> Path | None:
     """The student may have renamed it."""
-    from course_utils.submission.kept_starter import STARTER, KeptStarter
+    from course_utils.grading.release import STARTER, KeptStarter
 
     is_lesson = (folder / STARTER).is_file() or KeptStarter.of(folder)
     others = sorted(folder.glob("[!.]*.ipynb")) if is_lesson else []

@@ -24,7 +24,7 @@ def command(bundle: Path | None, force: bool) -> None:
     have deleted.
     """
     # All that it needs of the engine is loaded before the engine is replaced.
-    from course_utils.submission.basics import Refused
+    from course_utils.grading.reading import Refused
     from course_utils.updating import applying, incoming, watching
 
     folder = _folder(bundle)

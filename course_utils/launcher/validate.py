@@ -16,7 +16,7 @@ from nbgrader.server_extensions.validate_assignment.handlers import ValidateAssi
 from nbgrader.validator import Validator
 from tornado import web
 
-from course_utils.submission.kept_starter import STARTER, KeptStarter
+from course_utils.grading.release import STARTER, KeptStarter
 from course_utils.teaching import course_of_handed_in, has_opted_out
 
 _stock_validate, _stock_print = Validator.validate, Validator.validate_and_print

@@ -8,10 +8,10 @@ from typing import Any
 
 from markupsafe import Markup
 
+from course_utils.grading.reading import Refused
+from course_utils.grading.rehearsal import Rehearsal, rehearse
 from course_utils.launcher import check
-from course_utils.marking.rehearsal import Rehearsal, rehearse
 from course_utils.render import markup as m
-from course_utils.submission.basics import Refused
 
 _HUES = {"passed": m.GREEN, "partial": m.AMBER, "failed": m.RED, "unanswered": m.GREY, "error": m.VIOLET}
 # The dialog knows only success and failed cells. This hides its words about a cell, and leaves the report.

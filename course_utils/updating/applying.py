@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from course_utils import lessons
-from course_utils.submission.basics import Refused
+from course_utils.grading.reading import Refused
 from course_utils.updating import manifest
 from course_utils.updating.copies import Copies
 from course_utils.updating.document import Document

@@ -8,10 +8,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from course_utils.submission.basics import Refused
-from course_utils.submission.cell_roles import lay_out
-from course_utils.submission.kept_starter import STARTER, KeptStarter
-from course_utils.submission.release import Release
+from course_utils.grading.cell_roles import lay_out
+from course_utils.grading.reading import Refused
+from course_utils.grading.release import STARTER, KeptStarter, Release
 from course_utils.updating import manifest
 from course_utils.updating.document import Document
 from course_utils.updating.folder import Folder

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from course_utils.grading.reading import Cell, as_cell, read_json
+from course_utils.grading.release import Release, as_node, normal
 from course_utils.migration import migrated
-from course_utils.submission.reading import Cell, as_cell, read_json
-from course_utils.submission.release import Release, as_node, normal
 from course_utils.updating.manifest import digest
 
 Entry = dict[str, Any]

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from course_utils import lessons
-from course_utils.submission.kept_starter import STARTER
+from course_utils.grading.release import STARTER
 from course_utils.updating import manifest
 from course_utils.updating.folder import PACKAGE, Folder, files_under
 from course_utils.updating.incoming import Part

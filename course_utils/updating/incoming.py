@@ -9,8 +9,8 @@ from functools import partial
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from course_utils.submission.basics import Refused
-from course_utils.submission.kept_starter import STARTER, KeptStarter
+from course_utils.grading.reading import Refused
+from course_utils.grading.release import STARTER, KeptStarter
 from course_utils.updating import manifest
 from course_utils.updating.document import Document
 from course_utils.updating.folder import BACKUPS, PACKAGE, Folder, files_under, is_litter

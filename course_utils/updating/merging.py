@@ -7,9 +7,9 @@ corrected one has to be there word for word.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from course_utils.submission.reading import Cell, as_cell
-from course_utils.submission.release import Release
-from course_utils.submission.statements import defines
+from course_utils.grading.reading import Cell, as_cell
+from course_utils.grading.release import Release
+from course_utils.grading.statements import defines
 from course_utils.updating import notes
 from course_utils.updating.document import Document, Entry, text
 from course_utils.updating.pairing import pair

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from course_utils.submission.basics import Refused
-from course_utils.submission.release import Release
+from course_utils.grading.reading import Refused
+from course_utils.grading.release import Release
 from course_utils.updating import trust
 from course_utils.updating.copies import Copies
 from course_utils.updating.document import Document, text

@@ -2,7 +2,7 @@
 
 import re
 
-from course_utils.submission.reading import Cell
+from course_utils.grading.reading import Cell
 from course_utils.updating.document import Entry
 from course_utils.updating.manifest import digest
 

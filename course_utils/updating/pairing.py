@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
-from course_utils.submission.cell_roles import Layout, claiming, lay_out
-from course_utils.submission.find_notebook import closest
-from course_utils.submission.reading import Cell
-from course_utils.submission.release import Release, as_node
+from course_utils.grading.cell_roles import Layout, claiming, lay_out
+from course_utils.grading.find_notebook import closest
+from course_utils.grading.reading import Cell
+from course_utils.grading.release import Release, as_node
 from course_utils.updating.document import Document, Entry, text
 
 _BUILT_ID = re.compile(r"[0-9a-f]{12}")

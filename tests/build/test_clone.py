@@ -11,9 +11,9 @@ from autograder import kit
 from autograder.build import release, sync
 from autograder.course import Course
 from course_utils import lessons
+from course_utils.grading.release import KeptStarter
+from course_utils.grading.saved import read_saved
 from course_utils.launcher.lab import find_notebook
-from course_utils.submission.kept_starter import KeptStarter
-from course_utils.submission.saved import read_saved
 from tests.build.sample import edit, loopcraft
 
 NAME = "20-bounds"

@@ -4,7 +4,7 @@ import pytest
 
 from autograder.grading.results import ExerciseResult
 from autograder.verify.trials import Trial
-from course_utils.marking.jobs import JobOutcome, Judged
+from course_utils.grading.jobs import JobOutcome, Judged
 from course_utils.report import Finding
 
 

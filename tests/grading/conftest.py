@@ -8,7 +8,7 @@ from autograder.grading import workers
 from autograder.record import cells
 from autograder.record.batch import Batch, submitters
 from autograder.record.gradebook import Book
-from course_utils.sandbox import launch
+from course_utils.processes import launch
 from tests.grading.classroom import NAME, in_this_process, make_course
 
 

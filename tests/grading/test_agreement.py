@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from autograder.grading import workers
 from autograder.grading.grader import Grader
 from autograder.grading.marked import inert
-from course_utils.submission.helper_files import helper_files
-from course_utils.submission.reading import Cell, read_cells
+from course_utils.grading.helper_files import helper_files
+from course_utils.grading.reading import Cell, read_cells
 from tests.grading.classroom import CLIP, NAME, TOP_K, WRONG_CLIP, Notebook, hand_in, solved, submit
 from tests.grading.edits import CHANGES, EXPERIMENTS, HELPER, SLOW, SLOW_WAYS, USING, WAYS, picture, source_of
 from tests.grading.submissions import FILE, USES_HELPER, clip, first

@@ -10,9 +10,9 @@ from click.testing import CliRunner
 
 from autograder.commands import doctor
 from autograder.grading import isolation
-from course_utils.sandbox import bubblewrap, launch
-from course_utils.sandbox.launch import support as this_machine
-from course_utils.sandbox.namespaces import SCRATCH, SCRATCH_BYTES
+from course_utils.processes import bubblewrap, launch
+from course_utils.processes.launch import support as this_machine
+from course_utils.processes.namespaces import SCRATCH, SCRATCH_BYTES
 from course_utils.settings import Settings
 
 #: These parts of a stand-in run before it hands over to the real bwrap.
@@ -100,7 +100,7 @@ def test_doctor_gives_the_graders_obstacle_and_its_remedy(bwrap, monkeypatch, tm
 
 def test_doctor_names_the_slower_kind(bwrap, monkeypatch):
     bwrap(NOT_NESTING)
-    monkeypatch.setattr("course_utils.sandbox.launch.full_failure", str)  # It would import TVM twice.
+    monkeypatch.setattr("course_utils.processes.launch.full_failure", str)  # It would import TVM twice.
     result = doctor.check_sandbox()
     assert result.state == "note" and "slower kind" in result.found
 

@@ -14,13 +14,13 @@ from autograder import bundle
 from autograder.build import sync
 from autograder.cli import main
 from autograder.course import Course
+from course_utils.grading.jobs import ExerciseResult
+from course_utils.grading.rehearsal import Rehearsal
+from course_utils.grading.release import KeptStarter
+from course_utils.grading.saved import WrittenAnswer, read_saved
 from course_utils.launcher import validate, validation_page
-from course_utils.marking.jobs import ExerciseResult
-from course_utils.marking.rehearsal import Rehearsal
+from course_utils.processes import bubblewrap, launch
 from course_utils.report import Finding
-from course_utils.sandbox import bubblewrap, launch
-from course_utils.submission.kept_starter import KeptStarter
-from course_utils.submission.saved import WrittenAnswer, read_saved
 from tests.grading.classroom import NAME, WRONG_CLIP, Notebook, solved
 from tests.grading.submissions import FILE, SCRIPT, SEGFAULT, other_assignment
 

@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from autograder.export.gradescope import container, packing, run
-from course_utils.sandbox import bubblewrap, launch, other_user
-from course_utils.sandbox.launch import Sandbox
+from course_utils.processes import bubblewrap, launch, other_user
+from course_utils.processes.launch import Sandbox
 from course_utils.settings import Settings
 from tests.grading.classroom import CLIP, NAME, solved
 from tests.grading.submissions import FILE

@@ -17,7 +17,7 @@ from autograder.export.publish import publish
 from autograder.grading import grader
 from autograder.grading.single import grade_folder
 from autograder.record.gradebook import Book
-from course_utils.marking import examine
+from course_utils.grading import examine
 from course_utils.report import Finding, Report
 from tests.grading.classroom import CLIP, NAME, Notebook, gradebook, rows, solved, submit
 from tests.grading.submissions import FILE, SEGFAULT, clip, first

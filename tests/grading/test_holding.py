@@ -12,12 +12,12 @@ from autograder import kit
 from autograder.cli import main
 from autograder.export.gradescope import run
 from autograder.grading.single import grade_folder
-from course_utils.marking.holding import HELD, Held, screen
-from course_utils.marking.jobs import Job
-from course_utils.sandbox.reach import Reader
-from course_utils.submission.basics import Code
-from course_utils.submission.regions import unmarked
-from course_utils.submission.statements import parse
+from course_utils.grading.cell_roles import Code
+from course_utils.grading.holding import HELD, Held, screen
+from course_utils.grading.jobs import Job
+from course_utils.grading.reach import Reader
+from course_utils.grading.regions import unmarked
+from course_utils.grading.statements import parse
 from tests.grading.classroom import CLIP, NAME, submit
 from tests.grading.edits import notebook_of
 from tests.grading.submissions import FILE, beside, clip, first
@@ -40,14 +40,14 @@ def job_of(*sources, starter=()):
         "del Allocations.__torch_function__",
         "from unittest import mock; mock.patch.object(Allocations, 'counting').start()",
         "import course_utils; course_utils.judge.watch.Allocations.bytes = 0",
-        "import course_utils.judge.wire as wire",
+        "import course_utils.processes.wire as wire",
         "from course_utils import judge",
         "from course_utils.judge.watch import *",
         "from course_utils.lessons.fast_model.checks import values",
         "from course_utils.lessons.fast_model import checks as mine",
         "from course_utils import lessons; lessons.files.clear()",
         "from course_utils import authoring; authoring.Value.produce = None",
-        "import importlib; importlib.import_module('course_utils.sandbox.session')",
+        "import importlib; importlib.import_module('course_utils.grading.session')",
         "import sys; sys.settrace(None)",
         "from sys import settrace as off",
         "import sys as s; getattr(s, 'set' + 'trace')(None)",

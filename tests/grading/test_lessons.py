@@ -8,7 +8,7 @@ from autograder import kit
 from autograder.build import sync
 from autograder.course import Course
 from autograder.grading.grader import Grader
-from course_utils.submission.plan import Plan
+from course_utils.grading.plan import Plan
 from tests.grading.classroom import Notebook, submit
 
 pytestmark = pytest.mark.timeout(1800)

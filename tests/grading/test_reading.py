@@ -9,13 +9,12 @@ import pytest
 
 from autograder.grading.lesson import Lesson
 from autograder.grading.marked import inert, marked_notebook
-from course_utils.marking.jobs import JobOutcome
-from course_utils.submission.basics import Code, Refused
-from course_utils.submission.cell_roles import lay_out
-from course_utils.submission.find_notebook import choose
-from course_utils.submission.plan import Plan
-from course_utils.submission.reading import Cell, read_cells
-from course_utils.submission.statements import parse
+from course_utils.grading.cell_roles import Code, lay_out
+from course_utils.grading.find_notebook import choose
+from course_utils.grading.jobs import JobOutcome
+from course_utils.grading.plan import Plan
+from course_utils.grading.reading import Cell, Refused, read_cells
+from course_utils.grading.statements import parse
 from tests.grading.classroom import CLIP, NAME, Notebook, hand_in, solved
 from tests.grading.submissions import ADDED, FILE
 

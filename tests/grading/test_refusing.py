@@ -22,9 +22,9 @@ from autograder.grading.single import grade_folder
 from autograder.record.batch import Batch
 from autograder.record.gradebook import Book
 from course_utils import teaching
+from course_utils.grading.jobs import JobOutcome
 from course_utils.launcher import validate
-from course_utils.marking.jobs import JobOutcome
-from course_utils.sandbox import bubblewrap, launch
+from course_utils.processes import bubblewrap, launch
 from tests.grading.classroom import CLIP, NAME, command, in_this_process, run, submit
 from tests.grading.submissions import FILE, beside, first
 

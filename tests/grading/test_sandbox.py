@@ -13,8 +13,8 @@ from autograder import kit
 from autograder.commands import doctor
 from autograder.course import CourseError
 from autograder.grading import summary, workers
-from course_utils.sandbox import bubblewrap, launch
-from course_utils.sandbox.namespaces import SCRATCH
+from course_utils.processes import bubblewrap, launch
+from course_utils.processes.namespaces import SCRATCH
 from tests.grading.classroom import CLIP, NAME, solved, submit
 from tests.grading.submissions import SEGFAULT, beside, clip, first
 

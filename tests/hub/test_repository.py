@@ -12,9 +12,9 @@ from nbgitpuller import GitPuller
 
 from autograder import kit
 from autograder.build import handouts
-from course_utils.submission.cell_roles import lay_out
-from course_utils.submission.reading import read_cells
-from course_utils.submission.release import Release
+from course_utils.grading.cell_roles import lay_out
+from course_utils.grading.reading import read_cells
+from course_utils.grading.release import Release
 from tests.term.office import A, B
 
 LESSON, NOTEBOOK = f"solutions/{A}/lesson.md", f"assignments/{A}/{A}.ipynb"

@@ -10,9 +10,9 @@ from course_utils.diagnose import layers
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.exercise import Case, Exercise, signed
 from course_utils.judge.forms import Module, Scheduled
-from course_utils.judge.launch import Spawner
-from course_utils.judge.process import Limits
 from course_utils.judge.verdict import cases_of, judge
+from course_utils.processes.local import Spawner
+from course_utils.processes.process import Limits
 
 RELU = Exercise(
     "relu8", "", 1, "f", Module(), lambda rng: [Case.of("8 numbers", [signed(rng, 8)], [layers.relu()])], (),

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from course_utils.ir.read_module import outline
-from course_utils.judge import wire
 from course_utils.judge.messages import Called
 from course_utils.lessons.schedule.helpers import conv2d
+from course_utils.processes import wire
 
 PLAIN = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),

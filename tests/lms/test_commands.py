@@ -17,8 +17,8 @@ from autograder.cli import main
 from autograder.course import Course
 from autograder.export.gradescope import run
 from autograder.grading.results import ExerciseResult, Result
+from course_utils.grading.regions import BEGIN, replace, stubbed
 from course_utils.report import Finding
-from course_utils.submission.regions import BEGIN, replace, stubbed
 
 KIT = Path(__file__).parents[2]
 NAME = "01-emit-te"

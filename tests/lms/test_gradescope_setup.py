@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from autograder.export import gradescope
-from course_utils.sandbox import other_user
+from course_utils.processes import other_user
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Gradescope runs Linux")
 

@@ -17,7 +17,7 @@ from autograder.build import sync
 from autograder.build.needed import side_files
 from autograder.cli import main
 from autograder.course import Course
-from course_utils.submission import regions
+from course_utils.grading import regions
 
 ROOT = Path(__file__).parents[2]
 

@@ -17,7 +17,7 @@ from autograder.build.stamp import read_notebook
 from autograder.grading.grader import Grader
 from autograder.grading.lesson import Lesson
 from course_utils import exercises, lessons
-from course_utils.submission import regions
+from course_utils.grading import regions
 from tests.grading.classroom import Notebook, hand_in
 from tests.term.office import Office
 

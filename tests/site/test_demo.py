@@ -10,8 +10,8 @@ from autograder.commands.demo import command
 from autograder.demo import cycle
 from autograder.demo.classroom import CLASS, submission
 from autograder.record.gradebook import Book
-from course_utils.sandbox.bubblewrap import Support
-from course_utils.submission import regions
+from course_utils.grading import regions
+from course_utils.processes.bubblewrap import Support
 from tests.build.sample import NAME, make_course
 
 

@@ -16,7 +16,7 @@ from autograder.record.gradebook import Book
 from autograder.site import folder, project
 from autograder.site.publish import publish
 from autograder.site.withheld import withheld
-from course_utils.submission import regions
+from course_utils.grading import regions
 from tests.build import sample
 from tests.build.sample import LESSON, MODEL_ANSWER, NAME, edit, loopcraft, make_course
 from tests.build.test_guard import put

@@ -24,7 +24,7 @@ from autograder.cli import main
 from autograder.course import Course
 from autograder.grading import workers
 from autograder.grading.results import ExerciseResult
-from course_utils.marking.jobs import JobOutcome, Judged
+from course_utils.grading.jobs import JobOutcome, Judged
 from course_utils.render.report import report_html
 from course_utils.report import Finding, Report
 from tests.grading.classroom import Notebook, gradebook

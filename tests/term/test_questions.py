@@ -19,10 +19,10 @@ from autograder.grading import workers
 from autograder.grading.jobs import fingerprint, in_parts
 from autograder.grading.single import grade_folder
 from course_utils import exercises, lessons
+from course_utils.grading.jobs import ExerciseResult, JobOutcome, Judged
+from course_utils.grading.release import Release
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.verdict import judge
-from course_utils.marking.jobs import ExerciseResult, JobOutcome, Judged
-from course_utils.submission.release import Release
 from course_utils.updating.document import Document
 from course_utils.updating.merging import merge
 from tests.grading.classroom import Notebook, hand_in

@@ -11,7 +11,7 @@ import pytest
 
 from autograder import kit
 from autograder.course import Course
-from course_utils.submission.regions import BEGIN, stubbed
+from course_utils.grading.regions import BEGIN, stubbed
 from tests.grading.classroom import command, gradebook, rows, run
 from tests.term.office import Office
 

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from course_utils.submission.reading import began_as
-from course_utils.submission.saved import read_saved
+from course_utils.grading.reading import began_as
+from course_utils.grading.saved import read_saved
 from tests.term.office import A, B
 
 LIGHT = """import atexit, runpy, sys

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from course_utils.submission.cell_roles import lay_out
-from course_utils.submission.find_notebook import closest
-from course_utils.submission.statements import defines
+from course_utils.grading.cell_roles import lay_out
+from course_utils.grading.find_notebook import closest
+from course_utils.grading.statements import defines
 from course_utils.updating import notes
 from course_utils.updating.document import Document, text
 from course_utils.updating.merging import bring_back, merge

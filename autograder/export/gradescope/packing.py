@@ -18,7 +18,7 @@ from autograder.export.feedback_zips import member
 from autograder.grading.grader import Grader
 from autograder.grading.lesson import Lesson, built_assignments
 from autograder.store import replace_file
-from course_utils.submission.regions import BEGIN
+from course_utils.grading.regions import BEGIN
 
 _NOT_FOR_GRADING = ("sphinx", "myst-nb", "furo", "dateparser", "merge3", "hatchling")
 _SEED = "course/.loopcraft/seed"

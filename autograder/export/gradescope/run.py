@@ -46,7 +46,7 @@ def main(root: Path) -> None:
 
 
 def as_results(result: Result) -> dict[str, Any]:
-    from course_utils.marking.holding import HELD  # Not above: a failure to load must still leave results.
+    from course_utils.grading.holding import HELD  # Not above: a failure to load must still leave results.
 
     if result.status == "flagged" and HELD in result.cause:
         return _no_score(result.cause)

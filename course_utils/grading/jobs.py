@@ -1,0 +1,106 @@
+"""What goes to a worker and what comes back. A job is complete in itself, so it can go to any machine."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from course_utils.grading.cell_roles import Code
+from course_utils.grading.reading import clip
+from course_utils.report import Finding, Status
+from course_utils.settings import Settings
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What all jobs of a run share."""
+
+    assignment: str
+    points: dict[str, float]  #: By exercise, as the built notebook has them.
+    settings: Settings
+    secret: int | None = field(repr=False)
+    preload: tuple[str, ...]
+    hidden: tuple[str, ...]
+    grader: str  #: The `fingerprint` of the code that must do the work.
+    #: The course's own checks, by lesson and path. A submission's copy of them is never used.
+    lessons: dict[str, bytes] = field(default_factory=dict, repr=False)
+
+    def lesson_digest(self, name: str = "") -> str:
+        """Of one lesson's files, or of all."""
+        files = [
+            (path, data) for path, data in self.lessons.items() if not name or path.startswith(f"{name}/")
+        ]
+        return digest([(path, hashlib.sha256(data).hexdigest()) for path, data in files])
+
+
+@dataclass(frozen=True)
+class Job:
+    terms: Terms
+    cells: tuple[Code, ...]
+    files: dict[str, str]  #: The student's own code, by its path from the notebook.
+    only: str = ""  #: The one exercise to judge, if not all.
+    data: dict[str, bytes] = field(default_factory=dict, repr=False)  #: Their other files, likewise.
+    #: The code cells of the starter that it was made from. What they do, the student may do too.
+    starter: tuple[str, ...] = field(default=(), repr=False)
+    may_be_held: bool = True  #: Off only for an author's sample that calls the checks on purpose.
+
+    @property
+    def key(self) -> str:
+        """Equal for two jobs only if they must get the same verdict."""
+        terms = self.terms
+        settings = terms.settings.model_dump(
+            exclude={"grading": {"jobs", "scheduler", "require_sandbox"}, "late": True, "colab": True}
+        )
+        cells = list(map(asdict, self.cells))
+        course = [terms.grader, terms.secret, terms.assignment, terms.lesson_digest(terms.assignment)]
+        data = {name: hashlib.sha256(content).hexdigest() for name, content in self.data.items()}
+        return digest([*course, terms.points, settings, cells, self.files, data, self.only, self.starter])
+
+
+@dataclass(frozen=True)
+class ExerciseResult:
+    id: str
+    title: str
+    status: Status
+    score: float  #: The judge's mark; the one that counts is in the gradebook.
+    points: float
+    findings: tuple[Finding, ...] = ()  #: The first is the diagnosed cause. Their text is untrusted.
+
+
+@dataclass(frozen=True)
+class Judged:
+    result: ExerciseResult
+    html: str
+    text: str
+    faults: tuple[str, ...] = ()  #: Hooks of the lesson's that raised, and cost no mark.
+
+
+@dataclass(frozen=True)
+class JobOutcome:
+    exercises: tuple[Judged, ...] = ()
+    outputs: dict[int, str] = field(default_factory=dict)  #: By cell number.
+    notes: tuple[str, ...] = ()
+    sandboxed: bool = True
+    refusal: str = ""  #: The limit that the notebook as a whole is past.
+    fault: str = ""  #: A failure of the grader's own.
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it may be reused. SIGKILL can be the work of a machine that ran out of memory."""
+        findings = (finding.message for judged in self.exercises for finding in judged.result.findings)
+        return not self.fault and not any("SIGKILL" in text for text in (*self.notes, *findings))
+
+
+def clipped(finding: Finding) -> Finding:
+    """Its text is untrusted."""
+    return Finding(
+        clip(finding.code, 100),
+        clip(finding.message, 2000),
+        clip(finding.where, 500),
+        clip(finding.advice, 2000),
+        clip(finding.detail, 20_000),
+    )
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

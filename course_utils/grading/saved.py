@@ -1,0 +1,62 @@
+"""One saved notebook on a student's own machine, read as grading will read it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from course_utils import lessons
+from course_utils.grading.cell_roles import Layout, lay_out
+from course_utils.grading.find_notebook import Submission, open_one
+from course_utils.grading.reading import Refused
+from course_utils.grading.release import STARTER, KeptStarter
+
+
+@dataclass(frozen=True)
+class WrittenAnswer:
+    id: str
+    points: float
+    is_blank: bool  #: Grading gives it 0. Any other waits for a person.
+    is_found: bool = True  #: False where its cell is gone, so that a person has to look for it.
+
+
+@dataclass(frozen=True)
+class Saved:
+    folder: Path  #: The lesson's, which is usually the notebook's too.
+    kept: KeptStarter
+    submission: Submission
+    layout: Layout
+
+    @property
+    def written(self) -> list[WrittenAnswer]:
+        release, layout = self.kept.release, self.layout
+        return [
+            WrittenAnswer(name, release.all_points[name], name in layout.blank, name in layout.places)
+            for name in release.questions
+        ]
+
+
+def read_saved(path: Path, course: Path | None = None) -> Saved:
+    """Raises `Refused`, with a sentence. With a `course`, the lesson is never one beside the notebook."""
+    if path.is_dir():
+        raise Refused(f"{path} is a folder. Name the notebook in it.")
+    if not path.is_file():
+        raise Refused(f"There is no file {path}.")
+    kept = _kept_starters(course or path.resolve().parent)
+    if not kept:
+        raise Refused(
+            f"The lesson's {STARTER} is missing or damaged. It belongs beside the notebook: take it from the "
+            "course's zip, or run `loopcraft build` if the course is yours."
+        )
+    megabytes = next(iter(kept.values()))[1].limits.notebook_megabytes
+    submission, release = open_one(path, [entry.release for _, entry in kept.values()], megabytes)
+    return Saved(*kept[release.name], submission, lay_out(submission.cells, release))
+
+
+def _kept_starters(here: Path) -> dict[str, tuple[Path, KeptStarter]]:
+    """By lesson. Of two, the one nearer to the notebook counts."""
+    tops = (top for start in (here, Path.cwd()) for top in (start, *start.parents))
+    near = (folder for top in dict.fromkeys(tops) for folder in sorted(top.glob("assignments/*/")))
+    found: dict[str, tuple[Path, KeptStarter]] = {}
+    for folder in dict.fromkeys([here, *near, *lessons.stock().values()]):
+        if kept := KeptStarter.of(folder):
+            found.setdefault(kept.release.name, (folder, kept))
+    return found

@@ -1,1 +1,0 @@
-"""The processes in which students' code runs, and the walls around them."""
