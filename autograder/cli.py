@@ -1,26 +1,51 @@
 """The `loopcraft` command. Subcommands load on demand, because TVM and PyTorch take seconds to import."""
 
-import importlib
 import pkgutil
 import sys
 
 import click
 
-from autograder import commands
-from autograder.record import faults
+from autograder.gradebook import faults
 
 # jsonschema, which nbformat loads, would spend a second or two on this optional checker of web addresses.
 sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
 
+#: Students have `check`, `lab` and `update` too, so those live in their package.
+_COMMANDS = {
+    "init": "autograder.commands.kit:init",
+    "upgrade": "autograder.commands.kit:upgrade",
+    "demo": "autograder.commands.kit:demo",
+    "train": "autograder.commands.kit:train",
+    "new": "autograder.commands.lessons:new",
+    "build": "autograder.commands.lessons:build",
+    "verify": "autograder.commands.lessons:verify",
+    "reworded": "autograder.commands.lessons:reworded",
+    "bundle": "autograder.commands.publishing:bundle",
+    "site": "autograder.commands.publishing:site",
+    "gradescope": "autograder.commands.publishing:gradescope",
+    "roster": "autograder.commands.term:roster",
+    "due": "autograder.commands.term:due",
+    "excuse": "autograder.commands.term:excuse",
+    "attempt": "autograder.commands.term:attempt",
+    "restore": "autograder.commands.term:restore",
+    "status": "autograder.commands.reports:status",
+    "export": "autograder.commands.reports:export",
+    "similar": "autograder.commands.reports:similar",
+    "leaderboard": "autograder.commands.reports:leaderboard",
+    "grade": "autograder.commands.grade:command",
+    "doctor": "autograder.commands.doctor:command",
+    "check": "course_utils.launcher.check:command",
+    "lab": "course_utils.launcher.lab:command",
+    "update": "course_utils.launcher.update:command",
+}
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
+        return sorted(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        return importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        return pkgutil.resolve_name(_COMMANDS[cmd_name]) if cmd_name in _COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> object:
         with faults.explained():

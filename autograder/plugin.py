@@ -20,12 +20,12 @@ from traitlets.config import Application, Config
 
 from autograder import configuration
 from autograder.build import exchange as releasing
+from autograder.build.assignment import built_assignments
 from autograder.build.release import find_alembic
 from autograder.course import SETTINGS_FILE, Course, CourseError
+from autograder.gradebook import faults
+from autograder.gradebook.book import Book, sole_writer
 from autograder.grading import isolation
-from autograder.grading.lesson import built_assignments
-from autograder.record import faults
-from autograder.record.gradebook import Book, sole_writer
 from course_utils.launcher import validate
 
 Stock = Callable[[], None]
@@ -112,8 +112,9 @@ def _as_stock(_step: Any, book: Book, label: str, stock: Stock) -> None:
 
 
 def _autograde(converter: Autograde, book: Book, label: str, assignment: str) -> int:
+    from autograder.gradebook.term import admitted
+    from autograder.grading.batch import Batch
     from autograder.grading.summary import attention, before_use
-    from autograder.record.batch import Batch, admitted
 
     log, batch = converter.log, Batch(book, assignment)
     converter.run_pre_convert_hook()

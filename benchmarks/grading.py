@@ -24,8 +24,8 @@ from nbgrader.api import Gradebook
 
 from autograder import kit
 from autograder.build import release, sync
+from autograder.build.assignment import Lesson
 from autograder.course import Course
-from autograder.grading.lesson import Lesson
 from course_utils.grading.release import grade_id
 from course_utils.processes.launch import support
 

@@ -22,8 +22,8 @@ import click
 
 from autograder import kit
 from autograder.build import sync
+from autograder.build.assignment import Lesson
 from autograder.course import Course
-from autograder.grading.lesson import Lesson
 from autograder.similar import phrases
 from autograder.similar.answers import Classwork, published_answers
 from autograder.similar.pairing import find_pairs

@@ -1,1 +1,1 @@
-"""One module for each `loopcraft` command, named after it and holding a click `command`."""
+"""The `loopcraft` commands, by task. They parse and print, and import what is slow only when they run."""

@@ -47,13 +47,13 @@ def command(
 
     from autograder.export.publish import write_views
     from autograder.export.writing import read_sheet
+    from autograder.gradebook import from_sheet, receiving
+    from autograder.gradebook.book import Book, sole_writer
+    from autograder.gradebook.term import Intake, admitted
     from autograder.grading import isolation
+    from autograder.grading.batch import Batch
     from autograder.grading.summary import attention, before_use, overview
     from autograder.intake.collecting import Collected, collect
-    from autograder.record import from_sheet, receiving
-    from autograder.record.batch import Batch, admitted
-    from autograder.record.gradebook import Book, sole_writer
-    from autograder.record.term import Intake
 
     course, assignment, console = Course.find(), Path(assignment).name, Console(stderr=True)
     out = (out or course.root).resolve()

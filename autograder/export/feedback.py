@@ -10,10 +10,10 @@ from nbgrader.utils import rmtree
 from autograder import store
 from autograder.contents import TIMESTAMP
 from autograder.export import feedback_page
+from autograder.gradebook.book import Book
+from autograder.gradebook.results import Result
+from autograder.grading.batch import SECRET
 from autograder.grading.jobs import fingerprint
-from autograder.grading.results import Result
-from autograder.record.batch import SECRET
-from autograder.record.gradebook import Book
 from course_utils.grading.jobs import digest
 
 #: nbgrader's exchange needs these beside a page, to release it to the student who submitted them.

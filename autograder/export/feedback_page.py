@@ -15,9 +15,9 @@ from autograder.export import comments
 from autograder.export.filling import two_decimals
 from autograder.export.outcomes import WORDS, Answer, answers
 from autograder.export.summary import template
+from autograder.gradebook.lateness import duration
+from autograder.gradebook.results import Mark, Result
 from autograder.grading.marked import UNSANDBOXED
-from autograder.grading.results import Mark, Result
-from autograder.record.lateness import duration
 from course_utils.render import code
 from course_utils.render.report import finding_html
 

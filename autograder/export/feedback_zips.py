@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autograder import store
 from autograder.export import feedback_page
-from autograder.grading.results import Result
+from autograder.gradebook.results import Result
 from autograder.intake.identity import Identity
 
 _PLATFORMS = ("canvas", "moodle", "blackboard")

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from decimal import ROUND_HALF_UP, Decimal
 
 from autograder.course import CourseError
-from autograder.grading.results import Result
+from autograder.export.matching import match
+from autograder.gradebook.results import Result
 from autograder.intake.identity import Identity
-from autograder.intake.people import Person, plain
+from autograder.people.person import Person, plain
 from autograder.sheets import headers, worksheet
 from autograder.sheets.grade_sheet import Sheet
-from autograder.sheets.matching import match
 from autograder.sheets.table import Row, number
 from autograder.terminal import some
 

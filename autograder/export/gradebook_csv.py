@@ -11,9 +11,9 @@ from nbgrader.plugins import CsvExportPlugin
 from autograder import ignoring
 from autograder.course import Course
 from autograder.export.writing import as_text
+from autograder.gradebook.book import Book
+from autograder.gradebook.term import Column, Term
 from autograder.grading.summary import attention, before_use
-from autograder.record.gradebook import Book
-from autograder.record.term import Column, Term
 from autograder.store import replace_file
 
 _COLUMNS = [

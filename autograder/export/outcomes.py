@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from autograder.grading.results import ExerciseResult, Mark, Result
+from autograder.gradebook.results import ExerciseResult, Mark, Result
 from course_utils.report import Finding
 
 #: What the formgrader's box shows for a blank answer. No marker wrote it.

@@ -7,9 +7,9 @@ from autograder import ignoring
 from autograder.course import Course
 from autograder.export.feedback import write_feedback
 from autograder.export.writing import write_all
-from autograder.grading.results import Result
-from autograder.record import faults
-from autograder.record.gradebook import Book, sole_writer
+from autograder.gradebook import faults
+from autograder.gradebook.book import Book, sole_writer
+from autograder.gradebook.results import Result
 from autograder.store import replace_file
 
 

@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from autograder.export.filling import two_decimals
 from autograder.export.outcomes import WORDS, Answer, answers
-from autograder.grading.results import Result
+from autograder.gradebook.results import Result
 from autograder.grading.summary import before_use
 from course_utils.render.markup import prose
 from course_utils.report import Finding

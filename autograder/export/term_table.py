@@ -6,7 +6,7 @@ from pathlib import Path
 
 from autograder.course import CourseError
 from autograder.export.writing import as_number, as_text
-from autograder.record.term import Term
+from autograder.gradebook.term import Term
 from autograder.store import replace_file
 
 TERM = "term-grades.csv"

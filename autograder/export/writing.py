@@ -12,10 +12,10 @@ import click
 from autograder import ignoring
 from autograder.course import Course, CourseError
 from autograder.export import feedback_zips, filling, summary
-from autograder.grading.results import Result
+from autograder.gradebook.book import Book
+from autograder.gradebook.results import Result
+from autograder.gradebook.term import Intake
 from autograder.intake.identity import Identity, is_respelled
-from autograder.record.gradebook import Book
-from autograder.record.term import Intake
 from autograder.sheets import grade_sheet
 from autograder.store import replace_file
 from autograder.terminal import printable, say

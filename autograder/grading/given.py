@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from autograder.build import checks, handouts, recovery
+from autograder.build.assignment import Lesson
 from autograder.build.editions import Edition
 from autograder.build.handouts import Handout
 from autograder.build.questions import Change, Version, change, counterpart
 from autograder.build.stamp import content_digest
 from autograder.course import Course
-from autograder.grading.lesson import Lesson
 from course_utils.grading.cell_roles import Layout, lay_out
 from course_utils.grading.find_notebook import Submission, all_closest
 from course_utils.grading.reading import Cell, began_as

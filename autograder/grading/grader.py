@@ -6,15 +6,15 @@ from functools import cached_property
 from pathlib import Path
 
 from autograder.build import checks, handouts
+from autograder.build.assignment import Lesson, max_now, other_lessons
 from autograder.build.source import source_notebook
 from autograder.build.stamp import content_digest, read_notebook
 from autograder.course import Course, CourseError
+from autograder.gradebook.results import Result
 from autograder.grading import isolation
 from autograder.grading.given import Build, Builds, Given
 from autograder.grading.jobs import fingerprint
-from autograder.grading.lesson import Lesson, max_now, other_lessons
 from autograder.grading.parts import job_for
-from autograder.grading.results import Result
 from course_utils import lessons
 from course_utils.grading.cell_roles import Layout
 from course_utils.grading.find_notebook import Submission, choose

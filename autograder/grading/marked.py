@@ -11,7 +11,7 @@ from markdown_it.rules_inline import StateInline
 from markupsafe import escape
 
 from autograder.build import colab
-from autograder.grading.lesson import Lesson
+from autograder.build.assignment import Lesson
 from course_utils.grading.cell_roles import Layout
 from course_utils.grading.jobs import JobOutcome, Judged
 from course_utils.grading.reading import Cell, clip, is_shown

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from autograder.course import Course
+from autograder.gradebook.results import Result
 from autograder.grading import workers
 from autograder.grading.grader import Grader
-from autograder.grading.results import Result
 from course_utils.grading.jobs import JobOutcome
 from course_utils.grading.reading import Refused
 from course_utils.processes.bubblewrap import Support

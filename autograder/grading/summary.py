@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import mean
 
-from autograder.grading.results import Result
+from autograder.gradebook.results import Result
 from autograder.terminal import printable, some
 from course_utils.processes.launch import support
 

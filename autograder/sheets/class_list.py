@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from autograder.course import CourseError
-from autograder.intake.people import Person, plain, words
+from autograder.people.person import Person, plain, words
 from autograder.sheets import headers
 from autograder.sheets.table import Row, is_garbled, not_utf8, readings, unformatted
 from autograder.terminal import printable

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autograder.course import CourseError
 from autograder.intake.identity import Kind
-from autograder.intake.people import plain
+from autograder.people.person import plain
 from autograder.sheets import headers
 from autograder.sheets.headers import (
     BLACKBOARD_COLUMN,

@@ -2,7 +2,7 @@
 
 import re
 
-from autograder.intake.people import plain
+from autograder.people.person import plain
 from autograder.sheets.table import Row
 
 MOST_TITLE_ROWS = 30

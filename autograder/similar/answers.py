@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass, field
 from itertools import combinations
 
+from autograder.build.assignment import Lesson
 from autograder.build.stamp import read_notebook
 from autograder.course import Course, CourseError
+from autograder.gradebook.book import Book
+from autograder.gradebook.results import Result
+from autograder.gradebook.term import admitted
 from autograder.grading.grader import Grader
-from autograder.grading.lesson import Lesson
-from autograder.grading.results import Result
-from autograder.record.batch import admitted
-from autograder.record.gradebook import Book
 from autograder.similar.phrases import top_level
 from course_utils import lessons
 from course_utils.grading import regions

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from autograder.grading.results import Result
+from autograder.gradebook.results import Result
 
 # Unrelated answers end in these ways, so they say nothing about how one was written.
 _VAGUE = {

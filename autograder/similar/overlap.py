@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from autograder.grading.lesson import Lesson
+from autograder.build.assignment import Lesson
 from autograder.similar import phrases
 from autograder.similar.phrases import Passage, Phrase
 

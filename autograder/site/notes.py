@@ -7,7 +7,7 @@ import shlex
 import nbformat
 from nbformat import NotebookNode
 
-from autograder.bundle import TOP_FOLDER
+from autograder.build.bundle import TOP_FOLDER
 from autograder.site.machine import Run, count
 
 ZIP = f"{TOP_FOLDER}.zip"

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from autograder import bundle
-from autograder.build import conflicts, guard, handouts, needed
+from autograder.build import bundle, conflicts, guard, handouts, needed
 from autograder.build.needed import PAGES
 from autograder.build.release import starter_notebook
 from autograder.build.sync import solution_notebooks

@@ -14,9 +14,9 @@ from autograder import ignoring
 from autograder.build import handouts, needed, recovery, release
 from autograder.build.leaks import Secrets
 from autograder.course import Course
-from autograder.facts import Work
-from autograder.record import database
-from autograder.record.gradebook import Book
+from autograder.gradebook import database
+from autograder.gradebook.book import Book
+from autograder.gradebook.facts import Work
 from course_utils.grading import regions
 from course_utils.settings import Late
 

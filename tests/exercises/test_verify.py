@@ -2,7 +2,7 @@
 
 import pytest
 
-from autograder.grading.results import ExerciseResult
+from autograder.gradebook.results import ExerciseResult
 from autograder.verify.trials import Trial
 from course_utils.grading.jobs import JobOutcome, Judged
 from course_utils.report import Finding

@@ -4,10 +4,11 @@ import sys
 import pytest
 
 from autograder.course import Course
+from autograder.gradebook import cells
+from autograder.gradebook.book import Book
+from autograder.gradebook.term import submitters
 from autograder.grading import workers
-from autograder.record import cells
-from autograder.record.batch import Batch, submitters
-from autograder.record.gradebook import Book
+from autograder.grading.batch import Batch
 from course_utils.processes import launch
 from tests.grading.classroom import NAME, in_this_process, make_course
 

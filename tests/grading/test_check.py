@@ -10,8 +10,7 @@ import pytest
 from click.testing import CliRunner
 from nbgrader.validator import Validator
 
-from autograder import bundle
-from autograder.build import sync
+from autograder.build import bundle, sync
 from autograder.cli import main
 from autograder.course import Course
 from course_utils.grading.jobs import ExerciseResult

@@ -15,7 +15,7 @@ from nbgrader.api import MissingEntry
 from nbgrader.nbgraderformat import MetadataValidator
 from nbgrader.server_extensions.formgrader import handlers
 
-from autograder.record.gradebook import Book
+from autograder.gradebook.book import Book
 from tests.grading import classroom
 from tests.grading.classroom import NAME, command, gradebook, hand_in, rows, run
 from tests.grading.submissions import FILE, ROWS

@@ -8,11 +8,12 @@ import psutil
 import pytest
 
 from autograder.course import CourseError
+from autograder.gradebook.book import Book
+from autograder.gradebook.term import submitters
 from autograder.grading import workers
+from autograder.grading.batch import Batch
 from autograder.grading.grader import Grader
 from autograder.grading.jobs import fingerprint
-from autograder.record.batch import Batch, submitters
-from autograder.record.gradebook import Book
 from tests.grading.classroom import CLIP, NAME, WRONG_CLIP, in_this_process, submit
 from tests.grading.submissions import first
 

@@ -11,7 +11,7 @@ PACKAGE = Path(jobs.__file__).parents[1]
 
 @pytest.mark.parametrize(
     "name",
-    ["record/batch.py", "export/feedback.html.j2", "../course_utils/grading/session.py", "encoding.py"],
+    ["grading/batch.py", "export/feedback.html.j2", "../course_utils/grading/session.py", "encoding.py"],
 )
 def test_the_fingerprint_follows_what_marks_and_feedback_depend_on(name, monkeypatch):
     before, read = jobs.fingerprint.__wrapped__(), Path.read_bytes

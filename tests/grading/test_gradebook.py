@@ -14,9 +14,9 @@ from autograder.build import sync
 from autograder.cli import main
 from autograder.course import Course, CourseError
 from autograder.export.publish import publish
+from autograder.gradebook.book import Book
 from autograder.grading import grader
 from autograder.grading.single import grade_folder
-from autograder.record.gradebook import Book
 from course_utils.grading import examine
 from course_utils.report import Finding, Report
 from tests.grading.classroom import CLIP, NAME, Notebook, gradebook, rows, solved, submit

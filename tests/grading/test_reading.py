@@ -7,7 +7,7 @@ import random
 import nbformat
 import pytest
 
-from autograder.grading.lesson import Lesson
+from autograder.build.assignment import Lesson
 from autograder.grading.marked import inert, marked_notebook
 from course_utils.grading.cell_roles import Code, lay_out
 from course_utils.grading.find_notebook import choose

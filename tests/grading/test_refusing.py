@@ -15,12 +15,12 @@ from autograder import kit
 from autograder.build import release
 from autograder.cli import main
 from autograder.course import Course, CourseError
+from autograder.gradebook.book import Book
 from autograder.grading import isolation, workers
 from autograder.grading.answer_timing import AnswerTimer
+from autograder.grading.batch import Batch
 from autograder.grading.grader import Grader
 from autograder.grading.single import grade_folder
-from autograder.record.batch import Batch
-from autograder.record.gradebook import Book
 from course_utils import teaching
 from course_utils.grading.jobs import JobOutcome
 from course_utils.launcher import validate

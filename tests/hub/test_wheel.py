@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from autograder.build import handouts
-from autograder.bundle import project, wheel
+from autograder.build.bundle import project, wheel
 from course_utils import lessons
 from tests.hub.test_repository import SECRET
 from tests.term.office import A, B

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from autograder.course import Course
-from autograder.record.gradebook import Book
+from autograder.gradebook.book import Book
 
 
 @pytest.fixture(scope="session")

@@ -4,10 +4,10 @@ import io
 import zipfile
 from types import SimpleNamespace
 
+from autograder.gradebook import receiving
+from autograder.gradebook.book import Book
+from autograder.gradebook.term import Intake
 from autograder.intake import collecting
-from autograder.record import receiving
-from autograder.record.gradebook import Book
-from autograder.record.term import Intake
 
 LAB = "01-lab"
 

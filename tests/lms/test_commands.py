@@ -16,7 +16,7 @@ from autograder.build.leaks import Secrets
 from autograder.cli import main
 from autograder.course import Course
 from autograder.export.gradescope import run
-from autograder.grading.results import ExerciseResult, Result
+from autograder.gradebook.results import ExerciseResult, Result
 from course_utils.grading.regions import BEGIN, replace, stubbed
 from course_utils.report import Finding
 

@@ -8,9 +8,9 @@ import pytest
 
 from autograder.course import CourseError
 from autograder.export import filling, writing
-from autograder.grading.results import ExerciseResult, Result
+from autograder.gradebook.book import Book
+from autograder.gradebook.results import ExerciseResult, Result
 from autograder.intake.identity import Identity
-from autograder.record.gradebook import Book
 from autograder.sheets import grade_sheet
 from course_utils.report import Finding
 from tests.lms.downloads import LAB, as_zip, collect, zipped

@@ -8,7 +8,7 @@ import pytest
 from markupsafe import Markup
 
 from autograder.export import feedback_page, summary
-from autograder.grading.results import ExerciseResult, Mark, Result
+from autograder.gradebook.results import ExerciseResult, Mark, Result
 from course_utils.launcher import check
 from course_utils.render.report import progress_view, report_html
 from course_utils.report import Finding, Report, Standing

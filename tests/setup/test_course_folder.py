@@ -12,8 +12,8 @@ import pytest
 from click.testing import CliRunner
 
 import course_utils
-from autograder import bundle, kit
-from autograder.build import sync
+from autograder import kit
+from autograder.build import bundle, sync
 from autograder.build.needed import side_files
 from autograder.cli import main
 from autograder.course import Course

@@ -13,9 +13,9 @@ import pytest
 
 from autograder import kit
 from autograder.build import checks
+from autograder.build.assignment import Lesson
 from autograder.build.stamp import read_notebook
 from autograder.grading.grader import Grader
-from autograder.grading.lesson import Lesson
 from course_utils import exercises, lessons
 from course_utils.grading import regions
 from tests.grading.classroom import Notebook, hand_in

@@ -11,7 +11,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 
-from autograder.commands.train import command
+from autograder.commands.kit import train as command
 from autograder.training import DataError, download, fit, idx
 from course_utils import data
 from course_utils.model import WEIGHT_SHAPES

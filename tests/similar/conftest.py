@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from autograder import kit
+from autograder.build.assignment import Lesson
 from autograder.course import Course
-from autograder.grading.lesson import Lesson
 from autograder.similar.answers import published_answers
 from tests.similar.samples import NAME
 

@@ -10,7 +10,7 @@ from sqlalchemy import create_engine
 
 from autograder.cli import main
 from autograder.course import Course
-from autograder.record.gradebook import Book
+from autograder.gradebook.book import Book
 from tests.similar import disguise
 from tests.similar.samples import NAME, PATCHES, PROSE, USES_PATCHES, WITH_PATCHES, WITH_RULES
 from tests.similar.test_pairing import graded

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from autograder.grading.results import ExerciseResult, Result
+from autograder.gradebook.results import ExerciseResult, Result
 from autograder.similar import pairing
 from autograder.similar.answers import Classwork
 from autograder.similar.overlap import RING

@@ -6,10 +6,10 @@ import pytest
 from click.testing import CliRunner
 
 from autograder.build import release, sync
-from autograder.commands.demo import command
+from autograder.commands.kit import demo as command
 from autograder.demo import cycle
 from autograder.demo.classroom import CLASS, submission
-from autograder.record.gradebook import Book
+from autograder.gradebook.book import Book
 from course_utils.grading import regions
 from course_utils.processes.bubblewrap import Support
 from tests.build.sample import NAME, make_course

@@ -11,8 +11,8 @@ from autograder.build import handouts, paths, release, sync
 from autograder.build.leaks import Secrets
 from autograder.course import Course, CourseError
 from autograder.export.writing import read_sheet
-from autograder.record import from_sheet
-from autograder.record.gradebook import Book
+from autograder.gradebook import from_sheet
+from autograder.gradebook.book import Book
 from autograder.site import folder, project
 from autograder.site.publish import publish
 from autograder.site.withheld import withheld

@@ -22,8 +22,8 @@ from autograder import kit
 from autograder.build import release, sync
 from autograder.cli import main
 from autograder.course import Course
+from autograder.gradebook.results import ExerciseResult
 from autograder.grading import workers
-from autograder.grading.results import ExerciseResult
 from course_utils.grading.jobs import JobOutcome, Judged
 from course_utils.render.report import report_html
 from course_utils.report import Finding, Report

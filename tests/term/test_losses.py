@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from autograder.record import history
+from autograder.gradebook import history
 from tests.grading.classroom import command
 from tests.term.crashes import state_of
 from tests.term.office import A, B

@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 
 from autograder.course import CourseError
-from autograder.record import decisions
+from autograder.gradebook import decisions
 from tests.grading.classroom import gradebook
 from tests.term.office import A, B
 

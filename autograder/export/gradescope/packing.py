@@ -13,10 +13,10 @@ import autograder
 import course_utils
 from autograder import kit
 from autograder.build import checks, guard, handouts
+from autograder.build.assignment import Lesson, built_assignments
 from autograder.course import SETTINGS_FILE, Course, CourseError
 from autograder.export.feedback_zips import member
 from autograder.grading.grader import Grader
-from autograder.grading.lesson import Lesson, built_assignments
 from autograder.store import replace_file
 from course_utils.grading.regions import BEGIN
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from autograder.course import Course, CourseError
-from autograder.grading.results import ExerciseResult, Result
+from autograder.gradebook.results import ExerciseResult, Result
 from autograder.store import replace_file
 
 _NO_SANDBOX = (

@@ -1,0 +1,76 @@
+"""The students' package as a wheel, for a hub's image and for Colab."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import tomlkit
+from hatchling.builders.wheel import WheelBuilder
+
+from autograder import store
+from autograder.build import checks, guard, handouts
+from autograder.build.bundle import contents, project
+from autograder.course import Course, CourseError
+from course_utils import lessons
+
+#: Beside the wheel, for the notebooks to hand out. Those in assignments/ are open to being worked in.
+COLAB = "colab"
+
+#: Jupyter reads this from the environment's etc/, so installing the wheel is all that Validate needs.
+_SERVER_CONFIG = {"ServerApp": {"jpserver_extensions": {"course_utils.launcher.hub": True}}}
+
+
+def lessons_in(course: Course, names: Sequence[str]) -> list[str]:
+    """Those that students already have come too, since this wheel takes the last one's place."""
+    chosen = course.lessons(names)
+    return [
+        name
+        for name in course.lessons()
+        if name in chosen or any(handout.released for handout in handouts.kept(course, name))
+    ]
+
+
+def write(course: Course, names: Sequence[str], folder: Path) -> Path:
+    """Gives the new file. It needs no network."""
+    names = lessons_in(course, names)
+    try:
+        handed_out = contents.of(course, guard.built(course, names, "No wheel was made"), "wheel")
+        files = _sources(handed_out)
+        with TemporaryDirectory(prefix="loopcraft-") as scratch:
+            checks.lay_out(files, Path(scratch))
+            built = Path(next(iter(WheelBuilder(scratch).build(directory=f"{scratch}/dist"))))
+            with store.replacing(folder / built.name) as draft:
+                draft.write_bytes(built.read_bytes())
+                for name in names:
+                    handouts.release(course, name)
+        for name in names if course.settings.colab else ():
+            store.replace_file(
+                folder / COLAB / f"{name}.ipynb", handed_out[f"assignments/{name}/{name}.ipynb"]
+            )
+    except OSError as error:
+        raise CourseError(f"Can't make a wheel in {folder}: {error}") from error
+    return folder / built.name
+
+
+def _sources(handed_out: Mapping[str, bytes]) -> dict[str, bytes]:
+    """A notebook on Colab is alone, so the files that would lie beside it go inside the package."""
+    files = {"LICENSE": handed_out["LICENSE"], "server.json": json.dumps(_SERVER_CONFIG).encode()}
+    for name, content in handed_out.items():
+        top, _, rest = name.partition("/")
+        if top == "course_utils":
+            files[name] = content
+        elif top == "assignments" and not name.endswith(".ipynb"):
+            files[f"course_utils/{lessons.PACKAGED.name}/{rest}"] = content
+    # pip keeps what it has unless the version differs. The time puts the versions in order.
+    digest = hashlib.sha256(b"".join(name.encode() + files[name] for name in sorted(files))).hexdigest()
+    label = f"{datetime.now(UTC):%Y%m%d%H%M%S}.h{digest[:8]}"
+    target = {
+        "packages": ["course_utils"],
+        "ignore-vcs": True,
+        "shared-data": {"server.json": "etc/jupyter/jupyter_server_config.d/loopcraft.json"},
+    }
+    table = {"project": project.ranged(label), "tool": {"hatch": {"build": {"targets": {"wheel": target}}}}}
+    return files | {"pyproject.toml": tomlkit.dumps(table).encode()}

@@ -1,0 +1,293 @@
+"""The term's record: the facts, nbgrader's gradebook that holds them, and the folders that follow."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from nbgrader.api import Base, Student
+from nbgrader.coursedir import CourseDirectory
+from nbgrader.utils import rmtree
+from sqlalchemy import select
+from traitlets.config import Config
+
+from autograder.build import release
+from autograder.build.assignment import is_built, max_now, points_now
+from autograder.course import Course
+from autograder.gradebook import changes, database, entries, migration, noticing, placing, standing
+from autograder.gradebook.database import Database, LostGradebook
+from autograder.gradebook.entries import Entry, Key
+from autograder.gradebook.facts import Facts, Work
+from autograder.gradebook.folders import Folders
+from autograder.gradebook.history import History
+from autograder.gradebook.lateness import Policy
+from autograder.gradebook.plan import Plan, work_out
+from autograder.gradebook.results import Result
+from autograder.people.person import Person
+
+_log = logging.getLogger(__name__)
+
+
+@contextmanager
+def sole_writer(course: Course) -> Iterator[None]:
+    course.state.mkdir(mode=0o700, exist_ok=True)
+    lock = FileLock(course.state / "grading.lock", is_singleton=True)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        _log.warning("Waiting for another run of grading in this course to end.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class Book:
+    def __init__(self, course: Course, folders: CourseDirectory, config: Config) -> None:
+        self.course, self.folders, self.config = course, folders, config
+        course.submitted = Path(folders.root, folders.submitted_directory)
+        self.history = History(course, folders)
+        mode = int(str(config.Autograde.get("permissions", 664 if folders.groupshared else 444)), 8)
+        self.disk = Folders(course, folders, self.history.contents, mode)
+        self.folder, self.students_in = self.disk.path, self.disk.students_in
+        self.moved: dict[Key, Key] = {}  #: Work that has gone to another id, and so was not withdrawn.
+        self._news: list[str] = []
+        self._is_changing = False
+        migration.fetch_gradebook(course, self.history.database)
+        if (path := self.history.database) and path.exists() and (found := database.damage(path)):
+            raise LostGradebook(f"The gradebook {path} is damaged ({found}). {self.history.remedy()}")
+        self._database = Database(folders)
+        self.gradebook = self._database.gradebook
+        try:
+            self._read()
+        except BaseException:
+            self._database.close()
+            raise
+
+    @classmethod
+    def of(cls, course: Course) -> "Book":
+        """With the settings that `nbgrader` has in the course's folder."""
+        config = release.configuration_of(course)
+        return cls(course, CourseDirectory(config=config), config)
+
+    def __enter__(self) -> "Book":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._database.close()
+        for line in self.tell():  # The command failed first, or was called from a program.
+            _log.warning("%s", line)
+
+    def tell(self) -> list[str]:
+        """What `changing` has found since this was last asked."""
+        news, self._news = self._news, []
+        return news
+
+    @cached_property
+    def facts(self) -> Facts:
+        """With what people have changed in submitted/, and through nbgrader, since the last command."""
+        facts, found = self._stored, entries.read(self.gradebook)
+        self._ours = {
+            *self.course.lessons(),
+            *self._built(),
+            *(n for n, w in facts.assignments.items() if w.uploads),
+        }
+        self._welcome(facts, found)
+        plan = None if self.disk.journal.has_record or not facts.roster.made_up else work_out(facts)
+        for name in sorted(self._ours):
+            work = facts.of(name)
+            scored = {s for s in work.gradings if (name, s) in found and found[name, s].is_marked}
+            noticing.notice(self.disk, facts, name, scored, plan)
+        return facts
+
+    @cached_property
+    def plan(self) -> Plan:
+        """What the rules make of the facts."""
+        return work_out(self.facts)
+
+    @contextmanager
+    def learning(self) -> Iterator[Facts]:
+        """Around a change of the facts that the rules look at."""
+        yield self.facts
+        vars(self).pop("plan", None)
+
+    @contextmanager
+    def changing(self, command: str) -> Iterator[None]:
+        """One transaction. It keeps the state before and after, and notes the marks that went down."""
+        if self._is_changing:
+            yield
+            return
+        with sole_writer(self.course):
+            self._read(to_change=True)
+            before, last = self.totals(), self.history.states()[-1:]
+            if last:
+                earlier = changes.renamed(self.history.totals(last[0]), before, self._successors)
+                self._news += changes.told(earlier, before, last[0], " since the last command")
+            kept = self.history.keep(f"before {command}", before, self._stored.marked)
+            self._is_changing = True
+            try:
+                yield
+                self._commit()
+            except BaseException:
+                self._database.rollback()
+                raise
+            finally:
+                self._is_changing = False
+            after = self.totals()
+            self._news += changes.told({self.moved.get(k, k): was for k, was in before.items()}, after, kept)
+            self.history.keep(f"after {command}", after, self.facts.marked)
+
+    def put_right(self, command: str) -> None:
+        """Brings the gradebook and the folders into line with the facts, for a command that adds none."""
+        with self.changing(command):
+            pass
+
+    def _commit(self) -> None:
+        self.settle()
+        self.disk.keep()
+        database.save(self._database.connection, self.facts)
+        self._database.commit()
+        self._news += self.disk.lay(self.facts, self.plan)
+
+    def _read(self, to_change: bool = False) -> None:
+        self._database.rollback()
+        self.disk.read()
+        for name in ("facts", "plan"):
+            vars(self).pop(name, None)
+        if to_change and (scratch := self.course.state / "scratch").exists():
+            rmtree(str(scratch))
+        try:
+            facts = database.load(self._database.connection)
+            if facts is None and (to_change or self.disk.journal.has_record or migration.is_due(self.course)):
+                facts = self._start()
+        except LostGradebook as error:
+            raise LostGradebook(f"{error.message} {self.history.remedy()}") from None
+        self._stored = facts or Facts()
+
+    def _start(self) -> Facts:
+        """Gives the gradebook its facts: those of an older record, if the course has one."""
+        connection = self._database.connection
+        with sole_writer(self.course):
+            if facts := database.load(connection):  # Another command has just done it.
+                self.disk.read()
+                return facts
+            # Grading into a new, empty gradebook would look like success, and lose every manual mark.
+            if self.disk.journal.has_record or migration.lacks_its_students(self.course, connection):
+                raise LostGradebook(
+                    "The gradebook has lost its marks: it was emptied, deleted or replaced. To start afresh, "
+                    f"delete {self.course.state / 'results'} and grade again."
+                )
+            facts = migration.of_the_course(self.course, self.disk, self.history.contents, connection)
+            self._database.lock()
+            database.save(connection, facts)
+            self._database.commit()
+        return facts
+
+    def _welcome(self, facts: Facts, found: dict[Key, Entry]) -> None:
+        """Takes in those whom nbgrader's own commands have added, described or graded."""
+        roster, table = facts.roster, Base.metadata.tables["student"]
+        elsewhere = {s for (name, s), entry in found.items() if entry.parts and name not in self._ours}
+        logins = {made_up for sender, made_up in roster.made_up.items() if sender == f"login/{made_up}"}
+        made_up, entered = {*roster.made_up.values()} - logins, {*roster.entered}
+        for row in self.gradebook.db.execute(select(table)):
+            name = " ".join(filter(None, [row.first_name, row.last_name]))
+            said = Person.having(name, email=row.email or "", canvas=row.lms_user_id or "")
+            is_described = (said.ids or said.names or row.id in elsewhere) and row.id not in made_up
+            if row.id in roster.people or row.id not in entered or is_described:
+                roster.people.setdefault(row.id, Person()).learn(said)
+
+    def _built(self) -> list[str]:
+        """A folder that is only for grading has the notebooks and no lesson.md."""
+        names = (path.name for path in self.course.solutions.glob("*"))
+        return [
+            name for name in names if not self.course.lesson(name).exists() and is_built(self.course, name)
+        ]
+
+    def _successors(self, student: str) -> list[str]:
+        return self.plan.successors.get(student, [])
+
+    def students(self) -> set[str]:
+        return set(self.gradebook.db.scalars(select(Student.id)))
+
+    def left_out(self) -> dict[str, str]:
+        """Those who are no longer in the class, with the reason and the way back."""
+        roster, present = self.facts.roster, self.students()
+        dropped = (
+            "is not on the latest class list. The marks are kept, and `loopcraft roster` brings them back."
+        )
+        reasons = {student: dropped for student, person in roster.people.items() if person.dropped}
+        for student in set(roster.entered) - present:
+            reasons[student] = (
+                f"was removed from the gradebook. `nbgrader db student add {student}` undoes that."
+            )
+        return reasons
+
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy(self.course.settings.late, self.config)
+
+    def current(self, assignment: str | None = None) -> dict[Key, Entry]:
+        """The gradebook's rows, with times, partners' marks and late penalties worked out as of now."""
+        found = entries.read(self.gradebook, assignment)
+        for name in {name for name, _ in found}:
+            for student, own in self.plan.of(name).rows.items():
+                if entry := found.get((name, student)):
+                    standing.take_time(entry, own.counted.timing, self.plan.of(name).extensions.get(student))
+            for student, grading in self.facts.assignments.get(name, Work()).gradings.items():
+                if entry := found.get((name, student)):
+                    standing.take_grading(entry, grading)
+            for partners in self.plan.of(name).partners():
+                standing.share_written_marks(found[name, s] for s in partners if (name, s) in found)
+        for (_, student), entry in found.items():
+            for part in entry.parts:
+                seconds = entry.seconds_late if entry.is_marked else 0
+                part.penalty = self.policy.penalty(student, part.score, part.points, seconds)
+        return found
+
+    def place(self) -> None:
+        """Puts each student's marks under their id of today. No marker can write from here to the commit."""
+        self._database.lock()
+        self.moved |= placing.place(self.gradebook, self.facts, self.plan)
+
+    def settle(self) -> None:
+        """Writes what `current` works out, so that the formgrader and nbgrader's own API show it too."""
+        self.place()
+        if lifted := entries.write(self.gradebook, self.current()):
+            self._news.append(f"Late penalties that no longer apply: {', '.join(lifted)}.")
+
+    def totals(self) -> dict[Key, float]:
+        """The totals as `settle` last left them."""
+        found = entries.read(self.gradebook)
+        return {key: total for key, entry in found.items() if (total := entry.total) is not None}
+
+    def results(self, assignment: str) -> list[Result]:
+        """In order of id, for everyone in the class who has handed something in."""
+        found, wanted = self.current(assignment), self.plan.of(assignment)
+        points, work = points_now(self.course, assignment), self.facts.assignments.get(assignment, Work())
+        handed_in = {student for student, own in wanted.rows.items() if not own.held}
+        if assignment not in self._ours:
+            handed_in = self.students_in("submitted", assignment)
+        handed_in -= {*self.folders.student_id_exclude.split(",")}
+        marked = {student for (_, student), entry in found.items() if entry.is_marked}
+        held = {student for student, own in wanted.rows.items() if own.held}
+        blank, results = Result("", assignment, "graded", max_score=self.maximum(assignment)), []
+        for student in sorted((marked - held | handed_in) - self.left_out().keys()):
+            entry, own = found.get((assignment, student)), wanted.rows.get(student)
+            result = standing.standing(
+                replace(blank, student=student), entry, work.gradings.get(student), own, points
+            )
+            if own and entry and result.status == "graded":
+                result = standing.with_the_rules(result, entry, wanted, self.policy)
+            results.append(replace(result, excused=student in wanted.excused))
+        return results
+
+    def maximum(self, assignment: str) -> float:
+        """What a student who has handed nothing in could have had."""
+        if (top := max_now(self.course, assignment)) is not None:
+            return top
+        given = next((given for given in self.gradebook.assignments if given.name == assignment), None)
+        return given.max_score if given else 0

@@ -1,0 +1,218 @@
+"""Lays the folders that nbgrader needs as the facts say.
+
+It notes what it has laid, and what it is about to, so that its unfinished work is not taken for a person's.
+"""
+
+import glob
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from nbgrader.coursedir import CourseDirectory
+from nbgrader.utils import rmtree
+
+from autograder import contents, encoding, store
+from autograder.contents import TIMESTAMP, Contents
+from autograder.course import Course
+from autograder.gradebook.facts import Facts
+from autograder.gradebook.plan import Plan
+from autograder.gradebook.which import Attempt
+from autograder.intake.layouts import Stamp
+from autograder.terminal import printable, some
+from course_utils.grading.jobs import digest
+
+EARLIER = ".earlier"
+
+
+@dataclass(frozen=True)
+class Laid:
+    files: str
+    text: str = ""  #: Of timestamp.txt.
+    time: datetime | None = None
+    upload: str = ""
+    listing: str = ""  #: Of the files' sizes and times, which saves reading them.
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> "Laid":
+        text = f"{attempt.time:%Y-%m-%d %H:%M:%S.%f} UTC" if attempt.time else ""
+        return cls(attempt.upload.now, text, attempt.time, attempt.id)
+
+
+@dataclass
+class Journal:
+    """Each key is `step/assignment/student`, and an earlier attempt's has its digest for the step."""
+
+    laid: dict[str, Laid] = field(default_factory=dict)
+    moving: dict[str, Laid | None] = field(default_factory=dict)
+    has_record: bool = False  #: Whether the gradebook has held facts, so that to find none is a loss.
+
+
+class Folders:
+    def __init__(self, course: Course, settings: CourseDirectory, marked: Contents, mode: int) -> None:
+        self.course, self.settings, self._mode = course, settings, mode
+        self._attempts, self._marked = Contents.of_attempts(course), marked
+        self._path = course.state / "results" / "folders.json"
+        self.read()
+
+    def read(self) -> None:
+        self._saved = store.load(self._path, Journal)
+        self.journal = store.load(self._path, Journal) or Journal()
+        self.unkept: list[Path] = []
+        self.missed: list[str] = []
+
+    def path(self, step: str, student: str, assignment: str) -> Path:
+        """`step` is `submitted`, `autograded` or `feedback`."""
+        top = getattr(self.settings, f"{step}_directory")
+        return Path(self.settings.format_path(top, student, assignment))
+
+    def students_in(self, step: str, assignment: str) -> set[str]:
+        before, _, after = str(self.path(step, "\0", assignment)).partition("\0")
+        paths = glob.glob(f"{glob.escape(before)}*{glob.escape(after)}")
+        return {path[len(before) : len(path) - len(after)] for path in paths if Path(path).is_dir()}
+
+    def keep(self) -> None:
+        """Keeps the files that `noticing` found, which must come before the facts name them."""
+        while self.unkept:
+            self._attempts.put(self.unkept.pop())
+
+    def lay(self, facts: Facts, plan: Plan) -> list[str]:
+        """Gives what the instructor should know of it."""
+        journal, wanted, lost = self.journal, dict(_wanted(facts, plan)), []
+        placed = {(key.split("/")[1], laid.files) for key, laid in wanted.items() if "autograded/" not in key}
+        # An attempt that the facts no longer name, as after `restore`, stays where a person can find it.
+        for key, laid in (*journal.laid.items(), *journal.moving.items()):
+            step, assignment, student = key.split("/", 2)
+            if laid and step != "autograded" and (assignment, laid.files) not in placed:
+                wanted[f"{laid.files}/{assignment}/{student}"] = replace(laid, upload="")
+        keys = sorted({*wanted, *journal.laid, *journal.moving}, key=lambda key: (key in wanted, key))
+        changes = {key: wanted.get(key) for key in keys if not self._is_right(key, wanted.get(key))}
+        journal.moving, journal.has_record = changes, True
+        self.save()
+        for key, laid in changes.items():
+            try:
+                self._change(key, laid)
+            except contents.Lost as error:
+                if key.startswith("submitted/"):
+                    lost.append(f"{self.folder_of(key)} can't be laid, as {error.message} Collect it again.")
+        for key in wanted.keys() & journal.laid.keys():
+            journal.laid[key] = replace(journal.laid[key], upload=wanted[key].upload)
+        journal.moving = {}
+        self.save()
+        if self.missed:
+            lost.append(
+                f"Work with a score was gone from submitted/, and is back: {some(self.missed)}. To be rid "
+                "of a student, run `nbgrader db student remove ID` before you delete their folder."
+            )
+        return lost
+
+    def save(self) -> None:
+        if self.journal != self._saved:
+            store.save(self._path, self.journal)
+            self._saved = replace(self.journal, laid={**self.journal.laid}, moving={**self.journal.moving})
+
+    def folder_of(self, key: str) -> Path:
+        step, assignment, student = key.split("/", 2)
+        if step in ("submitted", "autograded"):
+            return self.path(step, student, assignment)
+        return self.path("submitted", student, EARLIER) / assignment / step
+
+    def _is_right(self, key: str, wanted: Laid | None) -> bool:
+        laid = self.journal.laid.get(key)
+        if not laid or not wanted or key in self.journal.moving:
+            return False
+        is_whole = (
+            key.startswith("submitted/") or self.folder_of(key).is_dir()
+        )  # `noticing` has seen to those.
+        return is_whole and (laid.files, laid.time) == (wanted.files, wanted.time)
+
+    def _change(self, key: str, wanted: Laid | None) -> None:
+        """A folder changes by renaming, so a kill leaves the old one, none or the new one."""
+        folder, (step, assignment, student) = self.folder_of(key), key.split("/", 2)
+        is_marked, mode = step == "autograded", self._mode if step == "autograded" else None
+        new, old = (folder.with_name(f".{folder.name}.{age}~") for age in ("new", "old"))
+        for leftover in (new, old):
+            _remove(leftover)
+        found = contents.digest(folder) if folder.is_dir() else ""
+        if not wanted or found != wanted.files:
+            if wanted:
+                new.mkdir(parents=True)
+                (self._marked if is_marked else self._attempts).unpack(wanted.files, new)
+                for path in contents.files_in(new) if mode else ():
+                    path.chmod(self._mode)
+                _write_time(new, wanted.text, mode)
+            if is_marked:
+                _remove(feedback := self.path("feedback", student, assignment))
+                _tidy([feedback.parent])
+            elif found:
+                self._attempts.put(folder)
+            if found:
+                folder.rename(old)
+            if wanted:
+                new.rename(folder)
+            _remove(old)
+        elif stamp_in(folder) != wanted.text and Stamp.read(stamp_in(folder), UTC).time != wanted.time:
+            _write_time(folder, wanted.text, mode)
+        if wanted:
+            self.journal.laid[key] = replace(wanted, text=stamp_in(folder), listing=listing_of(folder))
+            return
+        self.journal.laid.pop(key, None)
+        _tidy(folder.parents[: 1 if step in ("submitted", "autograded") else 3])
+
+
+def _wanted(facts: Facts, plan: Plan) -> Iterator[tuple[str, Laid]]:
+    for assignment, work in facts.assignments.items():
+        for student, own in plan.of(assignment).rows.items():
+            where, counted = f"{assignment}/{student}", Laid.of(own.counted)
+            for attempt in own.attempts:
+                for files in {attempt.upload.files, attempt.upload.now} - {"", counted.files}:
+                    yield f"{files}/{where}", replace(Laid.of(attempt), files=files)
+            if counted.files:
+                yield f"submitted/{where}", counted
+            if (grading := work.gradings.get(student)) and grading.marked:
+                yield f"autograded/{where}", replace(counted, files=grading.marked)
+
+
+def stamp_in(folder: Path) -> str:
+    if not (path := folder / TIMESTAMP).is_file() or path.is_symlink():
+        return ""
+    with path.open("rb") as file:
+        return printable(encoding.decode(file.read(400), "replace")).strip()[:100]
+
+
+def _write_time(folder: Path, text: str, mode: int | None) -> None:
+    if not text:
+        (folder / TIMESTAMP).unlink(missing_ok=True)
+        return
+    # Drafted outside the folder, where one that a kill leaves is not taken for the student's.
+    (draft := folder.with_name(f".{folder.name}.time~")).unlink(missing_ok=True)
+    draft.write_text(text, encoding="utf-8")
+    if mode:
+        draft.chmod(mode)
+    if os.name == "nt" and (folder / TIMESTAMP).exists():  # Windows won't replace a read-only file.
+        (folder / TIMESTAMP).chmod(0o600)
+    draft.replace(folder / TIMESTAMP)
+
+
+def _remove(folder: Path) -> None:
+    if folder.is_symlink():
+        folder.unlink()
+    elif folder.exists():
+        rmtree(str(folder))
+
+
+def _tidy(folders: Iterable[Path]) -> None:
+    """Removes those that are empty."""
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def listing_of(folder: Path) -> str:
+    paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    start = len(str(folder))
+    return digest(sorted((p[start:], (s := os.lstat(p)).st_size, s.st_mtime_ns, s.st_ino) for p in paths))[
+        :16
+    ]

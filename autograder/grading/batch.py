@@ -1,0 +1,238 @@
+"""Grades a class. Workers judge, and this process then enters all the marks in one transaction."""
+
+import json
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import asdict, dataclass, field, replace
+from itertools import takewhile
+from pathlib import Path
+
+from sqlalchemy import make_url
+
+from autograder import contents, store
+from autograder.contents import Contents
+from autograder.gradebook import cells, placing
+from autograder.gradebook.book import Book
+from autograder.gradebook.facts import Cell, Grading
+from autograder.gradebook.results import Result
+from autograder.grading import workers
+from autograder.grading.grader import Grader, Work
+from autograder.grading.marked import UNSANDBOXED, marked_notebook
+from course_utils.grading.find_notebook import Misplaced
+from course_utils.grading.jobs import JobOutcome, digest
+from course_utils.grading.reading import Refused, clip
+from course_utils.processes.launch import support
+from course_utils.settings import Settings
+
+#: nbgrader's exchange needs it, to release feedback to the student who submitted.
+SECRET = "submission_secret.txt"
+
+
+def private_paths(book: Book) -> list[Path | str]:
+    """Where nbgrader keeps students' work and marks, which may lie outside the course folder."""
+    folders = book.folders
+    steps = (folders.submitted_directory, folders.autograded_directory, folders.feedback_directory)
+    others = filter(None, [make_url(folders.db_url).database, book.config.Exchange.get("root")])
+    return [*(book.course.root / step for step in steps), *others]
+
+
+@dataclass
+class _Task:
+    """One job, and everyone who handed in just that code."""
+
+    students: list[tuple[str, Work, bytes]] = field(default_factory=list)
+    retried: bool = False
+
+
+class Batch:
+    def __init__(self, book: Book, assignment: str) -> None:
+        self._book, self._assignment = book, assignment
+        self.grader = Grader(book.course, assignment, private_paths(book))
+        self.judged = 0  #: How many notebooks had to be run; the others' verdicts were known.
+
+    def recognise(self, folder: Path) -> str | None:
+        """A `Recogniser` for collecting."""
+        try:
+            return self._assignment if self.grader.choose(folder).is_certain else None
+        except Refused as refusal:
+            return refusal.other if isinstance(refusal, Misplaced) else None
+
+    def run(
+        self, students: Iterable[str], jobs: int | None = None, scheduler: str | None = None
+    ) -> Iterator[Result]:
+        """Yields each result, without its total. A run that is killed keeps its verdicts, and enters none."""
+        book, grading = self._book, self._book.course.settings.grading
+        if not (scheduler := scheduler or grading.scheduler):
+            self.grader.require_sandbox()
+        with book.changing(f"grade {self._assignment}"):
+            book.disk.keep()
+            self._tasks: dict[str, _Task] = {}
+            self._running: dict[Future[JobOutcome], str] = {}
+            self._done: dict[str, tuple[Grading, dict[str, Cell]]] = {}
+            # A worker is warm for one release's settings at a time, so each release gets a round of its own.
+            self._later = list(students)
+            with workers.open_workers(jobs or grading.jobs, scheduler) as self._workers:
+                while self._later:
+                    students, self._later = self._later, []
+                    self._round: Settings | None = None
+                    for student in students:
+                        yield from self._start(student)
+                        # Reading only a little ahead keeps memory flat however large the class is.
+                        while self._running and len(self._running) >= 2 * self._workers.slots():
+                            yield from self._collect()
+                    while self._running:
+                        yield from self._collect()
+            self._enter()
+
+    def _cache(self, key: str) -> Path:
+        return self._book.course.state / "verdicts" / f"{key}.json"
+
+    def _start(self, student: str) -> Iterator[Result]:
+        course, upload = self._book.course, self._book.plan.of(self._assignment).rows[student].counted.upload
+        with contents.scratch(course) as folder:
+            try:
+                Contents.of_attempts(course).unpack(upload.now, folder)
+            except contents.Lost:  # The copy in submitted/ may still be whole.
+                folder = self._book.folder("submitted", student, self._assignment)
+                if not folder.is_dir() or Contents.of_attempts(course).put(folder) != upload.now:
+                    yield self._note(student, JobOutcome(fault="Its files are lost. Collect it again."))
+                    return
+            try:
+                work = self.grader.prepare(folder)
+            except Refused as refusal:
+                yield self._note(student, JobOutcome(refusal=str(refusal)))
+                return
+            except Exception as error:  # Whatever one folder holds, the rest of the class is graded.
+                fault = clip(f"Reading the files failed with {type(error).__name__}: {error}", 300)
+                yield self._note(student, JobOutcome(fault=fault))
+                return
+            secret = (folder / SECRET).read_bytes()[:1000] if (folder / SECRET).is_file() else b""
+        key = work.job.key
+        known = store.load(self._cache(key), JobOutcome)
+        if known and (known.sandboxed or (not self._workers.remote and support().obstacle)):
+            yield self._note(student, known, work, secret)
+            return
+        self._round = self._round or work.job.terms.settings
+        if work.job.terms.settings != self._round:
+            self._later.append(student)
+            return
+        waiting = self._tasks.setdefault(key, _Task()).students
+        waiting.append((student, work, secret))
+        if len(waiting) == 1:
+            self._submit(key)
+
+    def _submit(self, key: str) -> None:
+        self._running[self._workers.submit(self._tasks[key].students[0][1].job)] = key
+
+    def _collect(self) -> Iterator[Result]:
+        done = wait(self._running, timeout=5, return_when=FIRST_COMPLETED).done
+        self._workers.slots()  # Raises if the cluster is gone, which is no job's fault.
+        for future in done:
+            key = self._running.pop(future)
+            task = self._tasks[key]
+            try:
+                verdict = future.result()
+            except Exception as error:
+                if not task.retried:
+                    task.retried = True
+                    self._submit(key)
+                    continue
+                verdict = JobOutcome(fault=clip(f"Its worker died twice ({type(error).__name__}).", 300))
+            if verdict.is_final:
+                store.save(self._cache(key), verdict)
+            self.judged += 1
+            for student, work, secret in self._tasks.pop(key).students:
+                yield self._note(student, verdict, work, secret)
+
+    def _note(
+        self, student: str, verdict: JobOutcome, work: Work | None = None, secret: bytes = b""
+    ) -> Result:
+        """Keeps the marked notebook, and of the rest only what `_enter` needs."""
+        verdict = work.settled(verdict) if work else verdict
+        # As it will be read back, with 2.0 for 2, so that a page that is drawn from it does not change then.
+        result = store.adapter(Result).validate_python(asdict(self.grader.result(student, work, verdict)))
+        attempt = self._book.plan.of(self._assignment).rows[student].counted
+        grading, automatic = Grading(attempt.id, attempt.upload.now, result), {}
+        if work and verdict.exercises:
+            grading.work, grading.answers = digest([asdict(c) for c in work.submission.cells]), _answers(work)
+            grading.unasked = [
+                name for name in self.grader.lesson.all_points if name not in work.lesson.all_points
+            ]
+            automatic = _automatic(work, verdict, grading.unasked)
+            remarks = [*result.repairs, *([] if verdict.sandboxed else [UNSANDBOXED])]
+            notebook = json.dumps(marked_notebook(work.lesson, work.layout, verdict, remarks), indent=1)
+            with contents.scratch(self._book.course) as folder:
+                (folder / f"{self._assignment}.ipynb").write_bytes(notebook.encode() + b"\n")
+                if secret:
+                    (folder / SECRET).write_bytes(secret)
+                grading.marked = self._book.history.contents.put(folder)
+        self._done[student] = grading, automatic
+        return result
+
+    def _enter(self) -> None:
+        book, work = self._book, self._book.facts.of(self._assignment)
+        book.place()
+        cells.register(book.gradebook, self.grader.lesson, work)
+        marks = cells.Marks(book.gradebook, self._assignment)
+        terms = self.grader.terms
+        work.checks = digest([terms.grader, terms.lesson_digest(self._assignment)])[:16]
+        for student, (grading, automatic) in sorted(self._done.items()):
+            before, held = work.gradings.get(student), marks.read(student)
+            if not before:
+                book.gradebook.update_or_create_student(student)
+            if before and before.upload != grading.upload:
+                placing.shelve(work, book.plan.of(self._assignment), marks, student)
+            if before:
+                grading.omitted, grading.outdated = before.omitted, before.outdated
+            if (
+                not automatic
+            ):  # Its marks are withdrawn. A marker's stay, with the answers that they were for.
+                grading.work, grading.answers = (before.work, before.answers) if before else ("", {})
+                held = {name: replace(cell, auto_score=None) for name, cell in held.items()}
+            else:
+                held = _with_automatic(held, automatic, before, grading)
+            if held:
+                marks.write(student, held)
+            work.gradings[student] = replace(grading, checks=work.checks)
+
+
+def _automatic(work: Work, verdict: JobOutcome, unasked: list[str]) -> dict[str, Cell]:
+    """An exercise's mark is on its check cell, and the comment on its answer's."""
+    found = {name: Cell(0) for key in unasked for name in (key, f"{key}_check")}
+    for result in (judged.result for judged in verdict.exercises):
+        found[f"{result.id}_check"] = Cell(None if result.status == "error" else result.score)
+        is_blank = result.status == "unanswered" and not work.layout.is_answered(result.id)
+        found[result.id] = Cell(auto_comment="No response." if is_blank else None)
+    for question in work.lesson.questions:
+        found[question] = Cell(0, auto_comment="No response.") if question in work.layout.blank else Cell()
+    return found
+
+
+def _with_automatic(
+    held: dict[str, Cell], automatic: dict[str, Cell], before: Grading | None, grading: Grading
+) -> dict[str, Cell]:
+    """Manual marks and comments stay. One whose answer has changed asks to be looked at again."""
+    found = {}
+    for name, new in automatic.items():
+        answer, old = name.removesuffix("_check"), held.get(name, Cell())
+        cell = found[name] = replace(old, auto_score=new.auto_score, auto_comment=new.auto_comment)
+        if old.by_hand is None or (old.manual_score, new.auto_score) == (None, None):
+            cell.needs_manual_grade = new.auto_score is None
+            continue
+        # A change in a helper's file shows only in the mark.
+        moved = answer != name and old.auto_score not in (None, new.auto_score)
+        if not before or not before.is_alike(grading, answer) or (moved and before.files != grading.files):
+            grading.outdate(name, cell)
+    for name, cell in grading.omitted.items():
+        if before and not before.is_alike(grading, name.removesuffix("_check")):
+            grading.outdate(name, cell)
+    return found
+
+
+def _answers(work: Work) -> dict[str, str]:
+    """A digest of each answer's cell, and of the student's own cells that follow it."""
+    layout, found = work.layout, {}
+    for name, start in layout.places.items():
+        own = takewhile(lambda at: layout.originals[at] is None, range(start + 1, len(layout.cells)))
+        found[name] = digest([asdict(layout.cells[at]) | {"id": ""} for at in (start, *own)])[:16]
+    return found

@@ -1,1 +1,0 @@
-"""The term's one record: nbgrader's gradebook, who is in it, its deadlines, and its kept states."""
