@@ -11,12 +11,12 @@ import tvm
 from tvm import relax
 
 from course_utils import assess
-from course_utils.authoring.network import cnn_case
+from course_utils.authoring.stock_cases import cnn_case
 from course_utils.diagnose.locate import hypotheses
 from course_utils.diagnose.numbers import TOLERANCE
 from course_utils.diagnose.reference import evaluate, suppose
 from course_utils.exercises import assignments
-from course_utils.judge.exercise import Case
+from course_utils.judge.cases import Case, Draw
 from tests.solutions import solution
 
 ROUNDS, SEEDS = 7, 10
@@ -34,7 +34,7 @@ def error(found: np.ndarray, wanted: np.ndarray) -> float:
 
 
 def speed() -> None:
-    case = cnn_case(np.random.default_rng(0), 4)
+    case = cnn_case(Draw(np.random.PCG64(0)), 4)
     module = build_cnn(*case.given.values())
     assert assess("cnn", build_cnn).passed
     times: dict[str, list[float]] = {"check": [], "bare": []}
@@ -71,7 +71,7 @@ def spread() -> None:
 def margins() -> None:
     right, wrong = [], []
     for seed in range(SEEDS):
-        case = cnn_case(np.random.default_rng(seed), 4)
+        case = cnn_case(Draw(np.random.PCG64(seed)), 4)
         right.append(error(bare(build_cnn(*case.given.values()), case), case.expected[0]))
         values = evaluate(case.layers, case.inputs)
         for number, layer in enumerate(case.layers):

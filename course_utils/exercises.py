@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from course_utils import lessons
-from course_utils.authoring.spec import Spec
 from course_utils.judge.exercise import Assignment, Exercise
 from course_utils.settings import Settings, declared
 
@@ -43,16 +42,18 @@ def find(exercise_id: str, settings: Settings = _DEFAULTS, first: str = "") -> E
     )
 
 
-def specs(name: str, folder: Path, settings: Settings = _DEFAULTS) -> dict[str, Spec]:
-    """By id, which is the name that the checks give each one."""
+def declared_in(name: str, folder: Path, settings: Settings = _DEFAULTS) -> dict[str, Exercise]:
+    """The exercises of a lesson's checks, by id. An id is the name that the checks give the exercise."""
     given = {key: value for key, value in (settings.model_extra or {}).items() if key in declared(folder)}
     checks = lessons.load(name, folder, "checks", given)
-    return {key: value for key, value in vars(checks).items() if isinstance(value, Spec) and key[0] != "_"}
+    return {
+        key: value for key, value in vars(checks).items() if isinstance(value, Exercise) and key[0] != "_"
+    }
 
 
 def joined(folder: Path, manifest: Mapping[str, Any], settings: Settings = _DEFAULTS) -> Assignment:
     name, exercises = manifest["name"], []
-    found = specs(name, folder, settings)
+    found = declared_in(name, folder, settings)
     for entry in manifest["exercises"]:
         if (key := entry["id"]) not in found:
             raise LookupError(f"The checks of {name} have no exercise {key!r}. Run `loopcraft build`.")
@@ -65,9 +66,9 @@ def joined(folder: Path, manifest: Mapping[str, Any], settings: Settings = _DEFA
 
 @lru_cache(maxsize=256)
 def _built(
-    spec: Spec, guards_arguments: bool, key: str, title: str, points: float, answer: str, *hints: str
+    checks: Exercise, guards_arguments: bool, key: str, title: str, points: float, answer: str, *hints: str
 ) -> Exercise:
     """The same object each time, because the judge keeps an exercise's cases."""
-    exercise = spec.exercise(key, title, points, answer, hints)
+    exercise = replace(checks, id=key, title=title, points=points, answer=answer, hints=hints)
     # Before format 3, an answer could change its arguments unless the lesson's own checks objected.
     return exercise if guards_arguments else replace(exercise, may_change=(object,))

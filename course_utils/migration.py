@@ -1,4 +1,4 @@
-"""Rewrites code that was written for a course of format 1, so that it imports from today's modules."""
+"""Rewrites the imports in a stored notebook, or in a stored course's checks, for today's modules."""
 
 import re
 from collections import defaultdict
@@ -14,8 +14,8 @@ MODULES = {
     "exercises.schedule": "lessons.schedule.helpers",
     "exercises.import_resnet.table": "lessons.import_resnet.helpers",
     "exercises.layout_int8.programs": "lessons.layout_int8.helpers.programs",
-    "exercises.network": "authoring.network",
-    "exercises.single_layers": "authoring.single_layers",
+    "exercises.network": "authoring.stock_cases",
+    "exercises.single_layers": "authoring.stock_cases",
     "judge.targets": "judge.target_nests",
     "render.footprint": "render.touched_elements",
     "exercises.emit_te": "lessons.emit_te.checks",
@@ -26,18 +26,56 @@ MODULES = {
     "exercises.layout_int8": "lessons.layout_int8.checks",
     "exercises.gradients": "lessons.gradients.checks",
 }
+#: The names that `course_utils.authoring` once had, under the module that has each now.
+_AUTHORING = {
+    "": "device extras hub",
+    "authoring": "single_layers=stock_cases",
+    "authoring.retired": "first_match lanes_of places signed sizes tile_of turns with_mistakes",
+    "authoring.stock_cases": "cnn_case cnn_cases conv_cases dense_case dense_cases pytorch_baseline "
+    "secret_cnn_cases secret_conv_cases secret_dense_cases",
+    "diagnose": "flow",
+    "diagnose.layers": "IMAGE_AXES cnn",
+    "diagnose.numbers": "region",
+    "diagnose.reference": "Compute evaluate suppose",
+    "gpu": "Device simulate",
+    "ir.loops": "Cover Tile",
+    "ir.read_graph": "bindings tensor_type",
+    "ir.read_trace": "changes_program replay trace_data",
+    "judge.exercise": "Cases ErrorRule LessonError Limits Spec=Exercise",
+    "judge.instruments": "as_allocated",
+    "judge.structure": "contiguous_lanes",
+    "judge.target_nests": "Nest",
+    "judge.watched": "Event Watched",
+    "model": "WEIGHT_SHAPES Weights random_weights torch_cnn",
+    "render.charts": "duration",
+    "render.speed": "search_view",
+    "resnet": "Block randomised",
+    "simulation": "Simulation",
+    "speed.cpu": "vector_unit",
+    "speed.peers": "missing",
+    "timing": "compare_times=compare compiled host_target",
+}
+NAMES = {
+    f"course_utils.authoring.{name.split('=')[0]}": f"course_utils.{home}.{name.split('=')[-1]}".replace(
+        "..", "."
+    )
+    for home, names in _AUTHORING.items()
+    for name in names.split()
+}
 
 _PATH = re.compile(rf"(?<![\w.])course_utils\.({'|'.join(map(re.escape, sorted(MODULES, reverse=True)))})\b")
 # A cell need not be valid Python, so `ast` can't read it. The bounds keep the search linear in any text.
 _IMPORT = re.compile(
     r"\bfrom +(course_utils[\w.]*+) +import\b *+"
-    r"(\((?:[\w\s,]++|#.{0,200}+){1,100}+\)|(?:[\w ,]|\\\n){1,2000}(?<! ))"
+    r"(\((?:[\w\s,]++|#.{0,200}+){1,300}+\)|(?:[\w ,]|\\\n){1,2000}(?<! ))"
 )
+_CASE_OF = re.compile(r"(?<![\w.])(?:\w++\.){0,2}Case\.of\(")
 _TILE = re.compile(r"""\b(show_target\(["']\w+["'], *+)(?=\(|\w+\))""")
 
 
 def migrated(source: str) -> str:
     """Every line stays where it was, so messages name the author's lines. Today's code is left as it is."""
+    source = _CASE_OF.sub('__import__("course_utils.authoring.retired", fromlist="_").case_of(', source)
     return _TILE.sub(r"\1tile=", _with_new_paths(_IMPORT.sub(_split_import, source)))
 
 
@@ -46,11 +84,11 @@ def _with_new_paths(text: str) -> str:
 
 
 def _split_import(statement: re.Match[str]) -> str:
-    """A module that is imported from its old package gets a statement of its own, and keeps its name."""
+    """What has moved is imported by a statement of its own, and keeps the name that the code uses."""
     package, names = statement.groups()
     by_package, has_moved = defaultdict(list), False
     for words in filter(None, map(str.split, re.sub(r"#.*|[()\\]", " ", names).split(","))):
-        path = _with_new_paths(f"{package}.{words[0]}")
+        path = NAMES.get(old := f"{package}.{words[0]}") or _with_new_paths(old)
         has_moved |= path != f"{_with_new_paths(package)}.{words[0]}"
         home, _, name = path.rpartition(".")
         by_package[home].append(name if name == words[-1] else f"{name} as {words[-1]}")

@@ -75,7 +75,7 @@ def assess(exercise_id: str, answer: Any) -> Report:
     with interruptible(f"The check of `{exercise_id}` was interrupted, so it gave no mark."):
         exercise = exercises.find(exercise_id, _state.settings, _state.assignment)
         with _captured_stderr() as written:
-            report = judge(exercise, LocalAnswer(answer, exercise.form))
+            report = judge(exercise, LocalAnswer(answer, exercise))
     return replace(report, output=written.getvalue()[:20_000])
 
 

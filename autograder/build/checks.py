@@ -155,19 +155,19 @@ def try_out(course: Course, name: str) -> list[str]:
     settings, warnings = course.settings.model_copy(update={"omit": ()}), []
     with in_use(course, name) as folder, _blaming(course.solutions / name):
         assert folder
-        specs = exercises.specs(name, folder, settings)
-        for key in sorted(asked.keys() - specs.keys()):
+        declared = exercises.declared_in(name, folder, settings)
+        for key in sorted(asked.keys() - declared.keys()):
             raise asked[key].error(
                 f"the checks have no exercise {key!r}. Add one with that name to the lesson's checks.py."
-                f"{suggest(key, specs.keys() - asked.keys())}"
+                f"{suggest(key, declared.keys() - asked.keys())}"
             )
-        for key in sorted(specs.keys() - asked.keys()):
-            raise CourseError(f"{specs[key].place}: lesson.md has no cell with `:answer: {key}`.")
+        for key in sorted(declared.keys() - asked.keys()):
+            raise CourseError(f"{declared[key].place}: lesson.md has no cell with `:answer: {key}`.")
         found = exercises.assignment(name, settings).exercises
         for exercise in found:
             cases_of(exercise, 0)
         for exercise, answer in zip(found, answers(cells, {e.id: e.answer for e in found}), strict=True):
-            report = judge(exercise, LocalAnswer(answer, exercise.form))
+            report = judge(exercise, LocalAnswer(answer, exercise))
             faults = [
                 *report.faults,
                 *(f.message for f in report.findings if report.status == "error"),
@@ -185,7 +185,7 @@ def try_out(course: Course, name: str) -> list[str]:
 @contextmanager
 def _blaming(folder: Path) -> Iterator[None]:
     """An error in a lesson's Python becomes a sentence with the file and the line."""
-    from course_utils.authoring import LessonError
+    from course_utils.judge.exercise import LessonError
 
     try:
         yield

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from course_utils.diagnose.reference import Compute, Layer, Mistake, as_torch
+from course_utils.diagnose.mistakes import Mistake
+from course_utils.diagnose.reference import Compute, Layer, as_torch
 
 IMAGE_AXES = ("image", "channel", "row", "column")
 ROW_AXES = ("row", "column")

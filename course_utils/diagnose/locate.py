@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from course_utils.diagnose.mistakes import Mistake
 from course_utils.diagnose.numbers import differs, region, same, same_values, samples
-from course_utils.diagnose.reference import Layer, Mistake, arguments, evaluate, sources, suppose
+from course_utils.diagnose.reference import Layer, arguments, evaluate, sources, suppose
 from course_utils.report import ErrorPicture, Finding
 
 

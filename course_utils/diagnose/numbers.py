@@ -1,6 +1,7 @@
 """When two arrays count as equal, and what can be said when they are not."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,40 @@ def differs(found: np.ndarray, wanted: np.ndarray, tolerance: float = TOLERANCE)
 def same(found: np.ndarray, wanted: np.ndarray, tolerance: float = TOLERANCE) -> bool:
     """Equal in memory order, whatever the shapes."""
     return found.size == wanted.size and not differs(found.ravel(), wanted.ravel(), tolerance).any()
+
+
+def as_numbers(value: Any) -> np.ndarray:
+    """Reads a value as an array of float64. The array is empty if the value is anything but numbers."""
+    try:
+        value = value.detach() if hasattr(value, "detach") else value
+        return np.asarray(value).astype(np.float64, casting="same_kind")  # Unsafe casting would read text.
+    except (TypeError, ValueError, OverflowError):
+        return np.zeros(0)
+
+
+def alike(found: Any, supposed: Any, tolerance: float = TOLERANCE) -> bool:
+    """Whether two results agree in shape and values. They may be tuples, lists and dicts of results too.
+
+    Integers must be exact. Up to half of `supposed` may be NaN or infinite, and anything will do there.
+    """
+    if isinstance(supposed, dict):
+        is_keyed = isinstance(found, dict) and found.keys() == supposed.keys()
+        return is_keyed and all(alike(found[key], part, tolerance) for key, part in supposed.items())
+    if isinstance(supposed, tuple | list):
+        is_several = isinstance(found, tuple | list) or np.ndim(found) > 0
+        if not is_several or len(found) != len(supposed):
+            return False
+        return all(alike(*pair, tolerance) for pair in zip(found, supposed, strict=True))
+    have, want = as_numbers(found), as_numbers(supposed)
+    if not want.size:
+        return type(found) is type(supposed) and np.array_equal(found, supposed)
+    if have.shape != want.shape or (defined := np.isfinite(want)).mean() < 0.5:
+        return False
+    if "float" not in str(getattr(supposed, "dtype", type(supposed))):
+        tolerance = 0
+    # Both ways round, since one huge value in the second widens the tolerance for all the others.
+    have, want = have[defined], want[defined]
+    return not (differs(have, want, tolerance) | differs(want, have, tolerance)).any()
 
 
 def same_values(found: np.ndarray, wanted: np.ndarray, tolerance: float = TOLERANCE) -> bool:

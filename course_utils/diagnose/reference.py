@@ -1,25 +1,16 @@
 """The right computation as a list of PyTorch steps, each knowing the ways in which it is often got wrong."""
 
-import traceback
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
 
-from course_utils.diagnose import faults
+from course_utils.diagnose.mistakes import Mistake, tried
 
 Compute = Callable[..., torch.Tensor]
-
-
-@dataclass(frozen=True)
-class Mistake:
-    """A hypothesis about a layer: `compute` takes the layer's arguments and does the wrong thing."""
-
-    code: str
-    message: str  #: Completes "<the layer> ...", as in "uses its kernel flipped".
-    compute: Compute
-    advice: str = ""
 
 
 @dataclass(frozen=True)
@@ -35,6 +26,9 @@ class Layer:
     #: Values that right answers may make on the way. They narrow down the line within a layer of several
     #: steps.
     parts: Callable[..., Sequence[torch.Tensor]] | None = None
+
+    def with_mistakes(self, *mistakes: Mistake) -> Self:
+        return replace(self, mistakes=(*self.mistakes, *mistakes))
 
 
 def sources(layers: Sequence[Layer], number: int) -> tuple[str | int, ...]:
@@ -53,11 +47,14 @@ def arguments(
     return [as_torch(inputs[s] if isinstance(s, int) else known[s]) for s in sources(layers, number)]
 
 
-def evaluate(layers: Sequence[Layer], inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Each layer's value."""
-    values: list[np.ndarray] = []
-    for number, layer in enumerate(layers):
-        values.append(layer.compute(*arguments(layers, number, inputs, values)).detach().contiguous().numpy())
+def evaluate(
+    layers: Sequence[Layer], inputs: Sequence[np.ndarray], values: list[np.ndarray] | None = None
+) -> list[np.ndarray]:
+    """Gives each layer's value. If `values` holds those of the first layers, the others are added to it."""
+    values = values or []
+    for number in range(len(values), len(layers)):
+        value = layers[number].compute(*arguments(layers, number, inputs, values))
+        values.append(value.detach().contiguous().numpy())
     return values
 
 
@@ -66,31 +63,9 @@ def suppose(
 ) -> list[np.ndarray]:
     """Each layer's value if the one after `before` did `compute`. The list ends where shapes stop fitting."""
     values = list(before)
-    for number in range(len(before), len(layers)):
-        step = compute if number == len(before) else layers[number].compute
-        try:
-            values.append(step(*arguments(layers, number, inputs, values)).detach().contiguous().numpy())
-        except Exception as error:
-            # A later layer may refuse a mistaken value in any way that it likes.
-            if number == len(before) and not _is_misfit(error):
-                faults.record("A mistake's `compute`", compute, error)
-            break
+    if (wrong := tried(compute, *arguments(layers, len(before), inputs, values))) is None:
+        return values
+    with suppress(Exception):  # A later layer may refuse a mistaken value in any way that it likes.
+        values.append(wrong.detach().contiguous().numpy())
+        return evaluate(layers, inputs, values)
     return values
-
-
-def first_match(
-    mistakes: Iterable[Mistake], inputs: Sequence[np.ndarray], fits: Callable[[np.ndarray], object]
-) -> Mistake | None:
-    """For an `explain` hook: the first mistake whose result on `inputs` `fits` what the answer gave."""
-    for mistake in mistakes:
-        alone = Layer(mistake.code, mistake.compute, tuple(range(len(inputs))))
-        if any(map(fits, suppose([alone], inputs, [], mistake.compute))):
-            return mistake
-    return None
-
-
-def _is_misfit(error: Exception) -> bool:
-    """Whether an operation refused its operands' shapes: not every mistake can be made in every case."""
-    last = traceback.extract_tb(error.__traceback__)[-1]
-    is_authors = faults.is_authors(last.filename) and (last.line or "").startswith("raise ")
-    return isinstance(error, RuntimeError | IndexError | ValueError) and not is_authors

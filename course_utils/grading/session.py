@@ -168,5 +168,5 @@ class Session:
         exercise = exercises.find(exercise_id, self._settings, self._first)
         self._checks, self._shell.wanted = checks or {}, None
         answer = vars(self._main).get(name or exercise.answer)
-        self._answer = LocalAnswer(answer, exercise.form, self._settings.grading.answer_seconds)
+        self._answer = LocalAnswer(answer, exercise, self._settings.grading.answer_seconds)
         return [name for name in names if name not in vars(self._main) and name not in vars(builtins)]

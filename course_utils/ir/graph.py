@@ -41,8 +41,18 @@ class Graph:
     def calls(self) -> list[Node]:
         return [node for node in self.nodes if node.is_call]
 
+    @property
+    def live_calls(self) -> list[Node]:
+        """The calls whose values reach the output."""
+        live = self.live()
+        return [node for node in self.calls if node.name in live]
+
     def node(self, name: str) -> Node:
         return next(node for node in self.nodes if node.name == name)
+
+    def users(self, name: str) -> list[Node]:
+        """The nodes that read this one."""
+        return [node for node in self.nodes if name in node.inputs]
 
     def sources(self, *names: str) -> set[str]:
         """These nodes, and all that they are computed from."""

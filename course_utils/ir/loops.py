@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
 
-from course_utils.ir.index import Index, evaluate
+from course_utils.ir.index import Index, evaluate, variables
 
 LoopKind = Literal["serial", "parallel", "vectorized", "unrolled", "thread"]
 Shape = tuple[int | str, ...]  #: A string is a symbolic dimension.
@@ -78,6 +80,11 @@ class Loop:
     start: Index = 0
     thread: str = ""  #: What a loop of kind `thread` is bound to, such as `threadIdx.x`.
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether the compiled code has no loop here, so that each turn can have a register of its own."""
+        return self.kind in ("unrolled", "vectorized")
+
 
 @dataclass(frozen=True)
 class Cover:
@@ -98,6 +105,18 @@ class Placed:
     @property
     def loops(self) -> tuple[Loop, ...]:
         return tuple(node for node in self.path if isinstance(node, Loop))
+
+    @property
+    def lanes(self) -> int:
+        """How many elements the statement writes at once."""
+        looped = prod(loop.extent or 1 for loop in self.loops if loop.kind == "vectorized")
+        return looped * max((access.lanes for access in self.block.writes), default=1)
+
+    @property
+    def turns(self) -> int:
+        """How often the statement computes one element."""
+        written = max((access.lanes for access in self.block.writes), default=1)
+        return written * prod(loop.extent or 1 for loop in self.loops)
 
     def at(self, iteration: Mapping[str, Any]) -> dict[str, Any]:
         """Every loop's and axis's value at an iteration: steps (or arrays of them) by `Loop.var`, default
@@ -134,6 +153,36 @@ class Placed:
 
 
 @dataclass(frozen=True)
+class Tile:
+    """The partial sums that one turn of a sum's innermost loop updates."""
+
+    sums: int
+    lanes: int
+    loops: tuple[Loop, ...]  #: Those that run over the partial sums.
+    #: Whether a `T.where` guard leaves out a part of some tiles, so that the compiler cannot remove it.
+    is_guarded: bool = False
+
+    @property
+    def rolled(self) -> list[Loop]:
+        """The loops whose variable would have to pick a register."""
+        return [loop for loop in self.loops if not loop.is_flat]
+
+    @property
+    def vectors(self) -> int:
+        return self.sums // self.lanes
+
+    def registers(self, lanes: int) -> int:
+        """How many registers of `lanes` lanes the partial sums fill."""
+        return self.vectors * -(-self.lanes // lanes)
+
+    def __str__(self) -> str:
+        noun = "accumulator" if self.vectors == 1 else "accumulators"
+        return (
+            f"{self.vectors} {noun} of {self.lanes} lanes" if self.lanes > 1 else f"{self.sums} scalar {noun}"
+        )
+
+
+@dataclass(frozen=True)
 class Kernel:
     """A PrimFunc. Buffer names are unique within it; parameters come first, in order."""
 
@@ -154,6 +203,55 @@ class Kernel:
 
     def find(self, name: str) -> Placed | None:
         return next((placed for placed in self.blocks() if placed.block.name == name), None)
+
+    def computing(self, name: str) -> Placed | None:
+        """The block that does the work of `name`, even after `decompose_reduction` has renamed it."""
+        return self.find(name) or self.find(f"{name}_update")
+
+    def places(self, placed: Placed, loops: Sequence[Loop], access: Access) -> int:
+        """The number of elements that `access` touches as `loops` run."""
+        buffer = self.buffer(access.buffer)
+        return access.lanes * prod(len(np.unique(placed.offsets(loop, access, buffer))) for loop in loops)
+
+    def stored(self, placed: Placed) -> tuple[int, int]:
+        """How many elements of a statement's result must be kept at one time, and how many there are."""
+        write, shared = placed.block.writes[0], 0
+        if not self.buffer(write.buffer).is_param:
+            # TVM shrinks a buffer to what one turn of the loops around all of its users touches.
+            users = [
+                [loop.var for loop in other.loops]
+                for other in self.blocks()
+                if any(access.buffer == write.buffer for access in (*other.block.reads, *other.block.writes))
+            ]
+            shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*users, strict=False))))
+        kept = self.places(placed, placed.loops[shared:], write)
+        return kept, kept * prod(loop.extent or 1 for loop in placed.loops[:shared])
+
+    def tile(self, placed: Placed, beside: Sequence[Placed] = ()) -> Tile:
+        """The register tile of a sum. Statements of `beside` count too where they share the sum's loop, as
+        those of a tile that is unrolled by hand do."""
+        write, loops = placed.block.writes[0], placed.loops
+        summing = [
+            number
+            for number, loop in enumerate(loops)
+            if loop.extent != 1 and self.places(placed, [loop], write) == write.lanes
+        ]
+        if not summing:
+            return Tile(placed.lanes, placed.lanes, ())
+        # An unrolled piece of the sum only repeats the body: the accumulators live across the loop around it.
+        rolled = max((n for n, loop in enumerate(loops) if loop.extent != 1 and not loop.is_flat), default=0)
+        depth = min((number for number in summing if number >= rolled), default=summing[-1])
+        sharing = {
+            other.block.writes[0]: other
+            for other in (*beside, placed)
+            if len(other.loops) > depth and other.loops[depth].var == loops[depth].var
+        }
+        sums = sum(self.places(other, other.loops[depth + 1 :], access) for access, other in sharing.items())
+        inside = [loop for n, loop in enumerate(loops) if n > depth and n not in summing and loop.extent != 1]
+        guard = set() if placed.block.where is None else variables(placed.block.where)
+        guarded = [loop for loop in loops if loop.var in guard and loop.extent != 1]
+        is_guarded = any(loop in inside for loop in guarded) and not all(loop.is_flat for loop in guarded)
+        return Tile(max(sums, placed.lanes), placed.lanes, tuple(inside), is_guarded)
 
 
 def place(nodes: tuple[Loop | Block, ...], path: tuple[Loop | Block, ...]) -> Iterator[Placed]:

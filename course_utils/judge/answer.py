@@ -20,10 +20,11 @@ from course_utils.diagnose.externs import wrong_signature
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.locate import sentence
 from course_utils.diagnose.unanswered import blank_helpers, has_placeholder, is_blank, placeholder
-from course_utils.judge import arguments, giveaways
+from course_utils.judge import arguments, calling, giveaways
 from course_utils.judge.attempt import Wrong
 from course_utils.judge.convert import to_plain, to_tvm
-from course_utils.judge.forms import Form, WrongResult
+from course_utils.judge.exercise import Exercise
+from course_utils.judge.forms import WrongResult
 from course_utils.judge.messages import Artefact, Build, Call, Called, Failure
 from course_utils.judge.watch import Allocations, Watch, traced_call
 from course_utils.processes import wire
@@ -49,8 +50,8 @@ class RemoteAnswer:
 class LocalAnswer:
     """An answer in this process. Python code that runs for over `seconds` of CPU time is interrupted."""
 
-    def __init__(self, answer: Any, form: Form, seconds: float = 20) -> None:
-        self._answer, self._form, self._seconds = answer, form, seconds
+    def __init__(self, answer: Any, exercise: Exercise, seconds: float = 20) -> None:
+        self._answer, self._exercise, self._seconds = answer, exercise, seconds
 
     def ask(self, request: Build | Call) -> Artefact | Called | Failure:
         # A copy, so that an answer that changes its arguments does not change the next check's.
@@ -72,12 +73,18 @@ class LocalAnswer:
             with (
                 watch.active(),
                 slips.watching() as doubts,
-                arguments.watching(self._answer) as (answer, changed),
+                arguments.watching(self._answer, self._exercise.returns) as (answer, changed),
+                calling.collecting_notes() as notes,
                 _time_limit(self._seconds),
+                calling.explained(*self._exercise.errors),
             ):
-                artefact = self._form.produce(answer, request)
+                artefact = self._exercise.form.produce(answer, request)
             seen = replace(
-                artefact, lines=artefact.lines | watch.lines, doubts=tuple(doubts), changed=changed
+                artefact,
+                lines=artefact.lines | watch.lines,
+                doubts=tuple(doubts),
+                changed=changed,
+                notes=notes,
             )
             return wire.copy(replace(seen, has_placeholder=has_placeholder(self._answer)))
         except KeyboardInterrupt:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch import fx, nn
 
 from course_utils.diagnose.places import block_place
 from course_utils.judge.attempt import Attempt
+from course_utils.judge.forms import WrongResult
 from course_utils.report import Finding
 
 _NEW_ARRAY = "Write `a = a + b`, which makes a new array. `a += b` and `a[...] = b` write into the old one."
@@ -33,9 +35,9 @@ _KINDS: dict[type, str] = {
 
 
 @contextmanager
-def watching(answer: Any) -> Iterator[tuple[Any, dict[str, Finding]]]:
+def watching(answer: Any, returns: tuple[Any, str] | None) -> Iterator[tuple[Any, dict[str, Finding]]]:
     """Gives the function to call in the answer's place, and a finding for each kind of argument that it
-    has changed, under the name of that class."""
+    has changed, under the name of that class. That function also holds the answer to `returns`."""
     changed: dict[str, Finding] = {}
     is_on = True  # A form may register the function, whose later calls are judged as an extern's.
 
@@ -52,6 +54,10 @@ def watching(answer: Any) -> Iterator[tuple[Any, dict[str, Finding]]]:
                 name = _name(answer, key)
                 message = f"Your function changed its argument `{name}{part}`, which the caller still needs."
                 changed[kind.__name__] = Finding("input-changed", message, advice=_KINDS[kind].format(name))
+        if is_on and returns:
+            test, wanted = returns
+            if not (isinstance(result, test) if isinstance(test, type | UnionType) else test(result)):
+                raise WrongResult(result, wanted)
         return result
 
     with suppress(TypeError, ValueError):  # TE reads a rule's parameters, and does not look behind a wrapper.
@@ -63,7 +69,7 @@ def watching(answer: Any) -> Iterator[tuple[Any, dict[str, Finding]]]:
 
 
 def changes(attempt: Attempt) -> Iterator[Finding]:
-    """Those that the exercise does not allow. This runs in the judge."""
+    """Yields each change to an argument that the exercise does not allow. This runs in the judge."""
     artefact, case, allowed = attempt.artefact, attempt.case, attempt.exercise.may_change
     if artefact.trace or object in allowed:  # Of a schedule only the steps count, whatever it returns.
         return

@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 import tvm
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from course_utils.diagnose import flow
 from course_utils.diagnose.externs import bad_output
 from course_utils.diagnose.numbers import is_poison, poison
-from course_utils.ir.graph import Graph
+from course_utils.diagnose.reference import as_torch
+from course_utils.ir.graph import Graph, Node
 from course_utils.ir.loops import Kernel
 from course_utils.ir.outline import Outline
+from course_utils.judge.cases import Case, Invocation
 from course_utils.judge.messages import Artefact, Build, Call, Called, Failure, Values
 from course_utils.judge.watched import Watched
 from course_utils.processes.process import Ended, Launcher, Process
@@ -21,10 +25,11 @@ from course_utils.report import FailingCase, Finding, GraphPicture, LoopPicture,
 from course_utils.simulation import Device, Simulation
 
 if TYPE_CHECKING:
-    from course_utils.judge.exercise import Case, Exercise, Invocation
+    from course_utils.judge.exercise import Exercise
 
 T = TypeVar("T")
 _MOST_CALLS = 500
+_BAD_MESSAGE = Finding("bad-message", "Your code's process sent something other than what it was asked for.")
 
 
 class AnswerSide(Protocol):
@@ -47,9 +52,7 @@ def expect(reply: Any, kind: type[T]) -> T:
     if isinstance(reply, Failure):
         raise Wrong(*reply.findings[:5], failure=reply)
     if not isinstance(reply, kind):
-        raise Wrong(
-            Finding("bad-message", "Your code's process sent something other than what it was asked for.")
-        )
+        raise Wrong(_BAD_MESSAGE)
     return reply
 
 
@@ -100,6 +103,7 @@ class Attempt:
         self.outputs: tuple[np.ndarray, ...] = ()
         self.invocation: Invocation | None = None  #: In a sequence, the latest call.
         self.state = case.state  #: As that call left it.
+        self._state_before = case.state
         self._ran = case  #: Or one of its `also`.
         specs = tuple((array.shape, array.dtype.name) for array in case.inputs)
         self.artefact = expect(answer.ask(Build(exercise.id, case.given, specs)), Artefact)
@@ -128,6 +132,26 @@ class Attempt:
         return (
             [str(step[0]) if step else "" for step in self.artefact.trace[0]] if self.artefact.trace else []
         )
+
+    def noted(self, kind: type[T]) -> list[T]:
+        """Each value of this class that the lesson gave to `note` while it called the answer."""
+        notes = TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
+        try:
+            return notes.validate_python(self.artefact.notes.get(kind.__name__, []))
+        except ValidationError:
+            raise Wrong(_BAD_MESSAGE) from None
+
+    def known_mistakes(self) -> list[Finding]:
+        """The mistakes of the exercise's table that give the answer's value, or its latest outputs."""
+        tried = self.failing_case()
+        inputs = (*tried.inputs, *self._state_before) if self.invocation else tried.inputs
+        got = tried.got or self.state
+        found = got[0] if len(got) == 1 else got
+        return self.exercise.table_for(self._ran).matching(found, *map(as_torch, inputs), **tried.given)
+
+    def place(self, node: Node) -> str:
+        """Where the student's code made this node of the graph, for a finding's `where`."""
+        return flow.place(node, self.artefact.lines)
 
     def pictures(self) -> list[Picture]:
         """The loaded module's loop nest beside the target's, or its graph."""
@@ -164,7 +188,7 @@ class Attempt:
 
     def invoke(self, call: Invocation, second: bool = False) -> None:
         """Make one call of a sequence, which renews `outputs` and `state`."""
-        self.calls, self.invocation = [], call
+        self.calls, self.invocation, self._state_before = [], call, self.state
         shapes, kept = tuple(array.shape for array in call.expected), len(self.state)
         request = ("invoke", call.function, call.inputs, self.state, shapes, second)
         arrays = self._request(Values, *request, second=second).arrays

@@ -1,12 +1,10 @@
 """Gathers the evidence about a wrong answer, by running it again in other ways, and applies the rules to
 it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +18,8 @@ from course_utils.ir.graph import Graph
 from course_utils.ir.read_trace import changes_program
 from course_utils.judge import hooks
 from course_utils.judge.attempt import Attempt, Wrong
+from course_utils.judge.cases import Case
 from course_utils.report import ErrorPicture, Finding, GraphPicture, LoopPicture, Picture
-
-if TYPE_CHECKING:
-    from course_utils.judge.exercise import Case
 
 _STRAY = "A read past the end of a buffer looks the same."
 _STRAY_ADVICE = "Check that each condition keeps its read inside the buffer, and that each sum has a start."

@@ -4,13 +4,11 @@ By default an answer gets its case's `given` values in order; a form's `call` re
 hand the answer a module or a traced network that is made from `given`.
 """
 
-from __future__ import annotations
-
 import inspect
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import tvm
 import tvm_ffi
@@ -24,11 +22,9 @@ from course_utils.ir.read_script import script_lines
 from course_utils.ir.read_trace import changes_program, trace_data
 from course_utils.judge import diagnosis, hooks, loading, sequence
 from course_utils.judge.attempt import Attempt, Wrong
+from course_utils.judge.cases import Case
 from course_utils.judge.messages import Artefact, Build
 from course_utils.report import Finding
-
-if TYPE_CHECKING:
-    from course_utils.judge.exercise import Case
 
 Answer = Callable[..., Any]
 Given = dict[str, Any]

@@ -51,7 +51,18 @@ def require(name: str, hook: Hook[Finding] | None, attempt: Attempt) -> None:
 
 
 def explanations(attempt: Attempt) -> list[Finding]:
-    return consult("explain", attempt.exercise.explain, attempt, Finding)
+    """The causes of wrong numbers that the lesson knows: those of its table, or else what its hook says."""
+    known = consult("mistakes", _known_mistakes, attempt, Finding)
+    return known or consult("explain", attempt.exercise.explain, attempt, Finding)
+
+
+def _known_mistakes(attempt: Attempt) -> list[Finding]:
+    if not attempt.exercise.table_for(attempt.case).rows:
+        return []
+    # A stray index can look like any mistake, and the judge names it more exactly.
+    if check_bounds := getattr(attempt.exercise.form, "check_bounds", None):
+        check_bounds(attempt)
+    return attempt.known_mistakes()
 
 
 def _yielded(hook: Hook[T], attempt: Attempt, kind: type[T]) -> Iterator[T]:

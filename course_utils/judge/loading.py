@@ -1,9 +1,6 @@
 """Loads an answer's module, and finds what is wrong with it before anything is compiled."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from course_utils.diagnose.externs import ANSWER_PREFIX, not_registered
 from course_utils.diagnose.places import buffer_place
@@ -11,10 +8,8 @@ from course_utils.diagnose.text_rules import from_text
 from course_utils.ir.outline import Outline
 from course_utils.judge import hooks
 from course_utils.judge.attempt import Attempt, Wrong
+from course_utils.judge.cases import Case
 from course_utils.report import Finding
-
-if TYPE_CHECKING:
-    from course_utils.judge.exercise import Case
 
 
 def load(attempt: Attempt) -> None:

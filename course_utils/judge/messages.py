@@ -40,6 +40,7 @@ class Artefact:
     doubts: tuple[Finding, ...] = ()  #: Likely slips, seen while it was built. They never cost a mark.
     #: The arguments that the answer changed, by the names of their classes.
     changed: dict[str, Finding] = field(default_factory=dict)
+    notes: dict[str, list[Any]] = field(default_factory=dict)  #: What `note` was given, by its class's name.
 
 
 @message

@@ -1,17 +1,12 @@
 """Makes a case's calls in order on one loaded module, and finds the first that goes wrong."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from course_utils.judge import hooks
 from course_utils.judge.attempt import Attempt, Wrong
+from course_utils.judge.cases import Case
 from course_utils.judge.diagnosis import mismatch
 from course_utils.report import Finding
-
-if TYPE_CHECKING:
-    from course_utils.judge.exercise import Case
 
 
 def run(attempt: Attempt, case: Case) -> None:

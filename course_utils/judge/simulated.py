@@ -1,9 +1,6 @@
 """The form that runs an answer in the GPU simulator, in place of compiling it for the CPU."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import tvm
 
@@ -11,13 +8,11 @@ from course_utils.diagnose.locate import Located, Probe, locate
 from course_utils.ir.read_script import quoted_line, script_of
 from course_utils.judge import diagnosis, hooks, loading
 from course_utils.judge.attempt import Attempt, Wrong
+from course_utils.judge.cases import Case
 from course_utils.judge.forms import Answer, Compiled, Form, Given
 from course_utils.judge.messages import Artefact, Build
 from course_utils.report import Finding, Picture, ScriptPicture
 from course_utils.simulation import Device, Simulation
-
-if TYPE_CHECKING:
-    from course_utils.judge.exercise import Case
 
 #: Warnings that explain wrong numbers, should there be any.
 _MAY_CAUSE_IT = ("extents-differ", "bound-twice", "copy-across-blocks", "lanes-collide")

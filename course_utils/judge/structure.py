@@ -78,7 +78,7 @@ def _stem(name: str) -> str:
 
 def _find(kernel: Kernel, name: str) -> Placed | None:
     """`decompose_reduction` renames a block, which is still the same one."""
-    return kernel.find(name) or kernel.find(f"{name}_update") or kernel.find(_stem(name))
+    return kernel.computing(name) or kernel.find(_stem(name))
 
 
 def _shared(one: Placed, other: Placed) -> set[str]:
@@ -377,3 +377,16 @@ def contiguous_lanes(
     ]
     found = f"{loop.extent} lanes, {' and '.join(apart) or 'all neighbours'}"
     return Property(name, not apart and (loop.extent or 0) >= least, found, wanted, advice)
+
+
+def vector_lanes(kernel: Kernel, placed: Placed, name: str, least: int = 4) -> Property:
+    """`contiguous_lanes`, for vectors that are written out (`C[i, 0:16]`) as well as for vectorized loops."""
+    looped = contiguous_lanes(kernel, placed, least, name)
+    lanes = max(access.lanes for access in placed.block.writes)
+    if lanes == 1:
+        return looped
+    apart = [a for a in (*placed.block.writes, *placed.block.reads) if a.lanes > 1 and a.stride != 1]
+    spacing = f"{apart[0].stride} elements apart in `{apart[0].buffer}`" if apart else "all neighbours"
+    return Property(
+        name, lanes >= least and not apart, f"{lanes} lanes, {spacing}", looped.wanted, looped.advice
+    )

@@ -10,10 +10,10 @@ from course_utils.ir.index import Index, Op
 from course_utils.ir.loops import Axis, Block, Kernel, Loop, LoopKind
 
 #: What a loop covers, its kind or its thread axis, and its body.
-Spec = tuple[dict[str, int], str, tuple["Spec | Block", ...]]
+Nest = tuple[dict[str, int], str, tuple["Nest | Block", ...]]
 
 
-def loop(covers: dict[str, int], *body: Spec | Block, kind: LoopKind = "serial", thread: str = "") -> Spec:
+def loop(covers: dict[str, int], *body: Nest | Block, kind: LoopKind = "serial", thread: str = "") -> Nest:
     """A loop over this many steps of each of these axes; several axes mean that it is fused.
 
     `thread` is what it is bound to, such as `threadIdx.x`.
@@ -21,7 +21,7 @@ def loop(covers: dict[str, int], *body: Spec | Block, kind: LoopKind = "serial",
     return covers, thread or kind, body
 
 
-def nest(extents: dict[str, int], *body: Spec | Block) -> Spec:
+def nest(extents: dict[str, int], *body: Nest | Block) -> Nest:
     """A serial loop for each of these axes, the first outermost."""
     (axis, extent), *inner = extents.items()
     return loop({axis: extent}, *((nest(dict(inner), *body),) if inner else body))
@@ -39,10 +39,10 @@ def block(name: str, spatial: str, reduce: str = "", has_init: bool = False) -> 
     )
 
 
-def target(*body: Spec | Block) -> Kernel:
+def target(*body: Nest | Block) -> Kernel:
     taken: list[str] = []
 
-    def build(node: Spec | Block, around: tuple[tuple[str, dict[str, int]], ...]) -> Loop | Block:
+    def build(node: Nest | Block, around: tuple[tuple[str, dict[str, int]], ...]) -> Loop | Block:
         if isinstance(node, Block):
             return Block(node.name, tuple(_bind(axis, around) for axis in node.axes), has_init=node.has_init)
         covers, kind, inside = node

@@ -14,7 +14,8 @@ from course_utils.diagnose import faults
 from course_utils.diagnose.unanswered import placeholder
 from course_utils.judge import arguments, diagnosis, hooks
 from course_utils.judge.attempt import AnswerSide, Attempt, Runner, Wrong
-from course_utils.judge.exercise import Case, Exercise
+from course_utils.judge.cases import Case
+from course_utils.judge.exercise import Exercise
 from course_utils.judge.messages import Failure
 from course_utils.processes.local import local_launcher
 from course_utils.processes.process import Launcher
@@ -53,10 +54,8 @@ def _no_mark(exercise: Exercise, message: str) -> Report:
 def cases_of(exercise: Exercise, secret: int | None = None) -> tuple[Case, ...]:
     digest = hashlib.sha256(f"{exercise.id} {secret}".encode()).digest()
     rng = np.random.default_rng(int.from_bytes(digest))
-    if secret is None:
-        return tuple(exercise.cases(rng))
-    extra = exercise.secret_cases(rng) if exercise.secret_cases else list(exercise.cases(rng))[-1:]
-    return (*cases_of(exercise, None), *extra)
+    visible = () if secret is None else cases_of(exercise, None)
+    return (*visible, *exercise.drawn(rng, secret is not None))
 
 
 def _judge(exercise: Exercise, answer: AnswerSide, runner: Runner, cases: tuple[Case, ...]) -> Report:

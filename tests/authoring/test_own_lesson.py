@@ -227,13 +227,27 @@ def test_an_edit_to_a_stock_lessons_checks_takes_effect(office):
 
 
 @pytest.mark.parametrize("folder", lessons.stock().values(), ids=lessons.stock())
-def test_the_stock_lessons_use_no_door_but_authoring(folder):
+def test_the_stock_lessons_import_only_what_the_manual_offers(folder):
     nodes = [node for path in lessons.sources(folder) for node in ast.walk(ast.parse(path.read_text()))]
     names = {node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level}
     names |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-    assert {name for name in names if name.startswith(("course_utils", "autograder"))} == {
-        "course_utils.authoring"
+    ours = {
+        ".".join(name.split(".")[:2]) for name in names if name.startswith(("course_utils", "autograder"))
     }
+    offered = [
+        "authoring",
+        "data",
+        "device",
+        "extras",
+        "gpu",
+        "hub",
+        "model",
+        "render",
+        "resnet",
+        "speed",
+        "timing",
+    ]
+    assert ours <= {"course_utils", *(f"course_utils.{name}" for name in offered)}
 
 
 def test_what_one_lesson_hands_out_is_no_answer_to_another():

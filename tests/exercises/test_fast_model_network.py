@@ -9,7 +9,7 @@ import tvm
 from tvm import relax, s_tir
 from tvm.script import tirx as T
 
-from course_utils.authoring.network import cnn_case
+from course_utils.authoring.stock_cases import cnn_case
 from course_utils.exercises import find
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.verdict import judge
@@ -33,7 +33,7 @@ def target_of(cpu):
 def judged(answer, *batches):
     """On these batch sizes only, to save time."""
     exercise = replace(find("fast_cnn"), cases=lambda rng: (cnn_case(rng, batch) for batch in batches or [4]))
-    return judge(exercise, LocalAnswer(answer, exercise.form))
+    return judge(exercise, LocalAnswer(answer, exercise))
 
 
 def missed(report):

@@ -15,7 +15,7 @@ def only(monkeypatch):
     def choose(*words):
         def chosen(exercise, _):
             rng = np.random.default_rng(7)
-            every = (*exercise.cases(rng), *exercise.secret_cases(rng))
+            every = (*exercise.drawn(rng), *exercise.drawn(rng, secret=True))
             cases = tuple(case for case in every if any(w in case.label for w in words))
             assert cases, words
             return cases

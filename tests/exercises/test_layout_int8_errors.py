@@ -33,7 +33,7 @@ COMPENSATION = "op.expand_dims(totals * shift, axis=[1, 2])"
 )
 def test_an_error_of_tvm_becomes_its_cause(exercise, old, new, code, words):
     spec = find(exercise)
-    case = next(iter(spec.cases(np.random.default_rng(0))))
+    case = spec.drawn(np.random.default_rng(0))[0]
     with pytest.raises(Exception) as raised:  # noqa: B017  TVM raises several types.
         spec.form.produce(solution(exercise, (old, new)), Build(exercise, case.given, ()))
     finding = operator_error(Raised(raised.value.__cause__ or raised.value))

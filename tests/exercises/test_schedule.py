@@ -16,7 +16,7 @@ def test_the_solutions_follow_the_terms_tile(tile):
         if cell.options.answer in ("conv_schedule", "bias_under_tile"):
             run_cell(cell.source, namespace)
             exercise = find(cell.options.answer, settings)
-            report = judge(exercise, LocalAnswer(namespace[exercise.answer], exercise.form))
+            report = judge(exercise, LocalAnswer(namespace[exercise.answer], exercise))
             assert report.passed, str(report)
     assert {"schedule_conv2d", "schedule_conv2d_bias"} <= namespace.keys()
 

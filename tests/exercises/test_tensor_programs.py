@@ -13,7 +13,7 @@ MOVE = "    sch.reverse_compute_at(relu, j0)\n"
 
 def test_grading_tries_other_sizes():
     exercise = find("small_conv")
-    report = judge(exercise, LocalAnswer(solution("small_conv"), exercise.form), secret=7)
+    report = judge(exercise, LocalAnswer(solution("small_conv"), exercise), secret=7)
     assert report.passed and report.notes[0].count("kh=") == 3
 
 

@@ -1,9 +1,12 @@
 """The simulator as the judge uses it, and bound loops in a target nest."""
 
+from dataclasses import replace
+
 import pytest
 from tvm import te
 
 from course_utils import authoring as a
+from course_utils.gpu import Device
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.verdict import judge
 from course_utils.render.nest import loops_view
@@ -13,12 +16,12 @@ from tests.gpu.test_hazards import scan
 
 
 def judged(spec, answer):
-    exercise = spec.exercise("it", "It", 4, "answer", ())
-    return judge(exercise, LocalAnswer(answer, exercise.form))
+    exercise = replace(spec, id="it", points=4)
+    return judge(exercise, LocalAnswer(answer, exercise))
 
 
 @a.exercise(
-    a.Simulated(a.Scheduled(lambda given: s.transpose().mod), a.Device(shared_bytes=5000)),
+    a.Simulated(a.Scheduled(lambda given: s.transpose().mod), Device(shared_bytes=5000)),
     reference=lambda x: x.T,
     structure=lambda attempt: [
         a.Property("Coalesced", attempt.simulation.wasted == 1, "", ""),

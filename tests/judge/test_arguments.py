@@ -1,5 +1,7 @@
 """An answer that returns a result must leave its arguments as they were."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -12,8 +14,8 @@ from course_utils.judge.verdict import judge
 
 
 def verdict(form, one, answer, **options):
-    made = exercise(form, cases=lambda draw: [one], **options).exercise("own", "", 2, "f", ())
-    return judge(made, LocalAnswer(answer, form))
+    made = replace(exercise(form, **options)(lambda draw: [one]), id="own", points=2)
+    return judge(made, LocalAnswer(answer, made))
 
 
 def module():

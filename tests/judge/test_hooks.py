@@ -7,15 +7,17 @@ import pytest
 from tvm import te, tirx
 
 from course_utils.diagnose import layers
-from course_utils.diagnose.reference import Mistake, first_match
+from course_utils.diagnose.mistakes import Mistake, MistakeTable
+from course_utils.diagnose.reference import as_torch
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.attempt import Wrong
-from course_utils.judge.exercise import Case, Exercise, signed
+from course_utils.judge.cases import Draw, case
+from course_utils.judge.exercise import Exercise
 from course_utils.judge.forms import Tensors, Value
 from course_utils.judge.verdict import judge
 from course_utils.report import Finding
 
-X = signed(np.random.default_rng(0), 8)
+X = Draw(np.random.PCG64(0)).signed(8)
 
 
 def right(x):
@@ -35,9 +37,9 @@ def verdict(answer, form=None, mistake=None, **hooks):
     form, relu = form or Tensors(), layers.relu()
     if mistake:
         relu = replace(relu, mistakes=(Mistake("own", "is odd", mistake), *relu.mistakes))
-    cases = [Case.of("8 numbers", [X], [relu])]
+    cases = [case(X, label="8 numbers", expected=[relu])]
     exercise = Exercise(id="r", title="", points=2, answer="f", form=form, cases=lambda _: cases, hints=())
-    return judge(replace(exercise, **hooks), LocalAnswer(answer, form))
+    return judge(replace(exercise, **hooks), LocalAnswer(answer, exercise))
 
 
 def broken(_):
@@ -105,11 +107,12 @@ def test_a_hook_matches_its_own_mistakes_under_the_same_policy():
         "made": lambda x: x.clamp(max=0),
         "alike": lambda x: x * (x < 0),
     }
-    mistakes = [Mistake(code, "", compute) for code, compute in computes.items()]
+    table = MistakeTable()
+    for code, compute in computes.items():
+        table.add(code, "It is this one.", "", compute)
 
     def explain(attempt):
-        if made := first_match(mistakes, attempt.case.inputs, lambda y: np.allclose(y, attempt.outputs[0])):
-            yield Finding(made.code, "It is this one.")
+        return table.matching(attempt.outputs[0], as_torch(*attempt.case.inputs))
 
     report = verdict(wrong, explain=explain)
     (fault,) = report.faults

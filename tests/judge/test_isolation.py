@@ -8,20 +8,24 @@ from tvm.script import tirx as T
 
 from course_utils.diagnose import layers
 from course_utils.judge.answer import LocalAnswer
-from course_utils.judge.exercise import Case, Exercise, signed
+from course_utils.judge.cases import Case, case
+from course_utils.judge.exercise import Exercise
 from course_utils.judge.forms import Module, Scheduled
 from course_utils.judge.verdict import cases_of, judge
 from course_utils.processes.local import Spawner
 from course_utils.processes.process import Limits
 
 RELU = Exercise(
-    "relu8", "", 1, "f", Module(), lambda rng: [Case.of("8 numbers", [signed(rng, 8)], [layers.relu()])], (),
+    Module(),
+    lambda draw: [case(draw.signed(8), label="8 numbers", expected=[layers.relu()])],
     limits=Limits(seconds=1, megabytes=600),
-)  # fmt: skip
+    id="relu8",
+    points=1,
+)
 
 
 def verdict(func, exercise=RELU, **options):
-    return judge(exercise, LocalAnswer(lambda: func, exercise.form), **options)
+    return judge(exercise, LocalAnswer(lambda: func, exercise), **options)
 
 
 @T.prim_func(s_tir=True)
@@ -114,7 +118,7 @@ def test_an_endless_python_loop_is_interrupted():
         while True:
             pass
 
-    assert judge(RELU, LocalAnswer(answer, RELU.form, seconds=0.2)).findings[0].code == "timeout"
+    assert judge(RELU, LocalAnswer(answer, RELU, seconds=0.2)).findings[0].code == "timeout"
 
 
 def test_the_graders_own_fault_is_no_mark():
@@ -142,7 +146,7 @@ def matmul_relu(given):
 
 def test_a_schedule_with_wrong_numbers_is_bisected():
     def cases(rng):
-        a, b = signed(rng, 2, 16, 16), signed(rng, 2, 16, 16)
+        a, b = rng.signed(2, 16, 16), rng.signed(2, 16, 16)
         return [Case("two products", (a, b), ((a @ b).clip(0),))]
 
     def answer(sch):
@@ -153,6 +157,6 @@ def test_a_schedule_with_wrong_numbers_is_bisected():
         sch.unroll(outer)
 
     exercise = replace(RELU, form=Scheduled(matmul_relu), cases=cases, limits=Limits())
-    finding = judge(exercise, LocalAnswer(answer, exercise.form)).findings[0]
+    finding = judge(exercise, LocalAnswer(answer, exercise)).findings[0]
     assert "numbers are wrong from step 3" in finding.message
     assert "sch.reverse_compute_at(" in finding.where

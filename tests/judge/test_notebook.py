@@ -115,4 +115,4 @@ def test_a_failed_report_hands_over_its_case_but_never_a_secret_one(capsys):
     assert check("relu", leaky) == 0, "the judge's own arrays must not change with the student's"
     assert 'assess("relu", leaky).case' in capsys.readouterr().out
     assert course_utils.assess("relu", lambda x: 1 / 0).case.got == ()
-    assert judge(find("relu"), LocalAnswer(leaky, find("relu").form), secret=1).case is None
+    assert judge(find("relu"), LocalAnswer(leaky, find("relu")), secret=1).case is None

@@ -93,5 +93,5 @@ def test_refused_primitives_are_explained(answer, expected):
 @pytest.mark.parametrize("tile", [(4, 2, 1, 2), (1, 8, 2, 13)])
 def test_the_target_follows_the_terms_tile(tile):
     exercise = find("conv_schedule", Settings(tile=tile))
-    assert judge(exercise, LocalAnswer(conv_schedule(tile), exercise.form)).passed
-    assert judge(exercise, LocalAnswer(conv_schedule(), exercise.form)).status == "partial"
+    assert judge(exercise, LocalAnswer(conv_schedule(tile), exercise)).passed
+    assert judge(exercise, LocalAnswer(conv_schedule(), exercise)).status == "partial"

@@ -9,12 +9,13 @@ from tvm import relax
 from tvm.script import tirx as T
 
 from course_utils.judge.answer import LocalAnswer
-from course_utils.judge.exercise import Case, Exercise, Invocation, signed
+from course_utils.judge.cases import Case, Draw, Invocation
+from course_utils.judge.exercise import Exercise
 from course_utils.judge.forms import Module
 from course_utils.judge.verdict import judge
 from course_utils.report import Finding
 
-ROWS = signed(np.random.default_rng(0), 6, 4)
+ROWS = Draw(np.random.PCG64(0)).signed(6, 4)
 STATE = (np.zeros((8, 4), "float32"), np.zeros(1, "int32"))
 #: Each call appends its rows to the cache, and gives the largest value so far in each column.
 CALLS = [
@@ -82,7 +83,7 @@ def verdict(module, calls=CALLS, state=STATE, **hooks):
     exercise = Exercise(
         id="c", title="", points=2, answer="f", form=Module(), cases=lambda _: cases, hints=()
     )
-    return judge(replace(exercise, **hooks), LocalAnswer(lambda: module, exercise.form))
+    return judge(replace(exercise, **hooks), LocalAnswer(lambda: module, exercise))
 
 
 @pytest.mark.parametrize("make", [kernels, graphs])

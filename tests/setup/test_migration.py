@@ -1,4 +1,4 @@
-"""Code that was written for a course of format 1."""
+"""Code that was written for an earlier release."""
 
 import re
 import zipfile
@@ -8,8 +8,8 @@ import pytest
 
 from autograder import kit
 from autograder.build import first_release
-from course_utils import lessons
-from course_utils.migration import MODULES, migrated
+from course_utils import authoring, lessons
+from course_utils.migration import MODULES, NAMES, migrated
 from tests.solutions import run_cell
 
 
@@ -28,6 +28,30 @@ def test_every_spelling_of_an_old_import_gives_todays_module(old, new):
         run_cell(now := migrated(source), names := {})
         assert names["found"] is module
         assert now.count("\n") == source.count("\n") and migrated(now) == now
+
+
+def test_every_name_that_authoring_has_lost_is_still_imported():
+    lost = [name.rpartition(".")[2] for name in NAMES]
+    source = (
+        "from course_utils.authoring import (\n" + "".join(f"    {name},\n" for name in lost) + "    case,\n)"
+    )
+    run_cell(now := migrated(source), names := {})
+    assert names.keys() >= {*lost, "case"} and not set(lost) & set(authoring.__all__)
+    assert now.count("\n") == source.count("\n") and migrated(now) == now
+
+
+@pytest.mark.parametrize("owner", ["Case", "authoring.Case"])
+def test_a_stored_case_of_layers_is_the_same_case(owner):
+    source = f"""
+import numpy as np
+from course_utils import authoring
+from course_utils.authoring import Case, layers, signed
+x = signed(np.random.default_rng(0), 5)
+found = {owner}.of("five", [x], [layers.relu()], size=5)"""
+    run_cell(migrated(source), names := {})
+    found = names["found"]
+    assert (found.label, found.given, len(found.layers)) == ("five", {"size": 5}, 1)
+    assert found.expected[0].dtype == "float32" and (found.expected[0] == names["x"].clip(0)).all()
 
 
 def test_the_other_names_of_a_statement_stay():

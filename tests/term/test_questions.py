@@ -112,7 +112,7 @@ def work_one(job):
             for node in (node for cell in job.cells for node in ast.parse(cell.source).body):
                 with suppress(ImportError):
                     exec("" if isinstance(node, ast.Expr) else ast.unparse(node), space)
-            reports = [judge(e, LocalAnswer(space.get(e.answer), e.form)) for e in found]
+            reports = [judge(e, LocalAnswer(space.get(e.answer), e)) for e in found]
     results = (ExerciseResult(r.exercise, "", r.status, r.score, r.points, r.findings) for r in reports)
     return JobOutcome(tuple(Judged(result, "", "") for result in results))
 

@@ -60,7 +60,7 @@ def _behaviour(exercise, source):
     """Each case's outputs, and the loops that a schedule or TVMScript gives."""
     answer, results, loops = answer_from(exercise.id, source), [], []
     rng = np.random.default_rng(99)
-    for case in [*exercise.cases(rng), *(exercise.secret_cases(rng) if exercise.secret_cases else ())]:
+    for case in [*exercise.drawn(rng), *(exercise.drawn(rng, secret=True) if exercise.secret_cases else ())]:
         specs = tuple((array.shape, array.dtype.name) for array in case.inputs)
         artefact = exercise.form.produce(answer, Build(exercise.id, case.given, specs))
         if isinstance(exercise.form, Scheduled):

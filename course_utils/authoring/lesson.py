@@ -1,14 +1,19 @@
-"""The commonest kind of scheduling exercise: reach a given loop nest."""
+"""Two shorthands for a lesson's checks: an exercise with a target nest, and the lesson's own settings."""
 
+import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
-from course_utils.authoring.spec import Spec, exercise, place_of_caller
+from course_utils import lessons
 from course_utils.ir.loops import Kernel
 from course_utils.ir.read_module import outline
+from course_utils.judge.cases import place_of_caller
+from course_utils.judge.exercise import Exercise, exercise
 from course_utils.judge.forms import Scheduled
 from course_utils.judge.structure import compare
 from course_utils.report import Property
+from course_utils.settings import own_settings
 
 
 def towards(
@@ -16,13 +21,18 @@ def towards(
     wanted: Kernel,
     comparison: Callable[..., Iterable[Property]] = compare,
     **options: Any,
-) -> Spec:
+) -> Exercise:
     """The answer schedules the PrimFunc that `start` makes, and is marked by its likeness to `wanted`."""
-    spec = exercise(
+    made = exercise(
         Scheduled(lambda given: start()),
         structure=lambda attempt: comparison(attempt.kernel, wanted, outline(start()).kernel),
         target_nest=wanted,
         **options,
     )
-    spec.place = place_of_caller()
-    return spec
+    return replace(made, place=place_of_caller())
+
+
+def term_settings() -> Any:
+    """The lesson's own settings, as its settings.py declares them and the term's loopcraft.toml sets them."""
+    module = sys._getframe(1).f_globals["__name__"]
+    return own_settings(lessons.folder_of(module), lessons.settings_of(module))

@@ -1,7 +1,8 @@
-"""What a check can see while it calls an answer: the errors that it raises, and the passes that it makes."""
+"""What a lesson can see and say while it calls an answer. All of this runs in the answer's process."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any
 from unittest import mock
 
@@ -11,21 +12,22 @@ from course_utils.diagnose import slips
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.text_rules import first_match
 from course_utils.judge.attempt import Wrong
+from course_utils.judge.exercise import ErrorRule
 
-#: A code, a pattern for the error's text, its cause and a next step. The pattern's groups fill in those two.
-ErrorRule = tuple[str, str, str, str]
+_notes: list[dict[str, list[Any]]] = []  #: One for each call of an answer that is under way.
 
 
 @contextmanager
 def explained(*rules: ErrorRule) -> Iterator[None]:
-    """Gives an error the cause that it has in this exercise. It also decorates a form's `call`."""
+    """Gives an error that is raised within the block the cause that the first fitting rule names."""
     try:
         yield
     except Wrong:
         raise
     except Exception as error:
-        if finding := first_match(rules, Raised(error).text):
-            raise Wrong(finding) from slips.original(error)
+        for rule in rules:
+            if finding := rule(error) if callable(rule) else first_match([rule], Raised(error).text):
+                raise Wrong(finding) from slips.original(error)
         raise
 
 
@@ -42,3 +44,17 @@ def passes_made(name: str) -> Iterator[list[tuple[Any, ...]]]:
 
     with mock.patch.object(api, name, noted):
         yield made
+
+
+def note(value: Any) -> None:
+    """Sends a dataclass of plain data along with the artefact. A hook reads it with `attempt.noted`."""
+    _notes[-1].setdefault(type(value).__name__, []).append(asdict(value))
+
+
+@contextmanager
+def collecting_notes() -> Iterator[dict[str, list[Any]]]:
+    _notes.append({})
+    try:
+        yield _notes[-1]
+    finally:
+        _notes.pop()
