@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from autograder.gradebook import faults
+from autograder.terminal import explained
 
 # jsonschema, which nbformat loads, would spend a second or two on this optional checker of web addresses.
 sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
@@ -48,7 +48,7 @@ class _Commands(click.Group):
         return pkgutil.resolve_name(_COMMANDS[cmd_name]) if cmd_name in _COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> object:
-        with faults.explained():
+        with explained():
             return super().invoke(ctx)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from nbgrader.apps.baseapp import NbGrader
 from traitlets.config import Application, Config
 
-from autograder.errors import CourseError
+from autograder.course import CourseError
 
 _reading_outer = ContextVar("reading_outer", default=False)
 

@@ -10,11 +10,12 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
+import click
 from pydantic import ValidationError
 
-from autograder import encoding, store
-from autograder.errors import CourseError as CourseError
+from autograder import encoding
 from course_utils import lessons
+from course_utils.files import draft_of, write_whole
 from course_utils.settings import Colab, Grading, Late, Settings, declared, lesson_values
 
 SETTINGS_FILE = "loopcraft.toml"
@@ -22,6 +23,10 @@ LESSON_FILE = "lesson.md"
 ANSWERS_FILE = "answers.py"
 
 _GRADED_ID = re.compile(r'^:?answer:\s*["\']?([\w-]+)|^\+\+\+.*"question":\s*"([\w-]+)"', re.MULTILINE)
+
+
+class CourseError(click.ClickException):
+    """A fault in the course folder that its owner can mend; commands print it without a traceback."""
 
 
 class Course:
@@ -79,14 +84,6 @@ class Course:
     def _setting_names(self) -> list[str]:
         return [*Settings.model_fields, *(name for folder in self._declaring for name in declared(folder))]
 
-    @cached_property
-    def submitted(self) -> Path:
-        """Where nbgrader's configuration puts the students' work."""
-        from autograder import configuration  # nbgrader is slow to import.
-
-        folders = configuration.load(self.root).CourseDirectory
-        return self.root / folders.get("submitted_directory", "submitted")
-
     def lessons(self, names: Iterable[str] = ()) -> list[str]:
         """The names of the lessons in teaching order: those in `names`, or all of them."""
         found = sorted(path.parent.name for path in self.solutions.glob(f"*/{LESSON_FILE}"))
@@ -120,7 +117,7 @@ class Course:
         data = path.read_bytes()
         copy = self.state / "replaced" / hashlib.sha256(data).hexdigest()[:8] / path.name
         self.state.mkdir(mode=0o700, exist_ok=True)
-        store.replace_file(copy, data)
+        write_whole(copy, data)
         return copy
 
     def secret_seed(self) -> int:
@@ -199,7 +196,7 @@ def _explain(error: ValidationError, names: list[str]) -> str:
 def _create_once(path: Path, text: str) -> None:
     """Of several processes that race, one wins, and none ever sees the file half written."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with store.draft_of(path, 0o600) as draft:
+    with draft_of(path, 0o600) as draft:
         with draft.open("w") as file:
             file.write(text)
             file.flush()

@@ -1,12 +1,12 @@
 """The kit's own lessons and set-up files, from which a course folder and the students' zip are made."""
 
-import zipfile
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from autograder import ignoring, store
 from autograder.course import LESSON_FILE, CourseError
+from course_utils.files import write_whole
 
 #: In a course: the kit's files as it last got them. It holds solutions, so it lies, and travels, with them.
 BASE = "solutions/.kit-base"
@@ -55,9 +55,7 @@ def course_files() -> dict[str, bytes]:
 
 def record_base(root: Path, files: Mapping[str, bytes]) -> None:
     # One packed file, so that neither a search-and-replace nor git's line ends can change it.
-    with store.replacing(root / BASE) as draft, zipfile.ZipFile(draft, "w") as archive:
-        for name, content in sorted(files.items()):
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    write_whole(root / BASE, store.zipped(sorted(files.items())))
 
 
 def copy_course(destination: Path) -> None:

@@ -23,9 +23,9 @@ from autograder.build import exchange as releasing
 from autograder.build.assignment import built_assignments
 from autograder.build.release import find_alembic
 from autograder.course import SETTINGS_FILE, Course, CourseError
-from autograder.gradebook import faults
 from autograder.gradebook.book import Book, sole_writer
 from autograder.grading import isolation
+from autograder.terminal import explained
 from course_utils.launcher import validate
 
 Stock = Callable[[], None]
@@ -53,7 +53,7 @@ def _wrapped(kind: Any, command: str, run: Callable[[Any, Book, str, Stock], Non
         if not (course.root / SETTINGS_FILE).exists() and not built_assignments(course):
             return stock(step)
         try:
-            with faults.explained(), Book(course, step.coursedir, step.config) as book, sole_writer(course):
+            with explained(), Book(course, step.coursedir, step.config) as book, sole_writer(course):
                 try:
                     run(
                         step,

@@ -1,9 +1,15 @@
-"""Files that the course keeps. Each is written whole or not at all, so a kill leaves nothing half done."""
+"""How a course keeps things on disk: dataclasses as JSON, files as zips, and folders under their digest."""
 
+import gzip
+import hashlib
+import io
 import json
-import os
-import secrets
-from collections.abc import Callable, Iterator
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -11,51 +17,25 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
+from autograder.course import Course, CourseError
+from course_utils.files import replacing, write_whole
+
 T = TypeVar("T")
 
 
-@contextmanager
-def draft_of(path: Path, mode: int | None = None) -> Iterator[Path]:
-    """An empty file beside `path`, which is gone afterwards. With no `mode`, the umask decides."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Hidden and named like an editor's backup, so that one left by a kill is never handed out.
-    draft = path.with_name(f".{secrets.token_hex(8)}~")
-    draft.touch(0o666 if mode is None else 0o600, exist_ok=False)
-    try:
-        yield draft
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def replacing(path: Path, mode: int | None = None) -> Iterator[Path]:
-    """A draft to write, which takes the place of `path` unless the block fails."""
-    with draft_of(path, mode) as draft:
-        yield draft
-        if mode is not None:
-            draft.chmod(mode)
-        if os.name == "nt" and path.exists():  # Windows won't replace a read-only file.
-            path.chmod(0o600)
-        draft.replace(path)
-
-
-def write_whole(path: Path, text: str | bytes, mode: int | None = 0o600) -> None:
-    with replacing(path, mode) as draft:
-        draft.write_bytes(text.encode() if isinstance(text, str) else text)
-
-
 def replace_file(path: Path, data: bytes) -> None:
-    """For a file that people open: it gets the usual permissions, and an equal one is left alone."""
+    """Writes a file that people open. One that already has this content is left alone."""
     if not path.is_file() or path.read_bytes() != data:
-        write_whole(path, data, None)
+        write_whole(path, data)
 
 
 def save(path: Path, value: Any) -> None:
-    write_whole(path, json.dumps(adapter(type(value)).dump_python(value, mode="json")))
+    """Writes a dataclass as JSON that only its owner can read."""
+    write_whole(path, json.dumps(adapter(type(value)).dump_python(value, mode="json")).encode(), 0o600)
 
 
 def load(path: Path, kind: type[T]) -> T | None:
-    """None when the file is missing or damaged."""
+    """Reads what `save` wrote. Gives None when the file is missing or damaged."""
     try:
         return adapter(kind).validate_python(json.loads(path.read_bytes()))
     except (OSError, ValueError):
@@ -64,3 +44,94 @@ def load(path: Path, kind: type[T]) -> T | None:
 
 #: Making one takes far longer than using it.
 adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
+
+
+def zipped(files: Iterable[tuple[str, bytes]], when: tuple[int, ...] = (1980, 1, 1, 0, 0, 0)) -> bytes:
+    """Packs the files. With no `when`, the same content always makes the same zip."""
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for name, content in files:
+            member = zipfile.ZipInfo(name, when)  # type: ignore[arg-type]
+            member.create_system = 3  # Unix, so that unzipping keeps a script executable.
+            member.external_attr = (0o100755 if content.startswith(b"#!") else 0o100644) << 16
+            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+    return data.getvalue()
+
+
+def unzipped(data: bytes) -> dict[str, bytes]:
+    """Reads a zip that the kit or the instructor made. `course_utils.archives` reads anybody else's."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+#: nbgrader's file for the time of a submission. The time is a fact of its own, and no part of the work.
+TIMESTAMP = "timestamp.txt"
+#: What appears in a folder when somebody only looks at it.
+_LITTER = frozenset({".ipynb_checkpoints", ".DS_Store", "Thumbs.db", "desktop.ini", "__pycache__"})
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Links are left out, since one could lead to the solutions."""
+    paths = [] if folder.is_symlink() else sorted(folder.rglob("*"))
+    return [path for path in paths if path.is_file() and not path.is_symlink()]
+
+
+def digest(folder: Path, without: Collection[str] = (TIMESTAMP,), litter: Set[str] = _LITTER) -> str:
+    total = hashlib.sha256()
+    for path in files_in(folder):
+        if (name := path.relative_to(folder)).as_posix() not in without and not litter & {*name.parts}:
+            total.update(bytes(name) + b"\0")
+            with path.open("rb") as file:
+                total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()[:16]
+
+
+class Lost(CourseError):
+    """The kept files are missing or damaged."""
+
+
+class Contents:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @classmethod
+    def of_attempts(cls, course: Course) -> "Contents":
+        """Everything that was ever handed in. Nothing is deleted from it."""
+        return cls(course.state / "attempts")
+
+    def path(self, name: str) -> Path:
+        return self.folder / f"{name}.gz"
+
+    def put(self, folder: Path) -> str:
+        """Gives the digest."""
+        if not (path := self.path(name := digest(folder))).exists():
+            with (
+                replacing(path, 0o600) as draft,
+                draft.open("wb") as file,
+                gzip.GzipFile("", "wb", 1, file, mtime=0) as packed,
+                tarfile.open(fileobj=packed, mode="w|") as archive,
+            ):
+                for own in (own for own in files_in(folder) if own != folder / TIMESTAMP):
+                    member = tarfile.TarInfo(own.relative_to(folder).as_posix())
+                    member.size = own.stat().st_size
+                    with own.open("rb") as source:
+                        archive.addfile(member, source)
+        return name
+
+    def unpack(self, name: str, folder: Path) -> None:
+        try:
+            with tarfile.open(self.path(name), "r|gz") as archive:
+                for member in archive:
+                    (path := folder / member.name).parent.mkdir(parents=True, exist_ok=True)
+                    with path.open("wb") as file:
+                        shutil.copyfileobj(archive.extractfile(member), file)  # type: ignore[arg-type]
+        except (FileNotFoundError, tarfile.TarError, EOFError, zlib.error):
+            self.path(name).unlink(missing_ok=True)  # So that the same files can be kept again.
+            raise Lost(f"{self.path(name)} is missing or damaged.") from None
+
+
+@contextmanager
+def scratch(course: Course) -> Iterator[Path]:
+    """An empty folder that students' code can't see. What a kill leaves of it goes with the next command."""
+    (home := course.state / "scratch").mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=home) as folder:
+        yield Path(folder)

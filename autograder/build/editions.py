@@ -2,8 +2,6 @@
 
 import ast
 import base64
-import io
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -11,6 +9,7 @@ from functools import cached_property
 
 from nbformat import NotebookNode
 
+from autograder import store
 from course_utils import lessons
 from course_utils.grading.cell_roles import Code
 from course_utils.grading.jobs import digest
@@ -31,15 +30,12 @@ class Edition:
 
     @classmethod
     def of(cls, files: Mapping[str, bytes], solution: NotebookNode | None = None) -> "Edition":
-        with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
-            for name, content in sorted(files.items()):
-                archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
-        return cls(base64.b64encode(data.getvalue()).decode(), _solutions(solution) if solution else {})
+        packed = base64.b64encode(store.zipped(sorted(files.items()))).decode()
+        return cls(packed, _solutions(solution) if solution else {})
 
     @cached_property
     def files(self) -> dict[str, bytes]:
-        with zipfile.ZipFile(io.BytesIO(base64.b64decode(self.packed))) as archive:
-            return {name: archive.read(name) for name in archive.namelist()}
+        return store.unzipped(base64.b64decode(self.packed))
 
     @cached_property
     def code(self) -> dict[str, bytes]:

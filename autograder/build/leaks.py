@@ -16,6 +16,7 @@ from typing import Any
 
 from nbformat import NotebookNode
 
+from autograder import store
 from autograder.build.stamp import is_stamped, read_notebook
 from autograder.course import Course
 from autograder.encoding import decode
@@ -109,9 +110,8 @@ def _letters(text: str) -> str:
 
 def _texts(place: str, data: bytes) -> Iterator[tuple[str, str]]:
     if data.startswith(b"PK") and zipfile.is_zipfile(io.BytesIO(data)):
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            for member in archive.namelist():
-                yield from _texts(f"{place}: {member}", archive.read(member))
+        for member, content in store.unzipped(data).items():
+            yield from _texts(f"{place}: {member}", content)
         return
     text = decode(data, "ignore")
     if place.endswith((".ipynb", ".json")):

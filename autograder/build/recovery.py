@@ -1,7 +1,6 @@
 """Finds the checks that belong to a starter. For a release of an earlier kit, it looks for copies."""
 
 import json
-import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +18,7 @@ from autograder.build.source import source_notebook
 from autograder.build.stamp import content_digest, is_stamped, read_notebook
 from autograder.course import LESSON_FILE, Course, CourseError
 from course_utils import lessons
+from course_utils.archives import Unreadable, listing
 from course_utils.grading.release import STARTER, KeptStarter, Release
 from course_utils.migration import migrated
 
@@ -126,7 +126,8 @@ def _folder(top: Path) -> dict[str, bytes]:
 
 
 def _members(path: Path, inside: str) -> dict[str, bytes]:
-    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        names = (name for name in archive.namelist() if name.startswith(inside))
-        return {name.removeprefix(inside): archive.read(name) for name in names}
+    """Reads the files under one folder of a zip, which may be missing, damaged or a student's."""
+    with suppress(Unreadable), listing(path) as entries:
+        files = (entry for entry in entries if entry.open and entry.written.startswith(inside))
+        return {entry.written.removeprefix(inside): entry.read() for entry in files}
     return {}

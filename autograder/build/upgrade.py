@@ -18,6 +18,7 @@ from merge3 import Merge3
 from autograder import encoding, kit, store
 from autograder.build import conflicts, handouts
 from autograder.course import LESSON_FILE, Course, CourseError
+from course_utils.files import write_whole
 
 #: Ends the name of the kit's copy of a file that can't be merged. The build passes over such names.
 BESIDE = ".kit~"
@@ -63,8 +64,7 @@ def save(course: Course, files: Mapping[str, bytes]) -> None:
 
 def _read(path: Path) -> dict[str, bytes]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            return {name: archive.read(name) for name in archive.namelist()}
+        return store.unzipped(path.read_bytes())
     except (OSError, EOFError, NotImplementedError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         remedy = (
             "Put back a copy, from git for example. Or delete it, to merge as if the course came from the "
@@ -253,7 +253,7 @@ def upgrade(course: Course, even_if_out: Collection[str] = ()) -> Plan:
             announce(course, old, new, plan.writes)
         for name, data in plan.writes.items():
             path = (course.root / name).resolve()  # A link stays a link.
-            store.write_whole(path, data, path.stat().st_mode & 0o777 if path.exists() else None)
+            write_whole(path, data, path.stat().st_mode & 0o777 if path.exists() else None)
         for name in plan.removals:
             (path := course.root / name).unlink()
             with suppress(OSError):

@@ -76,7 +76,7 @@ def command(
                 fresh = []
                 if source:
                     has_work = bool(facts.of(assignment).uploads)
-                    collected = collect(source, course, assignment, batch.recognise, has_work)
+                    collected = collect(source, course, book.submitted, assignment, batch.recognise, has_work)
                     fresh = receiving.receive(facts, assignment, collected)
                 if rows:
                     from_sheet.take_in(facts, course, assignment, rows, fresh)

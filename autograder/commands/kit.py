@@ -15,9 +15,9 @@ from pathlib import Path
 
 import click
 
-from autograder import store
 from autograder.course import Course, CourseError
 from autograder.terminal import say
+from course_utils.files import replacing
 
 
 @click.command()
@@ -224,7 +224,7 @@ def _replace(files: dict[Path, bytes]) -> None:
     """Writes them all in full before any takes an old one's place."""
     with ExitStack() as drafts:
         for path, content in files.items():
-            drafts.enter_context(store.replacing(path)).write_bytes(content)
+            drafts.enter_context(replacing(path)).write_bytes(content)
             if path.exists():  # An earlier copy may be all that is left of the course's own file.
                 names = (Path(f"{path}{f'.{number}' if number > 1 else ''}.bak") for number in count(1))
                 shutil.copy2(path, next(name for name in names if not name.exists()))

@@ -149,10 +149,10 @@ def _export_term(course: Course, out: Path) -> None:
 )
 def similar(assignment: str, out: Path | None) -> None:
     """Show answers in submitted/ that are like each other or the published solution. No mark changes."""
-    from autograder.intake.entries import printable
     from autograder.similar import report
     from autograder.similar.answers import read_class
     from autograder.similar.pairing import find_pairs
+    from course_utils.archives import printable
     from course_utils.render.markup import plural
 
     course = Course.find()

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from nbgrader.utils import rmtree
 
-from autograder import store
-from autograder.contents import TIMESTAMP
 from autograder.export import feedback_page
 from autograder.gradebook.book import Book
 from autograder.gradebook.results import Result
 from autograder.grading.batch import SECRET
 from autograder.grading.jobs import fingerprint
+from autograder.store import TIMESTAMP
+from course_utils.files import write_whole
 from course_utils.grading.jobs import digest
 
 #: nbgrader's exchange needs these beside a page, to release it to the student who submitted them.
@@ -41,11 +41,11 @@ def _write(book: Book, result: Result, folder: Path, mode: int) -> None:
         if not (data := _read(marked / name)):
             (folder / name).unlink(missing_ok=True)
         elif data != _read(folder / name):
-            store.write_whole(folder / name, data, mode)
+            write_whole(folder / name, data, mode)
     # The page ends with what it was made from, so that one which would not change is not drawn again.
     made_from = digest([asdict(result), hashlib.sha256(_read(notebook)).hexdigest(), fingerprint()])
     if not _read(page).endswith(seal := f"<!-- {made_from} -->\n".encode()):
-        store.write_whole(page, feedback_page.page(result, notebook).encode(errors="replace") + seal, mode)
+        write_whole(page, feedback_page.page(result, notebook).encode(errors="replace") + seal, mode)
 
 
 def _read(path: Path) -> bytes:

@@ -1,7 +1,5 @@
 """Packs feedback for a platform, which gives each file to the student whose numbers start its name."""
 
-import io
-import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +8,7 @@ from autograder import store
 from autograder.export import feedback_page
 from autograder.gradebook.results import Result
 from autograder.intake.identity import Identity
+from course_utils.files import write_whole
 
 _PLATFORMS = ("canvas", "moodle", "blackboard")
 
@@ -39,15 +38,15 @@ def write(
         if not by_prefix:
             path.unlink(missing_ok=True)  # An earlier run's would hand out marks that no longer hold.
             continue
-        with store.replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-            for prefix, (result, *partners) in by_prefix.items():
-                # The platform shows a group's file to every member.
-                if any(_shown(partner) != _shown(result) for partner in partners):
-                    names = " and ".join(own.student for own in (result, *partners))
-                    notes.append(f"{names} worked together but their feedback differs, so send it by hand.")
-                    continue
-                name, content = _file(result, whos[result.student], folder)
-                archive.writestr(member(prefix + name), content)
+        sent = []
+        for result, *partners in by_prefix.values():
+            # The platform shows a group's file to every member.
+            if any(_shown(partner) != _shown(result) for partner in partners):
+                names = " and ".join(own.student for own in (result, *partners))
+                notes.append(f"{names} worked together but their feedback differs, so send it by hand.")
+            else:
+                sent.append(result)
+        write_whole(path, store.zipped(_file(result, whos[result.student], folder) for result in sent))
         yield path
 
 
@@ -62,22 +61,11 @@ def _page(result: Result, folder: Folder) -> Path:
 def _file(result: Result, who: Identity, folder: Folder) -> tuple[str, bytes]:
     name, page = f"{result.assignment}-feedback.html", _page(result, folder).read_bytes()
     if who.kind != "canvas":
-        return name, page
+        return who.prefix + name, page
     # Canvas shows it under the name of the student's own upload, so it has to be that kind of file.
     zips = (path.name for path in folder("submitted", result.student, result.assignment).glob("*.zip"))
     upload = who.file or next(zips, f"{result.assignment}.ipynb")
     if not upload.lower().endswith(".zip"):
         marked = folder("autograded", result.student, result.assignment) / f"{result.assignment}.ipynb"
-        return upload, feedback_page.as_notebook(result, marked)
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
-        archive.writestr(member(name), page)
-    return upload, data.getvalue()
-
-
-def member(name: str, mode: int = 0o644) -> zipfile.ZipInfo:
-    """With no date, so that the same content makes the same zip."""
-    info = zipfile.ZipInfo(name)
-    info.create_system = 3
-    info.external_attr = (0o100000 | mode) << 16
-    info.compress_type = zipfile.ZIP_DEFLATED
-    return info
+        return who.prefix + upload, feedback_page.as_notebook(result, marked)
+    return who.prefix + upload, store.zipped([(name, page)])

@@ -7,15 +7,15 @@ from autograder import ignoring
 from autograder.course import Course
 from autograder.export.feedback import write_feedback
 from autograder.export.writing import write_all
-from autograder.gradebook import faults
 from autograder.gradebook.book import Book, sole_writer
 from autograder.gradebook.results import Result
 from autograder.store import replace_file
+from autograder.terminal import explained
 
 
 def publish(course: Course, assignment: str, out: Path) -> list[Path]:
     """Write feedback/, grades.csv and the other exports to `out`."""
-    with faults.explained(), Book.of(course) as book, sole_writer(course):
+    with explained(), Book.of(course) as book, sole_writer(course):
         book.put_right(f"export {assignment}")
         return write_views(book, assignment, book.results(assignment), out)
 

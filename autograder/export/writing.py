@@ -18,7 +18,8 @@ from autograder.gradebook.term import Intake
 from autograder.intake.identity import Identity, is_respelled
 from autograder.sheets import grade_sheet
 from autograder.store import replace_file
-from autograder.terminal import printable, say
+from autograder.terminal import say
+from course_utils.archives import printable
 
 GRADES = "grades.csv"
 

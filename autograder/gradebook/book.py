@@ -49,7 +49,7 @@ def sole_writer(course: Course) -> Iterator[None]:
 class Book:
     def __init__(self, course: Course, folders: CourseDirectory, config: Config) -> None:
         self.course, self.folders, self.config = course, folders, config
-        course.submitted = Path(folders.root, folders.submitted_directory)
+        self.submitted = Path(folders.root, folders.submitted_directory)
         self.history = History(course, folders)
         mode = int(str(config.Autograde.get("permissions", 664 if folders.groupshared else 444)), 8)
         self.disk = Folders(course, folders, self.history.contents, mode)

@@ -14,14 +14,16 @@ from pathlib import Path
 from nbgrader.coursedir import CourseDirectory
 from nbgrader.utils import rmtree
 
-from autograder import contents, encoding, store
-from autograder.contents import TIMESTAMP, Contents
+from autograder import encoding, store
 from autograder.course import Course
 from autograder.gradebook.facts import Facts
 from autograder.gradebook.plan import Plan
 from autograder.gradebook.which import Attempt
 from autograder.intake.layouts import Stamp
-from autograder.terminal import printable, some
+from autograder.store import TIMESTAMP, Contents
+from autograder.terminal import some
+from course_utils.archives import printable
+from course_utils.files import write_whole
 from course_utils.grading.jobs import digest
 
 EARLIER = ".earlier"
@@ -94,7 +96,7 @@ class Folders:
         for key, laid in changes.items():
             try:
                 self._change(key, laid)
-            except contents.Lost as error:
+            except store.Lost as error:
                 if key.startswith("submitted/"):
                     lost.append(f"{self.folder_of(key)} can't be laid, as {error.message} Collect it again.")
         for key in wanted.keys() & journal.laid.keys():
@@ -135,12 +137,12 @@ class Folders:
         new, old = (folder.with_name(f".{folder.name}.{age}~") for age in ("new", "old"))
         for leftover in (new, old):
             _remove(leftover)
-        found = contents.digest(folder) if folder.is_dir() else ""
+        found = store.digest(folder) if folder.is_dir() else ""
         if not wanted or found != wanted.files:
             if wanted:
                 new.mkdir(parents=True)
                 (self._marked if is_marked else self._attempts).unpack(wanted.files, new)
-                for path in contents.files_in(new) if mode else ():
+                for path in store.files_in(new) if mode else ():
                     path.chmod(self._mode)
                 _write_time(new, wanted.text, mode)
             if is_marked:
@@ -182,20 +184,6 @@ def stamp_in(folder: Path) -> str:
         return printable(encoding.decode(file.read(400), "replace")).strip()[:100]
 
 
-def _write_time(folder: Path, text: str, mode: int | None) -> None:
-    if not text:
-        (folder / TIMESTAMP).unlink(missing_ok=True)
-        return
-    # Drafted outside the folder, where one that a kill leaves is not taken for the student's.
-    (draft := folder.with_name(f".{folder.name}.time~")).unlink(missing_ok=True)
-    draft.write_text(text, encoding="utf-8")
-    if mode:
-        draft.chmod(mode)
-    if os.name == "nt" and (folder / TIMESTAMP).exists():  # Windows won't replace a read-only file.
-        (folder / TIMESTAMP).chmod(0o600)
-    draft.replace(folder / TIMESTAMP)
-
-
 def _remove(folder: Path) -> None:
     if folder.is_symlink():
         folder.unlink()
@@ -216,3 +204,13 @@ def listing_of(folder: Path) -> str:
     return digest(sorted((p[start:], (s := os.lstat(p)).st_size, s.st_mtime_ns, s.st_ino) for p in paths))[
         :16
     ]
+
+
+def _write_time(folder: Path, text: str, mode: int | None) -> None:
+    if text:
+        # The draft lies outside the folder, where one that a kill leaves is not taken for the student's.
+        write_whole(
+            folder / TIMESTAMP, text.encode(), mode or None, folder.with_name(f".{folder.name}.time~")
+        )
+    else:
+        (folder / TIMESTAMP).unlink(missing_ok=True)

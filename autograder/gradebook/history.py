@@ -18,9 +18,10 @@ from datetime import UTC, datetime
 from nbgrader.coursedir import CourseDirectory
 
 from autograder import store
-from autograder.contents import Contents
 from autograder.course import Course, CourseError
 from autograder.gradebook import database
+from autograder.store import Contents
+from course_utils.files import write_whole
 
 LATEST, DAYS, FEWEST, MOST_BYTES = 20, 30, 3, 1 << 30
 
@@ -98,7 +99,7 @@ class History:
 
     def _put(self, data: bytes) -> str:
         if not (path := self.contents.path(digest := _digest(data))).exists():
-            store.write_whole(path, gzip.compress(data, compresslevel=1))
+            write_whole(path, gzip.compress(data, compresslevel=1), 0o600)
         return digest
 
     def get(self, digest: str) -> bytes:

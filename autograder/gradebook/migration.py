@@ -12,9 +12,8 @@ from nbgrader.api import Base
 from nbgrader.coursedir import CourseDirectory
 from sqlalchemy import Connection, make_url, select
 
-from autograder import contents, store
+from autograder import store
 from autograder.build import release
-from autograder.contents import TIMESTAMP, Contents
 from autograder.course import Course
 from autograder.gradebook import receiving
 from autograder.gradebook.database import LostGradebook
@@ -27,7 +26,8 @@ from autograder.intake.identity import Identity, made_up_id
 from autograder.intake.layouts import Stamp
 from autograder.people.person import Person, plain
 from autograder.people.roster import Participant, Sighting
-from autograder.terminal import printable
+from autograder.store import TIMESTAMP, Contents
+from course_utils.archives import printable
 
 T = TypeVar("T")
 
@@ -148,7 +148,7 @@ def of_a_state(course: Course, files: Mapping[str, bytes], history: History, con
             for name, data in files.items()
             if name.startswith(f"autograded/{student}/{assignment}/")
         }
-        with contents.scratch(course) as folder:
+        with store.scratch(course) as folder:
             for name, data in own.items():
                 (folder / Path(name).name).write_bytes(data)
             return history.contents.put(folder) if own else ""
@@ -172,7 +172,7 @@ def _survey(course: Course, disk: Folders) -> _Found:
     found, kept, laid = _Found(), Contents.of_attempts(course), disk.journal.laid
 
     def look(folder: Path, student: str) -> _Folder:
-        whole, bare = (contents.digest(folder, without, litter=set()) for without in ([], [TIMESTAMP]))
+        whole, bare = (store.digest(folder, without, litter=set()) for without in ([], [TIMESTAMP]))
         own = _Folder(kept.put(folder), whole, stamp_in(folder), bare)
         found.came_as[own.whole] = found.came_as[f"{student}/{own.whole}"] = own
         return own

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import UTC
 
-from autograder import contents
+from autograder import store
 from autograder.gradebook import receiving
 from autograder.gradebook.facts import Facts, Work
 from autograder.gradebook.folders import Folders, Laid, listing_of, stamp_in
@@ -11,7 +11,7 @@ from autograder.gradebook.plan import Plan
 from autograder.intake.collecting import Upload
 from autograder.intake.identity import Identity
 from autograder.intake.layouts import Stamp
-from autograder.terminal import printable
+from course_utils.archives import printable
 
 
 def notice(disk: Folders, facts: Facts, assignment: str, scored: set[str], plan: Plan | None) -> None:
@@ -35,7 +35,7 @@ def notice(disk: Folders, facts: Facts, assignment: str, scored: set[str], plan:
             continue
         if not old and plan and (own := plan.of(assignment).rows.get(student)):
             old = Laid.of(own.counted)
-        text, files = stamp_in(folder), contents.digest(folder)
+        text, files = stamp_in(folder), store.digest(folder)
         ours = [laid for laid in (new, old) if laid]
         same = next((laid for laid in ours if laid.files == files), None)
         timed = next((laid for laid in ours if laid.text == text), None)
@@ -45,7 +45,7 @@ def notice(disk: Folders, facts: Facts, assignment: str, scored: set[str], plan:
         if not (same and is_timed):
             disk.unkept.append(folder)
             found = Upload(Identity("folder", printable(student)), files, stamp, order=order)
-            if not any(".ipynb" in path.name.lower() for path in contents.files_in(folder)):
+            if not any(".ipynb" in path.name.lower() for path in store.files_in(folder)):
                 found.lacks = f"holds no notebook of {assignment}"
             upload = _take(facts, work, student, upload, found, not same, not is_timed)
         journal.laid[key] = Laid(files, text, stamp.time, upload, listing)

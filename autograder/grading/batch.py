@@ -9,8 +9,7 @@ from pathlib import Path
 
 from sqlalchemy import make_url
 
-from autograder import contents, store
-from autograder.contents import Contents
+from autograder import store
 from autograder.gradebook import cells, placing
 from autograder.gradebook.book import Book
 from autograder.gradebook.facts import Cell, Grading
@@ -18,6 +17,7 @@ from autograder.gradebook.results import Result
 from autograder.grading import workers
 from autograder.grading.grader import Grader, Work
 from autograder.grading.marked import UNSANDBOXED, marked_notebook
+from autograder.store import Contents
 from course_utils.grading.find_notebook import Misplaced
 from course_utils.grading.jobs import JobOutcome, digest
 from course_utils.grading.reading import Refused, clip
@@ -89,10 +89,10 @@ class Batch:
 
     def _start(self, student: str) -> Iterator[Result]:
         course, upload = self._book.course, self._book.plan.of(self._assignment).rows[student].counted.upload
-        with contents.scratch(course) as folder:
+        with store.scratch(course) as folder:
             try:
                 Contents.of_attempts(course).unpack(upload.now, folder)
-            except contents.Lost:  # The copy in submitted/ may still be whole.
+            except store.Lost:  # The copy in submitted/ may still be whole.
                 folder = self._book.folder("submitted", student, self._assignment)
                 if not folder.is_dir() or Contents.of_attempts(course).put(folder) != upload.now:
                     yield self._note(student, JobOutcome(fault="Its files are lost. Collect it again."))
@@ -161,7 +161,7 @@ class Batch:
             automatic = _automatic(work, verdict, grading.unasked)
             remarks = [*result.repairs, *([] if verdict.sandboxed else [UNSANDBOXED])]
             notebook = json.dumps(marked_notebook(work.lesson, work.layout, verdict, remarks), indent=1)
-            with contents.scratch(self._book.course) as folder:
+            with store.scratch(self._book.course) as folder:
                 (folder / f"{self._assignment}.ipynb").write_bytes(notebook.encode() + b"\n")
                 if secret:
                     (folder / SECRET).write_bytes(secret)

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import mean
 
 from autograder.gradebook.results import Result
-from autograder.terminal import printable, some
+from autograder.terminal import some
+from course_utils.archives import printable
 from course_utils.processes.launch import support
 
 

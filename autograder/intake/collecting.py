@@ -4,17 +4,17 @@ import contextlib
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from autograder.contents import Contents, scratch
 from autograder.course import Course, CourseError
 from autograder.intake import layouts, unpack
-from autograder.intake.entries import MB, Entry, Unreadable, listing
 from autograder.intake.identity import Identity
 from autograder.intake.layouts import Attempt, Download, Stamp
+from autograder.store import Contents, scratch
 from autograder.terminal import some
+from course_utils.archives import MB, Entry, Unreadable, listing
 
 MAX_CLASS = 20 * 1024 * MB
 #: The ratio counts only for a class's zip that unpacks to more than this.
@@ -60,10 +60,10 @@ class Collected:
 
 
 def collect(
-    source: Path, course: Course, assignment: str, recognise: Recogniser, has_work: bool
+    source: Path, course: Course, submitted: Path, assignment: str, recognise: Recogniser, has_work: bool
 ) -> Collected:
     """Reads a folder, a platform's zip or an exchange. `has_work` says whether any was collected before."""
-    source, submitted = Path(source).resolve(), course.submitted.resolve()
+    source, submitted = Path(source).resolve(), submitted.resolve()
     if not source.exists():
         raise CourseError(f"There is no file or folder {source}.")
     if source in submitted.parents:
@@ -144,7 +144,7 @@ class _Collector:
             works = ([entry for entry in attempt.files if entry.is_work] for attempt in attempts)
             if files := next(filter(None, works), []):
                 with scratch(self.course) as folder:
-                    (unpacker := unpack.Unpacker(folder)).write(replace(attempts[0], files=files))
+                    (unpacker := unpack.Unpacker(folder)).write(files)
                     found[self.recognise(folder)] += 1
                 self._check_room(size := size + unpacker.size)
             elif has_work and any(entry.open for attempt in attempts for entry in attempt.files):
@@ -174,7 +174,7 @@ class _Collector:
 
     def _keep(self, attempt: Attempt) -> tuple[Upload, int]:
         with scratch(self.course) as folder:
-            (staged := unpack.Unpacker(folder)).write(attempt)
+            (staged := unpack.Unpacker(folder)).write(attempt.files)
             files, of = Contents.of_attempts(self.course).put(folder), self.recognise(folder)
         upload = Upload(attempt.who.printable(), files, attempt.stamp, attempt.serial)
         if of:

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from autograder.intake.entries import printable
+from course_utils.archives import printable
 
 Kind = Literal["folder", "exchange", "canvas", "moodle", "blackboard", "brightspace", "gradescope"]
 

@@ -12,11 +12,11 @@ from datetime import UTC, datetime, tzinfo
 import yaml
 
 from autograder import times
-from autograder.contents import TIMESTAMP
 from autograder.course import CourseError
 from autograder.encoding import decode
-from autograder.intake.entries import MB, READ_ERRORS, Entry, printable
 from autograder.intake.identity import Identity, Kind
+from autograder.store import TIMESTAMP
+from course_utils.archives import MB, Entry, Unreadable, printable
 
 _MOODLE = re.compile(r"(?P<who>.*?)_assignsubmission_(?P<plugin>[a-z]+)_?(?P<file>.*)", re.DOTALL)
 _BLIND = re.compile(
@@ -258,11 +258,9 @@ def _gradescope(entries: list[Entry]) -> Download | None:
 
 
 def _submissions(metadata: Entry) -> list[tuple[str, list[dict[str, str]], Stamp]]:
-    assert metadata.open
     try:
-        with metadata.open() as file:
-            # This loader makes only text, lists and tables, and so keeps the zeros that lead an id.
-            found = yaml.load(file.read(_MOST_METADATA), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        # This loader makes only text, lists and tables, and so keeps the zeros that lead an id.
+        found = yaml.load(metadata.read(_MOST_METADATA), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         return [
             (
                 folder,
@@ -271,7 +269,7 @@ def _submissions(metadata: Entry) -> list[tuple[str, list[dict[str, str]], Stamp
             )
             for folder, about in found.items()
         ]
-    except (*READ_ERRORS, yaml.YAMLError, AttributeError, KeyError, TypeError):
+    except (Unreadable, ValueError, RecursionError, yaml.YAMLError, AttributeError, KeyError, TypeError):
         raise CourseError(f"{_GRADESCOPE} is damaged, or lacks the submitters. Export it again.") from None
 
 
@@ -359,9 +357,6 @@ def _oddness(match: re.Match[str], usual: float) -> tuple[bool, int, bool]:
 
 def _head(entry: Entry) -> str:
     try:
-        if entry.open:
-            with entry.open() as file:
-                return decode(file.read(4096), "replace")
-    except READ_ERRORS:
-        pass  # Reported when the file is copied.
-    return ""
+        return decode(entry.read(4096), "replace")
+    except Unreadable:
+        return ""  # The fault is reported when the file is copied.

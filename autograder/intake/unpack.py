@@ -4,9 +4,8 @@ import re
 import unicodedata
 from pathlib import Path, PurePath
 
-from autograder.contents import TIMESTAMP
-from autograder.intake.entries import MB, READ_ERRORS, Entry, Unreadable, listing, printable
-from autograder.intake.layouts import Attempt
+from autograder.store import TIMESTAMP
+from course_utils.archives import MB, Entry, Unreadable, listing, printable
 
 MAX_FILE = 128 * MB
 MAX_STUDENT = 256 * MB
@@ -27,10 +26,7 @@ class Unpacker:
         self._files: set[tuple[str, ...]] = {(TIMESTAMP,)}
         self._folders: set[tuple[str, ...]] = set()
 
-    def write(self, attempt: Attempt) -> None:
-        self._write_all(attempt.files, 0)
-
-    def _write_all(self, entries: list[Entry], nesting: int) -> None:
+    def write(self, entries: list[Entry], nesting: int = 0) -> None:
         # Notebooks first: a data set or an environment handed in by mistake must not use up their room.
         for entry in sorted(entries, key=lambda e: (not e.is_work, e.name.lower().endswith(".zip"))):
             if entry.is_folder:
@@ -51,21 +47,15 @@ class Unpacker:
             wrapped = len({entry.parts[0] for entry in files}) == 1 and all(e.parts[1:] for e in files)
             # A zip with no notebook is a helper's package, whose folder is its name.
             wrapped = wrapped and any(entry.is_work for entry in files)
-            self._write_all([entry.at(*place, *entry.parts[wrapped:]) for entry in files], nesting + 1)
+            self.write([entry.at(*place, *entry.parts[wrapped:]) for entry in files], nesting + 1)
 
     def _copy(self, entry: Entry) -> Path:
         if fault := entry.fault or own_fault(entry) or self._no_room(entry):
             raise Unreadable(fault)
-        assert entry.open
         # Counted even if it proves damaged, since reading it takes as long.
         self._count += 1
         self.size += entry.size
-        try:
-            with entry.open() as file:
-                data = b"".join(file.read(MB) for _ in range(entry.size // MB + 1))
-        except READ_ERRORS as error:
-            reason = error.strerror if isinstance(error, OSError) else "it is damaged"
-            raise Unreadable(f"can't be read: {reason}") from None
+        data = entry.read()
         path = self.folder.joinpath(*self._free_name(entry.parts))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)

@@ -11,7 +11,7 @@ from autograder.course import CourseError
 from autograder.people.person import Person, plain, words
 from autograder.sheets import headers
 from autograder.sheets.table import Row, is_garbled, not_utf8, readings, unformatted
-from autograder.terminal import printable
+from course_utils.archives import printable
 
 # Canvas gives its test student a random login. Blackboard and Brightspace name theirs.
 _TRIAL_LOGIN = re.compile(r"[0-9a-f]{40}|.+_previewuser|demo\.student.*", re.IGNORECASE)

@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from course_utils.files import write_whole
 from course_utils.installer import InstallError
 
 
@@ -30,9 +31,7 @@ class Environment:
             return {}
 
     def write_stamp(self, stamp: dict[str, Any]) -> None:
-        draft = self._stamp.with_suffix(".draft")  # A kernel may be reading the stamp.
-        draft.write_text(json.dumps(stamp), encoding="utf-8")
-        draft.replace(self._stamp)
+        write_whole(self._stamp, json.dumps(stamp).encode())  # A kernel may be reading the stamp.
 
     def site(self) -> list[str]:
         patterns = ("lib/python*/site-packages", "Lib/site-packages")

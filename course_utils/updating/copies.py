@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from course_utils.files import write_whole
 from course_utils.grading.cell_roles import lay_out
 from course_utils.grading.reading import Refused
 from course_utils.grading.release import STARTER, KeptStarter, Release
@@ -61,11 +62,11 @@ class Copies:
             self.abandoned.unlink()
         if is_unpacked:
             if lost := self._lost_copy(now, lesson):
-                self.folder.write(self._shelf / f"overwritten-{time.time_ns()}.ipynb", lost.read_bytes())
+                write_whole(self._shelf / f"overwritten-{time.time_ns()}.ipynb", lost.read_bytes())
         elif self._has_lost(now, self.latest, lesson, wholly=True):
             self.folder.back_up(self.notebook, self.latest.read_bytes())
             if not now.work(made_from(now, self.releases(), lesson)):
-                self.folder.write(self.abandoned, self.latest.read_bytes())
+                write_whole(self.abandoned, self.latest.read_bytes())
         self.settle()
 
     def settle(self) -> None:
@@ -74,14 +75,14 @@ class Copies:
             return
         self._keep_starter()
         if _read(self.notebook):
-            self.folder.write(self.latest, self.notebook.read_bytes())
+            write_whole(self.latest, self.notebook.read_bytes())
         # Even the same zip then gives the file another time, though it may restore the one that it holds.
         self._starter.touch()
-        self.folder.write(self._seen, b"%d" % _changed(self._starter))
+        write_whole(self._seen, b"%d" % _changed(self._starter))
 
     def _keep_starter(self) -> None:
         data = self._starter.read_bytes()
-        self.folder.write(self._shelf / f"starter-{manifest.digest(data)}.json", data)
+        write_whole(self._shelf / f"starter-{manifest.digest(data)}.json", data)
 
     def _lost_copy(self, now: Document, lesson: Release) -> Path | None:
         """JupyterLab's checkpoint serves too, but may lag far behind a notebook that nothing has harmed."""

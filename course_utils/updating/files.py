@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from course_utils import lessons
+from course_utils.files import write_whole
 from course_utils.grading.release import STARTER
 from course_utils.updating import manifest
 from course_utils.updating.folder import PACKAGE, Folder, files_under
@@ -64,9 +65,9 @@ class Files:
         self._remove(name, obsolete)
         for file in changed:
             if not _is_package(file):
-                self._folder.write(self._root / file, part.files[file])
+                write_whole(self._root / file, part.files[file])
         if manifest.FILE in part.files:
-            self._folder.write(self._root / manifest.FILE, part.files[manifest.FILE])
+            write_whole(self._root / manifest.FILE, part.files[manifest.FILE])
         elif name == ENGINE:
             (self._root / manifest.FILE).unlink(missing_ok=True)
         self._note(name, part.manifest)
@@ -100,7 +101,7 @@ class Files:
             if leftover.exists():
                 shutil.rmtree(leftover)
         for file, data in files.items():
-            self._folder.write(incoming / Path(file).relative_to(PACKAGE), data)
+            write_whole(incoming / Path(file).relative_to(PACKAGE), data)
         package = self._root / PACKAGE
         try:
             package.rename(outgoing)
@@ -134,7 +135,7 @@ class Files:
 
     def _note(self, name: str, part: Manifest) -> None:
         self.received[name] = part
-        self._folder.write(self._record, _RECORD.dump_json(self.received))
+        write_whole(self._record, _RECORD.dump_json(self.received))
 
 
 def _made_way(file: str, copy: str, is_own: bool) -> str:

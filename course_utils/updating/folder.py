@@ -10,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from course_utils.files import write_whole
 from course_utils.updating import manifest
 
 PACKAGE = "course_utils"
@@ -54,16 +55,6 @@ class Folder:
         with FileLock(self.state / "update.lock", timeout=seconds):
             yield
 
-    def write(self, path: Path, data: bytes) -> None:
-        """Whole or not at all."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(".loopcraft-draft~")
-        try:
-            draft.write_bytes(data)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-
     @cached_property
     def backups(self) -> Path:
         """One folder for each command, in plain sight, so that JupyterLab can open what is in it."""
@@ -71,7 +62,7 @@ class Folder:
 
     def back_up(self, path: Path, data: bytes) -> str:
         """Keeps `data`, which was the file `path`, and says where."""
-        self.write(copy := _free(self.backups / self.short(path)), data)
+        write_whole(copy := _free(self.backups / self.short(path)), data)
         return self.short(copy)
 
     def leave_word(self, line: str) -> None:

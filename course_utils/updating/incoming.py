@@ -1,14 +1,13 @@
 """Reads a bundle whole before anything is changed, from a zip or a folder that a browser has unpacked."""
 
-import stat
-import zipfile
-import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from io import FileIO
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
+from course_utils.archives import LINK, Damaged, Entry, Unreadable, listing
 from course_utils.grading.reading import Refused
 from course_utils.grading.release import STARTER, KeptStarter
 from course_utils.updating import manifest
@@ -21,7 +20,6 @@ MOST_FILES = 10_000
 
 _AGAIN = "Download it again."
 _NO_BUNDLE = f"is not the course's zip: it has no run.py with {PACKAGE}/ beside it."
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, UnicodeDecodeError)
 
 
 @dataclass(frozen=True)
@@ -32,18 +30,14 @@ class Part:
     manifest: Manifest
 
 
-@dataclass(frozen=True)
-class _Member:
-    size: int
-    read: Callable[[], bytes]
-
-
 def read(path: Path) -> dict[str, Part]:
     """By lesson, with the engine first. Raises `Refused`, with a sentence."""
     try:
         return _parts(_from_folder(path) if path.is_dir() else _from_zip(path), is_unpacked=path.is_dir())
     except Refused as refusal:
         raise Refused(f"{path} {refusal}") from None
+    except Unreadable as error:
+        raise Refused(f"{path} {error}.") from None
     except FileNotFoundError:
         unpacked = path.with_suffix("")
         hint = f" If your browser has unpacked it, name the folder: {unpacked}" if unpacked.is_dir() else ""
@@ -55,41 +49,26 @@ def read(path: Path) -> dict[str, Part]:
 def _from_zip(path: Path) -> dict[str, bytes]:
     with path.open("rb") as file:
         start = file.read(2)
-        try:
-            with zipfile.ZipFile(file) as archive:
-                return _contents(dict(_members(archive)))
-        except _DAMAGE:
-            if start in (b"PK", b""):
-                raise Refused(f"is cut off or damaged. {_AGAIN}") from None
-            raise Refused(
-                "is not a zip. Name the course's zip, or the folder that it was unpacked to."
-            ) from None
-        except (RuntimeError, NotImplementedError):
-            raise Refused(
-                "has a password, or is packed in an unusual way. Unpack it, and name the folder."
-            ) from None
+    try:
+        with listing(path) as entries:
+            return _contents(dict(_members(entries)))
+    except Damaged:
+        if start in (b"PK", b""):
+            raise Refused(f"is cut off or damaged. {_AGAIN}") from None
+        raise Refused("is not a zip. Name the course's zip, or the folder that it was unpacked to.") from None
 
 
-def _members(archive: zipfile.ZipFile) -> Iterable[tuple[str, _Member]]:
-    def content(member: zipfile.ZipInfo) -> bytes:
-        # No more than it declares, whatever it would unpack to. Other methods can't be held to that.
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise NotImplementedError
-        with archive.open(member) as file:
-            return file.read(member.file_size + 1)
-
-    for member in archive.infolist():
-        name = member.filename.replace("\\", "/")  # As Windows PowerShell writes them.
-        parts = PurePosixPath(name).parts
-        if name.endswith("/") or (".." not in parts and any(map(is_litter, parts))):
+def _members(entries: list[Entry]) -> Iterable[tuple[str, Entry]]:
+    for entry in entries:
+        if entry.written.endswith("/") or (".." not in entry.parts and any(map(is_litter, entry.parts))):
             continue
         try:
-            manifest.inside(name)
+            manifest.inside(entry.written)
         except ValueError as error:
             raise Refused(f"is not safe to take in: {error}.") from None
-        if stat.S_ISLNK(member.external_attr >> 16):
-            raise Refused(f"is not safe to take in: {name!r} is a link.")
-        yield "/".join(parts), _Member(member.file_size, partial(content, member))
+        if entry.fault == LINK:
+            raise Refused(f"is not safe to take in: {entry.written!r} is a link.")
+        yield "/".join(entry.parts), entry
 
 
 def _from_folder(path: Path) -> dict[str, bytes]:
@@ -108,11 +87,14 @@ def _from_folder(path: Path) -> dict[str, bytes]:
         )
     files = (file for file in islice(files_under(tops[0]), MOST_FILES + 1) if file.is_file())
     return _contents(
-        {f.relative_to(tops[0]).as_posix(): _Member(f.stat().st_size, f.read_bytes) for f in files}
+        {
+            f.relative_to(tops[0]).as_posix(): Entry((), f.stat().st_size, open=partial(FileIO, f))
+            for f in files
+        }
     )
 
 
-def _contents(members: dict[str, _Member]) -> dict[str, bytes]:
+def _contents(members: dict[str, Entry]) -> dict[str, bytes]:
     if len(members) > MOST_FILES:
         raise Refused(f"holds more than the limit of {MOST_FILES:,} files.")
     if (size := sum(member.size for member in members.values()) / 1e6) > MOST_MEGABYTES:
@@ -123,7 +105,9 @@ def _contents(members: dict[str, _Member]) -> dict[str, bytes]:
         raise Refused(_NO_BUNDLE)
     if f"{top}loopcraft.toml" in members:
         raise Refused("is the whole kit. Students take in the zip that `loopcraft bundle` makes.")
-    ours = (name for name in members if name.startswith(top) and not name.startswith(f"{top}{BACKUPS}/"))
+    ours = [name for name in members if name.startswith(top) and not name.startswith(f"{top}{BACKUPS}/")]
+    if any(members[name].fault for name in ours):
+        raise Refused("has a password, or is packed in an unusual way. Unpack it, and name the folder.")
     return {name.removeprefix(top): members[name].read() for name in ours}
 
 

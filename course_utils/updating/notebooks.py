@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from course_utils.files import write_whole
 from course_utils.grading.reading import Refused
 from course_utils.grading.release import Release
 from course_utils.updating import trust
@@ -53,7 +54,7 @@ class Notebooks:
                     "Jupyter does not trust this notebook, so its pictures have no sliders until you run "
                     "their cells again."
                 )
-            self._folder.write(path, written)
+            write_whole(path, written)
             self.is_changed = True
             self.news += [
                 self._headline(path, merged, bool(lost)),
@@ -91,7 +92,7 @@ class Notebooks:
             self.news.append(
                 f"{path.name} was missing, and is the starter now. As it last was, it is {copy}."
             )
-        self._folder.write(path, self._starter)
+        write_whole(path, self._starter)
 
     def _leave_damaged(self, refusal: Refused) -> None:
         path, latest = self._copies.notebook, self._copies.latest

@@ -181,7 +181,7 @@ def zipped(files):
 def test_a_helper_in_a_subfolder_comes_through_intake(course, tmp_path, upload):
     notebook = first(f"from lib.helper import NAME\n{CLIP}")(course).text()
     (student,) = collect(hand_in(tmp_path / "in", upload(notebook)), course, NAME).students
-    assert Grader(course, NAME).prepare(course.submitted / student / NAME).job.files == {
+    assert Grader(course, NAME).prepare(course.root / "submitted" / student / NAME).job.files == {
         "lib/helper.py": HELPER
     }
 

@@ -43,7 +43,7 @@ def collect(source, course, assignment):
     """What `grade` does before it judges."""
     with Book.of(course) as book:
         with book.changing("collect"), book.learning() as facts:
-            found = collecting.collect(source, course, assignment, lambda _: None, False)
+            found = collecting.collect(source, course, book.submitted, assignment, lambda _: None, False)
             fresh = receiving.receive(facts, assignment, found)
         intake, rows = Intake.of(book, assignment), book.plan.of(assignment)
         return SimpleNamespace(

@@ -8,7 +8,8 @@ import zipfile
 import pytest
 
 from autograder.course import CourseError
-from autograder.intake import collecting, entries, unpack
+from autograder.intake import collecting, unpack
+from course_utils import archives
 from tests.lms.downloads import LAB, as_folder, as_zip, collect, collected, tree, zipped
 
 RECEIPT = "Name: Student One (s_one)\nAssignment: Lab_1 (spring)\n"
@@ -319,8 +320,8 @@ def test_links_and_pipes_in_a_folder_are_not_read(course, tmp_path):
     ("module", "limit", "cause"),
     [
         (collecting, "MAX_CLASS", "unpacks to more"),
-        (entries, "MAX_ENTRIES", "more than the limit"),
-        (entries, "_MAX_INDEX", "too many files"),
+        (archives, "MAX_ENTRIES", "more than the limit"),
+        (archives, "_MAX_INDEX", "too many files"),
     ],
 )
 def test_limits_on_the_whole_zip(course, tmp_path, monkeypatch, module, limit, cause):

@@ -5,11 +5,12 @@ import os
 import pytest
 
 from autograder import encoding, store
+from course_utils import files
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):
     store.replace_file(path := tmp_path / "new" / "grades.csv", b"old")
-    with pytest.raises(OSError), store.replacing(path) as draft:
+    with pytest.raises(OSError), files.replacing(path) as draft:
         draft.write_bytes(b"half")
         raise OSError
     assert [file.read_bytes() for file in path.parent.iterdir()] == [b"old"]
@@ -17,7 +18,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_draft(tmp_path):
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no modes")
 def test_the_record_is_private_and_exports_follow_the_umask(tmp_path):
-    store.write_whole(tmp_path / "record", "")
+    store.save(tmp_path / "record", "")
     store.replace_file(tmp_path / "export", b"")
     (tmp_path / "plain").touch()
     modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}

@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 from nbformat import v4
 
-from autograder import kit, store
+from autograder import kit
 from autograder.build import handouts
 from autograder.course import Course
+from course_utils import files
 from tests.build.sample import edit, loopcraft
 
 ROOT = Path(__file__).parents[2]
@@ -22,8 +23,8 @@ PAGE = "docs/course/syllabus.md"
 TEXT = "# A\n\none\n\ntwo\n\nthree\n"
 
 
-def put(root, files):
-    for name, content in files.items():
+def put(root, contents):
+    for name, content in contents.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
@@ -80,9 +81,12 @@ def test_a_lesson_that_has_gone_out_waits_until_it_is_named(mine, theirs, monkey
         assert "maximum changes: a. " in upgrade()
         assert [(mine / name).read_text() for name in (LESSON, CHECKS)] == [yours, "x = 1\n"]
     assert (mine / "solutions/b/lesson.md").read_text() == "# Later\n"
-    write = store.write_whole
+    write = files.replacing
     with monkeypatch.context() as patch:
-        patch.setattr(store, "write_whole", lambda p, *a: sys.exit(9) if p == mine / LESSON else write(p, *a))
+        patch.setattr(
+            "autograder.build.upgrade.write_whole",
+            lambda p, *a: sys.exit(9) if p == mine / LESSON else write(p, *a),
+        )
         upgrade(9, "a")
     upgrade()  # It finishes what the run that was cut short had begun.
     assert [(mine / name).read_text() for name in (LESSON, CHECKS)] == [yours + "four\n", "x = 2\n"]
@@ -162,7 +166,7 @@ def test_a_run_that_is_killed_at_any_write_is_finished_by_the_next(mine, theirs,
     put(theirs, {LESSON: TEXT + "four\n", PAGE: "theirs\n", PICTURE: b"\0new"})
     put(theirs, {"solutions/c/lesson.md": "# C\n", "solutions/c/checks.py": ""})
     (theirs / CHECKS).unlink()
-    start, write = shutil.copytree(mine, tmp_path / "start"), store.write_whole
+    start, write = shutil.copytree(mine, tmp_path / "start"), files.replacing
     upgrade(1)
     for allowed in itertools.count():
         monkeypatch.chdir(root := shutil.copytree(start, tmp_path / str(allowed)))
@@ -172,10 +176,10 @@ def test_a_run_that_is_killed_at_any_write_is_finished_by_the_next(mine, theirs,
             if not left:
                 raise SystemExit(9)
             left.pop()
-            write(*arguments)
+            return write(*arguments)
 
         with monkeypatch.context() as patch:
-            patch.setattr(store, "write_whole", dying)
+            patch.setattr(files, "replacing", dying)
             if loopcraft("upgrade").exit_code != 9:
                 break
         upgrade(1)

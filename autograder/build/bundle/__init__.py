@@ -1,7 +1,6 @@
 """The students' side of a course, as a zip. `repository` and `wheel` give the same contents other forms."""
 
 import time
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from autograder import store
 from autograder.build import guard, handouts
 from autograder.build.bundle import contents
 from autograder.course import Course, CourseError
+from course_utils.files import replacing
 from course_utils.updating import manifest
 
 TOP_FOLDER = "loopcraft-course"
@@ -20,7 +20,7 @@ def write(course: Course, names: Sequence[str], path: Path) -> None:
     """On any error, an earlier zip at `path` stays as it was."""
     solutions = guard.built(course, names, "No zip was made")
     try:
-        with store.replacing(path) as draft:
+        with replacing(path) as draft:
             write_from(course, solutions, draft)
             for name in solutions:
                 handouts.release(course, name)
@@ -31,8 +31,5 @@ def write(course: Course, names: Sequence[str], path: Path) -> None:
 def write_from(course: Course, solutions: Mapping[str, NotebookNode], path: Path) -> None:
     """The zip of these lessons, built or not. It records no release."""
     files = manifest.added_to(contents.of(course, solutions, "zip"))
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, content in sorted(files.items()):
-            member = zipfile.ZipInfo(f"{TOP_FOLDER}/{name}", time.localtime()[:6])
-            member.external_attr = 0o100644 << 16
-            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+    members = ((f"{TOP_FOLDER}/{name}", content) for name, content in sorted(files.items()))
+    path.write_bytes(store.zipped(members, time.localtime()[:6]))

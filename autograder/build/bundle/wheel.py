@@ -15,6 +15,7 @@ from autograder.build import checks, guard, handouts
 from autograder.build.bundle import contents, project
 from autograder.course import Course, CourseError
 from course_utils import lessons
+from course_utils.files import replacing
 
 #: Beside the wheel, for the notebooks to hand out. Those in assignments/ are open to being worked in.
 COLAB = "colab"
@@ -42,7 +43,7 @@ def write(course: Course, names: Sequence[str], folder: Path) -> Path:
         with TemporaryDirectory(prefix="loopcraft-") as scratch:
             checks.lay_out(files, Path(scratch))
             built = Path(next(iter(WheelBuilder(scratch).build(directory=f"{scratch}/dist"))))
-            with store.replacing(folder / built.name) as draft:
+            with replacing(folder / built.name) as draft:
                 draft.write_bytes(built.read_bytes())
                 for name in names:
                     handouts.release(course, name)

@@ -1,8 +1,6 @@
 """Makes the zip from a list of what grading needs, and searches the result for solutions."""
 
-import io
 import tomllib
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,9 +13,8 @@ from autograder import kit
 from autograder.build import checks, guard, handouts
 from autograder.build.assignment import Lesson, built_assignments
 from autograder.course import SETTINGS_FILE, Course, CourseError
-from autograder.export.feedback_zips import member
 from autograder.grading.grader import Grader
-from autograder.store import replace_file
+from autograder.store import replace_file, zipped
 from course_utils.grading.regions import BEGIN
 
 _NOT_FOR_GRADING = ("sphinx", "myst-nb", "furo", "dateparser", "merge3", "hatchling")
@@ -34,12 +31,8 @@ def write(course: Course, assignment: str, path: Path, torch_index: str = "") ->
     guard.search(course, searched, "No zip was made", own=BEGIN)
     handouts.release(course, assignment)
     files |= dict(_releases(course, assignment))
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w") as archive:
-        for name, content in sorted(files.items()):
-            archive.writestr(member(name, 0o755 if content.startswith(b"#!") else 0o644), content)
     try:
-        replace_file(path, data.getvalue())
+        replace_file(path, zipped(sorted(files.items())))
     except OSError as error:
         raise CourseError(f"Can't make {path}: {error}") from None
 

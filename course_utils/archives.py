@@ -1,9 +1,10 @@
-"""Lists the files of a zip or a folder in one form, without following links or trusting names."""
+"""Reads a zip or a folder that somebody else made, without following links or trusting names and sizes."""
 
 import io
 import os
 import stat
 import struct
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,30 +14,35 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from autograder.terminal import printable
-
 MB = 2**20
 MAX_ENTRIES = 200_000
 _MAX_INDEX = 48 * MB
 
 #: What zipfile raises on damaged data.
-READ_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError)
+_READ_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError)
 
 _LITTER = {"__macosx", ".ds_store", "thumbs.db", "desktop.ini"}
-_LINK = "is a link, and links are not followed"
+LINK = "is a link, and links are not followed"
 
 
 class Unreadable(Exception):
     """The message completes a sentence that starts with the file's name."""
 
 
+class Damaged(Unreadable):
+    """The file is no whole zip, or the data in it is broken."""
+
+
 @dataclass(frozen=True)
 class Entry:
+    """A file or a folder in a zip or in a folder."""
+
     parts: tuple[str, ...]
     size: int = 0
     packed: int = 0
     open: Callable[[], IO[bytes]] | None = None  #: None for a folder, and where there is a fault.
     fault: str = ""  #: Why it can't be taken, as the rest of a sentence.
+    written: str = ""  #: Its name as the zip gives it.
 
     @property
     def name(self) -> str:
@@ -53,12 +59,26 @@ class Entry:
         return not self.is_folder and not hidden and self.name.lower().endswith((".ipynb", ".zip"))
 
     def at(self, *parts: str) -> "Entry":
+        """The same entry under another path."""
         return replace(self, parts=parts)
+
+    def read(self, most: int = sys.maxsize) -> bytes:
+        """Gives the content, and stops at the declared size, whatever the data would unpack to."""
+        if not self.open:
+            raise Unreadable(self.fault)
+        size = min(self.size + 1, most)  # Reading past the end makes zipfile compare the checksum.
+        try:
+            with self.open() as file:
+                return b"".join(file.read(min(MB, size - start)) for start in range(0, size, MB))
+        except OSError as error:
+            raise Unreadable(f"can't be read: {error.strerror}") from None
+        except _READ_ERRORS:
+            raise Damaged("can't be read: it is damaged") from None
 
 
 @contextmanager
 def listing(source: Path) -> Iterator[list[Entry]]:
-    """The entries of a folder or zip, in order of name. They can be opened until the block ends."""
+    """Gives the entries of a folder or zip, in order of name. They can be read until the block ends."""
     if source.is_dir():
         yield _tidy(_walk(source))
         return
@@ -73,8 +93,8 @@ def listing(source: Path) -> Iterator[list[Entry]]:
             except UnicodeDecodeError:
                 file.doubt_utf8 = True
                 archive = zipfile.ZipFile(file)
-        except READ_ERRORS:
-            raise Unreadable("is not a zip, or is damaged or incomplete") from None
+        except _READ_ERRORS:
+            raise Damaged("is not a zip, or is damaged or incomplete") from None
         with archive:
             yield _tidy(_member(archive, info) for info in archive.infolist())
 
@@ -124,18 +144,19 @@ def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Entry:
     parts = tuple(part for part in name.split("/") if part not in ("", "."))
     if name.startswith("/") or name[1:3] == ":/":
         parts = ("..", *parts)
+    entry = partial(Entry, parts, written=name)
     if ".." in parts:
-        return Entry(parts, fault="points outside its folder")
+        return entry(fault="points outside its folder")
     if stat.S_ISLNK(info.external_attr >> 16):
-        return Entry(parts, fault=_LINK)
+        return entry(fault=LINK)
     if name.endswith("/"):
-        return Entry(parts)
+        return entry()
     if info.flag_bits & 1:
-        return Entry(parts, fault="is locked with a password")
+        return entry(fault="is locked with a password")
     # zipfile puts no bound on what one block of bzip2 or LZMA expands to.
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        return Entry(parts, fault="is packed by an unusual method; unzip it with another program first")
-    return Entry(parts, info.file_size, info.compress_size, partial(archive.open, info))
+        return entry(fault="is packed by an unusual method; unzip it with another program first")
+    return entry(info.file_size, info.compress_size, partial(archive.open, info))
 
 
 def _walk(root: Path) -> Iterator[Entry]:
@@ -158,10 +179,15 @@ def _walk(root: Path) -> Iterator[Entry]:
             elif stat.S_ISREG(status.st_mode):
                 yield Entry(parts, status.st_size, status.st_size, partial(_open, root.joinpath(*parts)))
             else:
-                yield Entry(parts, fault=_LINK if stat.S_ISLNK(status.st_mode) else "is not an ordinary file")
+                yield Entry(parts, fault=LINK if stat.S_ISLNK(status.st_mode) else "is not an ordinary file")
 
 
 def _open(path: Path) -> IO[bytes]:
     # A student can still write to their folder in an exchange, and could swap a file for a link.
     flags = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
     return open(path, "rb", opener=lambda name, usual: os.open(name, usual | flags))
+
+
+def printable(text: str) -> str:
+    """Replaces control characters and undecodable bytes, which would upset a terminal or a database."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
