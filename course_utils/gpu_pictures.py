@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 
-from course_utils.render.gpu.race import race_view
-from course_utils.render.gpu.threads import threads_view
-from course_utils.render.gpu.traffic import traffic_view
-from course_utils.render.gpu.warp import warp_view
+from course_utils.render.gpu_accesses import race_view, threads_view, warp_view
+from course_utils.render.rooflines import traffic_view
 from course_utils.simulation import Simulation
 
 

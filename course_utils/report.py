@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from course_utils.ir.graph import Graph
 from course_utils.ir.loops import Kernel
+from course_utils.ir.outline import Graph
 
 #: `error` is a fault of the grader's own: the answer has no mark, which is not a mark of 0.
 Status = Literal["passed", "partial", "failed", "unanswered", "error"]

@@ -7,8 +7,8 @@ from course_utils.diagnose import blocks, layers
 from course_utils.diagnose.mistakes import Mistake, MistakeTable
 from course_utils.diagnose.numbers import alike, as_numbers, differs, same
 from course_utils.diagnose.reference import Layer, as_torch
-from course_utils.ir.graph import Graph, Node
 from course_utils.ir.loops import Kernel, Placed
+from course_utils.ir.outline import Graph, Node
 from course_utils.ir.read_module import outline
 from course_utils.ir.walk import find_all
 from course_utils.judge.attempt import Attempt, Wrong
@@ -31,9 +31,10 @@ from course_utils.judge.forms import (
 )
 from course_utils.judge.messages import Artefact, Build
 from course_utils.judge.simulated import Simulated
-from course_utils.judge.structure import compare, compare_tiling, vector_lanes
-from course_utils.judge.target_nests import block, loop, nest, target
 from course_utils.report import Finding, Property
+from course_utils.structure.comparing import compare, compare_tiling
+from course_utils.structure.lanes import vector_lanes
+from course_utils.structure.target_nests import block, loop, nest, target
 
 __all__ = [
     "Answer",

@@ -11,9 +11,9 @@ from course_utils.ir.read_module import outline
 from course_utils.judge.cases import place_of_caller
 from course_utils.judge.exercise import Exercise, exercise
 from course_utils.judge.forms import Scheduled
-from course_utils.judge.structure import compare
 from course_utils.report import Property
 from course_utils.settings import own_settings
+from course_utils.structure.comparing import compare
 
 
 def towards(

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from course_utils.diagnose.argument_rules import bad_argument
 from course_utils.diagnose.call_rules import (
+    bad_argument,
     dense_operands,
     expression_as_array,
     kernel_arguments,
@@ -15,11 +15,9 @@ from course_utils.diagnose.call_rules import (
 )
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.gpu_rules import gpu_error
-from course_utils.diagnose.gradient_rules import gradient_error
-from course_utils.diagnose.missing_names import missing_name
-from course_utils.diagnose.old_names import old_name
+from course_utils.diagnose.names import missing_name, old_name
 from course_utils.diagnose.operator_rules import operator_error
-from course_utils.diagnose.pass_rules import pass_error
+from course_utils.diagnose.pass_rules import gradient_error, pass_error
 from course_utils.diagnose.plain import cut, tidied
 from course_utils.diagnose.schedule_rules import schedule_error
 from course_utils.diagnose.script_rules import script_mistake

@@ -8,7 +8,7 @@ import numpy as np
 from course_utils.diagnose.externs import function_label
 from course_utils.diagnose.locate import Located, hypotheses, sentence
 from course_utils.diagnose.reference import Layer, evaluate, suppose
-from course_utils.ir.graph import Graph, Node
+from course_utils.ir.outline import Graph, Node
 from course_utils.report import Finding
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm import s_tir, tirx
 
-from course_utils.ir.read_script import quoted_line
+from course_utils.ir.places import quoted_line
 from course_utils.ir.read_trace import changes_program
 from course_utils.ir.walk import find_all
 

@@ -25,8 +25,8 @@ from course_utils.gpu.plan import (
 from course_utils.gpu.threads import Threads
 from course_utils.ir.device_code import Memory, Store, Unsupported, within
 from course_utils.ir.loops import Kernel
+from course_utils.ir.places import script_lines
 from course_utils.ir.read_kernel import read_kernel
-from course_utils.ir.read_script import script_lines
 from course_utils.report import Finding
 from course_utils.simulation import Device, Hazard, Launch, Simulation
 

@@ -9,7 +9,7 @@ from course_utils.gpu import lowering
 from course_utils.gpu.plan import is_a_view, legalized
 from course_utils.gpu.simulator import simulate
 from course_utils.ir.read_module import functions_of
-from course_utils.render.device_source import Sources
+from course_utils.render.code import Sources
 
 
 def sources(program: Any, insert_barriers: bool = True) -> Sources:

@@ -28,8 +28,7 @@ from course_utils.grading.reach import Reach
 from course_utils.grading.shell import Shell, nothing
 from course_utils.grading.tripwire import Tripwire
 from course_utils.judge.answer import LocalAnswer
-from course_utils.judge.convert import to_tvm
-from course_utils.judge.messages import Call
+from course_utils.judge.messages import Call, to_tvm
 from course_utils.processes import wire
 from course_utils.report import Finding, Report, Status
 from course_utils.settings import Settings

@@ -6,8 +6,8 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from course_utils.ir.graph import Graph, Node, NodeKind
 from course_utils.ir.loops import Shape
+from course_utils.ir.outline import Graph, Node, NodeKind
 from course_utils.ir.read_kernel import Names, read_shape
 
 

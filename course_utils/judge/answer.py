@@ -20,12 +20,11 @@ from course_utils.diagnose.externs import wrong_signature
 from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.locate import sentence
 from course_utils.diagnose.unanswered import blank_helpers, has_placeholder, is_blank, placeholder
-from course_utils.judge import arguments, calling, giveaways
+from course_utils.judge import calling, giveaways
 from course_utils.judge.attempt import Wrong
-from course_utils.judge.convert import to_plain, to_tvm
 from course_utils.judge.exercise import Exercise
 from course_utils.judge.forms import WrongResult
-from course_utils.judge.messages import Artefact, Build, Call, Called, Failure
+from course_utils.judge.messages import Artefact, Build, Call, Called, Failure, to_plain, to_tvm
 from course_utils.judge.watch import Allocations, Watch, traced_call
 from course_utils.processes import wire
 from course_utils.processes.process import Ended, Limits, Process
@@ -73,7 +72,7 @@ class LocalAnswer:
             with (
                 watch.active(),
                 slips.watching() as doubts,
-                arguments.watching(self._answer, self._exercise.returns) as (answer, changed),
+                calling.watching(self._answer, self._exercise.returns) as (answer, changed),
                 calling.collecting_notes() as notes,
                 _time_limit(self._seconds),
                 calling.explained(*self._exercise.errors),

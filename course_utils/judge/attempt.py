@@ -14,15 +14,14 @@ from course_utils.diagnose import flow
 from course_utils.diagnose.externs import bad_output
 from course_utils.diagnose.numbers import is_poison, poison
 from course_utils.diagnose.reference import as_torch
-from course_utils.ir.graph import Graph, Node
 from course_utils.ir.loops import Kernel
-from course_utils.ir.outline import Outline
+from course_utils.ir.outline import Graph, Node, Outline
 from course_utils.judge.cases import Case, Invocation
 from course_utils.judge.messages import Artefact, Build, Call, Called, Failure, Values
-from course_utils.judge.watched import Watched
 from course_utils.processes.process import Ended, Launcher, Process
 from course_utils.report import FailingCase, Finding, GraphPicture, LoopPicture, Picture
 from course_utils.simulation import Device, Simulation
+from course_utils.structure.watched import Watched
 
 if TYPE_CHECKING:
     from course_utils.judge.exercise import Exercise

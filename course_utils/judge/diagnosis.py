@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from course_utils.diagnose import faults, flow
-from course_utils.diagnose.bounds import out_of_bounds
+from course_utils.diagnose.blocks import out_of_bounds
 from course_utils.diagnose.externs import bad_output
 from course_utils.diagnose.locate import Located, Probe, locate
 from course_utils.diagnose.numbers import differs, region, samples
-from course_utils.diagnose.places import buffer_place
-from course_utils.ir.graph import Graph
+from course_utils.ir.outline import Graph
+from course_utils.ir.places import buffer_place
 from course_utils.ir.read_trace import changes_program
 from course_utils.judge import hooks
 from course_utils.judge.attempt import Attempt, Wrong

@@ -14,11 +14,11 @@ import tvm
 import tvm_ffi
 from tvm import relax, s_tir, te, tirx, topi
 
-from course_utils.diagnose.bounds import out_of_bounds
+from course_utils.diagnose.blocks import out_of_bounds
 from course_utils.diagnose.externs import ANSWER_PREFIX
 from course_utils.diagnose.locate import Located
+from course_utils.ir.places import script_lines
 from course_utils.ir.read_module import as_module, extern_names, functions_of
-from course_utils.ir.read_script import script_lines
 from course_utils.ir.read_trace import changes_program, trace_data
 from course_utils.judge import diagnosis, hooks, loading, sequence
 from course_utils.judge.attempt import Attempt, Wrong

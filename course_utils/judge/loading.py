@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from course_utils.diagnose.externs import ANSWER_PREFIX, not_registered
-from course_utils.diagnose.places import buffer_place
 from course_utils.diagnose.text_rules import from_text
 from course_utils.ir.outline import Outline
+from course_utils.ir.places import buffer_place
 from course_utils.judge import hooks
 from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.judge.cases import Case

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import tvm_ffi
 
+from course_utils import device
 from course_utils.diagnose.externs import function_label
-from course_utils.ir.graph import Graph
+from course_utils.ir.outline import Graph
 from course_utils.processes.wire import message
 from course_utils.report import Finding
 
@@ -85,3 +87,17 @@ class Values:
 
     arrays: tuple[np.ndarray, ...]
     labels: tuple[tuple[str, str], ...] = ()
+
+
+def to_plain(value: Any) -> Any:
+    if isinstance(value, tvm_ffi.Tensor):
+        return np.array(np.from_dlpack(value))
+    if isinstance(value, tvm_ffi.Shape):
+        return tuple(map(int, value))
+    return value
+
+
+def to_tvm(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return device.tensor(value)
+    return tvm_ffi.Shape(value) if isinstance(value, tuple) else value

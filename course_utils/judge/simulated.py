@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import tvm
 
 from course_utils.diagnose.locate import Located, Probe, locate
-from course_utils.ir.read_script import quoted_line, script_of
+from course_utils.ir.places import quoted_line, script_of
 from course_utils.judge import diagnosis, hooks, loading
 from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.judge.cases import Case

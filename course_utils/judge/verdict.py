@@ -12,7 +12,7 @@ import numpy as np
 
 from course_utils.diagnose import faults
 from course_utils.diagnose.unanswered import placeholder
-from course_utils.judge import arguments, diagnosis, hooks
+from course_utils.judge import calling, diagnosis, hooks
 from course_utils.judge.attempt import AnswerSide, Attempt, Runner, Wrong
 from course_utils.judge.cases import Case
 from course_utils.judge.exercise import Exercise
@@ -157,7 +157,7 @@ def _try(exercise: Exercise, case: Case, answer: AnswerSide, runner: Runner) -> 
     try:
         exercise.form.examine(attempt)
         hooks.require("requires", exercise.requires, attempt)
-        if changed := next(arguments.changes(attempt), None):
+        if changed := next(calling.changes(attempt), None):
             raise Wrong(changed)
     except Wrong as wrong:
         if attempt.artefact.has_placeholder:

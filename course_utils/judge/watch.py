@@ -17,8 +17,8 @@ import tvm_ffi
 from tvm import relax, s_tir, te
 
 from course_utils.diagnose.frames import Raised, caller, is_learners
-from course_utils.diagnose.places import stage_key
-from course_utils.ir.graph import Graph, Node
+from course_utils.ir.outline import Graph, Node
+from course_utils.ir.places import stage_key
 from course_utils.ir.read_graph import GraphReader
 from course_utils.ir.read_kernel import read_shape
 from course_utils.ir.read_module import upstream

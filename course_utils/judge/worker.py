@@ -25,12 +25,11 @@ from course_utils.ir.read_kernel import read_shape
 from course_utils.ir.read_module import as_module, outline
 from course_utils.ir.read_trace import replay
 from course_utils.judge import guards
-from course_utils.judge.convert import to_plain, to_tvm
-from course_utils.judge.instruments import Instrumented
-from course_utils.judge.messages import Artefact, Call, Failure, Values
-from course_utils.judge.watched import Watched
+from course_utils.judge.messages import Artefact, Call, Failure, Values, to_plain, to_tvm
 from course_utils.processes import wire
 from course_utils.simulation import Device, Simulation
+from course_utils.structure.instruments import Instrumented
+from course_utils.structure.watched import Watched
 
 _OWN_FUNCTIONS = frozenset(tvm_ffi.registry.list_global_func_names())
 

@@ -11,10 +11,9 @@ import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
 from course_utils import simulation
-from course_utils.ir.graph import Graph, Node
 from course_utils.ir.index import Op
 from course_utils.ir.loops import Access, Axis, Block, Buffer, Kernel, Loop
-from course_utils.ir.outline import Outline
+from course_utils.ir.outline import Graph, Node, Outline
 from course_utils.report import Finding
 
 MOST_BYTES = 256 << 20

@@ -10,8 +10,7 @@ from markupsafe import Markup
 
 from course_utils.render import code
 from course_utils.render import markup as m
-from course_utils.render.controls import flipbook
-from course_utils.render.view import View
+from course_utils.render.view import View, flipbook
 
 _CONTEXT = 3
 _ALIKE = 0.5  #: Lines that share less than this are a removal and an addition, not an edit.

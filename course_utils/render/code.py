@@ -1,15 +1,18 @@
-"""Highlighted TVMScript."""
+"""Highlighted code: TVMScript, with the lines that a finding names marked, and a GPU kernel's source."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
 
 from markupsafe import Markup
+from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, Operator, String, _TokenType
 
 from course_utils.render import lexer
 from course_utils.render import markup as m
 from course_utils.render.view import View
+from course_utils.report import ScriptPicture
 
 #: The first entry that holds a token wins.
 _LOOKS = {
@@ -118,3 +121,69 @@ def _fold_kernels(texts: list[str], lines: list[Markup], marked: list[bool]) -> 
         opened = "" if any(marked[start:end]) else None
         result.append(m.tag("details", summary, *lines[start:end], style="margin:0", open=opened))
     return result
+
+
+def script_view(picture: ScriptPicture) -> View:
+    width = len(str(max(picture.lines, default=0)))
+    html, texts = [], []
+    for number, text in picture.lines.items():
+        is_marked = number in picture.marked
+        sign = f"{'▸' if is_marked else ' '} {number:>{width}}  "
+        html.append(line(text, sign, m.RED * is_marked))
+        texts.append(sign + text)
+    return View(m.root(STYLE, listing(*html)), "\n".join(texts))
+
+
+#: Each language's title and Pygments lexer. Metal is a dialect of C++.
+_LANGUAGES = {"wgsl": ("WGSL", "wgsl"), "cuda": ("CUDA", "cuda"), "metal": ("Metal", "cpp")}
+#: What the lesson is about is marked alike in all three: a thread's number, shared memory and barriers.
+_MARKED = {
+    **dict.fromkeys(("blockIdx", "threadIdx"), lexer.Parallel),
+    **dict.fromkeys(("workgroup", "__shared__", "threadgroup"), lexer.Vectorized),
+    **dict.fromkeys(("workgroupBarrier", "__syncthreads", "threadgroup_barrier"), lexer.Unrolled),
+}
+_BANNER = re.compile(r"//\s*(Function:|-{5})")
+
+
+@dataclass(frozen=True, repr=False)
+class Sources:
+    wgsl: str
+    cuda: str
+    metal: str
+
+    def __repr__(self) -> str:
+        return "\n\n".join(
+            f"// {title}\n{_trimmed(getattr(self, key))}" for key, (title, _) in _LANGUAGES.items()
+        )
+
+    def _repr_html_(self) -> str:
+        columns = (
+            m.div(
+                m.div(title, style=m.BOLD),
+                _listing(getattr(self, key), name),
+                style="flex:1 1 600px;min-width:0",
+            )
+            for key, (title, name) in _LANGUAGES.items()
+        )
+        return str(m.root(STYLE, m.row(*columns, gap=10)))
+
+
+def _trimmed(text: str) -> str:
+    """Without TVM's banners, blank lines, and the headers before CUDA's first kernel."""
+    start = re.search(r'^extern "C" __global__[^;{]*\{', text, re.MULTILINE)
+    lines = text[start.start() if start else 0 :].splitlines()
+    return "\n".join(line for line in lines if line.strip() and not _BANNER.match(line))
+
+
+def _listing(text: str, language: str) -> Markup:
+    lines: list[list[object]] = [[]]
+    for token, word in get_lexer_by_name(language).get_tokens(_trimmed(text)):
+        for number, part in enumerate(word.split("\n")):
+            lines += [[]] * (number > 0)
+            lines[-1].append(_styled(_MARKED.get(part, token), part))
+    return listing(*(m.tag("div", *parts, class_="lc-l") for parts in lines[:-1]))
+
+
+def _styled(token: _TokenType, word: str) -> object:
+    name = "" if token is Name or not word.strip() else _class(token)
+    return m.tag("span", word, class_=f"lc-{name}") if name else word

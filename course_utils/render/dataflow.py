@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from course_utils.ir.graph import Graph, Node
-from course_utils.ir.outline import Outline
+from course_utils.ir.outline import Graph, Node, Outline
 from course_utils.render import markup as m
 from course_utils.render.view import View
 

@@ -8,8 +8,7 @@ from markupsafe import Markup
 
 from course_utils.render import markup as m
 from course_utils.render import raster
-from course_utils.render.controls import Slider, flipbook
-from course_utils.render.view import View, live
+from course_utils.render.view import Slider, View, flipbook, live
 
 _CHANNELS = 32
 _STATIC_IMAGES = 8  #: Drawn in advance. The rest of a larger batch needs a kernel.

@@ -26,12 +26,6 @@ def _ticks(low: float, high: float, least: float = 0) -> list[float]:
     return [n * step for n in range(-floor(-low / step), floor(high / step) + 1)]
 
 
-def _label(x: float, y: float, text: str, anchor: str = "middle") -> str:
-    return (
-        f'<text x="{x:.1f}" y="{y:.1f}" font-size="12" fill="{m.GREY}" text-anchor="{anchor}">{text}</text>'
-    )
-
-
 def _summary(curves: Mapping[str, Sequence[float]], steps: int) -> str:
     done = min(map(len, curves.values()))
     words = [f"Step {done:,} of {steps:,}."]
@@ -60,11 +54,11 @@ def _shapes(curves: Mapping[str, Sequence[float]], steps: int, room: int) -> lis
     def up(value: float) -> float:
         return _BOTTOM - (_BOTTOM - _TOP) * (value - low) / (high - low)
 
-    shapes = [_label((_LEFT + right) / 2, _HEIGHT - 6, "step")]
+    shapes = [m.label((_LEFT + right) / 2, _HEIGHT - 6, "step")]
     for tick in _ticks(low, high):
         shapes.append(f'<path d="M{_LEFT} {up(tick):.1f}H{right}" stroke="{m.GREY}" stroke-opacity="0.3"/>')
-        shapes.append(_label(_LEFT - 6, up(tick) + 4, f"{tick:.3g}", "end"))
-    shapes += [_label(across(tick), _BOTTOM + 18, f"{tick:,.0f}") for tick in _ticks(0, steps, least=1)]
+        shapes.append(m.label(_LEFT - 6, up(tick) + 4, f"{tick:.3g}", m.END))
+    shapes += [m.label(across(tick), _BOTTOM + 18, f"{tick:,.0f}") for tick in _ticks(0, steps, least=1)]
 
     for curve, (hue, width, opacity) in zip(curves.values(), _looks(len(curves)), strict=True):
         points = " ".join(f"{across(n):.1f},{up(v):.1f}" for n, v in enumerate(curve, 1) if isfinite(v))

@@ -23,6 +23,7 @@ MONO = "font-family:ui-monospace,Menlo,Consolas,monospace;"
 BOLD = "font-weight:600;"
 SCROLL = "overflow-x:auto;max-width:100%;"
 IMAGE = "display:block;max-width:100%;height:auto;margin:0;background:transparent;"
+END = 'text-anchor="end"'
 _SANS = "font-family:system-ui,sans-serif;font-size:14px;line-height:1.5;text-align:left;white-space:normal;"
 _WHOLE_WORDS = "overflow-wrap:normal;word-break:normal;"
 _CHART, _PHONE_CHART = 600, 340
@@ -161,3 +162,8 @@ def shape_text(shape: Iterable[object]) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def label(x: float, y: float, words: str, more: str = "", fill: str = GREY) -> str:
+    """Text for a `chart`. It is centred on `x`, unless `more` holds an attribute such as `END`."""
+    return f'<text x="{x:.1f}" y="{y:.1f}" font-size="12" fill="{fill}" {more}>{escape(words)}</text>'

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from course_utils.render import markup as m
+from course_utils.render.code import script_view
 from course_utils.render.dataflow import graph_view
 from course_utils.render.heat import error_view
 from course_utils.render.nest import loops_view
-from course_utils.render.script import script_view
 from course_utils.render.view import View
 from course_utils.report import (
     Finding,

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import tvm
 
-from course_utils.render.speed import Rung, ladder_view, roofline_view
+from course_utils.render.rooflines import roofline_view
+from course_utils.render.speed import Rung, ladder_view
 from course_utils.speed.cpu import use_threads
 from course_utils.speed.measure import compare_threaded
 from course_utils.speed.peers import missing, peers

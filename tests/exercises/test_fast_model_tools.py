@@ -16,7 +16,8 @@ from course_utils.lessons.fast_model.helpers.kernels import (
     planned_dense,
     reopened,
 )
-from course_utils.render.speed import ladder_view, roofline_view
+from course_utils.render.rooflines import roofline_view
+from course_utils.render.speed import ladder_view
 from course_utils.speed import peers
 from course_utils.speed.charts import Ladder
 from course_utils.timing import run

@@ -5,10 +5,8 @@ from tvm import s_tir
 
 from course_utils import gpu, gpu_pictures
 from course_utils.lessons.gpu.helpers import bias_relu, blur, matmul, transpose
-from course_utils.render.gpu.race import race_view
-from course_utils.render.gpu.threads import threads_view
-from course_utils.render.gpu.traffic import traffic_view
-from course_utils.render.gpu.warp import warp_view
+from course_utils.render.gpu_accesses import race_view, threads_view, warp_view
+from course_utils.render.rooflines import traffic_view
 from tests.solutions import solution
 
 

@@ -4,7 +4,7 @@ import pytest
 import tvm
 from tvm import te, tirx
 
-from course_utils.diagnose.bounds import out_of_bounds
+from course_utils.diagnose.blocks import out_of_bounds
 from course_utils.ir.read_module import outline
 
 x, chosen = te.placeholder((5,), name="x"), te.placeholder((8,), "int32")

@@ -11,7 +11,7 @@ from tvm import relax, s_tir, te, topi
 from tvm.script import tirx as T
 
 from course_utils.diagnose.errors import explain
-from course_utils.diagnose.old_names import RENAMED
+from course_utils.diagnose.names import RENAMED
 from course_utils.lessons.schedule.helpers import conv2d
 from tests.networks import module
 

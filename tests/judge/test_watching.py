@@ -8,9 +8,9 @@ import pytest
 from tvm.script import tirx as T
 
 from course_utils import assess
-from course_utils.judge import instruments
 from course_utils.judge.forms import module_artefact
 from course_utils.judge.worker import Worker
+from course_utils.structure import instruments
 from tests.solutions import solution
 
 ROW = np.arange(8, dtype="float32")

@@ -7,7 +7,7 @@ from tvm import relax, s_tir
 from course_utils import gpu, gpu_pictures, pictures
 from course_utils.ir.read_module import outline
 from course_utils.lessons.gpu.helpers import bias_relu, blur, matmul, transpose
-from course_utils.render import attention, language, layouts, report, speed
+from course_utils.render import attention, language, layouts, report, rooflines, speed
 from course_utils.render.losses import losses_view
 from course_utils.render.view import View
 from course_utils.report import ErrorPicture, Finding, GraphPicture, LoopPicture, Property, Report, Standing
@@ -64,7 +64,7 @@ def draw_numbers(values):
     pictures.digits(values[0, :6], np.arange(6), np.arange(6) % 4)
     pictures.bars({"float32": 2e-4, "int8, dot_16x4_vpdpbusd": 7e-5, "portable": 3e-4})
     losses_view({"TVM": np.geomspace(2.3, 0.5, 125).tolist(), "PyTorch": [2.3, 1.5]}, 125).draw()
-    speed.roofline_view(1.7e11, 9e9, {"PyTorch, decoding": (0.5, 4e9), "prompt": (64, 6e10)}).draw()
+    rooflines.roofline_view(1.7e11, 9e9, {"PyTorch, decoding": (0.5, 4e9), "prompt": (64, 6e10)}).draw()
     steps = {("compiled for this CPU", 1): 0.1, ("the whole model", 2): 8e-4}
     speed.ladder_view(steps, {("ONNX Runtime", 2): 1.5e-3}, 120, ("the whole model", 2)).draw()
     speed.search_view([3e-3, 2e-3, 4e-3], 40).draw()

@@ -13,8 +13,8 @@ from course_utils.ir.index import OPERATORS, Op
 from course_utils.ir.loops import Access, Axis, Block, Buffer, Kernel, Loop
 from course_utils.ir.read_module import outline
 from course_utils.render import tiles
-from course_utils.render.controls import flipbook
 from course_utils.render.touched_elements import Walk, size, tiled_conv
+from course_utils.render.view import flipbook
 from course_utils.settings import CONV_OUTPUT
 
 FRAME = ".loopcraft > :last-child"

@@ -3,8 +3,8 @@ import re
 import numpy as np
 import pytest
 
-from course_utils.ir.graph import Graph, Node
 from course_utils.ir.loops import Block, Kernel
+from course_utils.ir.outline import Graph, Node
 from course_utils.render.report import finding_html, hints_html, progress_view, report_html
 from course_utils.report import ErrorPicture, Finding, GraphPicture, LoopPicture, Property, Report, Standing
 

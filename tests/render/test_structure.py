@@ -4,8 +4,8 @@ import pytest
 from tvm import relax, s_tir, te, tirx
 
 from course_utils import pictures
-from course_utils.ir.graph import Graph, Node
 from course_utils.ir.loops import Block, Kernel, Loop
+from course_utils.ir.outline import Graph, Node
 from course_utils.ir.read_module import outline
 from course_utils.render import dataflow, nest
 from course_utils.render.machine_code import classify, inner_loop

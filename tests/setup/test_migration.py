@@ -81,7 +81,7 @@ def test_an_authors_checks_may_have_an_old_import(tmp_path):
     source = "# coding: latin-1\nfrom course_utils.judge.targets import nest\nWORD = 'caf\xe9'"
     (tmp_path / "checks.py").write_bytes(source.encode("latin-1"))
     checks = lessons.load("90-stored", tmp_path, "checks")
-    assert checks.nest.__module__ == "course_utils.judge.target_nests" and checks.WORD == "caf\xe9"
+    assert checks.nest.__module__ == "course_utils.structure.target_nests" and checks.WORD == "caf\xe9"
 
 
 def test_todays_code_is_left_as_it_is():

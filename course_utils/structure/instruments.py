@@ -17,7 +17,7 @@ from tvm import s_tir, tirx
 
 from course_utils.ir.read_kernel import Names, read_shape
 from course_utils.ir.walk import find_all
-from course_utils.judge.watched import Event, Watched
+from course_utils.structure.watched import Event, Watched
 
 #: No answer computes just this number. A fresh buffer is filled with it.
 _MARK = -7.7777e37

@@ -1,1 +1,0 @@
-"""Pictures of a simulated GPU run: threads over the data, a warp's access, a race, and traffic."""
