@@ -12,7 +12,7 @@ QUICK_TARGET = {"kind": "llvm", "opt-level": 0}
 
 
 def host_target() -> tvm.target.Target:
-    """This machine's CPU with all its vector instructions; plain `"llvm"` assumes the oldest of its kind."""
+    """The target for this CPU with all its vector instructions. Plain `"llvm"` assumes the oldest CPU."""
     return tvm.target.Target.from_device(DEVICE)
 
 

@@ -15,7 +15,7 @@ _DEFAULTS = Settings()
 
 
 def assignment(name: str, settings: Settings = _DEFAULTS) -> Assignment:
-    """With the points changed and the exercises left out that `settings` asks for."""
+    """A lesson's exercises, with the points and the omissions that `settings` asks for."""
     if name not in (known := lessons.folders()):
         raise LookupError(
             f"The checks of the assignment {name!r} are not here: they belong beside its notebook. "
@@ -30,7 +30,7 @@ def assignments(settings: Settings = _DEFAULTS) -> dict[str, Assignment]:
 
 
 def find(exercise_id: str, settings: Settings = _DEFAULTS, first: str = "") -> Exercise:
-    """Only the lesson that has it is loaded. The one called `first` is asked before the others."""
+    """Finds an exercise, and loads only its lesson. The lesson called `first` is searched first."""
     known = []
     for name, folder in sorted(lessons.folders().items(), key=lambda entry: entry[0] != first):
         known += (ids := [key for key in lessons.ids(folder) if key not in settings.omit])

@@ -18,7 +18,7 @@ def is_for_later(extra: str) -> bool:
 
 
 def fetch(extra: str) -> None:
-    """In a notebook, installs the extra if it was left for later. Call it before looking for its modules.
+    """Installs an extra that was left for later, if this is a notebook. Call it before importing the extra.
 
     A failure is printed and not raised, since the lessons go on without. Marking never installs anything.
     """

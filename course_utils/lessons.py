@@ -88,7 +88,7 @@ def manifest(folder: Path) -> dict[str, Any]:
 
 
 def original(folder: Path) -> Path:
-    """In a course, solutions/NAME stands for assignments/NAME, whose copies may be missing or stale."""
+    """The folder to read a lesson from. In a course, the copies in assignments/ may be missing or stale."""
     solutions = folder.parent.parent / "solutions"
     is_copy = folder.parent.name == "assignments" and any(solutions.glob("*/lesson.md"))
     return solutions / folder.name if is_copy else folder
@@ -100,7 +100,7 @@ def stock() -> dict[str, Path]:
 
 
 def folders() -> dict[str, Path]:
-    """By name: those chosen with `using`, then those around the working folder, then the kit's own."""
+    """Each lesson's folder by name. Chosen ones win, then those near the working folder, then the kit's."""
     here = original(Path.cwd())
     near = (top / name for top in (here, *here.parents) for name in ("solutions", "assignments", BORROWED))
     found = _among([*near, *_KIT])
@@ -130,7 +130,7 @@ def unpack(name: str) -> None:
 
 
 def ids(folder: Path) -> list[str]:
-    """Of the lesson's exercises. One that is not built has none, and must not get in another's way."""
+    """The ids of a lesson's exercises. An unbuilt lesson has none, and must not get in another's way."""
     try:
         return [entry["id"] for entry in manifest(folder)["exercises"]]
     except LookupError:
@@ -138,7 +138,7 @@ def ids(folder: Path) -> list[str]:
 
 
 def package_with(exercise_id: str) -> str:
-    """Of the lesson that has this exercise, or ""."""
+    """The package name of the lesson that has this exercise, or ""."""
     return next((package_name(name) for name, folder in folders().items() if exercise_id in ids(folder)), "")
 
 
@@ -152,13 +152,13 @@ def _among(shelves: Sequence[Path]) -> dict[str, Path]:
 
 
 def choose(*chosen: Path) -> None:
-    """These folders stand for the lessons of their names."""
+    """Makes these folders stand for the lessons of their names."""
     _chosen.extend(chosen)
 
 
 @contextmanager
 def using(*chosen: Path) -> Iterator[None]:
-    """As `choose`, until the block ends."""
+    """Chooses these folders until the block ends."""
     before = list(_chosen)
     choose(*chosen)
     try:
@@ -174,7 +174,7 @@ def load(name: str, folder: Path, part: str, settings: Mapping[str, Any] | None 
 
 
 def settings_of(module: str) -> Mapping[str, Any]:
-    """Those that the lesson to which this module belongs was loaded with."""
+    """The settings with which this module's lesson was loaded."""
     return _active[module.removeprefix(PREFIX).partition(".")[0]].settings
 
 
@@ -203,7 +203,7 @@ def _activate(package: str, folder: Path, settings: Mapping[str, Any]) -> None:
 
 class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
-        """With no cache: that would litter the folder, and miss an edit within the same second."""
+        """Compiles with no cache, which would litter the folder and miss an edit within the same second."""
         data = self.get_data(self.path)
         # Latin-1 gives every byte back as it was, so Python still works out the file's encoding.
         return self.source_to_code(migrated(data.decode("latin-1")).encode("latin-1"), self.path)

@@ -151,7 +151,7 @@ def grid(
 
 
 def _handle_names(sch: s_tir.Schedule, start: tvm.IRModule) -> Iterator[dict[str, str]]:
-    """For each step, what the program calls the loops and blocks that the trace calls `l9` and `b1`."""
+    """Yields for each step the program's names for the loops and blocks that the trace calls `l9` or `b1`."""
     yield {}
     trace = trace_data(sch)
     for number, (kind, inputs, _, outputs) in enumerate(trace[0]):
@@ -208,7 +208,7 @@ def _placeholders(tensor: te.Tensor) -> list[te.Tensor]:
 
 
 def _script(obj: Any, function: str | None = None, exact: bool = False, alone: bool = False) -> str:
-    """With `alone`, a module of one function is printed as that function, as a Schedule always is."""
+    """Prints TVMScript. With `alone`, a module of one function is printed as that function."""
     if isinstance(obj, str | s_tir.Trace):
         text = str(obj)
     elif isinstance(obj, te.Tensor) and isinstance(obj.op, te.PlaceholderOp):

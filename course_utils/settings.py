@@ -104,7 +104,7 @@ def lesson_values(settings: Settings, folders: Iterable[Path]) -> dict[str, Any]
 
 
 class _Nothing(BaseModel):
-    """For a lesson with no settings of its own."""
+    """The settings of a lesson that has none of its own."""
 
 
 def _model(folder: Path) -> type[BaseModel]:

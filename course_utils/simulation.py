@@ -190,7 +190,7 @@ class Launch(Totals):
 
     @property
     def threads(self) -> int:
-        """In a block."""
+        """The number of threads in a block."""
         return prod(self.block)
 
     def buffer(self, name: str) -> Traffic:
@@ -241,17 +241,17 @@ class Simulation(Totals):
 
     @property
     def threads(self) -> int:
-        """In the largest block."""
+        """The number of threads in the largest block."""
         return max((kernel.threads for kernel in self.kernels), default=0)
 
     @property
     def shared_bytes(self) -> int:
-        """In the block that has most."""
+        """The shared memory of the block that has most."""
         return max((kernel.shared_bytes for kernel in self.kernels), default=0)
 
     @property
     def most_global_reads(self) -> int:
-        """By any one thread of any kernel."""
+        """The most reads of global memory that one thread of any kernel makes."""
         return max((kernel.most_global_reads for kernel in self.kernels), default=0)
 
     @property
@@ -270,5 +270,5 @@ class Simulation(Totals):
 
 
 def extents(sizes: Triple) -> str:
-    """As in "16 × 8", without the axes at the end that aren't used."""
+    """Writes sizes as in "16 × 8", without the axes at the end that aren't used."""
     return " × ".join(f"{size:,}" for size in sizes[: 3 if sizes[2] > 1 else 2 if sizes[1] > 1 else 1])

@@ -41,7 +41,7 @@ def wrong(
     says: str | tuple[str, ...] = (),
     score: float | None = None,
 ) -> Sample:
-    """One that must not. Its first finding must have this `code`, its report must hold each text of `says`,
-    and it must get this `score` of the points that lesson.md gives."""
+    """An answer that must lose marks. Its first finding must have this `code`, its report must hold each text
+    of `says`, and it must get this `score` of the points that lesson.md gives."""
     texts = (says,) if isinstance(says, str) else tuple(says)
     return Sample(exercise, changes, False, sys._getframe(1).f_lineno, code, texts, score)

@@ -122,8 +122,7 @@ def shape_downstream(
 def first_odd_shape(
     graph: Graph, lines: Mapping[str, str], layers: Sequence[Layer], inputs: Sequence[np.ndarray]
 ) -> Located | None:
-    """For a graph that is known to have a wrong shape: the call after which no value has a layer's size
-    again."""
+    """Finds the call after which no value has a layer's size again, in a graph whose shape is wrong."""
     right = [value.shape for value in evaluate(layers, inputs)]
     calls = _of_known_shape(graph)
     reached, start = -1, 0

@@ -20,7 +20,7 @@ def differs(found: np.ndarray, wanted: np.ndarray, tolerance: float = TOLERANCE)
 
 
 def same(found: np.ndarray, wanted: np.ndarray, tolerance: float = TOLERANCE) -> bool:
-    """Equal in memory order, whatever the shapes."""
+    """Whether two arrays are equal in memory order, whatever their shapes."""
     return found.size == wanted.size and not differs(found.ravel(), wanted.ravel(), tolerance).any()
 
 
@@ -59,7 +59,7 @@ def alike(found: Any, supposed: Any, tolerance: float = TOLERANCE) -> bool:
 
 
 def same_values(found: np.ndarray, wanted: np.ndarray, tolerance: float = TOLERANCE) -> bool:
-    """Equal in some order, as after a change of layout."""
+    """Whether two arrays hold the same values in some order, as they do after a change of layout."""
     return found.size == wanted.size and same(
         np.sort(found, axis=None), np.sort(wanted, axis=None), tolerance
     )
@@ -106,8 +106,8 @@ def is_poison(array: np.ndarray) -> np.ndarray:
 
 
 def unwritten(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From one output under both fillings: the elements never written, and those read before being
-    written."""
+    """Compares an output under both fillings. Gives the elements that are never written, and those that are
+    read before they are written."""
     never = is_poison(first) & (second == poison(second.shape, second.dtype, second=True))
     changed = ~((first == second) | (is_poison(first) & is_poison(second)))
     return never, changed & ~never

@@ -51,7 +51,7 @@ def without_int64(text: str) -> str:
 
 
 def cut(text: str, most: int) -> str:
-    """At most `most` characters and an ellipsis, ending with a whole word where there is more than one."""
+    """Shortens a text to `most` characters and an ellipsis, at the end of a word if it has several."""
     if len(text) <= most:
         return text
     whole = re.match(r".*(?<=\S)(?=\s)|.*(?<=\w)(?=\W)", text[: most + 1])

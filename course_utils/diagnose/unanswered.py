@@ -68,7 +68,7 @@ def _names(code: CodeType) -> set[str]:
 
 
 def _has_dots(code: CodeType) -> bool:
-    """Without the source: a `...` statement compiles to an empty instruction that is three columns wide."""
+    """Finds a `...` statement with no source: it compiles to an empty instruction three columns wide."""
     spans = (step.positions for step in dis.get_instructions(code) if step.opname == "NOP" and step.positions)
     return any(
         s.lineno == s.end_lineno and (s.end_col_offset or 0) - (s.col_offset or 0) == 3 for s in spans

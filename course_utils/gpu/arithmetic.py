@@ -30,7 +30,7 @@ def _broadcast(value: Value, lanes: int) -> Value:
 
 
 def _divide(a: Value, b: Value) -> Value:
-    """As in C: integers round towards zero."""
+    """Divides as C does, where integers round towards zero."""
     return np.divide(a, b) if np.result_type(a).kind == "f" else np.floor_divide(a - np.fmod(a, b), b)
 
 

@@ -43,7 +43,7 @@ def as_update(store: Store) -> tuple[str, Expr] | None:
 
 
 class Batches:
-    """For the loops of one kernel."""
+    """Works out, and remembers, which of one kernel's loops can run as a batch."""
 
     def __init__(self, kernel: Body) -> None:
         self._lets = {let.name: let.value for let in within(kernel, Let)}
@@ -60,7 +60,7 @@ class Batches:
         return self._found[key]
 
     def _pruned(self, body: Body, past_first: frozenset[str]) -> Body:
-        """Without the branches that only these loops' first turns can take."""
+        """Removes the branches that only these loops' first turns can take."""
         kept: list[Statement] = []
         for statement in body:
             if isinstance(statement, If) and self._needs_zero(statement.condition, past_first):
@@ -83,7 +83,7 @@ class Batches:
         return False
 
     def _terms(self, expr: Expr) -> list[Expr]:
-        """Of a sum, without their positive factors."""
+        """Splits a sum into its terms, and drops their positive factors."""
         match expr:
             case str() if expr in self._lets:
                 return self._terms(self._lets[expr])

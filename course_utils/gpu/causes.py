@@ -158,7 +158,7 @@ def lanes_collide(kernel: Body, places: Places) -> Finding | None:
 
 
 def refusal(error: Exception, kernel: Kernel, places: Places) -> Finding:
-    """For an error from TVM's passes."""
+    """Explains an error that one of TVM's passes raised."""
     finding = explain(error)
     if finding.code != "barrier-needed-in-branch":
         return finding

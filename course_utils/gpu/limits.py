@@ -52,7 +52,7 @@ def require_small(launches: list[Planned]) -> None:
 
 
 def _accesses(body: Body) -> int:
-    """Of one thread. A branch on an equality, such as a reduction's init, is seldom taken."""
+    """Estimates one thread's accesses. A branch on an equality, such as a sum's init, is seldom taken."""
     total = 0
     for statement in body:
         match statement:

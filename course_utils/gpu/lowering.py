@@ -69,7 +69,7 @@ def lower(
 
 
 def source(name: str, kernel: tirx.PrimFunc) -> str:
-    """In the language that the kernel was lowered for."""
+    """The kernel's source, in the language that it was lowered for."""
     module = tirx.get_tir_pipeline("default")[2]()(tvm.IRModule({name: kernel}))
     target = kernel.attrs["target"]
     return str(tvm.get_global_func(f"target.build.{target.kind.name}")(module, target).inspect_source())
@@ -80,7 +80,7 @@ def _scope(var: Any) -> str:
 
 
 def _loops_with_barriers(mod: tvm.IRModule) -> list[str]:
-    """Those that have one, or in which TVM may put one."""
+    """Names the loops that hold a barrier, or in which TVM may put one."""
     return [
         str(loop.loop_var.name)
         for func in mod.functions.values()

@@ -74,11 +74,11 @@ class Planned:
 
     @property
     def threads(self) -> int:
-        """Of all blocks."""
+        """The number of threads in all blocks together."""
         return prod(self.grid) * prod(self.block)
 
     def elements(self, memory: Memory) -> int:
-        """In all its copies."""
+        """The number of a buffer's elements, counting the copy of each block or thread."""
         copies = {"global": 1, "shared": prod(self.grid), "local": self.threads}
         return prod(self.shape(memory)) * copies[memory.scope]
 
@@ -103,7 +103,7 @@ class Plan:
     _lowered: dict[str, tuple[Lowered, Code, dict[str, Code]]] = field(default_factory=dict)
 
     def make(self, inputs: Sequence[np.ndarray]) -> None:
-        """With no inputs, those that the program needs are drawn at random."""
+        """Plans the launches for these inputs. If there are none, it draws them at random."""
         functions = functions_of(self.module)
         entry = "main" if "main" in functions or len(functions) != 1 else next(iter(functions))
         if entry not in functions:
@@ -252,7 +252,7 @@ def _outputs(func: tirx.PrimFunc, given: int) -> list[bool]:
 
 
 def legalized(program: Any) -> tvm.IRModule:
-    """With a PrimFunc for each of Relax's operators."""
+    """Gives the module with a PrimFunc for each of Relax's operators."""
     module = as_module(program)
     has_graph = any(isinstance(func, relax.Function) for func in module.functions.values())
     return relax.transform.LegalizeOps()(module) if has_graph else module

@@ -23,7 +23,7 @@ class Clash:
 def find_clash(
     accesses: list[Access], grid: Grid, size: int, is_shared: bool, across_blocks: bool = False
 ) -> Clash | None:
-    """With `across_blocks`, the threads of one block count as one."""
+    """Finds two threads that race. With `across_blocks`, the threads of one block count as one."""
     if not any(access.writes for access in accesses):
         return None
     who = grid.block_number if across_blocks else grid.thread_number if is_shared else grid.number

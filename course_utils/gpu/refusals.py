@@ -13,7 +13,7 @@ _OVERFLOWING = ("Add", "Sub", "Mul", "LShift")
 
 
 def lacking_type(launch: Planned, has_float16: bool) -> str:
-    """For a kernel that has failed."""
+    """Says which number type WebGPU lacks, if that is why a kernel has failed."""
     offered = ["float16"] * has_float16 + ["float32", "int32", "uint32"]
     code = launch.code
     uses = [(f"`{m.name}` is", m.dtype) for m in (*code.params, *code.allocated) if isinstance(m, Memory)]
@@ -31,7 +31,7 @@ def lacking_type(launch: Planned, has_float16: bool) -> str:
 
 
 def silently_wrong(launch: Planned, adapter: str) -> str:
-    """For a kernel that would run, and give other numbers than it should."""
+    """Says why a kernel would run on this adapter and give wrong numbers, if it would."""
     # A store of int64 fails outright, and `lacking_type` names its buffer.
     stores = (store for store in within(launch.code.body, Store) if store.memory.dtype != "int64")
     for node in (node for store in stores for node in _outside_indices(store.value)):
@@ -73,7 +73,7 @@ def _outside_indices(expr: Expr) -> Iterator[Apply]:
 
 
 def _turns(body: Body, launch: Planned) -> int:
-    """Of all the loops of one thread, as far as the host knows their extents."""
+    """Counts the turns of all of one thread's loops, as far as the host knows their extents."""
     total = 0
     for statement in body:
         if isinstance(statement, For):

@@ -55,7 +55,7 @@ class Graph:
         return [node for node in self.nodes if name in node.inputs]
 
     def sources(self, *names: str) -> set[str]:
-        """These nodes, and all that they are computed from."""
+        """Names these nodes, and all the nodes that they are computed from."""
         reached = set(names)
         for node in reversed(self.nodes):
             if node.name in reached:

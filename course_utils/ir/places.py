@@ -29,13 +29,13 @@ def script_lines(module: tvm.IRModule) -> dict[str, str]:
 
 
 def script_of(lines: Mapping[str, str]) -> dict[int, str]:
-    """Those entries, by their numbers."""
+    """Picks the lines of TVMScript out of an artefact's `lines`, by their numbers."""
     numbers = {key.removeprefix(_KEY): text for key, text in lines.items() if key.startswith(_KEY)}
     return {int(number): text for number, text in numbers.items() if number.isdecimal()}
 
 
 def quoted_line(number: int, lines: Mapping[str, str]) -> str:
-    """As in "line 12: `y[t] = x[t]`"."""
+    """Quotes a line of TVMScript, as in "line 12: `y[t] = x[t]`"."""
     text = lines.get(f"{_KEY}{number}", "").strip()
     return f"line {number}" + f": `{text}`" * bool(text)
 

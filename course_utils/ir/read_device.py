@@ -55,7 +55,7 @@ def read_code(name: str, func: tirx.PrimFunc, shapes: Shapes) -> Code:
 
 
 def unflattened_shapes(func: tirx.PrimFunc) -> Shapes:
-    """Of the buffers by name, with the padding that their strides imply."""
+    """Each buffer's shape by its name, with the padding that its strides imply."""
     shapes = {}
     for var in filter(is_buffer, find_all(func, tvm.ir.Var)):
         if all(isinstance(size, tirx.IntImm) for size in (*var.ty.shape, *var.ty.strides)):

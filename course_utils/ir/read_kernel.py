@@ -158,7 +158,7 @@ class _Reader:
         return ()
 
     def loads(self, value: Any, guard: Index) -> list[Access]:
-        """Each with the condition under which it is made. TVM compiles a `Select` of loads as a branch."""
+        """Lists a value's loads, each with its condition. TVM compiles a `Select` of loads as a branch."""
         found: list[Access] = []
 
         def visit(node: Any) -> Any:

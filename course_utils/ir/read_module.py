@@ -81,7 +81,7 @@ def _ill_formed(mod: tvm.IRModule) -> str:
 
 
 def upstream(tensors: list[te.Tensor]) -> list[te.Tensor]:
-    """These tensor expressions and all that they are computed from, producers first."""
+    """Lists these tensor expressions and all that they are computed from, producers first."""
     found: dict[int, te.Tensor] = {}
 
     def visit(tensor: te.Tensor) -> None:

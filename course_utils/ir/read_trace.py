@@ -23,7 +23,7 @@ def _plain(value: Any) -> Any:
 
 
 def changes_program(kind: str) -> bool:
-    """False for instructions that only fetch a handle or draw a number."""
+    """Whether an instruction of this kind does more than fetch a handle or draw a number."""
     return not kind.startswith(("Get", "Sample", "EnterPostproc"))
 
 

@@ -212,7 +212,7 @@ def broken_schedule(attempt: Attempt, case: Case, symptom: Wrong) -> Wrong:
 
 
 def wrong_value(value: object, case: Case, tolerance: float) -> Wrong | None:
-    """For answers that return plain numbers, where an int is as good as a float."""
+    """Compares an answer's plain numbers with the expected ones. An int is as good as a float."""
     try:
         parts = [value] if len(case.expected) == 1 else list(value)  # type: ignore[call-overload]
         # Unsafe casting would read text as numbers.

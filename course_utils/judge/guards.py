@@ -21,7 +21,7 @@ _ALIGNMENT = 64  # Of every tensor that TVM allocates.
 
 
 def signature(func: tirx.PrimFunc) -> Signature | None:
-    """Of the fresh, compact tensors that are sure to pass all of a kernel's assertions, if any are."""
+    """The shapes and types of fresh, compact tensors that must pass a kernel's assertions, if any must."""
     # The learner's own assertions would go too, as would the guards of a kernel that this one calls.
     nodes = find_all(func.body, tirx.AssertStmt, tvm.ir.GlobalVar)
     if nodes or "target" in (func.attrs or {}) or not all(map(_is_plain, func.params)):
@@ -67,7 +67,7 @@ def calls_fit(lowered: tvm.IRModule) -> bool:
 
 
 def build(module: tvm.IRModule, target: tvm.target.Target, guarded: bool) -> Any:
-    """As `tvm.compile`, for kernels alone or for what `lower` gives."""
+    """Compiles kernels, or what `lower` gives, with or without TVM's assertions."""
     with tvm.transform.PassContext(config={"tirx.disable_assert": not guarded}):
         return tvm.compile(module, target, relax_pipeline=None)
 

@@ -31,7 +31,7 @@ _WRAPPED = Finding(
 def judge(
     exercise: Exercise, answer: AnswerSide, launcher: Launcher | None = None, secret: int | None = None
 ) -> Report:
-    """Never raises. With a `secret`, further cases are drawn from it."""
+    """Gives an answer's report, and never raises. With a `secret`, further cases are drawn from it."""
     runner = Runner(launcher or (lambda: local_launcher()()))
     with closing(runner), faults.collecting() as raised:
         try:

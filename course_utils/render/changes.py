@@ -25,7 +25,7 @@ class Line:
 
 
 def compare(before: str, after: str) -> list[Line]:
-    """Both programs' lines. A line that was only indented is unchanged, or a split would repaint them all."""
+    """Merges both programs' lines. One that is only indented is unchanged, or a split would repaint all."""
     old, new = before.splitlines(), after.splitlines()
     matcher = SequenceMatcher(None, [t.strip() for t in old], [t.strip() for t in new], autojunk=False)
     lines: list[Line] = []

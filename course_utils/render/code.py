@@ -169,7 +169,7 @@ class Sources:
 
 
 def _trimmed(text: str) -> str:
-    """Without TVM's banners, blank lines, and the headers before CUDA's first kernel."""
+    """Removes TVM's banners, blank lines, and the headers before CUDA's first kernel."""
     start = re.search(r'^extern "C" __global__[^;{]*\{', text, re.MULTILINE)
     lines = text[start.start() if start else 0 :].splitlines()
     return "\n".join(line for line in lines if line.strip() and not _BANNER.match(line))

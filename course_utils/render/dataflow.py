@@ -164,7 +164,7 @@ def _card(stop: Stop, height: int) -> Markup:
 
 
 def graph_view(graph: Graph, wrong: str = "", outline: Outline | None = None) -> View:
-    """With the module's `outline`, fused groups list their members."""
+    """Draws a graph. Given the module's `outline`, it lists the members of each fused group."""
     whole = stops(graph, wrong, outline)
     line = whole[:_MOST_ROWS]
     heights = [34 + _NOTE * len(_notes(stop)) for stop in line]

@@ -46,7 +46,7 @@ def accesses(run: Simulation, buffer: str, *directions: bool) -> tuple[Launch, l
 
 
 def element_name(buffer: str, element: int, shape: tuple[int, ...]) -> str:
-    """As in `x[2, 5]`. An element outside the buffer keeps its flat number."""
+    """Names an element, as in `x[2, 5]`. One outside the buffer keeps its flat number."""
     index = np.unravel_index(element, shape) if 0 <= element < np.prod(shape) else (element,)
     return f"{buffer}[{', '.join(map(str, index))}]"
 

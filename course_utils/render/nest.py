@@ -108,7 +108,7 @@ def _statement(block: Block) -> str:
 
 
 def compare(found: list[Row], wanted: list[Row]) -> tuple[list[Row], list[Row]]:
-    """Both nests, with `differs` set on the rows that have no counterpart in the other."""
+    """Gives the rows of both nests, with `differs` set on those that have no counterpart in the other."""
     sides = [[n for n, row in enumerate(side) if not row.optional] for side in (found, wanted)]
     keys = [[side[n].key for n in kept] for side, kept in zip((found, wanted), sides, strict=True)]
     blocks = SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_matching_blocks()

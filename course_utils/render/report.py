@@ -39,7 +39,7 @@ _MOST_TEXT = 20_000
 
 
 def report_html(report: Report, offer: str = "", caution: str = "") -> str:
-    """For the notebook alone: `offer` says how to get the failing case, and `caution` why it is stale."""
+    """Draws a report. In a notebook, `offer` says how to get the failing case, `caution` why it is stale."""
     sign, hue, _ = _STATES["stale" if caution else report.status]
     wrong_numbers = any(not isinstance(picture, LoopPicture | GraphPicture) for picture in report.pictures)
     body = [
@@ -140,7 +140,7 @@ def _findings(findings: Sequence[Finding]) -> list[Markup]:
 
 
 def _long(text: str) -> Markup:
-    """Both ends are kept: Python names the cause last, and TVM first."""
+    """Shortens a long error. Both ends are kept, since Python names the cause last and TVM first."""
     if len(text) > _MOST_TEXT:
         half = _MOST_TEXT // 2
         text = f"{text[:half]}\n[{len(text) - _MOST_TEXT:,} characters left out]\n{text[-half:]}"

@@ -204,7 +204,8 @@ def _offset(walk: Walk, access: Access, names: Mapping[str, str]) -> str:
 
 
 def _functions(walk: Walk, accesses: Sequence[Access], names: dict[str, str]) -> dict[str, str]:
-    """From every loop's counter, one gives the block's axes, and the other notes each access's offset."""
+    """Writes two functions of the loops' counters: one gives the block's axes, and the other notes each
+    access's offset."""
     block, loops = walk.placed.block, [*walk.outer, *walk.inner, *walk.lanes]
     counters = {loop.var: f"counters[{n}]" for n, loop in enumerate(loops)}
     lines: list[str] = []

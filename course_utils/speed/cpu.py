@@ -24,7 +24,7 @@ _SSE = VectorUnit(4, 16)
 
 
 def vector_unit(target: Any = None) -> VectorUnit:
-    """That of `target`; by default that of the enclosing `with target:`, or else of this machine."""
+    """Describes the vector unit of `target`, or of the enclosing `with target:`, or of this machine."""
     target = target or tvm.target.Target.current(allow_none=True) or host_target()
     target = tvm.target.Target(target)
     return next((unit for name, unit in _UNITS.items() if target_has_features(name, target)), _SSE)

@@ -15,7 +15,7 @@ from course_utils.timing import compare
 def kernel_calls(
     module: tvm.IRModule, images: np.ndarray, runs: int = 5, target: Any = None
 ) -> list[list[tuple[str, float]]]:
-    """For each of `runs` runs of `main`, its kernel calls in order, as (name, seconds)."""
+    """Runs `main` `runs` times, and lists each run's kernel calls in order, as (name, seconds)."""
     kernels = {var.name_hint for var, func in module.functions_items() if isinstance(func, tirx.PrimFunc)}
     machine = device.machine(tvm.compile(module, target or device.host_target()))
     log: list[list[tuple[str, float]]] = []
@@ -46,7 +46,7 @@ def _wait_for_idle_threads() -> None:
 def compare_threaded(
     contenders: Mapping[str, Callable[[], object]], *, rounds: int = 3, turn: float = 0.05
 ) -> dict[str, float]:
-    """Like `timing.compare`, with a pause before each turn.
+    """Times the contenders as `timing.compare` does, with a pause before each turn.
 
     A runtime's threads spin for a while after a call, and would take the cores from the next contender.
     """

@@ -45,7 +45,7 @@ def in_pytorch(network: nn.Module, x: torch.Tensor, threads: int = 1) -> Callabl
 
 
 def in_onnx_runtime(network: nn.Module, x: np.ndarray, threads: int = 1) -> Callable[[], Any]:
-    """At its best: every graph optimisation, a fixed input shape, and input and output bound in advance."""
+    """Runs a network at ONNX Runtime's best: all optimisations, a fixed shape, and tensors bound ahead."""
     import onnxruntime as ort
 
     file = io.BytesIO()
@@ -73,7 +73,7 @@ def in_onnx_runtime(network: nn.Module, x: np.ndarray, threads: int = 1) -> Call
 def pytorch(
     weights: Weights, images: np.ndarray, threads: int = 1, compile: bool = False
 ) -> Callable[[], Any]:
-    """With `compile`, through `torch.compile` with the weights frozen; that needs a C++ compiler."""
+    """Runs the CNN in PyTorch. `compile` uses `torch.compile` with frozen weights, and a C++ compiler."""
     model = torch_cnn(weights)
     if compile:
         model = torch.compile(model, dynamic=False, options={"freezing": True})

@@ -44,7 +44,7 @@ def _levels(placed: Placed, names: Sequence[str]) -> list[_Level]:
 
 
 def _in_words(covers: Sequence[Cover], names: Sequence[str]) -> str:
-    """As in "2 rows × 2 columns", "8 groups of 4 channels" or "169 tiles of 2 rows × 2 columns"."""
+    """Describes a loop, as in "2 rows × 2 columns", "8 groups of 4 channels" or "169 tiles of 2 rows"."""
 
     def amount(count: int, axis: int) -> str:
         name = names[axis].replace("_", " ") if axis < len(names) else "others"
@@ -93,8 +93,8 @@ def compare(found: Kernel, wanted: Kernel, before: Kernel | None = None) -> list
 
 
 def compare_tiling(found: Kernel, wanted: Kernel, before: Kernel | None = None) -> Iterator[Property]:
-    """Only the target's outermost loop and the blocks under it. What is inside a tile is left free, such as
-    its loops, or a block that caches it."""
+    """Compares only the target's outermost loop and the blocks under it. What is inside a tile is left free,
+    such as its loops, or a block that caches it."""
     main = next(placed for placed in wanted.blocks() if placed.block.reduces)
     names = [axis.name for axis in main.block.axes]
     mine = _find(found, main.block.name)

@@ -27,7 +27,7 @@ _DOUBTS = ("open-length", "lanes", "rounded", "overflow")
 
 
 def as_allocated(function: tirx.PrimFunc) -> tirx.PrimFunc:
-    """With blocks, less is allocated than is declared: TVM moves each buffer inwards, and shrinks it."""
+    """Lowers a kernel's blocks. TVM then moves each buffer inwards, and allocates less than is declared."""
     if not find_all(function.body, s_tir.SBlock):
         return function
     steps = s_tir.transform

@@ -10,7 +10,7 @@ _SAMPLED_VECTORS, _MOST_LANES = 256, 4096
 
 
 def lane_step(kernel: Kernel, placed: Placed, loop: Loop) -> dict[str, int | None]:
-    """For each buffer that a block touches, how far apart in memory a loop's lanes lie; None if unevenly."""
+    """Says how far apart a loop's lanes lie in each buffer that a block touches, or None if unevenly."""
     # The first vector alone would not show those that run over the end of a row.
     rng = np.random.default_rng(0)
     iteration = {v.var: rng.integers(v.extent or 1, size=(_SAMPLED_VECTORS, 1)) for v in placed.loops}

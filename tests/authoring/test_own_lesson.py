@@ -15,7 +15,7 @@ import pytest
 from autograder import kit
 from autograder.build import checks
 from autograder.grading import workers
-from course_utils import assess, lessons
+from course_utils import assess, authoring, lessons
 from course_utils.notebook import _Notebook
 from tests.grading.classroom import Notebook, in_this_process
 from tests.solutions import run_cell
@@ -55,9 +55,11 @@ def test_the_tutorials_exercises_are_proved_and_a_false_sample_is_not(office):
     office.append(CHECKS, code[0])
     office.append(ANSWERS, code[1])
     office.append(ANSWERS, 'ANSWERS += [wrong("drop_relu", ("mod.clone()", "mod"), code="input-changed")]')
+    slips = '("- total", "+ total"), (" / width", ""), says=("is not divided", "is added")'
+    office.append(ANSWERS, f'ANSWERS += [wrong("centre", {slips})]')
     assert "is stale" in office.run("verify", code=1)
     assert "Warning" not in office.run("build")
-    assert f"{NAME}: proved. Tried the solution on 3 seeds, 1 other right answers and 4 wrong" in office.run(
+    assert f"{NAME}: proved. Tried the solution on 3 seeds, 1 other right answers and 5 wrong" in office.run(
         "verify"
     )
     office.edit(ANSWERS, "right(", "wrong(")
@@ -254,3 +256,15 @@ def test_what_one_lesson_hands_out_is_no_answer_to_another():
     run_cell("from course_utils.lessons.fast_model.helpers.kernels import plain_cnn", names := {})
     assert assess("cnn", names["plain_cnn"]).findings[0].code == "given-away"
     assert assess("fast_cnn", names["plain_cnn"]).status == "partial"
+
+
+def test_the_reference_page_has_every_name_and_option():
+    shown = set(
+        re.findall(
+            r"\w+", " ".join(re.findall(r"`([^`\n]+)`", (kit.folder() / "docs/authoring.md").read_text()))
+        )
+    )
+    with pytest.raises(Exception, match="There are: ") as refusal:
+        authoring.exercise(authoring.Value(), unknown=1)
+    options = re.findall(r"\w+", str(refusal.value).partition("There are: ")[2])
+    assert {*authoring.__all__, *options} - shown == {"cases"}  # The decorator gives that one.
