@@ -14,7 +14,7 @@ sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
 _COMMANDS = {
     "init": "autograder.commands.kit:init",
     "upgrade": "autograder.commands.kit:upgrade",
-    "demo": "autograder.commands.kit:demo",
+    "demo": "autograder.commands.kit:run_demo",
     "train": "autograder.commands.kit:train",
     "new": "autograder.commands.lessons:new",
     "build": "autograder.commands.lessons:build",

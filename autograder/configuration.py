@@ -1,10 +1,21 @@
-"""nbgrader's configuration, read by nbgrader's own loader so that both sets of commands get the same."""
+"""Reads nbgrader's configuration with nbgrader's own loader, and makes nbgrader cope with any folder."""
 
+import glob
 import logging
+import os
+import sysconfig
 from contextvars import ContextVar
 from pathlib import Path
+from types import SimpleNamespace
 
+from nbgrader import dbutil, utils
+from nbgrader.apps import api
 from nbgrader.apps.baseapp import NbGrader
+from nbgrader.apps.dbapp import DbUpgradeApp
+from nbgrader.converters import base
+from nbgrader.exchange.default import collect, exchange, fetch_feedback, release_feedback
+from nbgrader.exchange.default import list as listing
+from sqlalchemy import URL, make_url
 from traitlets.config import Application, Config
 
 from autograder.course import CourseError
@@ -41,3 +52,38 @@ def load(root: Path | None, defaults: Config | None = None) -> Config:
     except Exception as error:
         raise CourseError(f"{where} failed with {type(error).__name__}: {error}") from None
     return app.config
+
+
+_roots: set[str] = set()
+_stock_backup, _stock_upgrade = DbUpgradeApp._backup_db_file, dbutil.upgrade
+
+
+def gradebook_url(root: Path) -> str:
+    return URL.create("sqlite", database=str(root / "gradebook.db")).render_as_string()
+
+
+def take_literally(c: Config, root: Path, outer: Config) -> None:
+    """nbgrader pastes the course's path into URLs and glob patterns, where `?`, `%` and `[` need escaping."""
+    if {"?", "%"} & set(str(root)):
+        c.CourseDirectory.db_url = outer.CourseDirectory.get("db_url", gradebook_url(root))
+        # `nbgrader db upgrade` cuts the file's name out of the URL, and writes the URL into an INI file.
+        DbUpgradeApp._backup_db_file = lambda app, _: _stock_backup(
+            app, make_url(app.coursedir.db_url).database
+        )
+        dbutil.upgrade = lambda url, revision="head": _stock_upgrade(url.replace("%", "%%"), revision)
+    if glob.has_magic(str(root)):
+        _roots.add(f"{root}{os.sep}")
+        for module in (api, base, collect, exchange, fetch_feedback, listing, release_feedback, utils):
+            module.glob = SimpleNamespace(glob=_glob)
+
+
+def _glob(pattern: str) -> list[str]:
+    root = max(filter(pattern.startswith, _roots), key=len, default="")
+    return glob.glob(glob.escape(root) + pattern.removeprefix(root))
+
+
+def find_alembic() -> None:
+    """nbgrader runs this program to make a gradebook. It is not on PATH unless the environment is active."""
+    scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
+    if scripts not in path.split(os.pathsep):
+        os.environ["PATH"] = os.pathsep.join([scripts, path])

@@ -1,17 +1,21 @@
 """The kit's own lessons and set-up files, from which a course folder and the students' zip are made."""
 
+import re
+import zipfile
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from autograder import ignoring, store
-from autograder.course import LESSON_FILE, CourseError
+from autograder.course import LESSON_FILE, Course, CourseError, read_text
+from course_utils import lessons
 from course_utils.files import write_whole
 
 #: In a course: the kit's files as it last got them. It holds solutions, so it lies, and travels, with them.
 BASE = "solutions/.kit-base"
 #: In the kit: the same for the courses of its first release, which kept no such record.
 FIRST_BASE = "upgrades/first-release.zip"
+FIRST_CHECKS = "upgrades/first-release-checks.zip"
 
 _COPIED = ("solutions/", "docs/course/")
 #: What the build, Python and editors make.
@@ -77,3 +81,45 @@ def copy_course(destination: Path) -> None:
         (destination / ".gitignore").write_text(ignoring.RULES, encoding="utf-8")
     except OSError as error:
         raise CourseError(f"Can't make a course in {destination}: {error}") from error
+
+
+def first_checks(course: Course, name: str) -> Path | None:
+    """Gives the folder of checks for a lesson of the kit's first release, whose course folders hold none.
+
+    Today's checks would not do: they ask for things that those lessons never said. An edited lesson counts
+    as one of that release while it still has a quarter of its lines.
+    """
+    if not course.lesson(name).is_file():
+        return None
+    with zipfile.ZipFile(folder() / FIRST_BASE) as archive:
+        original = zipfile.Path(archive, f"solutions/{name}/{LESSON_FILE}")
+        lines = set(original.read_text(encoding="utf-8").splitlines()) if original.exists() else set()
+    if len(lines.intersection(read_text(course.lesson(name)).splitlines())) <= len(lines) / 4:
+        return None
+    # They are unpacked where the instructor's own notebooks find them too.
+    shelf = course.root / lessons.BORROWED
+    course.state.mkdir(mode=0o700, exist_ok=True)
+    with zipfile.ZipFile(folder() / FIRST_CHECKS) as archive:
+        for file in archive.namelist():
+            if file.startswith(f"{name}/"):
+                store.replace_file(shelf / file, archive.read(file))
+    return shelf / name
+
+
+def new_lesson(course: Course, name: str) -> Path:
+    """Makes a small working lesson from the templates, and gives its folder."""
+    if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,59}", name, re.ASCII):
+        raise CourseError(f"{name!r} can't name a lesson. Use letters, digits and hyphens, as in 09-pooling.")
+    folder, package = course.solutions / name, lessons.package_name(name)
+    if folder.exists():
+        raise CourseError(f"{folder} exists already. Choose another name.")
+    for other in {*course.lessons(), *lessons.stock()}:
+        if lessons.package_name(other) == package:
+            raise CourseError(
+                f"{name} and the lesson {other} would both be {package!r} in Python. Choose another name."
+            )
+    folder.mkdir(parents=True)
+    for template in Path(__file__).with_name("new_lesson").glob("*.txt"):
+        text = template.read_text(encoding="utf-8").replace("NAME", name).replace("PACKAGE", package)
+        (folder / template.stem).write_text(text, encoding="utf-8")
+    return folder

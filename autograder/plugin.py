@@ -21,7 +21,7 @@ from traitlets.config import Application, Config
 from autograder import configuration
 from autograder.build import exchange as releasing
 from autograder.build.assignment import built_assignments
-from autograder.build.release import find_alembic
+from autograder.configuration import find_alembic
 from autograder.course import SETTINGS_FILE, Course, CourseError
 from autograder.gradebook.book import Book, sole_writer
 from autograder.grading import isolation

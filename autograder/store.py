@@ -89,12 +89,12 @@ class Lost(CourseError):
     """The kept files are missing or damaged."""
 
 
-class Contents:
+class FolderStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     @classmethod
-    def of_attempts(cls, course: Course) -> "Contents":
+    def of_attempts(cls, course: Course) -> "FolderStore":
         """Everything that was ever handed in. Nothing is deleted from it."""
         return cls(course.state / "attempts")
 

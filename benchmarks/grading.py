@@ -103,7 +103,10 @@ def main(name: str, students: int, large: int, stock: bool) -> None:
         built = Course(Path(folder, "built"))
         kit.copy_course(built.root)
         sync.build(built, [name])
-        release.register(built, name)
+        # Stock nbgrader grades only what the gradebook lists.
+        subprocess.run(
+            [sys.executable, "-m", "nbgrader", "generate_assignment", name], cwd=built.root, check=True
+        )
 
         ours = new_class(built, "ours", name, students)
         first = timed("loopcraft grade", ours, students, *grade)

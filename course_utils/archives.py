@@ -34,7 +34,7 @@ class Damaged(Unreadable):
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileEntry:
     """A file or a folder in a zip or in a folder."""
 
     parts: tuple[str, ...]
@@ -58,7 +58,7 @@ class Entry:
         hidden = any(part.startswith(".") and part != ".." for part in self.parts[:-1])
         return not self.is_folder and not hidden and self.name.lower().endswith((".ipynb", ".zip"))
 
-    def at(self, *parts: str) -> "Entry":
+    def at(self, *parts: str) -> "FileEntry":
         """The same entry under another path."""
         return replace(self, parts=parts)
 
@@ -77,7 +77,7 @@ class Entry:
 
 
 @contextmanager
-def listing(source: Path) -> Iterator[list[Entry]]:
+def listing(source: Path) -> Iterator[list[FileEntry]]:
     """Gives the entries of a folder or zip, in order of name. They can be read until the block ends."""
     if source.is_dir():
         yield _tidy(_walk(source))
@@ -122,7 +122,7 @@ def _without_utf8_marks(block: bytes) -> bytes:
     return bytes(data)
 
 
-def _tidy(entries: Iterator[Entry]) -> list[Entry]:
+def _tidy(entries: Iterator[FileEntry]) -> list[FileEntry]:
     kept = []
     for count, entry in enumerate(entries, 1):
         if count > MAX_ENTRIES:
@@ -132,7 +132,7 @@ def _tidy(entries: Iterator[Entry]) -> list[Entry]:
     return sorted(kept, key=lambda entry: entry.parts)
 
 
-def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Entry:
+def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> FileEntry:
     name = info.filename
     if not info.flag_bits & 0x800:
         # Many tools write UTF-8 without saying so. Other bytes keep zipfile's one-to-one reading.
@@ -144,7 +144,7 @@ def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Entry:
     parts = tuple(part for part in name.split("/") if part not in ("", "."))
     if name.startswith("/") or name[1:3] == ":/":
         parts = ("..", *parts)
-    entry = partial(Entry, parts, written=name)
+    entry = partial(FileEntry, parts, written=name)
     if ".." in parts:
         return entry(fault="points outside its folder")
     if stat.S_ISLNK(info.external_attr >> 16):
@@ -159,7 +159,7 @@ def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Entry:
     return entry(info.file_size, info.compress_size, partial(archive.open, info))
 
 
-def _walk(root: Path) -> Iterator[Entry]:
+def _walk(root: Path) -> Iterator[FileEntry]:
     pending: list[tuple[str, ...]] = [()]
     while pending:
         folder = pending.pop()
@@ -169,17 +169,19 @@ def _walk(root: Path) -> Iterator[Entry]:
         except OSError as error:
             if not folder:
                 raise Unreadable(f"can't be read: {error.strerror}") from None
-            yield Entry(folder, fault=f"can't be read: {error.strerror}")
+            yield FileEntry(folder, fault=f"can't be read: {error.strerror}")
             continue
         for name, status in children:
             parts = (*folder, name)
             if stat.S_ISDIR(status.st_mode):
                 pending.append(parts)
-                yield Entry(parts)
+                yield FileEntry(parts)
             elif stat.S_ISREG(status.st_mode):
-                yield Entry(parts, status.st_size, status.st_size, partial(_open, root.joinpath(*parts)))
+                yield FileEntry(parts, status.st_size, status.st_size, partial(_open, root.joinpath(*parts)))
             else:
-                yield Entry(parts, fault=LINK if stat.S_ISLNK(status.st_mode) else "is not an ordinary file")
+                yield FileEntry(
+                    parts, fault=LINK if stat.S_ISLNK(status.st_mode) else "is not an ordinary file"
+                )
 
 
 def _open(path: Path) -> IO[bytes]:

@@ -7,9 +7,9 @@ from nbformat import NotebookNode
 from nbgrader.utils import compute_checksum
 
 from autograder.build import handouts
-from autograder.build.questions import counterpart
 from autograder.build.release import built_starter
 from autograder.build.stamp import content_digest, is_stamped, read_notebook
+from autograder.build.versions import counterpart
 from autograder.course import Course, CourseError, suggest
 from course_utils.grading.release import Release, grade_id
 

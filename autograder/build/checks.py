@@ -11,8 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from autograder.build import first_release
-from autograder.build.lesson import STATEMENT, Cell, read_lesson
+from autograder import kit
+from autograder.build.lesson import STATEMENT, LessonCell, read_lesson
 from autograder.build.needed import side_files
 from autograder.course import Course, CourseError, suggest
 from course_utils import lessons
@@ -28,7 +28,7 @@ def folder_of(course: Course, name: str) -> Path | None:
     """A lesson with no checks of its own borrows them from the kit."""
     if has_own(course, name):
         return course.solutions / name
-    return first_release.folder(course, name) or lessons.stock().get(name)
+    return kit.first_checks(course, name) or lessons.stock().get(name)
 
 
 def are_edited(course: Course, name: str) -> bool:
@@ -50,20 +50,26 @@ def files(course: Course, name: str) -> dict[str, bytes]:
     }
 
 
+def fresh_files(course: Course, name: str) -> dict[str, bytes]:
+    """Gives `files` with the titles, points and hints that lesson.md has now, whether it is built or not."""
+    fresh = {lessons.MANIFEST: fresh_manifest(course, name)} if has_own(course, name) else {}
+    return files(course, name) | fresh
+
+
 def lay_out(contents: Mapping[str, bytes], folder: Path) -> None:
     for name, data in contents.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
 
 
-def without_hints(cells: list[Cell]) -> list[Cell]:
+def without_hints(cells: list[LessonCell]) -> list[LessonCell]:
     return [
         replace(c, source=_HINT.sub("", c.source)) if STATEMENT.search(c.source) and not c.is_code else c
         for c in cells
     ]
 
 
-def manifest(course: Course, name: str, cells: list[Cell]) -> dict[str, Any]:
+def manifest(course: Course, name: str, cells: list[LessonCell]) -> dict[str, Any]:
     """Each exercise's title, points, function and hints, from the lesson's own text."""
     exercises, statements = [], {}
     for cell in cells:
@@ -98,7 +104,7 @@ def manifest(course: Course, name: str, cells: list[Cell]) -> dict[str, Any]:
     return found | {"format": 3}
 
 
-def _function(cell: Cell) -> str:
+def _function(cell: LessonCell) -> str:
     """The one that the options name, or that has the exercise's id, or else the cell's last."""
     try:
         defined = [node.name for node in ast.parse(cell.source).body if isinstance(node, ast.FunctionDef)]
@@ -121,7 +127,7 @@ def in_use(course: Course, name: str) -> Iterator[Path | None]:
             yield None
         return
     with TemporaryDirectory(prefix="loopcraft-") as scratch:
-        lay_out(files(course, name) | {lessons.MANIFEST: fresh_manifest(course, name)}, Path(scratch, name))
+        lay_out(fresh_files(course, name), Path(scratch, name))
         with lessons.using(Path(scratch, name)):
             yield Path(scratch, name)
 

@@ -98,7 +98,9 @@ def _init_notebooks(converter: Any) -> None:
                     "Run `loopcraft build`."
                 )
             starter = "\n".join(cell.source for cell in starter_notebook(solution).cells).encode()
-            guard.search(course, [("The starter", starter), *_beside(course, name).items()], refusal)
+            guard.search(
+                course, [("The starter", starter), *needed.side_contents(course, name).items()], refusal
+            )
 
 
 def _init_destination(converter: Any, assignment_id: str, student_id: str) -> bool:
@@ -120,14 +122,11 @@ def _init_assignment(converter: Any, assignment_id: str, student_id: str) -> Non
         _stock_assignment(converter, assignment_id, student_id)
     starter = built_starter(course, name)
     kept = {STARTER: sync.kept_starter(course, name, starter)} if starter else {}
-    checks.lay_out(_beside(course, name) | kept, Path(converter._format_dest(assignment_id, student_id)))
+    checks.lay_out(
+        needed.side_contents(course, name) | kept, Path(converter._format_dest(assignment_id, student_id))
+    )
     for line in needed.news(course, [name], with_pages=False):
         converter.log.warning("%s", line)
-
-
-def _beside(course: Course, name: str) -> dict[str, bytes]:
-    folder = course.solutions / name
-    return {file.as_posix(): (folder / file).read_bytes() for file in needed.side_files(course, name)}
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from autograder.build import checks, needed, sync
 from autograder.build.leaks import Secrets
 from autograder.build.release import starter_notebook
 from autograder.course import ANSWERS_FILE, Course, CourseError
-from course_utils import lessons
 from course_utils.grading.release import STARTER
 
 
@@ -29,11 +28,9 @@ def lesson_files(course: Course, name: str, solution: NotebookNode) -> dict[str,
             f"Students get a lesson's packages whole, and nothing imports or names {', '.join(unused)}. "
             "Move what is private out of the package, or name the module in the lesson. Then build again."
         )
-    folder, starter = course.solutions / name, starter_notebook(solution)
-    files = {file.as_posix(): (folder / file).read_bytes() for file in needed.side_files(course, name)}
-    files |= checks.files(course, name)  # For a course folder of format 1, these are the kit's.
-    if checks.has_own(course, name):
-        files[lessons.MANIFEST] = checks.fresh_manifest(course, name)
+    # For a course folder of format 1, the checks are the kit's.
+    files = needed.side_contents(course, name) | checks.fresh_files(course, name)
+    starter = starter_notebook(solution)
     return files | {
         f"{name}.ipynb": f"{nbformat.writes(starter)}\n".encode(),
         STARTER: sync.kept_starter(course, name, starter),

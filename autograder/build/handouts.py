@@ -15,14 +15,13 @@ from typing import Any
 import nbformat
 from nbformat import NotebookNode
 
-from autograder import store
-from autograder.build import checks, first_release, recovery
-from autograder.build.editions import Edition
+from autograder import kit, store
+from autograder.build import checks, recovery
 from autograder.build.lesson import as_json, settings_for
-from autograder.build.questions import Change, Version, change, counterpart
 from autograder.build.release import built_starter
 from autograder.build.source import source_notebook
 from autograder.build.stamp import content_digest
+from autograder.build.versions import Change, Edition, Version, change, counterpart
 from autograder.course import Course, CourseError
 from course_utils.grading.release import Release
 from course_utils.settings import Settings
@@ -66,6 +65,11 @@ def kept(course: Course, name: str) -> list[Handout]:
     return sorted(found, key=lambda handout: handout.kept, reverse=True)
 
 
+def is_released(course: Course, name: str) -> bool:
+    """Whether students may have any version of the lesson."""
+    return any(handout.released for handout in kept(course, name))
+
+
 def find(course: Course, name: str, starter: NotebookNode) -> Handout:
     """As it is kept, or else a new one."""
     path = _path(course, name, starter)
@@ -100,6 +104,14 @@ def release(course: Course, name: str, merges: bool = False) -> None:
         keep(course, name, starter, True, merges)
 
 
+def set_reworded(course: Course, name: str, starter: NotebookNode, exercise: str, undo: bool) -> None:
+    """Notes that the exercise in `starter` asks what it always did. `undo` takes that from every version."""
+    keep(course, name, starter, released=False)
+    for handout in kept(course, name) if undo else [find(course, name, starter)]:
+        reworded = {*handout.reworded} - {exercise} if undo else {*handout.reworded, exercise}
+        save(course, name, replace(handout, reworded=tuple(sorted(reworded))))
+
+
 def complete(course: Course, name: str) -> None:
     """Adds what an earlier kit did not keep, while it can still be found: releases, and their checks."""
     if not folder(course, name).exists() and (starter := built_starter(course, name)):
@@ -108,7 +120,7 @@ def complete(course: Course, name: str) -> None:
         # Work that has come in is no trace of this starter, if students are known to have another.
         is_out = not folder(course, name).exists() and recovery.has_gone_out(course, name, starter)
         # A course folder of format 1 noted no release, so students may have it with no trace of that here.
-        if is_out or (not checks.has_own(course, name) and first_release.folder(course, name)):
+        if is_out or (not checks.has_own(course, name) and kit.first_checks(course, name)):
             handout, edition = find(course, name, starter), recovery.as_built(course, name, starter)
             editions = (edition,) if edition else ()
             save(course, name, replace(handout, released=is_out or handout.released, editions=editions))

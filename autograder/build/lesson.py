@@ -42,7 +42,7 @@ class Options(BaseModel):
 
 
 @dataclass(frozen=True)
-class Cell:
+class LessonCell:
     is_code: bool
     source: str
     options: Options
@@ -52,7 +52,7 @@ class Cell:
         return CourseError(f"{self.place}: {message}")
 
 
-def read_lesson(path: Path, settings: Settings) -> list[Cell]:
+def read_lesson(path: Path, settings: Settings) -> list[LessonCell]:
     text = _fill(read_text(path), path, settings)
     try:
         notebook = myst_to_notebook(text, add_source_map=True)
@@ -69,7 +69,7 @@ def read_lesson(path: Path, settings: Settings) -> list[Cell]:
             # A cell that asks for an answer cannot run once that exercise is left out.
             needs = dict.fromkeys((*options.needs, *_SOLVED.findall(node.source)))
             options = options.model_copy(update={"needs": tuple(needs)})
-        cell = Cell(node.cell_type == "code", node.source.strip("\n").rstrip(), options, place)
+        cell = LessonCell(node.cell_type == "code", node.source.strip("\n").rstrip(), options, place)
         if fault := _fault(cell):
             raise cell.error(fault)
         cells.append(cell)
@@ -115,7 +115,7 @@ def _options(metadata: dict[str, Any], place: str) -> Options:
         raise CourseError(f"{place}: {message}") from None
 
 
-def _fault(cell: Cell) -> str | None:
+def _fault(cell: LessonCell) -> str | None:
     options = cell.options
     for tag in options.tags:
         if tag not in TAGS:

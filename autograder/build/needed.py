@@ -43,7 +43,7 @@ def side_files(course: Course, name: str, *, solved: bool = False) -> list[Path]
         return files
     code = [path.relative_to(folder) for path in lessons.sources(folder)]
     if others := set(files) - {*code, Path(lessons.MANIFEST)}:
-        search, text = _Search(course, folder, others), read_text(course.lesson(name))
+        search, text = _NameSearch(course, folder, others), read_text(course.lesson(name))
         shown = regions.unmarked(text) if solved else regions.replace(text, lambda _: "")
         search.prose(shown)
         for cell in _CODE_CELL.finditer(text):  # Solutions too, as a right answer needs the same files.
@@ -54,10 +54,16 @@ def side_files(course: Course, name: str, *, solved: bool = False) -> list[Path]
     return [file for file in files if file not in others]
 
 
+def side_contents(course: Course, name: str) -> dict[str, bytes]:
+    """Reads the `side_files`, by their path in the lesson's folder."""
+    folder = course.solutions / name
+    return {file.as_posix(): (folder / file).read_bytes() for file in side_files(course, name)}
+
+
 def pages(course: Course) -> list[Path]:
     """The course's own pages and what they show or name, relative to their folder."""
     files = _files(course.root / PAGES)
-    search = _Search(course, course.root / PAGES, files)
+    search = _NameSearch(course, course.root / PAGES, files)
     search.take(file for file in files if file.suffix == ".md")
     return [file for file in files if file not in search.unnamed]
 
@@ -110,7 +116,7 @@ def _plain(text: str) -> str:
     return unicodedata.normalize("NFC", text).casefold().replace("\\", "/")
 
 
-class _Search:
+class _NameSearch:
     """Follows names from one file to the next. It runs nothing."""
 
     def __init__(self, course: Course, folder: Path, files: Iterable[Path]) -> None:

@@ -9,13 +9,12 @@ import nbformat
 from nbformat import NotebookNode
 
 from autograder import kit
-from autograder.build import checks, first_release
-from autograder.build.editions import Edition
+from autograder.build import checks
 from autograder.build.lesson import STATEMENT
-from autograder.build.questions import statement
-from autograder.build.release import built_starter, starter_notebook
+from autograder.build.release import built_starter, is_starter, starter_notebook
 from autograder.build.source import source_notebook
 from autograder.build.stamp import content_digest, is_stamped, read_notebook
+from autograder.build.versions import Edition, statement
 from autograder.course import LESSON_FILE, Course, CourseError
 from course_utils import lessons
 from course_utils.archives import Unreadable, listing
@@ -24,10 +23,9 @@ from course_utils.migration import migrated
 
 
 def built_solution(course: Course, name: str) -> NotebookNode | None:
-    """None where a starter stands in for it."""
+    """Reads the solution of the last build. Gives None where a starter stands in for it."""
     solution = read_notebook(course.solution(name))
-    is_starter = solution and any("checksum" in c.metadata.get("nbgrader", {}) for c in solution.cells)
-    return None if is_starter else solution
+    return None if solution and is_starter(solution) else solution
 
 
 def as_built(course: Course, name: str, starter: NotebookNode) -> Edition | None:
@@ -44,9 +42,7 @@ def as_built(course: Course, name: str, starter: NotebookNode) -> Edition | None
             return Edition.of(built, built_solution(course, name))
     with suppress(CourseError):
         if _is_same(starter, starter_notebook(solution := source_notebook(course, name))):
-            if checks.has_own(course, name):
-                files[lessons.MANIFEST] = checks.fresh_manifest(course, name)
-            return Edition.of(files, solution)
+            return Edition.of(checks.fresh_files(course, name), solution)
     return None
 
 
@@ -95,7 +91,7 @@ def _kits(course: Course, name: str) -> Iterator[tuple[bytes, dict[str, bytes]]]
     inside = f"solutions/{name}/"
     base = _members(course.root / kit.BASE, inside)
     first = _members(kit.folder() / kit.FIRST_BASE, inside)
-    for files in base, first | _members(kit.folder() / first_release.CHECKS, f"{name}/"):
+    for files in base, first | _members(kit.folder() / kit.FIRST_CHECKS, f"{name}/"):
         if any(file.startswith("checks") for file in files):
             yield files[LESSON_FILE], {file: data for file, data in files.items() if _is_code(file)}
 

@@ -3,22 +3,19 @@
 import contextlib
 import copy
 import logging
-import os
-import sysconfig
 from pathlib import Path
 from typing import Any
 
 from nbformat import NotebookNode
 from nbgrader import preprocessors as stock
-from nbgrader.api import Gradebook
 from nbgrader.converters import GenerateAssignment
 from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
 from autograder import configuration, ignoring
-from autograder.build import needed, paths
+from autograder.build import needed
 from autograder.build.stamp import State, is_stamped, read_notebook, stamp, state_of
-from autograder.course import Course, CourseError
+from autograder.course import Course
 from course_utils import lessons
 from course_utils.grading import regions
 from course_utils.grading.release import STARTER
@@ -64,16 +61,15 @@ def configure(c: Config, root: Path) -> None:
     """Tell nbgrader where a course's folders are and how its starters are made."""
     course, outer = Course(root), configuration.outer()
     c.CourseDirectory.root = str(course.root)
-    paths.configure(c, course.root, outer)
+    configuration.take_literally(c, course.root, outer)
     ignoring.keep_out(course)  # Whatever handles students' data reads this configuration first.
     # The course's file is read last, so a default that is set here would win over the user's own choice.
     c.CourseDirectory.course_id = outer.CourseDirectory.get("course_id", COURSE_ID)
     c.CourseDirectory.source_directory = course.solutions.name
     c.CourseDirectory.release_directory = course.assignments.name
     ignored = outer.CourseDirectory.get("ignore")
-    c.CourseDirectory.ignore = list(
-        dict.fromkeys([*_IGNORE, *(ignored if isinstance(ignored, list) else ())])
-    )
+    ignored = [*_IGNORE, *(ignored if isinstance(ignored, list) else ())]
+    c.CourseDirectory.ignore = list(dict.fromkeys(ignored))
     c.GenerateAssignment.preprocessors = _STEPS
     # The starters ship built, so nbgrader would skip them and never tell the gradebook about them.
     c.GenerateAssignment.force = all(is_as_built(course, path) for path in course.assignments.glob("*/**/*"))
@@ -95,7 +91,11 @@ def configuration_of(course: Course) -> Config:
 
 
 def starter_notebook(solution: NotebookNode) -> NotebookNode:
-    return _apply([step for step in _STEPS if step is not stock.SaveCells], solution, {})
+    notebook, resources = copy.deepcopy(solution), dict[str, Any]()
+    for step in _STEPS:
+        if step is not stock.SaveCells:
+            notebook, resources = step(log=_log).preprocess(notebook, resources)
+    return notebook
 
 
 def built_starter(course: Course, name: str) -> NotebookNode | None:
@@ -103,38 +103,12 @@ def built_starter(course: Course, name: str) -> NotebookNode | None:
     solution = read_notebook(course.solution(name))
     if solution is None or not is_stamped(solution):
         return None
-    # Only a starter has checksums. One stands in for the solution where that must not be shipped.
-    is_starter = any("checksum" in cell.metadata.get("nbgrader", {}) for cell in solution.cells)
-    return solution if is_starter else starter_notebook(solution)
+    return solution if is_starter(solution) else starter_notebook(solution)
 
 
-def find_alembic() -> None:
-    """nbgrader runs this program to make a gradebook. It is not on PATH unless the environment is active."""
-    scripts, path = sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)
-    if scripts not in path.split(os.pathsep):
-        os.environ["PATH"] = os.pathsep.join([scripts, path])
-
-
-def register(course: Course, name: str, db_url: str | None = None, course_id: str = COURSE_ID) -> None:
-    """Enter an assignment's cells and points in the gradebook as `generate_assignment` does."""
-    solution = read_notebook(course.solution(name))
-    if solution is None:
-        raise CourseError(f"{course.solution(name)} is missing or damaged. Run `loopcraft build`.")
-    db_url = db_url or paths.gradebook_url(course.root)
-    find_alembic()
-    with Gradebook(db_url, course_id) as gradebook:
-        gradebook.update_or_create_assignment(name)
-    try:
-        _apply(_STEPS, solution, {"nbgrader": {"assignment": name, "notebook": name, "db_url": db_url}})
-    except RuntimeError as error:
-        raise CourseError(f"{name}: {error}") from None
-
-
-def _apply(steps: list[type], notebook: NotebookNode, resources: dict[str, Any]) -> NotebookNode:
-    notebook = copy.deepcopy(notebook)
-    for step in steps:
-        notebook, resources = step(log=_log).preprocess(notebook, resources)
-    return notebook
+def is_starter(notebook: NotebookNode) -> bool:
+    """Only a starter has checksums. One stands in for the solution where that must not be shipped."""
+    return any("checksum" in cell.metadata.get("nbgrader", {}) for cell in notebook.cells)
 
 
 def is_as_built(course: Course, path: Path) -> bool:
@@ -149,9 +123,7 @@ def is_as_built(course: Course, path: Path) -> bool:
     # The checks that an earlier build put there, as git leaves them when it brings newer ones.
     with contextlib.suppress(LookupError):
         folder = course.assignments / name
-        if path in lessons.sources(folder) and lessons.manifest(folder).get("checks") == lessons.digest(
-            folder
-        ):
+        if path in lessons.sources(folder) and lessons.manifest(folder)["checks"] == lessons.digest(folder):
             return True
     original = course.solutions / path.relative_to(course.assignments)
     return original.is_file() and original.read_bytes() == path.read_bytes()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import redirect_stdout
 from typing import Any
 
-from autograder.build.lesson import Cell
+from autograder.build.lesson import LessonCell
 
 _numbers = itertools.count()
 
@@ -19,7 +19,7 @@ def run_cell(source: str, namespace: dict[str, Any]) -> None:
     exec(compile(source, name, "exec"), namespace)
 
 
-def answers(cells: list[Cell], functions: Mapping[str, str]) -> Iterator[Any]:
+def answers(cells: list[LessonCell], functions: Mapping[str, str]) -> Iterator[Any]:
     """Each solution in turn, as it stands at its own cell. `functions` gives its name, by exercise."""
     namespace: dict[str, Any] = {"__name__": "__main__"}
     for cell in cells:

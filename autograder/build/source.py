@@ -7,12 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from string import Template
 from typing import Any, cast
 
 from nbformat import NotebookNode, v4
 
-from autograder.build import checks, colab, first_release
-from autograder.build.lesson import STATEMENT, Cell, Options, as_json, read_lesson, settings_for
+from autograder import kit
+from autograder.build import checks
+from autograder.build.lesson import STATEMENT, LessonCell, Options, as_json, read_lesson, settings_for
 from autograder.build.stamp import stamp
 from autograder.course import Course, CourseError, suggest
 from course_utils import lessons
@@ -50,7 +52,7 @@ def exercises_of(course: Course, name: str) -> dict[str, Asked]:
     for cell in cells:
         if cell.options.answer and cell.options.points and checks.folder_of(course, name):
             raise cell.error("this lesson takes its points from the kit's checks. Set them in loopcraft.toml")
-    if borrowed := first_release.folder(course, name):
+    if borrowed := kit.first_checks(course, name):
         return _with_points(lessons.manifest(borrowed), settings)
     from course_utils import exercises
 
@@ -80,7 +82,7 @@ def source_notebook(course: Course, name: str) -> NotebookNode:
     if kept[-1].source != PROGRESS:
         nodes.insert(len(nodes) - kept[-1].source.startswith(HAND_IN), v4.new_code_cell(PROGRESS))
     if settings.colab:
-        nodes.insert(0, colab.install_cell(settings.colab.url, name))
+        nodes.insert(0, install_cell(settings.colab.url, name))
     _name_cells(nodes)
     return stamp(v4.new_notebook(cells=nodes, metadata=_METADATA))
 
@@ -89,11 +91,11 @@ def points_text(points: float) -> str:
     return f"{points:g} point{'' if points == 1 else 's'}"
 
 
-def _belongs_to(cell: Cell) -> set[str]:
+def _belongs_to(cell: LessonCell) -> set[str]:
     return {name for name in (*cell.options.needs, cell.options.answer, cell.options.question) if name}
 
 
-def _check_ids(cells: list[Cell], exercises: dict[str, Asked]) -> None:
+def _check_ids(cells: list[LessonCell], exercises: dict[str, Asked]) -> None:
     checks = {f"{name}_check" for name in exercises}
     seen: set[str] = set()
     for cell in cells:
@@ -113,7 +115,7 @@ def _check_ids(cells: list[Cell], exercises: dict[str, Asked]) -> None:
                 raise cell.error(f"`needs` names {name!r}, which this lesson lacks.{suggest(name, seen)}")
 
 
-def _check_answers(cells: list[Cell], exercises: dict[str, Asked]) -> None:
+def _check_answers(cells: list[LessonCell], exercises: dict[str, Asked]) -> None:
     for cell in cells:
         if not cell.options.answer:
             continue
@@ -124,7 +126,7 @@ def _check_answers(cells: list[Cell], exercises: dict[str, Asked]) -> None:
             raise cell.error(f"the starter would lack `{function}`: put `def` above `{regions.BEGIN}`")
 
 
-def _names(cell: Cell, source: str) -> set[str]:
+def _names(cell: LessonCell, source: str) -> set[str]:
     """The names that the code binds at its top level."""
     try:
         body = ast.parse(source).body
@@ -142,7 +144,7 @@ def _names(cell: Cell, source: str) -> set[str]:
     return names
 
 
-def _with_questions(cells: list[Cell], settings: Settings) -> list[Cell]:
+def _with_questions(cells: list[LessonCell], settings: Settings) -> list[LessonCell]:
     """Give each written question this term's points, and tie the cell that asks it to its answer."""
     cells = list(cells)
     for index, cell in enumerate(cells):
@@ -159,7 +161,7 @@ def _with_questions(cells: list[Cell], settings: Settings) -> list[Cell]:
     return cells
 
 
-def _with_start(cells: list[Cell], course: Course, name: str, ids: list[str]) -> list[Cell]:
+def _with_start(cells: list[LessonCell], course: Course, name: str, ids: list[str]) -> list[LessonCell]:
     """Hand this term's settings to the notebook's `start` call: students have no loopcraft.toml."""
     first = next((cell for cell in cells if cell.is_code), cells[0])
     call = re.compile(rf"^start\([\"']{re.escape(name)}[\"']\)", re.MULTILINE)
@@ -186,7 +188,7 @@ def _with_start(cells: list[Cell], course: Course, name: str, ids: list[str]) ->
     return [replace(cell, source=source) if cell is first else cell for cell in cells]
 
 
-def _nodes(cell: Cell, exercises: dict[str, Asked]) -> Iterator[NotebookNode]:
+def _nodes(cell: LessonCell, exercises: dict[str, Asked]) -> Iterator[NotebookNode]:
     options, source = cell.options, cell.source
     metadata: dict[str, Any] = {key: list(v) for key in ("tags", "needs") if (v := getattr(options, key))}
     if options.question:
@@ -226,3 +228,54 @@ def _name_cells(nodes: list[NotebookNode]) -> None:
         key = node.metadata.get("nbgrader", {}).get("grade_id", node.source)
         seen[key] += 1
         node.id = hashlib.sha256(f"{seen[key]} {key}".encode()).hexdigest()[:12]
+
+
+INSTALL_TAG = "install"
+
+# pip insists that a wheel's version be in its name, so the file is fetched first and named from its contents.
+# The address can then stay the same all term. It is plain Python in one function, so that grading has no
+# magic to skip and no answer can come to rely on its imports.
+_INSTALL = Template("""\
+# @title On Colab, run this first to install the course. Where it is installed already, this does nothing.
+def _install_course(url, lesson):
+    import importlib.util
+    import io
+    import pathlib
+    import subprocess
+    import sys
+    import tempfile
+    import urllib.request
+    import zipfile
+
+    if importlib.util.find_spec("course_utils"):
+        return
+    print("Installing the course. This takes a minute or so.")
+    try:
+        data = urllib.request.urlopen(url, timeout=60).read()
+        names = zipfile.ZipFile(io.BytesIO(data)).namelist()
+        (name,) = [n.removesuffix(".dist-info/WHEEL") for n in names if n.endswith(".dist-info/WHEEL")]
+    except Exception as error:
+        cause = f"{url} did not give the course's package ({error})."
+        raise RuntimeError(f"{cause} Run this cell again, or tell your instructor.") from None
+    with tempfile.TemporaryDirectory() as folder:
+        wheel = pathlib.Path(folder, f"{pathlib.Path(name).name}-py3-none-any.whl")
+        wheel.write_bytes(data)
+        pip = subprocess.run([sys.executable, "-m", "pip", "install", wheel], capture_output=True, text=True)
+    if pip.returncode:
+        raise RuntimeError(f"pip could not install the course:\\n{pip.stderr[-2000:]}")
+    importlib.invalidate_caches()
+    importlib.import_module("course_utils.lessons").unpack(lesson)
+    print("The course is installed.")
+
+
+_install_course(
+    $url,
+    $lesson,
+)""")
+
+
+def install_cell(url: str, lesson: str) -> NotebookNode:
+    source = _INSTALL.substitute(url=json.dumps(url), lesson=json.dumps(lesson, ensure_ascii=False))
+    # Colab and JupyterLab each have their own way to fold it down to its first line.
+    metadata = {"tags": [INSTALL_TAG], "cellView": "form", "jupyter": {"source_hidden": True}}
+    return v4.new_code_cell(source, metadata=metadata)

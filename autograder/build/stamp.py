@@ -1,15 +1,14 @@
 """A generated notebook carries its own digests, so any copy can tell whether someone has changed it."""
 
-import hashlib
 import json
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any
 
 import nbformat
 from nbformat import NotebookNode
 
 from autograder.course import CourseError, read_text
+from course_utils.grading.jobs import digest
 
 KEY = "loopcraft"
 
@@ -61,8 +60,4 @@ def _digests(notebook: NotebookNode) -> dict[str, str]:
         for cell in notebook.cells
     ]
     metadata = {key: value for key, value in notebook.metadata.items() if key != KEY}
-    return {"cells": _digest(cells), "whole": _digest([notebook.cells, metadata])}
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return {"cells": digest(cells)[:16], "whole": digest([notebook.cells, metadata])[:16]}

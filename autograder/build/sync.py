@@ -1,6 +1,7 @@
 """Compares the generated files with what the lessons give, and brings them up to date."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,13 +10,14 @@ from pathlib import Path
 import nbformat
 from nbformat import NotebookNode
 
-from autograder import store
-from autograder.build import checks, conflicts, handouts, needed
+from autograder import kit, store
+from autograder.build import checks, handouts, needed
 from autograder.build.leaks import Secrets
 from autograder.build.release import built_starter, is_as_built, starter_notebook
 from autograder.build.source import source_notebook
 from autograder.build.stamp import State, content_digest, read_notebook, state_of
 from autograder.course import Course, CourseError
+from autograder.encoding import decode
 from course_utils import lessons
 from course_utils.grading.release import STARTER, KeptStarter, Release
 
@@ -102,7 +104,7 @@ def solution_notebooks(course: Course, names: Iterable[str] = ()) -> dict[str, N
     """Each lesson's solution as lesson.md now gives it, whatever the built files hold."""
     if not (chosen := course.lessons(names)):
         raise CourseError(f"There are no lessons: {course.lesson('NAME')} is where one belongs.")
-    conflicts.refuse(course.solutions / name for name in chosen)
+    refuse_conflicts(course.solutions / name for name in chosen)
     _check_distinct(course)
     _check_working_folder(course)
     return {name: source_notebook(course, name) for name in chosen}
@@ -156,16 +158,14 @@ def _changes(
                 # JupyterLab's copy of what is replaced would go on holding the same answers.
                 if (checkpoint := path.parent / _CHECKPOINTS / f"{name}-checkpoint.ipynb").is_file():
                     yield _Change(checkpoint, None, State.RESAVED)
-        beside = {
-            file: (course.solutions / name / file).read_bytes() for file in needed.side_files(course, name)
-        }
+        beside = needed.side_contents(course, name)
         derived = {course.assignments / name / STARTER: kept_starter(course, name, starters[name])}
         if checks.has_own(course, name):
-            beside.pop(Path(lessons.MANIFEST), None)
+            beside.pop(lessons.MANIFEST, None)
             paths = (top / name / lessons.MANIFEST for top in (course.solutions, course.assignments))
             derived |= dict.fromkeys(paths, checks.fresh_manifest(course, name))
-        for path, content in derived.items():
-            if not path.exists() or _lines(path.read_bytes()) != _lines(content):
+        for path, content in derived.items():  # By line, as git on Windows changes line ends.
+            if not path.exists() or path.read_bytes().splitlines() != content.splitlines():
                 yield _Change(path, content, State.AS_BUILT if path.exists() else None)
         for file, content in beside.items():
             path = course.assignments / name / file
@@ -196,10 +196,6 @@ def _is_unread(course: Course, path: Path) -> bool:
     return part == STARTER or (top == course.assignments.name and is_checks and checks.has_own(course, name))
 
 
-def _lines(data: bytes) -> list[bytes]:
-    return data.splitlines()  # git on Windows changes line ends.
-
-
 def _write(course: Course, change: _Change) -> str:
     path, line = change.path, f"Wrote {_short(course, change.path)}"
     try:
@@ -226,3 +222,30 @@ def _remove(course: Course, change: _Change) -> str:
 
 def _short(course: Course, path: Path) -> str:
     return path.relative_to(course.root).as_posix()
+
+
+HOW_TO_SETTLE = (
+    "Between the lines that start with <<<<<<< and >>>>>>>, keep the text that you want, and delete "
+    "the marker lines."
+)
+
+_CONFLICT = re.compile(r"^(<{7}|\|{7}|>{7}) \S", re.MULTILINE)
+
+
+def conflict_line(data: bytes) -> int | None:
+    """The number of the first line that is a marker."""
+    text = decode(data, "replace")
+    found = None if "\0" in text else _CONFLICT.search(text)
+    return text.count("\n", 0, found.start()) + 1 if found else None
+
+
+def refuse_conflicts(folders: Iterable[Path]) -> None:
+    """Raises if a file that people edit in these folders holds a marker."""
+    places = [
+        f"{path}, line {line}"
+        for folder in folders
+        for path in kit.sources(folder)
+        if (line := conflict_line(path.read_bytes()))
+    ]
+    if places:
+        raise CourseError("\n  ".join(["A conflict is not settled yet:", *places]) + f"\n{HOW_TO_SETTLE}")

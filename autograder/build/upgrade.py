@@ -16,7 +16,7 @@ from typing import Any
 from merge3 import Merge3
 
 from autograder import encoding, kit, store
-from autograder.build import conflicts, handouts
+from autograder.build import handouts, sync
 from autograder.course import LESSON_FILE, Course, CourseError
 from course_utils.files import write_whole
 
@@ -113,7 +113,7 @@ def _lines(data: bytes) -> list[str] | None:
     return [f"{line}\n" for line in text.removesuffix("\n").split("\n")] if text else []
 
 
-class Plan:
+class Upgrade:
     """The lessons in `held` stay as they are."""
 
     def __init__(
@@ -223,7 +223,7 @@ class Plan:
 
 
 def _marked(name: str, data: bytes) -> str:
-    line = conflicts.first_line(data)
+    line = sync.conflict_line(data)
     return f"{name}, line {line}: you and the kit changed the same lines." if line else ""
 
 
@@ -234,7 +234,7 @@ def _side_by_side(name: str) -> str:
     )
 
 
-def upgrade(course: Course, even_if_out: Collection[str] = ()) -> Plan:
+def upgrade(course: Course, even_if_out: Collection[str] = ()) -> Upgrade:
     """A lesson that students have stays as it is, unless it is named: even a mended check changes marks."""
     try:
         old, new = load(course), kit.course_files()
@@ -242,10 +242,8 @@ def upgrade(course: Course, even_if_out: Collection[str] = ()) -> Plan:
             raise CourseError(f"The kit in {kit.folder()} has no lessons. Install it again.")
         for name in course.lessons():
             handouts.complete(course, name)
-        out = {
-            name for name in course.lessons() if any(kept.released for kept in handouts.kept(course, name))
-        }
-        plan = Plan(course, old, new, out - {*even_if_out, *begun(course)})
+        out = {name for name in course.lessons() if handouts.is_released(course, name)}
+        plan = Upgrade(course, old, new, out - {*even_if_out, *begun(course)})
         for name in (*plan.writes, *plan.removals):
             if (path := course.root / name).exists():
                 course.keep_copy(path)

@@ -45,15 +45,15 @@ def command(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from autograder.export.publish import write_views
-    from autograder.export.writing import read_sheet
-    from autograder.gradebook import from_sheet, receiving
+    from autograder.export.writing import write_views
+    from autograder.gradebook import receiving
     from autograder.gradebook.book import Book, sole_writer
     from autograder.gradebook.term import Intake, admitted
     from autograder.grading import isolation
     from autograder.grading.batch import Batch
     from autograder.grading.summary import attention, before_use, overview
     from autograder.intake.collecting import Collected, collect
+    from autograder.sheets.grade_sheet import read_sheet
 
     course, assignment, console = Course.find(), Path(assignment).name, Console(stderr=True)
     out = (out or course.root).resolve()
@@ -79,7 +79,7 @@ def command(
                     collected = collect(source, course, book.submitted, assignment, batch.recognise, has_work)
                     fresh = receiving.receive(facts, assignment, collected)
                 if rows:
-                    from_sheet.take_in(facts, course, assignment, rows, fresh)
+                    receiving.take_in_sheet(facts, course, assignment, rows, fresh)
             intake = Intake.of(book, assignment)
             say([*collected.notes, *intake.notes, *receiving.passed_over(book.plan.of(assignment), fresh)])
             students, kept_out = admitted(book, assignment)

@@ -1,32 +1,25 @@
 """The commands that start from the installed kit: a new course, an upgrade, the demo and the weights."""
 
 import csv
-import io
 import shlex
-import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack
-from itertools import count
 from pathlib import Path
 
 import click
 
+from autograder import kit
 from autograder.course import Course, CourseError
 from autograder.terminal import say
-from course_utils.files import replacing
 
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 def init(folder: Path) -> None:
     """Make a new course folder, built and ready to teach from."""
-    from autograder import kit
     from autograder.build import sync
-    from autograder.course import Course
 
     kit.copy_course(folder)
     course = Course(folder)
@@ -46,8 +39,7 @@ def upgrade(names: tuple[str, ...], is_all: bool) -> None:
 
     A lesson that has gone out to students stays as it is, unless you name it.
     """
-    from autograder import kit
-    from autograder.build.conflicts import HOW_TO_SETTLE
+    from autograder.build.sync import HOW_TO_SETTLE
     from autograder.build.upgrade import upgrade as upgrade_lessons
 
     course = Course.find()
@@ -74,25 +66,25 @@ def upgrade(names: tuple[str, ...], is_all: bool) -> None:
     click.echo("Run `loopcraft build` to bring the notebooks up to date.")
 
 
-@click.command()
+@click.command("demo")
 @click.option("--out", type=click.Path(path_type=Path), default="demo", show_default=True, metavar="DIR")
-def demo(out: Path) -> None:
+def run_demo(out: Path) -> None:
     """Build a course, grade a made-up class, and publish the site."""
-    from autograder.demo import cycle
-    from autograder.export.term_table import TERM
+    from autograder import demo
+    from autograder.export.tables import TERM
 
     started = time.monotonic()
 
     def say(news: str) -> None:
         click.echo(f"[{time.monotonic() - started:3.0f} s] {news}")
 
-    course = cycle.prepare(out, say)
+    course = demo.prepare(out, say)
     say(f"Built {len(course.lessons())} lessons in {out}. For true timings, leave the machine idle a minute")
-    for warning in cycle.run(course, say):
+    for warning in demo.run(course, say):
         click.echo(f"Warning: {warning}", err=True)
     say("Done")
-    _print_term(out / TERM, cycle.graded(course))
-    similar = out / f"{cycle.COMPARED}-similar.html"
+    _print_term(out / TERM, demo.graded(course))
+    similar = out / f"{demo.COMPARED}-similar.html"
     _print_pairs(similar.with_suffix(".csv"))
     click.echo(
         f"\nSelf-study site  {out / 'site' / 'index.html'}\n"
@@ -102,7 +94,7 @@ def demo(out: Path) -> None:
         f"Class reports    {out / '*-report.html'}\n"
         f"Similar answers  {similar}\n"
         f"Gradebook        {out / 'gradebook.db'}\n\n"
-        f"The site has every lesson, and the outputs of {' and '.join(cycle.RUN)}.\n"
+        f"The site has every lesson, and the outputs of {' and '.join(demo.RUN)}.\n"
         "\nThe demo is a course of its own, so go to its folder first:\n\n"
         f"  cd {_quoted(out)}\n"
         f"  {(loopcraft := _program(out))} lab\n\n"
@@ -113,7 +105,6 @@ def demo(out: Path) -> None:
 
 def _program(out: Path) -> str:
     """How to start Loopcraft in the demo's folder. Those who came by run.py have no `loopcraft`."""
-    from autograder import kit
 
     if Path(sys.argv[0]).name != "__main__.py" or not (kit.folder() / "autograder").is_dir():
         return "loopcraft"
@@ -135,7 +126,7 @@ def _print_term(path: Path, names: list[str]) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    from autograder.demo.classroom import CLASS
+    from autograder.demo import CLASS
 
     habits = {student.id: student.habit for student in CLASS}
     table = Table("Student", "Answers", *names, "Total", box=box.SIMPLE_HEAD, pad_edge=False)
@@ -177,54 +168,7 @@ def train(
     if not download and not folder.is_dir():
         raise click.UsageError(f"There is no folder {folder}.")
 
-    import numpy as np
-    from rich.progress import Progress
-    from safetensors.numpy import save
+    from autograder import training
 
-    from autograder.training import DataError, fit, idx
-    from autograder.training import download as downloads
-    from course_utils import data
-
-    destination = out or data.WEIGHTS_FILE
-    files: dict[Path, bytes] = {}
-    try:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=destination.parent).close()  # Fail before the training, not after it.
-        with Progress() as progress:
-            if download:
-                source = downloads.SOURCES[download]
-                downloads.download(source._replace(url=mirror or source.url), folder, progress)
-            everything, test = idx.read_folder(folder)
-            train = fit.without_course_sample(everything)
-            if out is None and len(everything.labels) < 2 * fit.SAMPLE_SIZE:
-                raise DataError(
-                    f"{len(everything.labels):,} training images are too few to replace the course's "
-                    f"weights, which takes {2 * fit.SAMPLE_SIZE:,}. To train on them, use --out FILE."
-                )
-            if not len(train.labels):
-                raise DataError(f"{folder} holds only the images that the lessons keep out of training.")
-            if out is None and len(train.labels) == len(everything.labels):
-                train, sample = fit.split_off_sample(everything, seed)
-                packed = io.BytesIO()
-                np.savez_compressed(packed, images=sample.images, labels=sample.labels)
-                files[data.DIGITS_FILE] = packed.getvalue()
-            weights = fit.fit(train, epochs, seed, progress)
-        accuracy = fit.accuracy(weights, test)
-        facts = {"images": len(train.labels), "epochs": epochs, "seed": seed, "test_accuracy": accuracy}
-        files[destination] = save(weights, {name: str(value) for name, value in facts.items()})
-        _replace(files)
-    except OSError as error:
-        raise DataError(f"Can't write {error.filename or destination}: {error.strerror}.") from error
-    click.echo(f"Accuracy on the {len(test.labels):,} test images: {accuracy:.2%}. Wrote {destination}")
-    if data.DIGITS_FILE in files:
-        click.echo(f"The lessons now show these images: credit them in {destination.with_name('NOTICE.md')}")
-
-
-def _replace(files: dict[Path, bytes]) -> None:
-    """Writes them all in full before any takes an old one's place."""
-    with ExitStack() as drafts:
-        for path, content in files.items():
-            drafts.enter_context(replacing(path)).write_bytes(content)
-            if path.exists():  # An earlier copy may be all that is left of the course's own file.
-                names = (Path(f"{path}{f'.{number}' if number > 1 else ''}.bak") for number in count(1))
-                shutil.copy2(path, next(name for name in names if not name.exists()))
+    for line in training.remake(folder, download, mirror, out, epochs, seed):
+        click.echo(line)

@@ -1,17 +1,13 @@
 """The commands for writing and changing lessons."""
 
-import re
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
+from autograder import ignoring, kit
 from autograder.course import Course, CourseError, suggest
 from autograder.terminal import say
-from course_utils import lessons
-
-_TEMPLATES = Path(__file__).parents[1] / "new_lesson"
 
 
 @click.command()
@@ -19,20 +15,7 @@ _TEMPLATES = Path(__file__).parents[1] / "new_lesson"
 def new(name: str) -> None:
     """Make a small working lesson in solutions/NAME/, to edit."""
     course, name = Course.find(), Path(name).name
-    if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,59}", name, re.ASCII):
-        raise CourseError(f"{name!r} can't name a lesson. Use letters, digits and hyphens, as in 09-pooling.")
-    folder, package = course.solutions / name, lessons.package_name(name)
-    if folder.exists():
-        raise CourseError(f"{folder} exists already. Choose another name.")
-    for other in {*course.lessons(), *lessons.stock()}:
-        if lessons.package_name(other) == package:
-            raise CourseError(
-                f"{name} and the lesson {other} would both be {package!r} in Python. Choose another name."
-            )
-    folder.mkdir(parents=True)
-    for template in _TEMPLATES.glob("*.txt"):
-        text = template.read_text(encoding="utf-8").replace("NAME", name).replace("PACKAGE", package)
-        (folder / template.stem).write_text(text, encoding="utf-8")
+    folder = kit.new_lesson(course, name)
     click.echo(f"Made {folder}. Edit lesson.md and checks.py there, then run `loopcraft build {name}`,")
     click.echo(f"and `loopcraft verify {name}` to prove the lesson.")
 
@@ -43,7 +26,6 @@ def new(name: str) -> None:
 @click.option("--force", is_flag=True, help="Replace notebooks that have been edited, keeping a copy.")
 def build(names: tuple[str, ...], check: bool, force: bool) -> None:
     """Derive the solution and student notebooks from the lessons."""
-    from autograder import ignoring
     from autograder.build import needed, sync
 
     if check and force:
@@ -122,11 +104,5 @@ def reworded(assignment: str, exercise: str, undo: bool) -> None:
     lesson = Lesson.of(course, assignment)
     if exercise not in lesson.answers:
         raise CourseError(f"{assignment} has no exercise {exercise!r}.{suggest(exercise, lesson.answers)}")
-    handouts.keep(course, assignment, lesson.starter, released=False)
-    for handout in handouts.kept(course, assignment) if undo else ():
-        others = tuple(key for key in handout.reworded if key != exercise)
-        handouts.save(course, assignment, replace(handout, reworded=others))
-    if not undo:
-        handout = handouts.find(course, assignment, lesson.starter)
-        handouts.save(course, assignment, replace(handout, reworded=tuple({*handout.reworded, exercise})))
+    handouts.set_reworded(course, assignment, lesson.starter, exercise, undo)
     click.echo(f"Run `loopcraft grade {assignment}` to judge the class accordingly.")

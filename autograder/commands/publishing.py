@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from autograder import ignoring
 from autograder.course import Course
 
 
@@ -28,9 +29,8 @@ def bundle(
 
     --git and --wheel make those in place of the zip, and may be given together.
     """
-    from autograder.build import needed
-    from autograder.build.bundle import TOP_FOLDER, repository, wheel, write
-    from autograder.course import Course
+    from autograder.build import needed, repository, wheel
+    from autograder.build.bundle import TOP_FOLDER, write
 
     if force and not folder:
         raise click.UsageError("--force goes only with --git.")
@@ -84,13 +84,15 @@ def site(
     In a course that has a class, only the lessons that are over for everybody show their solutions.
     """
     from autograder.site.publish import publish
+    from course_utils.render.markup import plural
 
     if no_solutions and named:
         raise click.UsageError("--no-solutions does not go with --solutions.")
     course = Course.find()
     out = out or course.root / "site"
-    count = len(course.lessons(names))
-    click.echo(f"Running {count} lesson{'' if count == 1 else 's'}, unless unchanged since the last time.")
+    click.echo(
+        f"Running {plural(len(course.lessons(names)), 'lesson')}, unless unchanged since the last time."
+    )
     warnings = publish(
         course,
         out,
@@ -112,7 +114,6 @@ def site(
 @click.option("--torch-index", metavar="URL", default="", help="A package index with PyTorch's CPU build.")
 def gradescope(assignment: str, out: Path | None, torch_index: str) -> None:
     """Make the autograder zip for a Gradescope programming assignment."""
-    from autograder import ignoring
     from autograder.export.gradescope import packing
 
     course, assignment = Course.find(), Path(assignment).name

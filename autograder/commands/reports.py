@@ -9,6 +9,14 @@ from autograder import ignoring
 from autograder.course import Course, CourseError
 from autograder.terminal import say, some
 from autograder.times import spelled
+from course_utils.archives import printable
+
+_FIRST = "Before you use these grades:"
+_OUT = click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where the page and the table go.  [default: the course folder]",
+)
 
 
 @click.command()
@@ -61,9 +69,6 @@ def status() -> None:
     say(waiting, "Needs your attention:")
 
 
-_FIRST = "Before you use these grades:"
-
-
 @click.command()
 @click.argument("assignment", required=False)
 @click.option(
@@ -94,12 +99,12 @@ def export(assignment: str | None, sheet: Path | None, column: str, out: Path | 
 
 def _export_one(course: Course, assignment: str, sheet: Path | None, column: str, out: Path) -> None:
     from autograder.build.assignment import Lesson
-    from autograder.export.publish import write_views
-    from autograder.export.writing import read_sheet
-    from autograder.gradebook import from_sheet
+    from autograder.export.writing import write_views
+    from autograder.gradebook import receiving
     from autograder.gradebook.book import Book, sole_writer
     from autograder.gradebook.term import Intake
     from autograder.grading.summary import attention, before_use
+    from autograder.sheets.grade_sheet import read_sheet
 
     Lesson.of(course, assignment)  # Names a misspelt assignment.
     with Book.of(course) as book, sole_writer(course):
@@ -109,7 +114,7 @@ def _export_one(course: Course, assignment: str, sheet: Path | None, column: str
             rows = None  # It is raised again below, once the other files are written.
         with book.changing(f"export {assignment}"), book.learning() as facts:
             if rows:
-                from_sheet.take_in(facts, course, assignment, rows)
+                receiving.take_in_sheet(facts, course, assignment, rows)
         say(book.tell())
         results, intake = book.results(assignment), Intake.of(book, assignment)
         if not results and not intake.problems:
@@ -121,7 +126,7 @@ def _export_one(course: Course, assignment: str, sheet: Path | None, column: str
 
 
 def _export_term(course: Course, out: Path) -> None:
-    from autograder.export import term_table
+    from autograder.export import tables
     from autograder.gradebook.book import Book, sole_writer
     from autograder.gradebook.term import Term, unjoined
     from autograder.grading.summary import attention, before_use
@@ -136,23 +141,18 @@ def _export_term(course: Course, out: Path) -> None:
                 f"{own.name}: {line}" for line in (*before_use(results), *attention(results, own.problems))
             ]
         say(lines, _FIRST)
-        ignoring.keep_out(course, path := term_table.write(term, out))
+        ignoring.keep_out(course, path := tables.write_term(term, out))
         click.echo(f"Wrote {path}")
 
 
 @click.command()
 @click.argument("assignment")
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where the page and the table go.  [default: the course folder]",
-)
+@_OUT
 def similar(assignment: str, out: Path | None) -> None:
     """Show answers in submitted/ that are like each other or the published solution. No mark changes."""
     from autograder.similar import report
     from autograder.similar.answers import read_class
     from autograder.similar.pairing import find_pairs
-    from course_utils.archives import printable
     from course_utils.render.markup import plural
 
     course = Course.find()
@@ -174,17 +174,12 @@ def similar(assignment: str, out: Path | None) -> None:
 
 @click.command()
 @click.argument("assignment", default="04-fast-model")
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where the page and the table go.  [default: the course folder]",
-)
+@_OUT
 def leaderboard(assignment: str, out: Path | None) -> None:
     """Time the answers in submitted/, one at a time, against PyTorch. No mark changes."""
     from rich.console import Console
     from rich.progress import track
 
-    from autograder import ignoring
     from autograder.export import leaderboard
     from autograder.gradebook.book import Book
     from autograder.gradebook.term import submitters

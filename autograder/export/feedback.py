@@ -1,17 +1,20 @@
-"""Writes the feedback pages of those students whose page would change."""
+"""Writes each student's feedback page, and packs the pages for a learning platform."""
 
 import hashlib
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from nbgrader.utils import rmtree
 
+from autograder import store
 from autograder.export import feedback_page
 from autograder.gradebook.book import Book
 from autograder.gradebook.results import Result
 from autograder.grading.batch import SECRET
 from autograder.grading.jobs import fingerprint
+from autograder.intake.identity import Identity
 from autograder.store import TIMESTAMP
 from course_utils.files import write_whole
 from course_utils.grading.jobs import digest
@@ -22,15 +25,18 @@ EXCHANGE_FILES = (TIMESTAMP, SECRET)
 
 def write_feedback(book: Book, assignment: str, results: Sequence[Result]) -> None:
     """A student with no sure score gets no page. An old page stays until its successor is written whole."""
-    mode = int(
-        str(book.config.GenerateFeedback.get("permissions", 664 if book.folders.groupshared else 644)), 8
-    )
+    usual = 664 if book.folders.groupshared else 644
+    mode = int(str(book.config.GenerateFeedback.get("permissions", usual)), 8)
     for result in results:
         folder = book.folder("feedback", result.student, assignment)
         if result.is_sure:
             _write(book, result, folder, mode)
         elif folder.exists():
             rmtree(str(folder))
+
+
+def page_of(book: Book, result: Result) -> Path:
+    return book.folder("feedback", result.student, result.assignment) / f"{result.assignment}.html"
 
 
 def _write(book: Book, result: Result, folder: Path, mode: int) -> None:
@@ -50,3 +56,55 @@ def _write(book: Book, result: Result, folder: Path, mode: int) -> None:
 
 def _read(path: Path) -> bytes:
     return path.read_bytes() if path.is_file() else b""
+
+
+_PLATFORMS = ("canvas", "moodle", "blackboard")
+
+
+def write_zips(
+    book: Book,
+    assignment: str,
+    results: Sequence[Result],
+    whos: Mapping[str, Identity],
+    out: Path,
+    notes: list[str],
+) -> Iterator[Path]:
+    """Packs the pages for each platform, which gives a file to the student whose numbers start its name."""
+    owners: dict[str, dict[str, list[Result]]] = {kind: defaultdict(list) for kind in _PLATFORMS}
+    for result in results:
+        who = whos[result.student]
+        has_page = page_of(book, result).is_file()
+        if who.kind in owners and result.is_sure and not result.has_old_mark and has_page:
+            owners[who.kind][who.prefix].append(result)
+    for kind, by_prefix in owners.items():
+        path = out / f"{assignment}-feedback-{kind}.zip"
+        if not by_prefix:
+            path.unlink(missing_ok=True)  # An earlier run's would hand out marks that no longer hold.
+            continue
+        sent = []
+        for result, *partners in by_prefix.values():
+            # The platform shows a group's file to every member.
+            if any(_shown(partner) != _shown(result) for partner in partners):
+                names = " and ".join(own.student for own in (result, *partners))
+                notes.append(f"{names} worked together but their feedback differs, so send it by hand.")
+            else:
+                sent.append(result)
+        write_whole(path, store.zipped(_file(book, result, whos[result.student]) for result in sent))
+        yield path
+
+
+def _shown(result: Result) -> object:
+    return result.score, [(mark.score, mark.comment) for mark in result.marks]
+
+
+def _file(book: Book, result: Result, who: Identity) -> tuple[str, bytes]:
+    name, page = f"{result.assignment}-feedback.html", page_of(book, result).read_bytes()
+    if who.kind != "canvas":
+        return who.prefix + name, page
+    # Canvas shows it under the name of the student's own upload, so it has to be that kind of file.
+    zips = (path.name for path in book.folder("submitted", result.student, result.assignment).glob("*.zip"))
+    upload = who.file or next(zips, f"{result.assignment}.ipynb")
+    if not upload.lower().endswith(".zip"):
+        marked = book.folder("autograded", result.student, result.assignment) / f"{result.assignment}.ipynb"
+        return who.prefix + upload, feedback_page.as_notebook(result, marked)
+    return who.prefix + upload, store.zipped([(name, page)])

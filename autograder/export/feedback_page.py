@@ -8,16 +8,18 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
+from docutils.utils.math.latex2mathml import tex2mathml
 from markdown_it import MarkdownIt
-from markupsafe import Markup
+from markupsafe import Markup, escape
+from mdit_py_plugins.dollarmath import dollarmath_plugin
 
-from autograder.export import comments
-from autograder.export.filling import two_decimals
 from autograder.export.outcomes import WORDS, Answer, answers
 from autograder.export.summary import template
+from autograder.export.tables import two_decimals
 from autograder.gradebook.lateness import duration
 from autograder.gradebook.results import Mark, Result
-from autograder.grading.marked import UNSANDBOXED
+from autograder.grading.marked import TIMES, UNSANDBOXED, inert, times
+from course_utils.grading.reading import Cell
 from course_utils.render import code
 from course_utils.render.report import finding_html
 
@@ -37,7 +39,7 @@ class _Row:
 
 
 @dataclass(frozen=True)
-class _Block:
+class _PageBlock:
     kind: Literal["text", "code", "mark"]
     source: str = ""
     printed: str = ""
@@ -56,7 +58,7 @@ def page(result: Result, notebook: Path) -> str:
         lines=_lines(result),
         blocks=list(_blocks(result, rows, notebook)),
         prose=_prose,
-        comment=comments.as_html,
+        comment=_comment_html,
         highlight=_highlight,
         style=code.STYLE,
     )
@@ -87,7 +89,7 @@ def as_notebook(result: Result, notebook: Path) -> bytes:
         if row := block.row:
             cells.append(_text(f"**Mark for `{row.id}`: {row.mark}**"))
             if row.answer.comment:
-                cells += [_text("Comment:"), _text(comments.as_cell(row.answer.comment))]
+                cells += [_text("Comment:"), _text(_comment_cell(row.answer.comment))]
     cells = [cell | {"id": f"cell-{number}", "metadata": {}} for number, cell in enumerate(cells)]
     metadata = {"language_info": {"name": "python"}}
     return json.dumps(
@@ -139,7 +141,7 @@ def _spelled(mark: Mark) -> str:
     return f"{two_decimals(mark.score)} / {two_decimals(mark.points)}{extra}"
 
 
-def _blocks(result: Result, rows: dict[str, _Row], notebook: Path) -> Iterator[_Block]:
+def _blocks(result: Result, rows: dict[str, _Row], notebook: Path) -> Iterator[_PageBlock]:
     """Where the autograded notebook is gone, the marks and the comments are still all given."""
     try:
         cells = json.loads(notebook.read_bytes())["cells"][1:]  # The first holds the automatic marks.
@@ -150,20 +152,20 @@ def _blocks(result: Result, rows: dict[str, _Row], notebook: Path) -> Iterator[_
         options, source = cell["metadata"].get("nbgrader", {}), "".join(cell["source"])
         name, outputs = options.get("grade_id", ""), cell.get("outputs", [])
         if cell["cell_type"] != "code":
-            yield _Block("text", source, row=unseen.pop(name, None), is_answer=bool(options))
+            yield _PageBlock("text", source, row=unseen.pop(name, None), is_answer=bool(options))
         elif options.get("grade") and (row := unseen.pop(name.removesuffix("_check"), None)):
             # The judge's report states the judge's mark, which must not stand beside another.
             is_current = row.answer.is_judges and bool(outputs)
             report = (
                 "".join(outputs[0]["data"]["text/html"]) if is_current else finding_html(row.answer.findings)
             )
-            yield _Block(
+            yield _PageBlock(
                 "mark", source, report=report, row=row, is_said=is_current and not row.answer.mark.extra
             )
         else:
             printed = "".join("".join(output.get("text", "")) for output in outputs)
-            yield _Block("code", source, printed, is_answer=bool(options))
-    yield from (_Block("mark", row=row) for row in unseen.values())
+            yield _PageBlock("code", source, printed, is_answer=bool(options))
+    yield from (_PageBlock("mark", row=row) for row in unseen.values())
 
 
 def _text(source: str) -> dict[str, Any]:
@@ -182,3 +184,38 @@ def _prose(source: str) -> Markup:
 
 
 _highlight = lru_cache(maxsize=512)(code.highlight)
+
+
+def _formula(tex: str, options: dict[str, Any]) -> str:
+    """As MathML, which a browser draws without a script."""
+    try:
+        return tex2mathml(tex, as_block=options["display_mode"])
+    except Exception:  # Its parser raises all sorts on a formula that is not whole.
+        return f"<code>{escape(tex)}</code>"
+
+
+# A comment may quote the student, so HTML stays text and no picture is fetched. Prices are no formulas.
+_COMMENTS = (
+    MarkdownIt("commonmark", {"html": False, "breaks": True})
+    .enable(["table", "strikethrough"])
+    .disable("image")
+    .use(
+        dollarmath_plugin,
+        allow_labels=False,
+        allow_space=False,
+        allow_digits=False,
+        double_inline=True,
+        renderer=_formula,
+    )
+)
+_COMMENTS.inline.ruler.before("emphasis", "times", times)
+
+
+def _comment_html(comment: str) -> Markup:
+    return Markup(_COMMENTS.render(comment))
+
+
+def _comment_cell(comment: str) -> str:
+    """For a notebook, whose viewer draws it. What the viewer might run or garble is drawn here instead."""
+    is_plain = not re.search(rf"[<\[]|\\href|{TIMES.pattern}", comment)
+    return comment if is_plain else inert(Cell("markdown", comment))

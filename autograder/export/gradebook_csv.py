@@ -1,7 +1,5 @@
 """`nbgrader export`, with the same columns, but no 0 for work that has no mark and no id as a formula."""
 
-import csv
-import io
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +8,7 @@ from nbgrader.plugins import CsvExportPlugin
 
 from autograder import ignoring
 from autograder.course import Course
-from autograder.export.writing import as_text
+from autograder.export.tables import as_csv, as_text
 from autograder.gradebook.book import Book
 from autograder.gradebook.term import Column, Term
 from autograder.grading.summary import attention, before_use
@@ -24,12 +22,12 @@ _COLUMNS = [
 
 class GradebookCsv(CsvExportPlugin):
     def export(self, gradebook: Gradebook) -> None:
-        path, folders, text = self.to or "grades.csv", self.parent.coursedir, io.StringIO()
+        path, folders = self.to or "grades.csv", self.parent.coursedir
         with Book(Course(folders.root), folders, self.config) as book:
-            csv.writer(text, lineterminator="\n").writerows([_COLUMNS, *self._rows(book)])
+            table = as_csv([_COLUMNS, *self._rows(book)])
         ignoring.keep_out(book.course, path)
         self.log.info("Exporting grades to %s", path)
-        replace_file(Path(path), text.getvalue().encode())
+        replace_file(Path(path), table)
 
     def _rows(self, book: Book) -> Iterator[list[object]]:
         names, ids = set(map(str, self.assignment)), set(map(str, self.student))

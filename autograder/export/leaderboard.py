@@ -1,12 +1,11 @@
 """The leaderboard as a page to show the class, and as a table for the instructor."""
 
-import csv
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 from autograder.export.summary import template
-from autograder.export.writing import as_text, write_texts
+from autograder.export.tables import as_csv, as_text
+from autograder.export.writing import write_files
 from autograder.grading.answer_timing import Entry
 from course_utils.render.charts import duration
 
@@ -14,20 +13,18 @@ from course_utils.render.charts import duration
 def write(assignment: str, case: str, entries: Sequence[Entry], out: Path) -> list[Path]:
     """The page names only those who have a time; the table says why the others have none."""
     entries = sorted(entries, key=lambda entry: (-entry.speedup, entry.student))
-    text = io.StringIO()
-    table = csv.writer(text, lineterminator="\n")
-    table.writerow(["student", "speedup", "seconds", "baseline_seconds", "cause"])
+    rows = [["student", "speedup", "seconds", "baseline_seconds", "cause"]]
     for entry in entries:
         figures = (
             f"{value:.4g}" if value else "" for value in (entry.speedup, entry.seconds, entry.baseline)
         )
-        table.writerow([as_text(entry.student), *figures, as_text(entry.cause)])
+        rows.append([as_text(entry.student), *figures, as_text(entry.cause)])
     timed = [entry for entry in entries if entry.speedup]
     page = template("leaderboard.html.j2").render(
         assignment=assignment, case=case, entries=timed, duration=duration
     )
     files = {
-        f"{assignment}-leaderboard.html": page,
-        f"{assignment}-leaderboard.csv": text.getvalue(),
+        f"{assignment}-leaderboard.html": page.encode(errors="replace"),
+        f"{assignment}-leaderboard.csv": as_csv(rows),
     }
-    return write_texts(out, files)
+    return write_files(out, files)

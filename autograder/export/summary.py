@@ -10,8 +10,8 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from autograder.export.filling import two_decimals
 from autograder.export.outcomes import WORDS, Answer, answers
+from autograder.export.tables import two_decimals
 from autograder.gradebook.results import Result
 from autograder.grading.summary import before_use
 from course_utils.render.markup import prose

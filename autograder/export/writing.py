@@ -1,8 +1,5 @@
 """Writes every export of one assignment."""
 
-import csv
-import io
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,15 +8,49 @@ import click
 
 from autograder import ignoring
 from autograder.course import Course, CourseError
-from autograder.export import feedback_zips, filling, summary
-from autograder.gradebook.book import Book
+from autograder.export import filling, summary
+from autograder.export.feedback import page_of, write_feedback, write_zips
+from autograder.export.tables import grades
+from autograder.gradebook.book import Book, sole_writer
 from autograder.gradebook.results import Result
 from autograder.gradebook.term import Intake
-from autograder.intake.identity import Identity, is_respelled
-from autograder.sheets import grade_sheet
+from autograder.intake.identity import Identity
+from autograder.sheets.grade_sheet import read_sheet
 from autograder.store import replace_file
-from autograder.terminal import say
+from autograder.terminal import explained, say
 from course_utils.archives import printable
+
+
+def publish(course: Course, assignment: str, out: Path) -> list[Path]:
+    """Write feedback/, grades.csv and the other exports to `out`."""
+    with explained(), Book.of(course) as book, sole_writer(course):
+        book.put_right(f"export {assignment}")
+        return write_views(book, assignment, book.results(assignment), out)
+
+
+def write_views(
+    book: Book,
+    assignment: str,
+    results: Sequence[Result],
+    out: Path,
+    sheet: Path | None = None,
+    column: str = "",
+) -> list[Path]:
+    ignoring.keep_out(book.course, out / "feedback", sheet)
+    write_feedback(book, assignment, results)
+    for result in results:
+        page = page_of(book, result)
+        copy = out / "feedback" / result.student / assignment / page.name
+        if not page.exists():
+            copy.unlink(missing_ok=True)
+        elif copy.resolve() != page.resolve():
+            replace_file(copy, page.read_bytes())
+    # Pages are made again from the gradebook, so those of students who have left can go.
+    for page in out.glob(f"feedback/*/{assignment}/{assignment}.html"):
+        if page.parts[-3] not in {result.student for result in results}:
+            page.unlink()
+    return [*write_all(book, assignment, results, out, sheet, column), out / "feedback"]
+
 
 GRADES = "grades.csv"
 
@@ -48,7 +79,7 @@ def write_all(
     if sheet and sheet.resolve() in [table.resolve() for table in tables]:
         raise CourseError(f"{sheet} would be written over by Loopcraft's own {sheet.name}. Rename the sheet.")
     try:
-        written = [_write(table, _grades(results, whos)) for table in tables]
+        written = [_write(table, grades(results, whos)) for table in tables]
         sheet_notes, failure = list[str](), None
         if sheet:
             try:
@@ -59,7 +90,7 @@ def write_all(
             except CourseError as error:
                 sheet_notes, failure = [f"It was not filled in. {error.message}"], error
         unsent = list[str]()
-        written += feedback_zips.write(assignment, results, whos, book.folder, out, unsent)
+        written += write_zips(book, assignment, results, whos, out, unsent)
         strays = {name: cause for name, cause in intake.problems.items() if name not in whos}
         notes = [*intake.notes, *unsent, *(f"{r.student}: {repair}" for r in results for repair in r.repairs)]
         page = summary.page(assignment, course.title(assignment), results, strays, notes, sheet_notes)
@@ -80,11 +111,6 @@ def write_all(
     return written
 
 
-def read_sheet(course: Course, assignment: str, path: Path, column: str) -> grade_sheet.Sheet:
-    others = {name: course.title(name) for name in course.lessons() if name != assignment}
-    return grade_sheet.read(path, grade_sheet.Wanted(assignment, course.title(assignment), others, column))
-
-
 def _with_problems(assignment: str, results: Sequence[Result], problems: Mapping[str, str]) -> list[Result]:
     """Work that never reached the grader still has a row, and intake knows best why it has no score."""
     rows = {result.student: result for result in results}
@@ -97,34 +123,10 @@ def _with_problems(assignment: str, results: Sequence[Result], problems: Mapping
     return [row if row.status == "graded" else replace(row, score=None) for _, row in sorted(rows.items())]
 
 
-def _grades(results: Sequence[Result], whos: Mapping[str, Identity]) -> bytes:
-    text = io.StringIO()
-    table = csv.writer(text, lineterminator="\n")
-    table.writerow(["student", "assignment", "score", "max_score", "status"])
-    ids = {result.student for result in results}
-    for result in results:
-        # The instructor's own name for a student, where the id had to be spelled otherwise.
-        who = whos[result.student]
-        name = who.name if who.name not in ids and is_respelled(who, result.student) else result.student
-        status = "excused" if result.excused else "flagged" if result.doubts else result.status
-        score = as_number(result.score if status == "graded" else None)
-        table.writerow([as_text(name), as_text(result.assignment), score, f"{result.max_score:g}", status])
-    return text.getvalue().encode()
-
-
-def as_number(value: float | None) -> str:
-    return "" if value is None else f"{round(value, 6):.10g}"
-
-
-def as_text(value: str) -> str:
-    """Spreadsheets run a cell that starts like a formula; some also split cells at semicolons."""
-    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])", r"\1'", printable(value))
-
-
-def write_texts(out: Path, files: Mapping[str, str]) -> list[Path]:
-    """Writes each text into `out` under its file name."""
+def write_files(out: Path, files: Mapping[str, bytes]) -> list[Path]:
+    """Writes each file into `out` under its name."""
     try:
-        return [_write(out / name, text.encode(errors="replace")) for name, text in files.items()]
+        return [_write(out / name, data) for name, data in files.items()]
     except OSError as error:
         raise CourseError(f"Can't write to {out}: {error}.") from None
 

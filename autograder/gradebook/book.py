@@ -17,14 +17,14 @@ from traitlets.config import Config
 from autograder.build import release
 from autograder.build.assignment import is_built, max_now, points_now
 from autograder.course import Course
-from autograder.gradebook import changes, database, entries, migration, noticing, placing, standing
+from autograder.gradebook import database, entries, migration, placing, standing
 from autograder.gradebook.database import Database, LostGradebook
 from autograder.gradebook.entries import Entry, Key
 from autograder.gradebook.facts import Facts, Work
-from autograder.gradebook.folders import Folders
-from autograder.gradebook.history import History
+from autograder.gradebook.folders import Folders, notice
+from autograder.gradebook.history import History, lowered, renamed
 from autograder.gradebook.lateness import Policy
-from autograder.gradebook.plan import Plan, work_out
+from autograder.gradebook.plan import TermPlan, work_out
 from autograder.gradebook.results import Result
 from autograder.people.person import Person
 
@@ -101,11 +101,11 @@ class Book:
         for name in sorted(self._ours):
             work = facts.of(name)
             scored = {s for s in work.gradings if (name, s) in found and found[name, s].is_marked}
-            noticing.notice(self.disk, facts, name, scored, plan)
+            notice(self.disk, facts, name, scored, plan)
         return facts
 
     @cached_property
-    def plan(self) -> Plan:
+    def plan(self) -> TermPlan:
         """What the rules make of the facts."""
         return work_out(self.facts)
 
@@ -125,8 +125,8 @@ class Book:
             self._read(to_change=True)
             before, last = self.totals(), self.history.states()[-1:]
             if last:
-                earlier = changes.renamed(self.history.totals(last[0]), before, self._successors)
-                self._news += changes.told(earlier, before, last[0], " since the last command")
+                earlier = renamed(self.history.totals(last[0]), before, self._successors)
+                self._news += lowered(earlier, before, last[0], " since the last command")
             kept = self.history.keep(f"before {command}", before, self._stored.marked)
             self._is_changing = True
             try:
@@ -138,7 +138,7 @@ class Book:
             finally:
                 self._is_changing = False
             after = self.totals()
-            self._news += changes.told({self.moved.get(k, k): was for k, was in before.items()}, after, kept)
+            self._news += lowered({self.moved.get(k, k): was for k, was in before.items()}, after, kept)
             self.history.keep(f"after {command}", after, self.facts.marked)
 
     def put_right(self, command: str) -> None:

@@ -11,11 +11,10 @@ from sqlalchemy import Column, Connection, MetaData, String, Table, Text, false,
 from sqlalchemy.dialects.mysql import LONGTEXT
 from sqlalchemy.orm import scoped_session, sessionmaker
 
-from autograder import store
-from autograder.build import release
+from autograder import configuration, store
 from autograder.course import CourseError
 from autograder.gradebook.facts import Facts, Work
-from autograder.people.roster import Roster
+from autograder.people.person import Roster
 
 _FACTS = Table(
     "loopcraft_facts",
@@ -52,7 +51,7 @@ class Database:
     """Nothing that is written through `gradebook` or `connection` lasts until `commit`."""
 
     def __init__(self, folders: CourseDirectory) -> None:
-        release.find_alembic()
+        configuration.find_alembic()
         self.gradebook = Gradebook(folders.db_url, folders.course_id)
         self.gradebook.db.remove()
         self.connection = self.gradebook.engine.connect()

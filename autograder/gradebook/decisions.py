@@ -14,8 +14,8 @@ from autograder.course import CourseError, suggest
 from autograder.gradebook import cells
 from autograder.gradebook.book import Book
 from autograder.gradebook.placing import submission_of
-from autograder.gradebook.plan import Plan
-from autograder.gradebook.which import Attempt
+from autograder.gradebook.plan import TermPlan
+from autograder.gradebook.which import TimedAttempt
 from autograder.intake.layouts import Stamp
 from autograder.people.person import Person
 from autograder.sheets import class_list
@@ -65,7 +65,7 @@ def excuse(book: Book, name: str, student: str, undo: bool) -> str:
     return f"{student} is excused from {name}. It is left out of their total and their maximum."
 
 
-def attempts(book: Book, name: str, student: str) -> list[Attempt]:
+def attempts(book: Book, name: str, student: str) -> list[TimedAttempt]:
     """The oldest first, and then those that are held because they may be somebody else's."""
     _assignment(book, name)
     found = book.plan.of(name)
@@ -127,7 +127,7 @@ def times_in(book: Book, assignment: str, path: Path) -> dict[str, str]:
     return found
 
 
-def _counted(plan: Plan, name: str, student: str) -> Attempt:
+def _counted(plan: TermPlan, name: str, student: str) -> TimedAttempt:
     if not (own := plan.of(name).rows.get(student)) or own.held:
         raise CourseError(f"No attempt of {student} counts for {name}, so there is no time to set.")
     return own.counted

@@ -3,11 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from autograder.gradebook import from_sheet
+from autograder.gradebook import receiving
 from autograder.gradebook.book import Book
 from autograder.gradebook.term import admitted, the_class
-from autograder.people.person import Directory, Person, id_for, plain, spellings
-from autograder.people.roster import Roster
+from autograder.people.person import Directory, Person, Roster, id_for, plain, spellings
 from autograder.sheets.class_list import ClassList, Listed
 from autograder.terminal import some
 
@@ -43,7 +42,7 @@ def enrol(book: Book, given: ClassList) -> list[str]:
         for student in [] if is_partial else absent:
             people[student].dropped = True
         _note_groups(facts.roster)
-        from_sheet.take_in_list(facts, book.course, given)
+        receiving.take_in_list(facts, book.course, given)
     book.place()
 
     students = [student.id for student in the_class(book)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from autograder.gradebook.results import Result
 from autograder.intake.collecting import Upload
 from autograder.intake.layouts import Stamp
-from autograder.people.roster import Participant, Roster
+from autograder.people.person import Participant, Roster
 
 
 @dataclass

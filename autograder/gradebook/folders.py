@@ -1,6 +1,6 @@
-"""Lays the folders that nbgrader needs as the facts say.
+"""Keeps nbgrader's folders and the facts in step: it lays the folders, and notices changes in submitted/.
 
-It notes what it has laid, and what it is about to, so that its unfinished work is not taken for a person's.
+A journal notes what was laid and what is about to be, so that unfinished work is not taken for a person's.
 """
 
 import glob
@@ -16,11 +16,14 @@ from nbgrader.utils import rmtree
 
 from autograder import encoding, store
 from autograder.course import Course
-from autograder.gradebook.facts import Facts
-from autograder.gradebook.plan import Plan
-from autograder.gradebook.which import Attempt
+from autograder.gradebook import receiving
+from autograder.gradebook.facts import Facts, Work
+from autograder.gradebook.plan import TermPlan
+from autograder.gradebook.which import TimedAttempt
+from autograder.intake.collecting import Upload
+from autograder.intake.identity import Identity
 from autograder.intake.layouts import Stamp
-from autograder.store import TIMESTAMP, Contents
+from autograder.store import TIMESTAMP, FolderStore
 from autograder.terminal import some
 from course_utils.archives import printable
 from course_utils.files import write_whole
@@ -38,7 +41,7 @@ class Laid:
     listing: str = ""  #: Of the files' sizes and times, which saves reading them.
 
     @classmethod
-    def of(cls, attempt: Attempt) -> "Laid":
+    def of(cls, attempt: TimedAttempt) -> "Laid":
         text = f"{attempt.time:%Y-%m-%d %H:%M:%S.%f} UTC" if attempt.time else ""
         return cls(attempt.upload.now, text, attempt.time, attempt.id)
 
@@ -53,9 +56,9 @@ class Journal:
 
 
 class Folders:
-    def __init__(self, course: Course, settings: CourseDirectory, marked: Contents, mode: int) -> None:
+    def __init__(self, course: Course, settings: CourseDirectory, marked: FolderStore, mode: int) -> None:
         self.course, self.settings, self._mode = course, settings, mode
-        self._attempts, self._marked = Contents.of_attempts(course), marked
+        self._attempts, self._marked = FolderStore.of_attempts(course), marked
         self._path = course.state / "results" / "folders.json"
         self.read()
 
@@ -76,11 +79,11 @@ class Folders:
         return {path[len(before) : len(path) - len(after)] for path in paths if Path(path).is_dir()}
 
     def keep(self) -> None:
-        """Keeps the files that `noticing` found, which must come before the facts name them."""
+        """Keeps the files that `notice` found, which must come before the facts name them."""
         while self.unkept:
             self._attempts.put(self.unkept.pop())
 
-    def lay(self, facts: Facts, plan: Plan) -> list[str]:
+    def lay(self, facts: Facts, plan: TermPlan) -> list[str]:
         """Gives what the instructor should know of it."""
         journal, wanted, lost = self.journal, dict(_wanted(facts, plan)), []
         placed = {(key.split("/")[1], laid.files) for key, laid in wanted.items() if "autograded/" not in key}
@@ -125,9 +128,7 @@ class Folders:
         laid = self.journal.laid.get(key)
         if not laid or not wanted or key in self.journal.moving:
             return False
-        is_whole = (
-            key.startswith("submitted/") or self.folder_of(key).is_dir()
-        )  # `noticing` has seen to those.
+        is_whole = key.startswith("submitted/") or self.folder_of(key).is_dir()  # `notice` has seen to those.
         return is_whole and (laid.files, laid.time) == (wanted.files, wanted.time)
 
     def _change(self, key: str, wanted: Laid | None) -> None:
@@ -164,7 +165,7 @@ class Folders:
         _tidy(folder.parents[: 1 if step in ("submitted", "autograded") else 3])
 
 
-def _wanted(facts: Facts, plan: Plan) -> Iterator[tuple[str, Laid]]:
+def _wanted(facts: Facts, plan: TermPlan) -> Iterator[tuple[str, Laid]]:
     for assignment, work in facts.assignments.items():
         for student, own in plan.of(assignment).rows.items():
             where, counted = f"{assignment}/{student}", Laid.of(own.counted)
@@ -214,3 +215,72 @@ def _write_time(folder: Path, text: str, mode: int | None) -> None:
         )
     else:
         (folder / TIMESTAMP).unlink(missing_ok=True)
+
+
+def notice(disk: Folders, facts: Facts, assignment: str, scored: set[str], plan: TermPlan | None) -> None:
+    """Adds to the facts what has changed in submitted/. `plan` stands in for a journal that is lost."""
+    prefix, journal, work = f"submitted/{assignment}/", disk.journal, facts.of(assignment)
+    known = {key.removeprefix(prefix) for key in (*journal.laid, *journal.moving) if key.startswith(prefix)}
+    there, order = disk.students_in("submitted", assignment), work.downloads + 1
+    for student in sorted((there | known) - {*disk.settings.student_id_exclude.split(",")}):
+        key, folder = prefix + student, disk.path("submitted", student, assignment)
+        old, new = journal.laid.get(key), journal.moving.get(key)
+        if student not in there:
+            # Work that has a score is laid again. Deleting any other is the end of it.
+            if key not in journal.moving and student not in scored:
+                _forget(disk, work, f"/{assignment}/{student}")
+            elif key not in journal.moving:
+                disk.missed.append(f"{student} ({assignment})")
+            journal.laid.pop(key, None)
+            continue
+        listing = listing_of(folder)
+        if old and old.listing == listing:
+            continue
+        if not old and plan and (own := plan.of(assignment).rows.get(student)):
+            old = Laid.of(own.counted)
+        text, files = stamp_in(folder), store.digest(folder)
+        ours = [laid for laid in (new, old) if laid]
+        same = next((laid for laid in ours if laid.files == files), None)
+        timed = next((laid for laid in ours if laid.text == text), None)
+        stamp = Stamp(text, timed.time) if timed else Stamp.read(text, UTC)
+        upload = (same or next(iter(ours), Laid(""))).upload
+        is_timed = bool(timed or (plan and same and same.time == stamp.time))
+        if not (same and is_timed):
+            disk.unkept.append(folder)
+            found = Upload(Identity("folder", printable(student)), files, stamp, order=order)
+            if not any(".ipynb" in path.name.lower() for path in store.files_in(folder)):
+                found.lacks = f"holds no notebook of {assignment}"
+            upload = _take(facts, work, student, upload, found, not same, not is_timed)
+        journal.laid[key] = Laid(files, text, stamp.time, upload, listing)
+
+
+def _forget(disk: Folders, work: Work, ending: str) -> None:
+    """Leaves out each of a student's uploads whose folder is gone."""
+    laid = disk.journal.laid
+    for key in [key for key in laid if key.endswith(ending) and not key.startswith("autograded/")]:
+        if not disk.folder_of(key).is_dir() and (upload := work.uploads.get(laid.pop(key).upload)):
+            upload.deleted, upload.mended = True, "" if upload.files else upload.mended
+
+
+def _take(facts: Facts, work: Work, student: str, key: str, found: Upload, files: bool, time: bool) -> str:
+    """`files` and `time` say which of the two has changed. Gives the id of the upload that is there now."""
+    old = work.uploads.get(key)
+    if old and not (files and time and found.stamp.text):
+        old.mended = found.files if files else old.mended
+        # `nbgrader collect --update` brings the platform's time back, which must not undo a decision.
+        if time and found.stamp.time and found.stamp.time == old.stamp.time:
+            old.redated = None
+        elif time:
+            old.redated = found.stamp
+            work.decided(student).times.pop(key, None)
+        return key
+    # New files with a new time are a new attempt, as `nbgrader collect --update` leaves one.
+    found.sender, found.lists = f"login/{found.who.name}", len(facts.roster.groups)
+    if old:
+        found.who, found.sender = replace(old.who, late=False), old.sender
+    facts.roster.made_up.setdefault(found.sender, found.who.name)
+    if (new := receiving.enter(work.uploads, found)) != key and old:
+        old.replaced, work.uploads[new].replaced = not found.lacks, False
+        if key in work.inherited:
+            work.inherited[new] = work.inherited[key]
+    return new

@@ -10,7 +10,7 @@ import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -20,14 +20,15 @@ from nbgrader.coursedir import CourseDirectory
 from autograder import store
 from autograder.course import Course, CourseError
 from autograder.gradebook import database
-from autograder.store import Contents
+from autograder.gradebook.entries import Key
+from autograder.store import FolderStore
 from course_utils.files import write_whole
 
 LATEST, DAYS, FEWEST, MOST_BYTES = 20, 30, 3, 1 << 30
 
 
 @dataclass(frozen=True)
-class State:
+class KeptState:
     number: int
     time: str  #: In UTC.
     label: str
@@ -40,11 +41,11 @@ class State:
 class History:
     def __init__(self, course: Course, folders: CourseDirectory) -> None:
         self.database, self._folder = database.path_of(folders), course.state / "history"
-        self.contents = Contents(self._folder / "contents")
+        self.contents = FolderStore(self._folder / "contents")
 
-    def states(self) -> list[State]:
+    def states(self) -> list[KeptState]:
         """The oldest first."""
-        found = (store.load(path, State) for path in self._folder.glob("*.json"))
+        found = (store.load(path, KeptState) for path in self._folder.glob("*.json"))
         return sorted(filter(None, found), key=lambda state: state.number)
 
     def remedy(self) -> str:
@@ -55,14 +56,16 @@ class History:
             "UTC; marks entered by hand since then have to be entered again."
         )
 
-    def totals(self, state: State) -> dict[tuple[str, str], float]:
+    def totals(self, state: KeptState) -> dict[tuple[str, str], float]:
         try:
             rows = json.loads(self.get(state.totals))
         except CourseError:
             return {}
         return {(assignment, student): total for assignment, student, total in rows}
 
-    def keep(self, label: str, totals: Mapping[tuple[str, str], float], marked: list[str]) -> State | None:
+    def keep(
+        self, label: str, totals: Mapping[tuple[str, str], float], marked: list[str]
+    ) -> KeptState | None:
         """Gives the state that holds the record as it is now, which may be the last one."""
         if not self.database:
             return None
@@ -78,21 +81,21 @@ class History:
         files = self._put(json.dumps(marked).encode())
         rows = self._put(json.dumps(sorted([*key, total] for key, total in totals.items())).encode())
         now = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
-        state = State(last.number + 1 if last else 1, now, label, len(totals), gradebook, files, rows)
+        state = KeptState(last.number + 1 if last else 1, now, label, len(totals), gradebook, files, rows)
         store.save(self._folder / f"{state.number}.json", state)
         # Going back must not thin out the very state that is wanted, or the way to undo it.
         if " restore " not in label:
             self._prune()
         return state
 
-    def older_files(self, state: State) -> dict[str, bytes] | None:
+    def older_files(self, state: KeptState) -> dict[str, bytes] | None:
         """By path, the files that a state of format 2 holds beside the gradebook. None for any other."""
         files = json.loads(self.get(state.files))
         return (
             {name: self.get(entry[0]) for name, entry in files.items()} if isinstance(files, dict) else None
         )
 
-    def _needs(self, state: State) -> set[str]:
+    def _needs(self, state: KeptState) -> set[str]:
         files = json.loads(self.get(state.files))
         digests = [entry[0] for entry in files.values()] if isinstance(files, dict) else files
         return {state.gradebook, state.files, state.totals, *digests}
@@ -119,7 +122,7 @@ class History:
         # Finding what is no longer needed means reading every state, so a few may gather first.
         if len(states) < len(wanted) + 5 and sum(sizes.values()) <= MOST_BYTES:
             return
-        kept, needed = set[State](), set[str]()
+        kept, needed = set[KeptState](), set[str]()
         for state in wanted:
             try:
                 own = self._needs(state)
@@ -137,3 +140,27 @@ class History:
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
+
+
+Totals = Mapping[Key, float]
+
+
+def renamed(before: Totals, after: Totals, successors: Callable[[str], list[str]]) -> Totals:
+    """`before` under today's ids, in case a command that moved work was killed before it kept its state."""
+    return {
+        key if key in after else (key[0], next(iter(successors(key[1])), key[1])): was
+        for key, was in before.items()
+    }
+
+
+def lowered(before: Totals, after: Totals, way_back: KeptState | None, when: str = "") -> list[str]:
+    lines = []
+    for key, was in sorted(before.items()):
+        if (now := after.get(key)) is None:
+            lines.append(f"  {key[1]}, {key[0]}: {was:g} was withdrawn")
+        elif now < was:
+            lines.append(f"  {key[1]}, {key[0]}: down from {was:g} to {now:g}")
+    if not lines:
+        return []
+    back = f" (`loopcraft restore {way_back.number}` goes back)" if way_back else ""
+    return [f"Marks that went down or were withdrawn{when}{back}:", *lines]

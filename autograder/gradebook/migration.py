@@ -24,9 +24,8 @@ from autograder.gradebook.results import Result
 from autograder.intake.collecting import Upload
 from autograder.intake.identity import Identity, made_up_id
 from autograder.intake.layouts import Stamp
-from autograder.people.person import Person, plain
-from autograder.people.roster import Participant, Sighting
-from autograder.store import TIMESTAMP, Contents
+from autograder.people.person import Participant, Person, Sighting, plain
+from autograder.store import TIMESTAMP, FolderStore
 from course_utils.archives import printable
 
 T = TypeVar("T")
@@ -106,7 +105,7 @@ def lacks_its_students(course: Course, connection: Connection) -> bool:
     return bool(known) and not known & _students(connection) and (len(known) > 2 or not given)
 
 
-def of_the_course(course: Course, disk: Folders, marked: Contents, connection: Connection) -> Facts:
+def of_the_course(course: Course, disk: Folders, marked: FolderStore, connection: Connection) -> Facts:
     if not is_due(course):
         return Facts()
     files = _on_disk(course)
@@ -157,7 +156,7 @@ def of_a_state(course: Course, files: Mapping[str, bytes], history: History, con
 
 
 def _index(course: Course) -> Path:
-    return Contents.of_attempts(course).folder / "format-2.json"
+    return FolderStore.of_attempts(course).folder / "format-2.json"
 
 
 def _on_disk(course: Course) -> dict[str, bytes]:
@@ -169,7 +168,7 @@ def _on_disk(course: Course) -> dict[str, bytes]:
 
 def _survey(course: Course, disk: Folders) -> _Found:
     """Keeps the files of every folder, and notes each as laid, so that none seems changed by hand."""
-    found, kept, laid = _Found(), Contents.of_attempts(course), disk.journal.laid
+    found, kept, laid = _Found(), FolderStore.of_attempts(course), disk.journal.laid
 
     def look(folder: Path, student: str) -> _Folder:
         whole, bare = (store.digest(folder, without, litter=set()) for without in ([], [TIMESTAMP]))
@@ -263,7 +262,7 @@ class _Migration:
         is_own = student not in roster.people or upload.sender == f"login/{student}"
         taken = {own.casefold() for own in (*roster.made_up.values(), *roster.entered)}
         roster.made_up.setdefault(upload.sender, student if is_own else made_up_id(who, upload.sender, taken))
-        key = receiving.add(work, upload)
+        key = receiving.add(work.uploads, upload)
         if folder.files and (written.time != upload.stamp.time or written.unclear):
             work.uploads[key].redated = written
         if not old.doubt:
@@ -277,7 +276,7 @@ class _Migration:
                 earlier = Upload(who, own.files, Stamp.read(own.text, UTC), replaced=True)
                 earlier.who, earlier.sender = replace(who, prefix="", late=False), f"earlier/{student}"
                 roster.made_up[earlier.sender] = student
-                work.inherited[receiving.add(work, earlier)] = [student]
+                work.inherited[receiving.add(work.uploads, earlier)] = [student]
         if folder.files:
             self.laid[f"submitted/{assignment}/{student}"] = Laid(
                 folder.files, folder.text, written.time, key

@@ -10,10 +10,10 @@ from sqlalchemy import select
 from autograder.gradebook.cells import Marks
 from autograder.gradebook.entries import Key
 from autograder.gradebook.facts import Cell, Facts, Grading, Shelved, Work
-from autograder.gradebook.plan import Assignment, Own, Plan
+from autograder.gradebook.plan import AssignmentPlan, Own, TermPlan
 
 
-def place(gradebook: Gradebook, facts: Facts, plan: Plan) -> dict[Key, Key]:
+def place(gradebook: Gradebook, facts: Facts, plan: TermPlan) -> dict[Key, Key]:
     """Gives where marks have gone from one id to another."""
     present = set(gradebook.db.scalars(select(Student.id)))
     removed, moved = set(facts.roster.entered) - present, dict[Key, Key]()
@@ -32,7 +32,7 @@ def place(gradebook: Gradebook, facts: Facts, plan: Plan) -> dict[Key, Key]:
     return moved
 
 
-def shelve(work: Work, wanted: Assignment, marks: Marks, student: str) -> None:
+def shelve(work: Work, wanted: AssignmentPlan, marks: Marks, student: str) -> None:
     """Keeps a copy of the student's marks with the attempt that they were given to."""
     grading, cells = work.gradings.get(student), marks.read(student)
     if not grading or not (cells or grading.result.status == "flagged"):
@@ -52,7 +52,7 @@ def shelve(work: Work, wanted: Assignment, marks: Marks, student: str) -> None:
 
 
 class _Moves:
-    def __init__(self, gradebook: Gradebook, name: str, work: Work, wanted: Assignment) -> None:
+    def __init__(self, gradebook: Gradebook, name: str, work: Work, wanted: AssignmentPlan) -> None:
         self.gradebook, self.work, self.wanted = gradebook, work, wanted
         self.rows = {student: own for student, own in wanted.rows.items() if not own.held}
         self.marks = cache(lambda: Marks(gradebook, name))  # Most commands move nothing.

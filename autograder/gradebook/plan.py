@@ -6,7 +6,7 @@ from functools import cached_property
 
 from autograder.gradebook import when, which
 from autograder.gradebook.facts import Decisions, Facts, Work
-from autograder.gradebook.which import Attempt, Choice
+from autograder.gradebook.which import Choice, TimedAttempt
 from autograder.intake.collecting import Upload
 from autograder.intake.identity import Identity
 from autograder.people import whose
@@ -19,13 +19,13 @@ from autograder.people.whose import SETTLE, Claim, Known
 class Own:
     """One student's work on one assignment, or work that waits under a made-up id for its owner."""
 
-    attempts: list[Attempt]  #: The oldest first.
+    attempts: list[TimedAttempt]  #: The oldest first.
     choice: Choice
     held: str = ""  #: Why it is not clear whose it is. It is not graded until that is settled.
     by_name: bool = False
 
     @property
-    def counted(self) -> Attempt:
+    def counted(self) -> TimedAttempt:
         return self.choice.attempt
 
     @property
@@ -37,11 +37,11 @@ class Own:
 
 
 @dataclass
-class Assignment:
+class AssignmentPlan:
     rows: dict[str, Own] = field(default_factory=dict)
     doubts: dict[str, str] = field(default_factory=dict)  #: For a student, why held work may be theirs.
     #: For a student, the attempts that are not theirs by the rules, but that the instructor may choose.
-    offered: dict[str, list[Attempt]] = field(default_factory=dict)
+    offered: dict[str, list[TimedAttempt]] = field(default_factory=dict)
     extensions: dict[str, when.Extension] = field(default_factory=dict)
     excused: set[str] = field(default_factory=set)
 
@@ -55,9 +55,9 @@ class Assignment:
 
 
 @dataclass
-class Plan:
+class TermPlan:
     people: dict[str, Person]  #: With the newcomers.
-    assignments: dict[str, Assignment] = field(default_factory=dict)
+    assignments: dict[str, AssignmentPlan] = field(default_factory=dict)
     #: For a made-up id that has given way, the students whose work was under it.
     successors: dict[str, list[str]] = field(default_factory=dict)
     namesakes: set[str] = field(default_factory=set)  #: Newcomers who may be one person with another.
@@ -66,13 +66,13 @@ class Plan:
     def directory(self) -> Directory:
         return Directory(self.people)
 
-    def of(self, assignment: str) -> Assignment:
-        return self.assignments.get(assignment) or Assignment()
+    def of(self, assignment: str) -> AssignmentPlan:
+        return self.assignments.get(assignment) or AssignmentPlan()
 
 
-def work_out(facts: Facts) -> Plan:
+def work_out(facts: Facts) -> TermPlan:
     known = Known(facts.roster)
-    plan = Plan(dict(facts.roster.people))
+    plan = TermPlan(dict(facts.roster.people))
     claims = {
         name: whose.claims(work.uploads, work.worksheet, work.inherited, known)
         for name, work in sorted(facts.assignments.items())
@@ -119,16 +119,18 @@ def _settle(upload: Upload, claim: Claim, chosen: dict[str, str], newcomer_of: d
         claim.owners, claim.doubt = [*claim.owners, *chose], ""
 
 
-def _assignment(facts: Facts, work: Work, claims: dict[str, Claim], plan: Plan) -> Assignment:
-    found, decisions, shown = Assignment(), _decisions(work, plan), _worksheets(work, claims)
+def _assignment(facts: Facts, work: Work, claims: dict[str, Claim], plan: TermPlan) -> AssignmentPlan:
+    found, decisions, shown = AssignmentPlan(), _decisions(work, plan), _worksheets(work, claims)
     keys = defaultdict(list)
     for key, claim in claims.items():
         for student in claim.owners or [facts.roster.made_up[work.uploads[key].sender]]:
             keys[student].append(key)
 
-    def attempts(student: str, own: list[str]) -> list[Attempt]:
-        cases = (when.Case(key, work.uploads[key], decisions[student], shown.get(key, [])) for key in own)
-        return [Attempt(c.id, c.upload, t, claims[c.id].team) for c in cases for t in when.timings(c)]
+    def attempts(student: str, own: list[str]) -> list[TimedAttempt]:
+        cases = (
+            when.TimeClues(key, work.uploads[key], decisions[student], shown.get(key, [])) for key in own
+        )
+        return [TimedAttempt(c.id, c.upload, t, claims[c.id].team) for c in cases for t in when.timings(c)]
 
     for student, own in sorted(keys.items()):
         sure = [key for key in own if claims[key].owners]
@@ -165,7 +167,7 @@ def _the_one(directory: Directory, row: Person) -> list[str]:
     return fit.students if len(fit.students) == 1 and fit.by != "clash" else []
 
 
-def _decisions(work: Work, plan: Plan) -> dict[str, Decisions]:
+def _decisions(work: Work, plan: TermPlan) -> dict[str, Decisions]:
     """By each student's id of today. One that was made under that id overrules one under a former id."""
     found: dict[str, Decisions] = defaultdict(Decisions)
     for given, decided in sorted(work.decisions.items(), key=lambda entry: entry[0] in plan.people):

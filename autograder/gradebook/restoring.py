@@ -12,10 +12,10 @@ from sqlalchemy import StaticPool, create_engine
 from autograder import store
 from autograder.build import release
 from autograder.course import Course, CourseError
-from autograder.gradebook import changes, database, migration
+from autograder.gradebook import database, migration
 from autograder.gradebook.book import Book, sole_writer
 from autograder.gradebook.database import LostGradebook
-from autograder.gradebook.history import History, State
+from autograder.gradebook.history import History, KeptState, lowered
 
 
 @dataclass(frozen=True)
@@ -66,17 +66,17 @@ def restore(course: Course, number: int) -> list[str]:
             book.put_right(command)
             after = book.totals()
             book.tell()
-    lines += changes.told(before, after, present)
+    lines += lowered(before, after, present)
     if present:
         lines.append(f"`loopcraft restore {present.number}` undoes this.")
     return [*lines, "Run `loopcraft export` for each assignment, to write its grades and feedback anew."]
 
 
-def describe(state: State) -> str:
+def describe(state: KeptState) -> str:
     return f"{state.number:>4}  {state.time} UTC  {state.marks:>5} totals  {state.label}"
 
 
-def _numbered(history: History, number: int) -> State | None:
+def _numbered(history: History, number: int) -> KeptState | None:
     return next((state for state in history.states() if state.number == number), None)
 
 

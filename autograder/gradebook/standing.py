@@ -6,7 +6,7 @@ from dataclasses import replace
 from autograder.gradebook.entries import Entry
 from autograder.gradebook.facts import Grading
 from autograder.gradebook.lateness import Policy
-from autograder.gradebook.plan import Assignment, Own
+from autograder.gradebook.plan import AssignmentPlan, Own
 from autograder.gradebook.results import Mark, Result
 from autograder.gradebook.when import Extension, Timing
 
@@ -118,7 +118,7 @@ def standing(
     )
 
 
-def with_the_rules(result: Result, entry: Entry, found: Assignment, policy: Policy) -> Result:
+def with_the_rules(result: Result, entry: Entry, found: AssignmentPlan, policy: Policy) -> Result:
     """Adds what the rules have to say of whose the work is, which attempt counts, and when it came."""
     choice, shown = found.rows[result.student].choice, found.extensions.get(result.student)
     timing, stamp, rival = (

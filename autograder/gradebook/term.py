@@ -9,7 +9,7 @@ from nbgrader.api import Student
 
 from autograder.gradebook.book import Book
 from autograder.gradebook.facts import Work
-from autograder.gradebook.plan import Assignment
+from autograder.gradebook.plan import AssignmentPlan
 from autograder.gradebook.results import Result
 from autograder.intake.identity import Identity
 from autograder.people.whose import SETTLE
@@ -67,11 +67,11 @@ class Column:
     results: dict[str, Result]
     own_deadlines: dict[str, datetime]  #: Of those with an extension.
     problems: dict[str, str]  #: From collecting, by student or file.
-    found: Assignment  #: By the rules.
+    found: AssignmentPlan  #: By the rules.
 
     @classmethod
     def empty(cls, name: str, points: float) -> "Column":
-        return cls(name, None, points, {}, {}, {}, Assignment())
+        return cls(name, None, points, {}, {}, {}, AssignmentPlan())
 
     @property
     def is_graded(self) -> bool:

@@ -8,7 +8,7 @@ from datetime import datetime
 from autograder.gradebook.facts import Decisions
 from autograder.intake.collecting import Upload
 from autograder.intake.layouts import Stamp
-from autograder.people.roster import Sighting
+from autograder.people.person import Sighting
 
 _AGAIN = "Download the work and the worksheet again, and grade them together."
 _CHANGED = f"Moodle's worksheet shows a change since the work was collected. {_AGAIN}"
@@ -43,19 +43,19 @@ class Extension:
 
 
 @dataclass(frozen=True)
-class Case:
+class TimeClues:
     id: str
     upload: Upload
     decisions: Decisions
     shown: list[Timing]  #: What Moodle's worksheets say of this upload.
 
 
-def timings(case: Case) -> list[Timing]:
+def timings(case: TimeClues) -> list[Timing]:
     """There are several where Moodle has shown the same files at several times. The latest is the last."""
     return next(filter(None, (rule(case) for rule in RULES)))
 
 
-def set_by_the_instructor(case: Case) -> list[Timing]:
+def set_by_the_instructor(case: TimeClues) -> list[Timing]:
     """With `loopcraft attempt`, or by changing timestamp.txt. An empty stamp says that none is known."""
     if (stamp := case.decisions.times.get(case.id, case.upload.redated)) is None:
         return []
@@ -63,17 +63,17 @@ def set_by_the_instructor(case: Case) -> list[Timing]:
     return [replace(t, stamp=stamp, source="set by hand", late=False, overruled=t.stamp) for t in theirs]
 
 
-def given_in_the_download(case: Case) -> list[Timing]:
+def given_in_the_download(case: TimeClues) -> list[Timing]:
     stamp = case.upload.stamp
     return [Timing(stamp, "from the download")] if stamp.text else []
 
 
-def shown_in_the_worksheet(case: Case) -> list[Timing]:
+def shown_in_the_worksheet(case: TimeClues) -> list[Timing]:
     known = case.upload.stamp  # An older record kept the time that it had read, and not the text.
     return [timing if timing.stamp.text else replace(timing, stamp=known) for timing in case.shown]
 
 
-def not_known(case: Case) -> list[Timing]:
+def not_known(case: TimeClues) -> list[Timing]:
     return [Timing(case.upload.stamp, late=case.upload.who.late)]
 
 

@@ -10,7 +10,7 @@ from autograder.intake.layouts import Stamp
 
 
 @dataclass(frozen=True)
-class Attempt:
+class TimedAttempt:
     id: str  #: The upload's.
     upload: Upload
     timing: Timing
@@ -32,27 +32,27 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Choice:
-    attempt: Attempt
+    attempt: TimedAttempt
     note: str = ""
     doubt: str = ""
     is_chosen: bool = False
 
 
-def in_order(attempts: list[Attempt]) -> list[Attempt]:
+def in_order(attempts: list[TimedAttempt]) -> list[TimedAttempt]:
     """The oldest first. Where no time or number tells, a group's is first, and then the first collected."""
-    ordered: list[Attempt] = []
+    ordered: list[TimedAttempt] = []
     for attempt in sorted(attempts, key=lambda a: (not a.upload.replaced, not a.team, a.upload.order, a.id)):
         later = (at for at, other in enumerate(ordered) if _is_known_before(attempt, other))
         ordered.insert(next(later, len(ordered)), attempt)
     return ordered
 
 
-def choose(attempts: list[Attempt], decisions: Decisions) -> Choice:
+def choose(attempts: list[TimedAttempt], decisions: Decisions) -> Choice:
     """`attempts` are in order."""
     return next(filter(None, (rule(attempts, decisions) for rule in RULES)))
 
 
-def chosen_by_the_instructor(attempts: list[Attempt], decisions: Decisions) -> Choice | None:
+def chosen_by_the_instructor(attempts: list[TimedAttempt], decisions: Decisions) -> Choice | None:
     upload, text = decisions.chosen or ("", "")
     if not (same := [attempt for attempt in attempts if attempt.id == upload]):
         return None
@@ -61,7 +61,7 @@ def chosen_by_the_instructor(attempts: list[Attempt], decisions: Decisions) -> C
     return Choice(chosen, note, is_chosen=True)
 
 
-def the_latest_with_a_notebook(attempts: list[Attempt], _: Decisions) -> Choice | None:
+def the_latest_with_a_notebook(attempts: list[TimedAttempt], _: Decisions) -> Choice | None:
     """A notebook that is damaged still counts, so that a person looks at it."""
     if not (works := [attempt for attempt in attempts if attempt.is_work]):
         return None
@@ -76,7 +76,7 @@ def the_latest_with_a_notebook(attempts: list[Attempt], _: Decisions) -> Choice 
     return Choice(last, note)
 
 
-def the_latest(attempts: list[Attempt], _: Decisions) -> Choice:
+def the_latest(attempts: list[TimedAttempt], _: Decisions) -> Choice:
     """With no notebook in any of them, the latest is flagged."""
     return Choice(max(reversed(attempts), key=lambda attempt: not attempt.upload.replaced))
 
@@ -84,7 +84,7 @@ def the_latest(attempts: list[Attempt], _: Decisions) -> Choice:
 RULES = (chosen_by_the_instructor, the_latest_with_a_notebook, the_latest)
 
 
-def _is_known_before(one: Attempt, other: Attempt) -> bool:
+def _is_known_before(one: TimedAttempt, other: TimedAttempt) -> bool:
     if one.sent.time and other.sent.time:
         return one.sent.time < other.sent.time
     ours, theirs = one.upload, other.upload
@@ -93,7 +93,7 @@ def _is_known_before(one: Attempt, other: Attempt) -> bool:
     return False
 
 
-def _are_rivals(one: Attempt, other: Attempt) -> bool:
+def _are_rivals(one: TimedAttempt, other: TimedAttempt) -> bool:
     """Whether they differ, came in one download, and nothing says which is the later."""
     is_level = one.upload.order == other.upload.order and bool(one.team) == bool(other.team)
     return is_level and one.upload.now != other.upload.now and not _is_known_before(one, other)

@@ -17,7 +17,7 @@ from autograder.gradebook.results import Result
 from autograder.grading import workers
 from autograder.grading.grader import Grader, Work
 from autograder.grading.marked import UNSANDBOXED, marked_notebook
-from autograder.store import Contents
+from autograder.store import FolderStore
 from course_utils.grading.find_notebook import Misplaced
 from course_utils.grading.jobs import JobOutcome, digest
 from course_utils.grading.reading import Refused, clip
@@ -91,10 +91,10 @@ class Batch:
         course, upload = self._book.course, self._book.plan.of(self._assignment).rows[student].counted.upload
         with store.scratch(course) as folder:
             try:
-                Contents.of_attempts(course).unpack(upload.now, folder)
+                FolderStore.of_attempts(course).unpack(upload.now, folder)
             except store.Lost:  # The copy in submitted/ may still be whole.
                 folder = self._book.folder("submitted", student, self._assignment)
-                if not folder.is_dir() or Contents.of_attempts(course).put(folder) != upload.now:
+                if not folder.is_dir() or FolderStore.of_attempts(course).put(folder) != upload.now:
                     yield self._note(student, JobOutcome(fault="Its files are lost. Collect it again."))
                     return
             try:

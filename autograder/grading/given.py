@@ -6,10 +6,9 @@ from functools import cached_property
 
 from autograder.build import checks, handouts, recovery
 from autograder.build.assignment import Lesson
-from autograder.build.editions import Edition
 from autograder.build.handouts import Handout
-from autograder.build.questions import Change, Version, change, counterpart
 from autograder.build.stamp import content_digest
+from autograder.build.versions import Change, Edition, Version, change, counterpart
 from autograder.course import Course
 from course_utils.grading.cell_roles import Layout, lay_out
 from course_utils.grading.find_notebook import Submission, all_closest

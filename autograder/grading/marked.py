@@ -10,8 +10,8 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 from markupsafe import escape
 
-from autograder.build import colab
 from autograder.build.assignment import Lesson
+from autograder.build.source import INSTALL_TAG
 from course_utils.grading.cell_roles import Layout
 from course_utils.grading.jobs import JobOutcome, Judged
 from course_utils.grading.reading import Cell, clip, is_shown
@@ -76,7 +76,7 @@ def marked_notebook(lesson: Lesson, layout: Layout, verdict: JobOutcome, remarks
             and grade_id(original) not in judged
         ):
             continue
-        if original and colab.TAG in original.metadata.get("tags", ()):
+        if original and INSTALL_TAG in original.metadata.get("tags", ()):
             continue
         if cell.kind == "code":
             printed = verdict.outputs.get(at + 1)

@@ -11,10 +11,10 @@ from pathlib import Path
 from autograder.course import Course, CourseError
 from autograder.intake import layouts, unpack
 from autograder.intake.identity import Identity
-from autograder.intake.layouts import Attempt, Download, Stamp
-from autograder.store import Contents, scratch
+from autograder.intake.layouts import Delivery, Download, Stamp
+from autograder.store import FolderStore, scratch
 from autograder.terminal import some
-from course_utils.archives import MB, Entry, Unreadable, listing
+from course_utils.archives import MB, FileEntry, Unreadable, listing
 
 MAX_CLASS = 20 * 1024 * MB
 #: The ratio counts only for a class's zip that unpacks to more than this.
@@ -81,7 +81,7 @@ def collect(
         raise CourseError(f"{source} {error}.") from None
 
 
-def _loose(entries: list[Entry], assignment: str) -> Download:
+def _loose(entries: list[FileEntry], assignment: str) -> Download:
     """The record watches the folders in submitted/. Only files that lie directly in a student's are new."""
     files = [entry for entry in entries if len(entry.parts) == 2 and entry.open]
     working = {entry.parts[0] for entry in files if entry.is_work}
@@ -172,10 +172,10 @@ class _Collector:
                 "a zip's own size). Split it, or take the largest submissions out"
             )
 
-    def _keep(self, attempt: Attempt) -> tuple[Upload, int]:
+    def _keep(self, attempt: Delivery) -> tuple[Upload, int]:
         with scratch(self.course) as folder:
             (staged := unpack.Unpacker(folder)).write(attempt.files)
-            files, of = Contents.of_attempts(self.course).put(folder), self.recognise(folder)
+            files, of = FolderStore.of_attempts(self.course).put(folder), self.recognise(folder)
         upload = Upload(attempt.who.printable(), files, attempt.stamp, attempt.serial)
         if of:
             upload.lacks = "" if of == self.assignment else f"holds the notebook of {of}"
@@ -190,7 +190,7 @@ class _Collector:
             upload.problem = "No file was handed in."
         return upload, staged.size
 
-    def _impostor(self, attempt: Attempt) -> str:
+    def _impostor(self, attempt: Delivery) -> str:
         """Anyone can submit to an exchange under any name."""
         with contextlib.suppress(KeyError, NotImplementedError, AttributeError, OSError):
             folder = self.source.joinpath(*attempt.folder)
@@ -199,13 +199,13 @@ class _Collector:
         return ""
 
 
-def _by_sender(download: Download) -> list[list[Attempt]]:
+def _by_sender(download: Download) -> list[list[Delivery]]:
     """Each sender's attempts, the latest first."""
     senders = defaultdict(list)
     for attempt in download.attempts:
         senders[attempt.who.key("", with_name=True)].append(attempt)
 
-    def age(attempt: Attempt) -> tuple[float, bool, int]:
+    def age(attempt: Delivery) -> tuple[float, bool, int]:
         return attempt.stamp.time.timestamp() if attempt.stamp.time else 0, attempt.who.late, attempt.serial
 
     return [sorted(attempts, key=age, reverse=True) for attempts in senders.values()]

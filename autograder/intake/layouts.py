@@ -16,7 +16,7 @@ from autograder.course import CourseError
 from autograder.encoding import decode
 from autograder.intake.identity import Identity, Kind
 from autograder.store import TIMESTAMP
-from course_utils.archives import MB, Entry, Unreadable, printable
+from course_utils.archives import MB, FileEntry, Unreadable, printable
 
 _MOODLE = re.compile(r"(?P<who>.*?)_assignsubmission_(?P<plugin>[a-z]+)_?(?P<file>.*)", re.DOTALL)
 _BLIND = re.compile(
@@ -56,9 +56,9 @@ class Stamp:
 
 
 @dataclass
-class Attempt:
+class Delivery:
     who: Identity
-    files: list[Entry] = field(default_factory=list)  #: Named from the student's own folder.
+    files: list[FileEntry] = field(default_factory=list)  #: Named from the student's own folder.
     stamp: Stamp = Stamp()
     serial: int = 0  #: Canvas gives no time, but numbers its uploads in order.
     folder: tuple[str, ...] = ()  #: Its place in an exchange.
@@ -67,11 +67,11 @@ class Attempt:
 @dataclass
 class Download:
     kind: Kind
-    attempts: list[Attempt] = field(default_factory=list)
-    strays: list[Entry] = field(default_factory=list)  #: Files that belong to no student.
+    attempts: list[Delivery] = field(default_factory=list)
+    strays: list[FileEntry] = field(default_factory=list)  #: Files that belong to no student.
 
 
-def sort_out(entries: list[Entry], assignment: str, others: Collection[str], zipped: bool) -> Download:
+def sort_out(entries: list[FileEntry], assignment: str, others: Collection[str], zipped: bool) -> Download:
     """`others` are the course's other assignments, whose folders are passed over."""
     escaping = [entry for entry in entries if entry.parts[0] == ".."]
     levels = list(_unwrap([entry for entry in entries if entry.parts[0] != ".."]))
@@ -88,17 +88,19 @@ def sort_out(entries: list[Entry], assignment: str, others: Collection[str], zip
     return download
 
 
-_Level = tuple[str, list[Entry], list[Entry]]  # A wrapping folder, what it holds, and what lies outside it.
+_Level = tuple[
+    str, list[FileEntry], list[FileEntry]
+]  # A wrapping folder, what it holds, and what lies outside it.
 
 
-def _top_folders(entries: list[Entry]) -> set[str]:
+def _top_folders(entries: list[FileEntry]) -> set[str]:
     names = {entry.parts[0] for entry in entries if len(entry.parts) > 1 or entry.is_folder}
     return {name for name in names if not name.startswith(".")}
 
 
-def _unwrap(entries: list[Entry]) -> Iterator[_Level]:
+def _unwrap(entries: list[FileEntry]) -> Iterator[_Level]:
     wrapper = ""
-    outside: list[Entry] = []
+    outside: list[FileEntry] = []
     for _ in range(8):
         yield wrapper, entries, outside
         if len(names := _top_folders(entries)) != 1:
@@ -123,10 +125,10 @@ def _class_level(levels: list[_Level], assignments: set[str], zipped: bool) -> i
     return chosen
 
 
-def folders(entries: list[Entry], assignment: str, others: Collection[str]) -> Download:
+def folders(entries: list[FileEntry], assignment: str, others: Collection[str]) -> Download:
     """`<student>/...`, or nbgrader's `<student>/<assignment>/...`."""
     download = Download("folder")
-    by_student: dict[str, list[Entry]] = defaultdict(list)
+    by_student: dict[str, list[FileEntry]] = defaultdict(list)
     for entry in entries:
         if entry.parts[0].startswith("."):
             continue
@@ -140,7 +142,7 @@ def folders(entries: list[Entry], assignment: str, others: Collection[str]) -> D
         if found and not mine:
             continue
         files = [e.at(*e.parts[1:]) if e.parts[0] == assignment and e.parts[1:] else e for e in mine]
-        attempt = Attempt(Identity("folder", name), files)
+        attempt = Delivery(Identity("folder", name), files)
         for entry in files:
             if entry.parts == (TIMESTAMP,) and entry.open:
                 attempt.stamp = Stamp.read(_head(entry), UTC)
@@ -149,8 +151,8 @@ def folders(entries: list[Entry], assignment: str, others: Collection[str]) -> D
     return download
 
 
-def _exchange(entries: list[Entry], assignment: str) -> Download | None:
-    attempts: dict[tuple[str, ...], Attempt] = {}
+def _exchange(entries: list[FileEntry], assignment: str) -> Download | None:
+    attempts: dict[tuple[str, ...], Delivery] = {}
     used = False
     boxes = ((), ("inbound",))
     unused = set()
@@ -170,7 +172,7 @@ def _exchange(entries: list[Entry], assignment: str) -> Download | None:
         if folder not in attempts:
             # A random suffix follows the time, whose zone may itself start with a plus.
             stamp = Stamp.read(re.sub(r"(?<! )\+.*", "", match["time"]), UTC)
-            attempts[folder] = Attempt(Identity("exchange", match["who"]), stamp=stamp, folder=folder)
+            attempts[folder] = Delivery(Identity("exchange", match["who"]), stamp=stamp, folder=folder)
         if inner != (TIMESTAMP,):
             attempts[folder].files.append(entry.at(*inner or folder[-1:]))
     if len(courses := {"/".join(folder[:-1]) for folder in attempts}) > 1:
@@ -178,9 +180,9 @@ def _exchange(entries: list[Entry], assignment: str) -> Download | None:
     return Download("exchange", list(attempts.values())) if used or len(unused) == 2 else None
 
 
-def _moodle(entries: list[Entry]) -> Download | None:
+def _moodle(entries: list[FileEntry]) -> Download | None:
     download = Download("moodle")
-    attempts: dict[str, Attempt] = {}
+    attempts: dict[str, Delivery] = {}
     for entry in entries:
         if not (match := _MOODLE.fullmatch(entry.parts[0])):
             download.strays.append(entry)
@@ -191,7 +193,7 @@ def _moodle(entries: list[Entry]) -> Download | None:
         # Feedback goes back in the download's own style: in a folder, or under a longer name.
         prefix = entry.parts[0].removesuffix(match["file"]) + ("" if match["file"] else "/")
         who = Identity("moodle", name, number, prefix)
-        attempt = attempts.setdefault(match["who"], Attempt(who))
+        attempt = attempts.setdefault(match["who"], Delivery(who))
         if match["plugin"] == "file":
             attempt.who = who
         if parts := tuple(filter(None, [match["file"], *entry.parts[1:]])):
@@ -206,9 +208,9 @@ def _moodle(entries: list[Entry]) -> Download | None:
     return download if attempts else None
 
 
-def _brightspace(entries: list[Entry]) -> Download | None:
+def _brightspace(entries: list[FileEntry]) -> Download | None:
     download = Download("brightspace")
-    attempts: dict[tuple[str, ...], Attempt] = {}
+    attempts: dict[tuple[str, ...], Delivery] = {}
     for entry in entries:
         if not (match := _BRIGHTSPACE.fullmatch(entry.parts[0])):
             download.strays.append(entry)
@@ -218,14 +220,14 @@ def _brightspace(entries: list[Entry]) -> Download | None:
             prefix = entry.parts[0].removesuffix(file) + ("" if file else "/")
             # A file's name has no colon, so a quarter past one is written 115.
             stamp = Stamp.read(re.sub(r"(?<=\d{4}) +(\d\d?)[:_]?(\d\d)(?!\d)", r" \1:\2", match["time"]))
-            attempts[key] = Attempt(Identity("brightspace", name, match["user"], prefix), stamp=stamp)
+            attempts[key] = Delivery(Identity("brightspace", name, match["user"], prefix), stamp=stamp)
         if parts := tuple(filter(None, [file, *entry.parts[1:]])):
             attempts[key].files.append(entry.at(*parts))
     download.attempts = list(attempts.values())
     return download if attempts else None
 
 
-def _gradescope(entries: list[Entry]) -> Download | None:
+def _gradescope(entries: list[FileEntry]) -> Download | None:
     """Only the metadata says whose a folder is. A group's folder becomes an attempt of each member."""
     metadata = next((entry for entry in entries if entry.parts == (_GRADESCOPE,) and entry.open), None)
     names = _top_folders(entries)
@@ -251,13 +253,13 @@ def _gradescope(entries: list[Entry]) -> Download | None:
             name, number, email = (str(person.get(key) or "").strip() for key in (":name", ":sid", ":email"))
             team = folder if len(submitters) > 1 else ""
             download.attempts.append(
-                Attempt(Identity("gradescope", name, number, email=email, team=team), own, stamp)
+                Delivery(Identity("gradescope", name, number, email=email, team=team), own, stamp)
             )
     download.strays = [entry for left in files.values() for entry in left if entry is not metadata]
     return download
 
 
-def _submissions(metadata: Entry) -> list[tuple[str, list[dict[str, str]], Stamp]]:
+def _submissions(metadata: FileEntry) -> list[tuple[str, list[dict[str, str]], Stamp]]:
     try:
         # This loader makes only text, lists and tables, and so keeps the zeros that lead an id.
         found = yaml.load(metadata.read(_MOST_METADATA), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
@@ -273,7 +275,7 @@ def _submissions(metadata: Entry) -> list[tuple[str, list[dict[str, str]], Stamp
         raise CourseError(f"{_GRADESCOPE} is damaged, or lacks the submitters. Export it again.") from None
 
 
-def _blackboard(entries: list[Entry]) -> Download | None:
+def _blackboard(entries: list[FileEntry]) -> Download | None:
     named = [(entry, _BLACKBOARD.fullmatch(entry.parts[0])) for entry in entries]
     matches = [(entry, match) for entry, match in named if match]
     # In a download of another kind, one student's file may happen to have a time in its name.
@@ -291,18 +293,18 @@ def _blackboard(entries: list[Entry]) -> Download | None:
     titles = {head.removesuffix(login) for head, login in logins.items()}
     shared = os.path.commonprefix([match["head"] for _, match in matches])
     title = titles.pop() if len(titles) == 1 else shared[: shared.rfind("_") + 1]
-    attempts: dict[tuple[str, str], Attempt] = {}
+    attempts: dict[tuple[str, str], Delivery] = {}
     for entry, match in matches:
         head, time = match["head"], match["time"]
         login = logins.get(head) or head.removeprefix(title)
         who = Identity("blackboard", login, "", f"{head}_{match['word']}_{time}_")
         stamp = Stamp.read(f"{time[:10]} {time[11:].replace('-', ':')}")
-        attempt = attempts.setdefault((head, time), Attempt(who, stamp=stamp))
+        attempt = attempts.setdefault((head, time), Delivery(who, stamp=stamp))
         attempt.files.append(entry.at(match["file"] or "receipt.txt", *entry.parts[1:]))
     return Download("blackboard", list(attempts.values()), [entry for entry, match in named if not match])
 
 
-def _canvas(entries: list[Entry]) -> Download | None:
+def _canvas(entries: list[FileEntry]) -> Download | None:
     # A browser or unzipper may have made a folder of a student's zip, but then Canvas's files are beside it.
     readings = {name: _canvas_readings(name) for name in {entry.parts[0] for entry in entries}}
     loose = [entry for entry in entries if len(entry.parts) == 1 and not entry.is_folder]
@@ -312,7 +314,7 @@ def _canvas(entries: list[Entry]) -> Download | None:
     plain = [int(r[0][1]["attachment"] or 0) for r in readings.values() if len(r) == 1]
     usual = statistics.median(filter(None, plain)) if any(plain) else 0
     download = Download("canvas")
-    attempts: dict[tuple[str, str, bool], Attempt] = {}
+    attempts: dict[tuple[str, str, bool], Delivery] = {}
     for entry in entries:
         if not readings[entry.parts[0]]:
             download.strays.append(entry)
@@ -325,7 +327,7 @@ def _canvas(entries: list[Entry]) -> Download | None:
         )
         prefix = entry.parts[0].removesuffix(file)
         who = Identity("canvas", name, match["user"], prefix, late, match.re is _CANVAS_ANONYMOUS, file=file)
-        attempt = attempts.setdefault((name, who.number, late), Attempt(who))
+        attempt = attempts.setdefault((name, who.number, late), Delivery(who))
         # Feedback arrives under the name of the upload that it answers, so that should be the notebook.
         if (_suits_feedback(file), serial) > (_suits_feedback(attempt.who.file), attempt.serial):
             attempt.who = who
@@ -355,7 +357,7 @@ def _oddness(match: re.Match[str], usual: float) -> tuple[bool, int, bool]:
     return not match["late"], int(distance * 2), len(match["user"]) < 3
 
 
-def _head(entry: Entry) -> str:
+def _head(entry: FileEntry) -> str:
     try:
         return decode(entry.read(4096), "replace")
     except Unreadable:

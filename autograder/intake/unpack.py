@@ -5,7 +5,7 @@ import unicodedata
 from pathlib import Path, PurePath
 
 from autograder.store import TIMESTAMP
-from course_utils.archives import MB, Entry, Unreadable, listing, printable
+from course_utils.archives import MB, FileEntry, Unreadable, listing, printable
 
 MAX_FILE = 128 * MB
 MAX_STUDENT = 256 * MB
@@ -26,7 +26,7 @@ class Unpacker:
         self._files: set[tuple[str, ...]] = {(TIMESTAMP,)}
         self._folders: set[tuple[str, ...]] = set()
 
-    def write(self, entries: list[Entry], nesting: int = 0) -> None:
+    def write(self, entries: list[FileEntry], nesting: int = 0) -> None:
         # Notebooks first: a data set or an environment handed in by mistake must not use up their room.
         for entry in sorted(entries, key=lambda e: (not e.is_work, e.name.lower().endswith(".zip"))):
             if entry.is_folder:
@@ -49,7 +49,7 @@ class Unpacker:
             wrapped = wrapped and any(entry.is_work for entry in files)
             self.write([entry.at(*place, *entry.parts[wrapped:]) for entry in files], nesting + 1)
 
-    def _copy(self, entry: Entry) -> Path:
+    def _copy(self, entry: FileEntry) -> Path:
         if fault := entry.fault or own_fault(entry) or self._no_room(entry):
             raise Unreadable(fault)
         # Counted even if it proves damaged, since reading it takes as long.
@@ -61,7 +61,7 @@ class Unpacker:
         path.write_bytes(data)
         return path
 
-    def _no_room(self, entry: Entry) -> str:
+    def _no_room(self, entry: FileEntry) -> str:
         if self._count >= MAX_FILES:
             return f"is past the limit of {MAX_FILES:,} files a student"
         if self.size + entry.size > MAX_STUDENT:
@@ -84,7 +84,7 @@ class Unpacker:
         return parts
 
 
-def own_fault(entry: Entry) -> str:
+def own_fault(entry: FileEntry) -> str:
     """The limit that a file breaks by itself, if any. Sizes are as declared; no more than that is read."""
     if entry.size > MAX_FILE:
         return f"is {entry.size / MB:,.0f} MB, over the limit of {MAX_FILE // MB} MB a file"

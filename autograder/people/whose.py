@@ -7,8 +7,7 @@ from functools import cached_property
 
 from autograder.intake.collecting import Upload
 from autograder.intake.identity import Identity
-from autograder.people.person import Directory, Person, is_participant, plain, words
-from autograder.people.roster import Participant, Roster
+from autograder.people.person import Directory, Participant, Person, Roster, is_participant, plain, words
 
 SETTLE = (
     "Take in a class list that says so with `loopcraft roster FILE`, or give the grade sheet with --sheet."
@@ -60,7 +59,7 @@ class Known:
 
 
 @dataclass
-class Case:
+class OwnerClues:
     """One upload, and what the rules may look at."""
 
     id: str
@@ -69,7 +68,7 @@ class Case:
     worksheet: dict[str, Participant]
     inherited: list[str]  #: Its owners in a record of format 1 or 2.
     known: Known
-    others: "list[Case]"  #: The assignment's uploads.
+    others: "list[OwnerClues]"  #: The assignment's uploads.
 
     @cached_property
     def row(self) -> Person | None:
@@ -127,16 +126,18 @@ def claims(
         for mark in (upload.sender, upload.serial)
         if mark and not upload.who.anonymous
     }
-    cases: list[Case] = []
+    cases: list[OwnerClues] = []
     for key, upload in uploads.items():
         shown = named.get(upload.sender) or named.get(upload.serial) if upload.who.anonymous else None
-        cases.append(Case(key, upload, shown or upload.who, worksheet, inherited.get(key, []), known, cases))
+        cases.append(
+            OwnerClues(key, upload, shown or upload.who, worksheet, inherited.get(key, []), known, cases)
+        )
     found = {case.id: next(filter(None, (rule(case) for rule in RULES))) for case in cases}
     _doubt_rivals_by_name(cases, found)
     return found
 
 
-def a_group_in_the_worksheet(case: Case) -> Claim | None:
+def a_group_in_the_worksheet(case: OwnerClues) -> Claim | None:
     """Moodle names a group's folder after the group, and the worksheet gives each member's."""
     if case.who.kind != "moodle" or not (name := words(case.who.name)):
         return None
@@ -155,7 +156,7 @@ def a_group_in_the_worksheet(case: Case) -> Claim | None:
     return claim
 
 
-def a_group_on_the_roster(case: Case) -> Claim | None:
+def a_group_on_the_roster(case: OwnerClues) -> Claim | None:
     """The name is a group's. Where it is a student's too, the rest of the download has to tell."""
     if not (members := case.names_a_group) or (case.who.kind == "moodle" and case.row and case.row.names):
         return None
@@ -176,7 +177,7 @@ def a_group_on_the_roster(case: Case) -> Claim | None:
     return Claim(members, team=case.who.name, joined=[student for student in now if student not in members])
 
 
-def logins_joined_in_a_name(case: Case) -> Claim | None:
+def logins_joined_in_a_name(case: OwnerClues) -> Claim | None:
     """A folder such as `s01+s02`. `Lee, Kim` may be one person's name."""
     name, directory = case.who.name, case.known.directory
     parts = [Person.having(login=part) for part in re.split(r" *[+&,] *", name)]
@@ -190,7 +191,7 @@ def logins_joined_in_a_name(case: Case) -> Claim | None:
     return Claim(sorted({fit[0] for fit in fits if fit}), strangers, name)
 
 
-def the_older_record(case: Case) -> Claim | None:
+def the_older_record(case: OwnerClues) -> Claim | None:
     """Format 1 and 2 kept the owner and not the reason, so only an id from a grade sheet overrules it."""
     owners, people = case.inherited, case.known.roster.people
     if not owners or (case.row and case.row.ids and len(owners) == 1):
@@ -204,7 +205,7 @@ def the_older_record(case: Case) -> Claim | None:
     return Claim([student for student in owners if student in people], strangers, team)
 
 
-def an_id(case: Case) -> Claim | None:
+def an_id(case: OwnerClues) -> Claim | None:
     """A login, an address or a number, from the download or from the sender's row in a grade sheet."""
     directory = case.known.directory
     if (fit := directory.find(case.person)).by != "id":
@@ -218,7 +219,7 @@ def an_id(case: Case) -> Claim | None:
     return Claim(fit.students, team=case.who.team)
 
 
-def the_only_one_of_that_name(case: Case) -> Claim | None:
+def the_only_one_of_that_name(case: OwnerClues) -> Claim | None:
     fit = case.known.directory.find(case.person)
     if not fit.by and case.who.kind == "folder" and len(words(case.who.name)) > 1:
         fit = case.known.directory.find(Person.having(case.who.name))
@@ -230,7 +231,7 @@ def the_only_one_of_that_name(case: Case) -> Claim | None:
     return Claim(fit.students, team=case.who.team, by_name=True)
 
 
-def a_stranger(case: Case) -> Claim:
+def a_stranger(case: OwnerClues) -> Claim:
     """With a class list, only one whom the platform's sheet lists, or who is anonymous, is taken in."""
     made_up = case.known.roster.made_up[case.upload.sender]
     stranger = Stranger(case.person, made_up, vouched=bool(case.row) or case.who.anonymous)
@@ -248,7 +249,7 @@ RULES = (
 )
 
 
-def _doubt_rivals_by_name(cases: list[Case], found: dict[str, Claim]) -> None:
+def _doubt_rivals_by_name(cases: list[OwnerClues], found: dict[str, Claim]) -> None:
     """A name alone may be a namesake's, so it never puts another sender's work aside."""
     by_owner = defaultdict(list)
     for case in cases:
@@ -273,7 +274,7 @@ def _doubt_rivals_by_name(cases: list[Case], found: dict[str, Claim]) -> None:
     found |= doubts
 
 
-def _sender(case: Case) -> tuple[str, str]:
+def _sender(case: OwnerClues) -> tuple[str, str]:
     return case.who.kind, case.who.number or case.who.name
 
 
@@ -283,7 +284,7 @@ def _is_before(one: Upload, other: Upload) -> bool:
     return one.order < other.order
 
 
-def _unclear(case: Case, students: list[str]) -> Claim:
+def _unclear(case: OwnerClues, students: list[str]) -> Claim:
     doubt = (
         f"It is not clear whether {case.who.name} is {' or '.join(students)}. Give the grade sheet with "
         "--sheet, or choose it for one of them with `loopcraft attempt`."

@@ -10,7 +10,7 @@ from pathlib import Path
 from autograder.course import CourseError
 from autograder.people.person import Person, plain, words
 from autograder.sheets import headers
-from autograder.sheets.table import Row, is_garbled, not_utf8, readings, unformatted
+from autograder.sheets.table import SheetRow, is_garbled, not_utf8, readings, unformatted
 from course_utils.archives import printable
 
 # Canvas gives its test student a random login. Blackboard and Brightspace name theirs.
@@ -27,7 +27,7 @@ _ADDRESS = re.compile(r"[^@\s]+@[^@\s]+")
 
 @dataclass(frozen=True)
 class Listed:
-    row: Row
+    row: SheetRow
     person: Person
     first: str
     last: str
@@ -46,7 +46,7 @@ class Listed:
 class ClassList:
     students: list[Listed]
     others: list[Listed]  #: The rows that name somebody or something else.
-    header: Row
+    header: SheetRow
     saved: float
 
 
@@ -93,7 +93,7 @@ def _shape(entry: Listed) -> str:
 def read_times(path: Path) -> list[tuple[int, str, str]]:
     """Each row's number, student and time, from a CSV with the columns `student` and `time`."""
 
-    def places(header: Row) -> list[int]:
+    def places(header: SheetRow) -> list[int]:
         found = columns(header, [])
         who = [found[fact] for fact in ("login", "email", "sis", "canvas") if fact in found]
         return [*who[:1], *headers.where(header, headers.TIME)] if who else []
@@ -113,9 +113,11 @@ def read_times(path: Path) -> list[tuple[int, str, str]]:
     return given
 
 
-def with_columns(path: Path, count: Callable[[Row, list[Row]], int]) -> tuple[Row, list[Row]]:
+def with_columns(
+    path: Path, count: Callable[[SheetRow, list[SheetRow]], int]
+) -> tuple[SheetRow, list[SheetRow]]:
     """The header is the row, near the top and by any separator, in which `count` finds the most columns."""
-    found: tuple[int, list[Row]] = (0, [Row(0, [])])
+    found: tuple[int, list[SheetRow]] = (0, [SheetRow(0, [])])
     for table in readings(path, lone_column=True):
         top = list(islice(table.rows(), headers.MOST_TITLE_ROWS))
         for at, header in enumerate(top):
@@ -127,7 +129,7 @@ def with_columns(path: Path, count: Callable[[Row, list[Row]], int]) -> tuple[Ro
     return found[1][0], found[1][1:]
 
 
-def columns(header: Row, rows: list[Row]) -> dict[str, int]:
+def columns(header: SheetRow, rows: list[SheetRow]) -> dict[str, int]:
     """Where each fact about a student stands."""
     titles = [plain(text) for text in header.texts]
     places = {
@@ -165,7 +167,7 @@ def columns(header: Row, rows: list[Row]) -> dict[str, int]:
     return places
 
 
-def person_in(row: Row, places: dict[str, int]) -> Listed | None:
+def person_in(row: SheetRow, places: dict[str, int]) -> Listed | None:
     return entry if (entry := described(row, places)) and _is_student(entry) else None
 
 
@@ -184,7 +186,7 @@ def _is_student(entry: Listed) -> bool:
     return not (_SUMMARY.fullmatch(name) or (not name and _SUMMARY.match(login)))
 
 
-def described(row: Row, places: dict[str, int]) -> Listed | None:
+def described(row: SheetRow, places: dict[str, int]) -> Listed | None:
     facts = {fact: " ".join(printable(row[column]).split()) for fact, column in places.items()}
     if any(is_garbled(row[places[fact]]) for fact in places.keys() & {"first", "last", "name"}):
         facts |= dict.fromkeys(("first", "last", "name"), "")

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from itertools import chain, islice, takewhile
 from pathlib import Path
 
-from autograder.course import CourseError
+from autograder.course import Course, CourseError
 from autograder.intake.identity import Kind
+from autograder.intake.layouts import Stamp
 from autograder.people.person import plain
 from autograder.sheets import headers
 from autograder.sheets.headers import (
@@ -19,7 +20,7 @@ from autograder.sheets.headers import (
     where,
 )
 from autograder.sheets.table import (
-    Row,
+    SheetRow,
     Table,
     is_ambiguous,
     is_garbled,
@@ -48,8 +49,8 @@ class Wanted:
 class Sheet:
     kind: Kind
     table: Table
-    header: Row
-    rows: list[Row]  #: The students'.
+    header: SheetRow
+    rows: list[SheetRow]  #: The students'.
     column: int
     maximum: str  #: As written; empty if the sheet gives none.
     key: int  #: The column of the platform's own id.
@@ -60,7 +61,7 @@ class Sheet:
     #: The columns of other grades. An upload would put their old values back, so the copy leaves them out.
     others: set[int] = field(default_factory=set)
 
-    def id_of(self, row: Row) -> str:
+    def id_of(self, row: SheetRow) -> str:
         text = row[self.key]
         if self.kind == "moodle":
             return re.sub(r"\D", "", text)
@@ -106,11 +107,11 @@ def _sheets(path: Path, wanted: Wanted) -> Iterator[Sheet]:
                         yield sheet
 
 
-def _below(table: Table, header: Row) -> list[Row]:
+def _below(table: Table, header: SheetRow) -> list[SheetRow]:
     return list(islice(table.rows(), header.number, None))
 
 
-def _canvas(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | None:
+def _canvas(table: Table, header: SheetRow, _: list[SheetRow], wanted: Wanted) -> Sheet | None:
     ids, who = where(header, {"id"}), where(header, {"student", "lastname", "studentname"})
     if not (ids and who):
         return None
@@ -122,7 +123,7 @@ def _canvas(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | 
     labelled = [row for row in rows if "pointspossible" in map(plain, row.texts)]
     # If its label is translated or lost, it is still the row of numbers above the first student.
     above = takewhile(lambda row: not row[ids[0]], rows)
-    points = [*labelled, *(row for row in above if any(map(number, row.texts))), Row(0, [])][0]
+    points = [*labelled, *(row for row in above if any(map(number, row.texts))), SheetRow(0, [])][0]
     titles = {
         column: match[1] if (match := CANVAS_COLUMN.fullmatch(text)) else text
         for column, text in enumerate(header.texts)
@@ -143,7 +144,7 @@ def _canvas(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | 
     )
 
 
-def _blackboard(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | None:
+def _blackboard(table: Table, header: SheetRow, _: list[SheetRow], wanted: Wanted) -> Sheet | None:
     if (login := headers.blackboard_login(header)) is None:
         return None
     found = {c: match for c, text in enumerate(header.texts) if (match := BLACKBOARD_COLUMN.fullmatch(text))}
@@ -166,7 +167,7 @@ def _blackboard(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Shee
     return sheet
 
 
-def _brightspace(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | None:
+def _brightspace(table: Table, header: SheetRow, _: list[SheetRow], wanted: Wanted) -> Sheet | None:
     keys = where(header, {"username"}) + where(header, {"orgdefinedid"})
     found = {c: match for c, text in enumerate(header.texts) if (match := BRIGHTSPACE_COLUMN.fullmatch(text))}
     if not keys or not found:
@@ -185,14 +186,16 @@ def _brightspace(table: Table, header: Row, _: list[Row], wanted: Wanted) -> She
     return sheet
 
 
-def _moodle(table: Table, header: Row, _: list[Row], wanted: Wanted) -> Sheet | None:
+def _moodle(table: Table, header: SheetRow, _: list[SheetRow], wanted: Wanted) -> Sheet | None:
     keys, grades = where(header, headers.IDENTIFIER), where(header, headers.GRADE)
     if not keys or not grades:
         return None
     return _worksheet(table, header, keys[0], grades, wanted)
 
 
-def _moodle_by_shape(table: Table, header: Row, following: list[Row], wanted: Wanted) -> Sheet | None:
+def _moodle_by_shape(
+    table: Table, header: SheetRow, following: list[SheetRow], wanted: Wanted
+) -> Sheet | None:
     """`Participant 4711` starts each row, in any language, and the grade stands before its maximum."""
     key = next((column for column, text in enumerate(header.texts) if text), 0)
     first = next((row for row in following if any(row.texts)), None)
@@ -216,7 +219,7 @@ def _moodle_by_shape(table: Table, header: Row, following: list[Row], wanted: Wa
     return sheet
 
 
-def _worksheet(table: Table, header: Row, key: int, grades: list[int], wanted: Wanted) -> Sheet | None:
+def _worksheet(table: Table, header: SheetRow, key: int, grades: list[int], wanted: Wanted) -> Sheet | None:
     rows = [row for row in _below(table, header) if PARTICIPANT.fullmatch(row[key]) or row[key].isdecimal()]
     if not rows:
         return None
@@ -239,7 +242,7 @@ def _worksheet(table: Table, header: Row, key: int, grades: list[int], wanted: W
     return Sheet("moodle", table, header, rows, column, maxima[0], key, about, group, locked)
 
 
-def _choose(header: Row, titles: dict[int, str], wanted: Wanted, rows: list[Row]) -> int:
+def _choose(header: SheetRow, titles: dict[int, str], wanted: Wanted, rows: list[SheetRow]) -> int:
     if wanted.column:
         names = {column: (header[column], title) for column, title in titles.items()}
         tries = [
@@ -273,4 +276,67 @@ def _choose(header: Row, titles: dict[int, str], wanted: Wanted, rows: list[Row]
         f"{problem} {wanted.column or wanted.assignment!r}. Choose one with `loopcraft export "
         f'{wanted.assignment} --sheet FILE --column "NAME"`: '
         f"{', '.join(repr(header[column]) for column in found or titles)}."
+    )
+
+
+def read_sheet(course: Course, assignment: str, path: Path, column: str) -> Sheet:
+    others = {name: course.title(name) for name in course.lessons() if name != assignment}
+    return read(path, Wanted(assignment, course.title(assignment), others, column))
+
+
+_DRAFT = re.compile(
+    r"draft|entwurf|borrador|brouillon|bozza|concept|rascunho|utkast|черновик|下書き|草稿", re.I
+)
+_SUBMITTED = re.compile(r"submi|abge|envi|remis|consegn|ingest|inl[äe]|ответ|提出|提交", re.I)
+_EXTENSION = re.compile(r"extensi|verläng|prórroga|ampliaci|prolong|prorog|uitstel", re.I)
+_LATE = re.compile(r"\blate\b|spät|retraso|tarde|después|retard|ritardo|te laat|atras", re.I)
+
+
+def _status(sheet: Sheet, row: SheetRow) -> str:
+    return (
+        row[next(iter(headers.where(sheet.header, headers.STATUS)), None)] if sheet.kind == "moodle" else ""
+    )
+
+
+def is_draft(sheet: Sheet, row: SheetRow) -> bool:
+    return bool(_DRAFT.search(_status(sheet, row).partition(" - ")[0]))
+
+
+def is_late(sheet: Sheet, row: SheetRow) -> bool:
+    return bool(_LATE.search(_status(sheet, row)))
+
+
+def extension(sheet: Sheet, row: SheetRow) -> Stamp | None:
+    """Its end, if there is one. Moodle writes that after a colon."""
+    shown = next((part for part in _status(sheet, row).split(" - ") if _EXTENSION.search(part)), None)
+    return None if shown is None else Stamp.read(shown.partition(": ")[2])
+
+
+def stamp_of(sheet: Sheet, row: SheetRow) -> Stamp:
+    """Of the two columns that start `Last modified`, in any language, the submission's is the first."""
+    dated = [
+        column for column, text in enumerate(sheet.header.texts) if column > sheet.column and "(" in text
+    ]
+    places = headers.where(sheet.header, {"lastmodifiedsubmission"}) or dated[: len(dated) > 1]
+    return Stamp.read(row[places[0]].strip("-") if places else "")
+
+
+def moodle_notes(sheet: Sheet, rows: Mapping[str, list[SheetRow]], penalised: set[str]) -> Iterator[str]:
+    said = {student: _status(sheet, own[0]) for student, own in rows.items()}
+    if late := [student for student, text in said.items() if _LATE.search(text) and student not in penalised]:
+        yield (
+            f"Moodle marks as late, and no penalty was taken: {', '.join(late)}. A penalty needs a "
+            "deadline, from `loopcraft due`, and a late policy."
+        )
+    opening = {text.partition(" - ")[0] for text in said.values()}
+    if unknown := sorted(
+        text for text in opening if text and not _DRAFT.search(text) and not _SUBMITTED.search(text)
+    ):
+        yield (
+            "Drafts and extensions can't be told in this language. Look at the rows with the status "
+            f"{unknown}."
+        )
+    yield (
+        "Upload this once. Moodle skips a row whose grade has changed since the worksheet was downloaded, "
+        "so for a second upload, download the worksheet again."
     )

@@ -3,7 +3,7 @@
 import re
 
 from autograder.people.person import plain
-from autograder.sheets.table import Row
+from autograder.sheets.table import SheetRow
 
 MOST_TITLE_ROWS = 30
 
@@ -54,7 +54,7 @@ BLACKBOARD_COLUMN = re.compile(
 BRIGHTSPACE_COLUMN = re.compile(r"(?P<title>.+?) Points Grade\s*(?:<(?P<about>.*)>)?", re.DOTALL)
 
 
-def where(header: Row, titles: list[str] | set[str]) -> list[int]:
+def where(header: SheetRow, titles: list[str] | set[str]) -> list[int]:
     return [column for column, text in enumerate(header.texts) if plain(text) in titles]
 
 
@@ -64,7 +64,7 @@ def title_in(text: str) -> str:
     return next((match[1] for match in matches if match), text)
 
 
-def is_worksheet(header: Row) -> bool:
+def is_worksheet(header: SheetRow) -> bool:
     """For a sheet whose rows start with a word and a number, as plain logins may too."""
     is_long = len(header.cells) >= 7 and plain(header[0]) not in (
         "id",
@@ -75,7 +75,7 @@ def is_worksheet(header: Row) -> bool:
     return is_long or bool(where(header, MAXIMUM)) or plain(header[0]) in set(IDENTIFIER) - {"id"}
 
 
-def blackboard_login(header: Row) -> int | None:
+def blackboard_login(header: SheetRow) -> int | None:
     """In any language, the two names come first and the username third."""
     graded = [column for column, text in enumerate(header.texts) if BLACKBOARD_COLUMN.fullmatch(text)]
     if not graded:

@@ -14,7 +14,7 @@ SEPARATORS = ",;\t|"
 
 
 @dataclass(frozen=True)
-class Cell:
+class SheetCell:
     text: str
     start: int
     end: int
@@ -22,9 +22,9 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Row:
+class SheetRow:
     number: int  #: As a spreadsheet shows it.
-    cells: list[Cell]
+    cells: list[SheetCell]
 
     def __getitem__(self, column: int | None) -> str:
         return self.cells[column].text if column is not None and column < len(self.cells) else ""
@@ -41,23 +41,23 @@ class Table:
     separator: str
     saved: float  #: When the file was, which tells a fresh sheet from a stale one.
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[SheetRow]:
         mark = re.escape(self.separator)
         pattern = re.compile(rf' *+"((?:[^"]++|"")*+)" *+(?={mark}|[\r\n]|\Z)|[^{mark}\r\n]*')
         at, number = 0, 1
-        cells: list[Cell] = []
+        cells: list[SheetCell] = []
         while match := pattern.match(self.text, at):
             quoted = match[1] is not None
             text = match[1].replace('""', '"') if quoted else match[0]
-            cells.append(Cell(text.strip().strip("\ufeff\u200b"), *match.span(), quoted))
+            cells.append(SheetCell(text.strip().strip("\ufeff\u200b"), *match.span(), quoted))
             at = match.end() + (2 if self.text.startswith("\r\n", match.end()) else 1)
             if not self.text.startswith(self.separator, match.end()):
-                yield Row(number, cells)
+                yield SheetRow(number, cells)
                 if at >= len(self.text):
                     return
                 cells, number = [], number + 1
 
-    def changed(self, rows: list[Row], column: int, values: Mapping[int, str]) -> "Table":
+    def changed(self, rows: list[SheetRow], column: int, values: Mapping[int, str]) -> "Table":
         """The file with `values`, by row number, in one column."""
         pieces, at = [], 0
         for row in rows:
@@ -65,7 +65,7 @@ class Table:
                 continue
             # Some programs drop the empty cells at the end of a row.
             missing = max(0, column + 1 - len(row.cells))
-            cell = Cell("", row.cells[-1].end, row.cells[-1].end) if missing else row.cells[column]
+            cell = SheetCell("", row.cells[-1].end, row.cells[-1].end) if missing else row.cells[column]
             value = values[row.number]
             value = f'"{value}"' if cell.quoted or self.separator in value else value
             pieces += [self.text[at : cell.start], self.separator * missing, value]
@@ -116,7 +116,7 @@ def is_garbled(text: str) -> bool:
     return bool(re.search("[\udc80-\udcff]", text))
 
 
-def not_utf8(path: Path, row: Row | None = None) -> CourseError:
+def not_utf8(path: Path, row: SheetRow | None = None) -> CourseError:
     return CourseError(
         f"{path}{f', row {row.number},' if row else ''} is not UTF-8 text, so its letters may be read "
         'wrongly. Save it as "CSV UTF-8", or give the file as it was downloaded.'

@@ -1,14 +1,53 @@
 """Decides which answers are alike enough to show. docs/similar.md gives the rules and their error rates."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from autograder.gradebook.results import Result
 from autograder.similar.answers import Classwork
-from autograder.similar.mistakes import Mistake, rare_mistakes
 from autograder.similar.overlap import RING, Answers, Comparer, Overlap, Text
+
+# Unrelated answers end in these ways, so they say nothing about how one was written.
+_VAGUE = {
+    "placeholder", "uses-unanswered", "schedule-unchanged", "not-a-function", "not-defined", "wrong-result",
+    "syntax-error", "cell-error", "raised-NameError", "raised-NotImplementedError",
+    "timeout", "out-of-memory", "crash", "exit", "bad-message",
+}  # fmt: skip
+# Renaming and reformatting change these parts of a message.
+_INCIDENTAL = re.compile(r"`\w+`|\b(?:line|cell) \d+|\b0x[0-9a-f]+", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class RareMistake:
+    exercise: str
+    messages: dict[str, str]  #: What the judge told each of those who made it.
+    #: Whether enough others avoided it for it to count even where the code differs.
+    stands_out: bool
+
+
+def rare_mistakes(results: Sequence[Result]) -> list[RareMistake]:
+    """The same cause with the same particulars, such as the same wrong numbers."""
+    graded = [result for result in results if result.status == "graded"]
+    made: dict[tuple[str, str, str], dict[str, str]] = defaultdict(dict)
+    for result in (result for result in graded if not result.doubts):  # Its files may have changed since.
+        for answer in result.exercises:
+            if answer.status in ("failed", "partial") and answer.findings:
+                cause = answer.findings[0]
+                if cause.code not in _VAGUE:
+                    key = answer.id, cause.code, _INCIDENTAL.sub("", cause.message)
+                    made[key][result.student] = cause.message
+    size = len(graded)
+    most = min(max(3, size // 50), max(2, size // 2), size - 1)
+    return [
+        RareMistake(exercise, messages, 3 * len(messages) <= size)
+        for (exercise, _, _), messages in made.items()
+        if 2 <= len(messages) <= most
+    ]
+
 
 # Shares of the shorter answer.
 _ALIKE = 0.92
@@ -54,7 +93,7 @@ class Pairing:
 
 
 @dataclass(frozen=True)
-class _Found:
+class _Likeness:
     """In one exercise, between a few students and everybody."""
 
     overlap: Overlap
@@ -68,7 +107,7 @@ class _Found:
 
 def find_pairs(work: Classwork, partners: Iterable[tuple[str, str]] = ()) -> Pairing:
     """`partners` handed in joint work, and are not paired with each other."""
-    search, pairs = _Search(work, partners), dict[tuple[int, int], Pair]()
+    search, pairs = _PairSearch(work, partners), dict[tuple[int, int], Pair]()
     everyone = np.arange(1, len(work.answers) + 1)
     for start in range(0, len(everyone), _ROWS_AT_ONCE):
         pairs |= search.pairs(everyone[start : start + _ROWS_AT_ONCE])
@@ -77,7 +116,7 @@ def find_pairs(work: Classwork, partners: Iterable[tuple[str, str]] = ()) -> Pai
     return Pairing([pairs[key] for key in order], crowds)
 
 
-class _Search:
+class _PairSearch:
     """Students are numbered from 1, since 0 is the published solution."""
 
     def __init__(self, work: Classwork, partners: Iterable[tuple[str, str]]) -> None:
@@ -97,7 +136,7 @@ class _Search:
                 self.partners[numbers[one]].append(numbers[two])
                 self.partners[numbers[two]].append(numbers[one])
         #: By exercise and student: the rare mistake, and the numbers of all who made it.
-        self.mistakes: dict[tuple[str, int], tuple[Mistake, list[int]]] = {}
+        self.mistakes: dict[tuple[str, int], tuple[RareMistake, list[int]]] = {}
         for mistake in rare_mistakes(work.results):
             makers = [numbers[student] for student in mistake.messages if student in numbers]
             self.mistakes |= {(mistake.exercise, number): (mistake, makers) for number in makers}
@@ -129,7 +168,7 @@ class _Search:
             alike = _alike_code(overlap, throughout) if name in self.code else _alike_prose(overlap)
             yield name, overlap, _between_two(alike, rows)
 
-    def _found(self, rows: np.ndarray) -> Iterator[tuple[str, _Found]]:
+    def _found(self, rows: np.ndarray) -> Iterator[tuple[str, _Likeness]]:
         for name, overlap, alike in self._alike(rows):
             # That both have the published answer explains why two agree, unless they depart from it alike.
             published = self.like_published[name]
@@ -140,10 +179,10 @@ class _Search:
                 if (name, row) in self.mistakes:
                     mistake, makers = self.mistakes[name, row]
                     erred[at, makers] = mistake.stands_out | (overlap.share[at, makers] >= _EDITED)
-            yield name, _Found(overlap, alike, _between_two(erred, rows))
+            yield name, _Likeness(overlap, alike, _between_two(erred, rows))
 
     def _matches(
-        self, found: dict[str, _Found], at: tuple[int, int], first: int, second: int
+        self, found: dict[str, _Likeness], at: tuple[int, int], first: int, second: int
     ) -> Iterator[Match]:
         for name, each in found.items():
             if each.alike[at] or each.erred[at]:

@@ -1,11 +1,10 @@
 """The pairs as a page that shows them side by side, and as a table."""
 
-import csv
-import io
 from pathlib import Path
 
 from autograder.export.summary import template
-from autograder.export.writing import as_text, write_texts
+from autograder.export.tables import as_csv, as_text
+from autograder.export.writing import write_files
 from autograder.similar.answers import Classwork
 from autograder.similar.overlap import Text
 from autograder.similar.pairing import Pairing
@@ -17,24 +16,22 @@ _MOST_SHOWN = 20_000  # Characters of one answer.
 
 def write(work: Classwork, pairing: Pairing, out: Path) -> list[Path]:
     files = {
-        f"{work.lesson.name}-similar.html": _page(work, pairing),
+        f"{work.lesson.name}-similar.html": _page(work, pairing).encode(errors="replace"),
         f"{work.lesson.name}-similar.csv": _table(pairing),
     }
-    return write_texts(out, files)
+    return write_files(out, files)
 
 
-def _table(pairing: Pairing) -> str:
-    text = io.StringIO()
-    table = csv.writer(text, lineterminator="\n")
-    table.writerow(["student", "other", "exercise", "share", "reason", "mistake"])
+def _table(pairing: Pairing) -> bytes:
+    rows = [["student", "other", "exercise", "share", "reason", "mistake"]]
     for pair in pairing.pairs:
         names = [pair.student, PUBLISHED if pair.other is None else pair.other]
         if pair.other == PUBLISHED:  # A student of that id must not read as the solution.
             names.reverse()
         for match in pair.matches:
             row = [*names, match.exercise, f"{match.share:.2f}", " and ".join(match.reasons), match.mistake]
-            table.writerow(map(as_text, row))
-    return text.getvalue()
+            rows.append([as_text(cell) for cell in row])
+    return as_csv(rows)
 
 
 def _page(work: Classwork, pairing: Pairing) -> str:

@@ -25,13 +25,12 @@ from nbconvert.filters import strip_ansi
 from nbformat import NotebookNode
 
 from autograder.build import checks
-from autograder.build.needed import side_files
+from autograder.build.needed import side_contents
 from autograder.build.release import starter_notebook
 from autograder.build.source import source_notebook
 from autograder.build.stamp import read_notebook
 from autograder.course import Course, CourseError
-from autograder.site.machine import Load, Run, cores
-from course_utils import lessons
+from autograder.site.machine import MachineLoad, Run, cores
 
 CELL_SECONDS = 900
 
@@ -109,11 +108,7 @@ class _Runner:
         self.environment = _environment_digest()
 
     def run(self, name: str, notebook: NotebookNode) -> NotebookNode:
-        folder = self.course.solutions / name
-        files = {file.as_posix(): (folder / file).read_bytes() for file in side_files(self.course, name)}
-        files |= checks.files(self.course, name)
-        if checks.has_own(self.course, name):
-            files[lessons.MANIFEST] = checks.fresh_manifest(self.course, name)
+        files = side_contents(self.course, name) | checks.fresh_files(self.course, name)
         digest = hashlib.sha256(self.environment + nbformat.writes(notebook).encode())
         for file, data in sorted(files.items()):
             digest.update(file.encode() + data)
@@ -139,11 +134,11 @@ class _Runner:
 
     def _in_kernel(self, name: str, notebook: NotebookNode, folder: str) -> NotebookNode:
         running = ""
-        load: Load
+        load: MachineLoad
 
         def started(notebook: NotebookNode) -> None:
             nonlocal load
-            load = Load(cast(LocalProvisioner, manager.provisioner).pid or 0)
+            load = MachineLoad(cast(LocalProvisioner, manager.provisioner).pid or 0)
 
         def before(cell: NotebookNode, cell_index: int) -> None:
             nonlocal running

@@ -10,6 +10,8 @@ from datetime import date
 
 import psutil
 
+from course_utils.render.markup import plural
+
 _LIBRARIES = {"TVM": "apache-tvm", "PyTorch": "torch", "NumPy": "numpy"}
 #: The system counts CPU time in ticks, which are too coarse for a shorter stretch.
 _STRETCH_SECONDS = 1.0
@@ -29,12 +31,12 @@ class Run:
     busy_seconds: float  #: Those in which other programs were at work too.
 
     @classmethod
-    def of(cls, load: "Load", threads: int, at_once: int) -> "Run":
+    def of(cls, load: "MachineLoad", threads: int, at_once: int) -> "Run":
         import torch  # Slow to load, and a site of kept runs has no need of it.
 
         processor = torch.cpu.get_capabilities().get("cpu_name") or "an unnamed processor"
         logical = os.cpu_count() or 1
-        size = f"{count(psutil.cpu_count(logical=False) or logical, 'core')}, {count(logical, 'thread')}"
+        size = f"{plural(psutil.cpu_count(logical=False) or logical, 'core')}, {plural(logical, 'thread')}"
         machine = f"{processor} ({size}, {torch.backends.cpu.get_cpu_capability()})"
         system = f"{platform.system().replace('Darwin', 'macOS')} on {platform.machine()}"
         versions = [f"{name} {importlib.metadata.version(key)}" for name, key in _LIBRARIES.items()]
@@ -51,7 +53,7 @@ class Run:
         return self.at_once == 1 and not self.is_busy
 
 
-class Load:
+class MachineLoad:
     """Times the stretches of a run in which programs outside the kernel's family used the same cores."""
 
     def __init__(self, kernel: int) -> None:
@@ -101,10 +103,6 @@ class _Reading:
 
 def cores() -> int:
     return len(_usable())
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _usable() -> set[int]:

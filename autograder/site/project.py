@@ -14,9 +14,8 @@ from autograder.build import needed
 from autograder.build.needed import PAGES
 from autograder.build.source import exercises_of
 from autograder.course import Course, CourseError, read_text
-from autograder.site import notes
 from autograder.site.execute import run_of
-from autograder.site.page import page
+from autograder.site.page import first_steps, page, starter, timings
 
 _THEME = Path(__file__).parent / "theme"
 
@@ -37,9 +36,9 @@ def lay_out(
         hints = {exercise.id: exercise.hints for exercise in exercises}
         run, offer = (
             run_of(notebook),
-            notes.starter(name, starters[name], for_colab=course.settings.colab is not None),
+            starter(name, starters[name], for_colab=course.settings.colab is not None),
         )
-        nbformat.write(shown := page(notebook, hints, notes.timings(run, name in solved), offer), path)
+        nbformat.write(shown := page(notebook, hints, timings(run, name in solved), offer), path)
         for file in needed.side_files(course, name, solved=name in solved):
             _copy(course.solutions / name / file, path.parent / file)
         title = shown.cells[0].source.splitlines()[0].removeprefix("# ")
@@ -57,7 +56,7 @@ def lay_out(
     pages = [path.relative_to(project).as_posix() for path in sorted((project / PAGES).glob("*.md"))]
     pages.sort(key=lambda path: not path.endswith("/syllabus.md"))
     template = jinja2.Template((_THEME / "index.md.jinja").read_text(encoding="utf-8"), trim_blocks=True)
-    index = template.render(lessons=lessons, pages=pages, first_steps=notes.first_steps())
+    index = template.render(lessons=lessons, pages=pages, first_steps=first_steps())
     (project / "index.md").write_text(index, encoding="utf-8")
 
 

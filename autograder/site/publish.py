@@ -1,5 +1,7 @@
 """Makes the site: runs the lessons, builds their pages, and puts the students' zip beside them."""
 
+import contextlib
+import shutil
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -7,14 +9,15 @@ from pathlib import Path
 
 from nbformat import NotebookNode
 
-from autograder.build import bundle, conflicts, guard, handouts, needed
+from autograder.build import bundle, guard, handouts, needed, sync
 from autograder.build.needed import PAGES
 from autograder.build.release import starter_notebook
 from autograder.build.sync import solution_notebooks
-from autograder.course import Course
-from autograder.site import folder, notes, project
+from autograder.course import Course, CourseError
+from autograder.site import page, project
 from autograder.site.execute import execute_all, run_of, scores
 from autograder.site.withheld import withheld
+from autograder.store import replace_file
 
 
 def publish(
@@ -34,8 +37,8 @@ def publish(
     With `run`, only those lessons are run. The others get a page with no outputs, which says so.
     A lesson has its solutions once it is over for the class, or if it is `named`. `say` hears which do.
     """
-    folder.check_usable(out)
-    conflicts.refuse([course.root / PAGES])
+    check_usable(out)
+    sync.refuse_conflicts([course.root / PAGES])
     sources = solution_notebooks(course, names)
     starters = {name: starter_notebook(notebook) for name, notebook in sources.items()}
     named = [found for name in named for found in course.lessons([name])]
@@ -48,19 +51,19 @@ def publish(
     chosen = [*notebooks] if run is None else [found for name in run for found in course.lessons([name])]
     executed = execute_all(course, {n: nb for n, nb in notebooks.items() if n in chosen}, jobs, on_done)
     with tempfile.TemporaryDirectory(prefix="loopcraft-") as scratch, ThreadPoolExecutor(1) as pool:
-        laid_out, built, archive = (Path(scratch, name) for name in ("project", "html", notes.ZIP))
+        laid_out, built, archive = (Path(scratch, name) for name in ("project", "html", page.ZIP))
         project.lay_out(course, notebooks | executed, starters, laid_out, solved)
         packing = pool.submit(bundle.write_from, course, sources, archive)
         warnings = project.build(laid_out, built)
         packing.result()
         if kept:
             pages = {(out / path.relative_to(built)): path for path in built.rglob("*") if path.is_file()}
-            pages = {path: path for path in folder.strangers(out)} | pages
+            pages = {path: path for path in strangers(out)} | pages
             files = ((str(place), path.read_bytes()) for place, path in sorted(pages.items()))
             shown = set(course.lessons()) - kept.keys()
             guard.search(course, files, "The site was not written", sources, shown=shown)
-        archive.rename(built / notes.ZIP)  # Only now, since it has been searched already, starters and all.
-        folder.install(built, out)
+        archive.rename(built / page.ZIP)  # Only now, since it has been searched already, starters and all.
+        install(built, out)
     for name in starters.keys() & kept.keys():  # A class will hand in work made from these starters.
         handouts.keep(course, name, starters[name], released=True)
     return [*warnings, *_doubts(executed, solved, is_shared=(jobs or 1) > 1)]
@@ -79,10 +82,66 @@ def _doubts(executed: Mapping[str, NotebookNode], solved: Collection[str], is_sh
     for name, notebook in executed.items():
         if not is_shared and (run := run_of(notebook)) and run.is_busy:
             yield (
-                f"{name}: {notes.busy(run)}, and its page says so. "
+                f"{name}: {page.busy(run)}, and its page says so. "
                 "For timings worth publishing, make the site again when the machine is quiet."
             )
         for exercise, (score, points) in scores(notebook).items():
             if score != (points if name in solved else 0):
                 kind = "solution" if name in solved else "starter"
                 yield f"{name}: the {kind} of {exercise} scores {score:g} of {points:g}"
+
+
+MANIFEST = ".loopcraft-site"
+
+
+def check_usable(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise CourseError(f"{out} is a file. Give --out a folder.")
+    # A fresh checkout of a pages branch holds only hidden files, such as .git.
+    if not (out / MANIFEST).is_file() and any(not path.name.startswith(".") for path in out.glob("*")):
+        raise CourseError(
+            f"{out} holds files and is not a Loopcraft site, so it was left alone. "
+            "Give --out a new or empty folder."
+        )
+
+
+def strangers(out: Path) -> list[Path]:
+    """The files that somebody has added to a site, which are published with it."""
+    ours = {out / name for name in _listed(out)}
+    tops = [path for path in out.glob("*") if not path.name.startswith(".")]
+    return sorted(
+        path for top in tops for path in (top, *top.rglob("*")) if path.is_file() and path not in ours
+    )
+
+
+def _listed(out: Path) -> list[str]:
+    manifest = out / MANIFEST
+    return manifest.read_text(encoding="utf-8", errors="replace").splitlines() if manifest.exists() else []
+
+
+def install(built: Path, out: Path) -> None:
+    check_usable(out)
+    manifest = out / MANIFEST
+    new = sorted(path.relative_to(built).as_posix() for path in built.rglob("*") if path.is_file())
+    try:
+        old = _listed(out)
+        # Both lists first: a run that is cut short must leave no page with solutions unaccounted for.
+        replace_file(manifest, "\n".join(sorted({*old, *new})).encode())
+        for name in set(old) - set(new):
+            _remove(out.resolve(), name)
+        for name in new:
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(built / name, out / name)
+        replace_file(manifest, "\n".join(new).encode())
+    except OSError as error:
+        raise CourseError(f"Cannot write {error.filename or out}: {error.strerror}.") from None
+
+
+def _remove(out: Path, name: str) -> None:
+    path = (out / name).resolve()
+    if not path.is_relative_to(out) or not path.is_file():
+        return
+    path.unlink()
+    with contextlib.suppress(OSError):  # Stops at the first folder that still holds something.
+        for parent in path.parents[: len(path.relative_to(out).parts) - 1]:
+            parent.rmdir()

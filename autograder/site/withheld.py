@@ -73,7 +73,7 @@ def _all_open(course: Course, has_class: bool) -> dict[str, str]:
 
 
 def _is_handed_out(course: Course, name: str) -> bool:
-    return any(kept.released for kept in handouts.kept(course, name)) or any(recovery.copies(course, name))
+    return handouts.is_released(course, name) or any(recovery.copies(course, name))
 
 
 def _why_open(assignment: Assignment | None, work: Work, late: Late | None, config: Config) -> str:

@@ -7,7 +7,7 @@ from io import FileIO
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from course_utils.archives import LINK, Damaged, Entry, Unreadable, listing
+from course_utils.archives import LINK, Damaged, FileEntry, Unreadable, listing
 from course_utils.grading.reading import Refused
 from course_utils.grading.release import STARTER, KeptStarter
 from course_utils.updating import manifest
@@ -58,7 +58,7 @@ def _from_zip(path: Path) -> dict[str, bytes]:
         raise Refused("is not a zip. Name the course's zip, or the folder that it was unpacked to.") from None
 
 
-def _members(entries: list[Entry]) -> Iterable[tuple[str, Entry]]:
+def _members(entries: list[FileEntry]) -> Iterable[tuple[str, FileEntry]]:
     for entry in entries:
         if entry.written.endswith("/") or (".." not in entry.parts and any(map(is_litter, entry.parts))):
             continue
@@ -88,13 +88,13 @@ def _from_folder(path: Path) -> dict[str, bytes]:
     files = (file for file in islice(files_under(tops[0]), MOST_FILES + 1) if file.is_file())
     return _contents(
         {
-            f.relative_to(tops[0]).as_posix(): Entry((), f.stat().st_size, open=partial(FileIO, f))
+            f.relative_to(tops[0]).as_posix(): FileEntry((), f.stat().st_size, open=partial(FileIO, f))
             for f in files
         }
     )
 
 
-def _contents(members: dict[str, Entry]) -> dict[str, bytes]:
+def _contents(members: dict[str, FileEntry]) -> dict[str, bytes]:
     if len(members) > MOST_FILES:
         raise Refused(f"holds more than the limit of {MOST_FILES:,} files.")
     if (size := sum(member.size for member in members.values()) / 1e6) > MOST_MEGABYTES:

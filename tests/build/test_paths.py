@@ -23,10 +23,15 @@ def odd(tmp_path, monkeypatch):
     return course
 
 
+def register():
+    """Enters the lesson in the gradebook, as any decision about it does."""
+    assert loopcraft("due", NAME, "none").exit_code == 0
+
+
 def test_the_gradebook_lies_in_the_course_and_nbgrader_finds_its_files(odd, tmp_path):
     config = release.configuration_of(odd)
     api = NbGraderAPI(CourseDirectory(config=config), config=config)
-    release.register(odd, NAME)
+    register()
     with Gradebook(api.coursedir.db_url, release.COURSE_ID) as book:
         assert book.find_assignment(NAME).max_score == 7
     assert (odd.root / "gradebook.db").is_file() and os.listdir(tmp_path / "top") == [ODD]
@@ -42,7 +47,7 @@ def test_the_gradebook_lies_in_the_course_and_nbgrader_finds_its_files(odd, tmp_
 
 @pytest.mark.whole_lessons
 def test_nbgrader_upgrades_that_gradebook(odd):
-    release.register(odd, NAME)
+    register()
     app = DbUpgradeApp()
     app.initialize([])
     app.start()

@@ -13,7 +13,7 @@ from nbgrader.coursedir import CourseDirectory
 from autograder.build import sync
 from autograder.cli import main
 from autograder.course import Course, CourseError
-from autograder.export.publish import publish
+from autograder.export.writing import publish
 from autograder.gradebook.book import Book
 from autograder.grading import grader
 from autograder.grading.single import grade_folder

@@ -11,7 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import nbformat
 import pytest
 
-from autograder.build.colab import install_cell
+from autograder.build.source import install_cell
 from autograder.grading.grader import Grader
 from course_utils import lessons
 from tests.term.office import A

@@ -12,14 +12,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from autograder.build import handouts
-from autograder.build.bundle import project, wheel
+from autograder.build import handouts, wheel
 from course_utils import lessons
 from tests.hub.test_repository import SECRET
 from tests.term.office import A, B
 
 ROOT = Path(__file__).parents[2]
-NEEDS = {need.name: need for need in map(Requirement, project.ranged("1")["dependencies"])}
+NEEDS = {need.name: need for need in map(Requirement, wheel.ranged("1")["dependencies"])}
 
 
 def test_it_holds_the_lessons_that_students_have_but_no_notebook(office):
@@ -78,7 +77,7 @@ def test_a_later_wheel_replaces_the_earlier_under_pip(office, engine, tmp_path):
 def test_the_ranges_admit_colabs_pins_and_the_kits():
     lines = Path(__file__).with_name("colab-pins.txt").read_text().splitlines()
     colab = dict(line.split("==") for line in lines if not line.startswith("#"))
-    kit = dict(pin.split("==") for pin in project.ranged("1")["optional-dependencies"]["pinned"])
+    kit = dict(pin.split("==") for pin in wheel.ranged("1")["optional-dependencies"]["pinned"])
     assert NEEDS.keys() - colab.keys() == {"apache-tvm", "apache-tvm-ffi"}
     for pins in (colab, kit):
         assert [name for name in NEEDS.keys() & pins.keys() if pins[name] not in NEEDS[name].specifier] == []
@@ -101,6 +100,6 @@ def test_it_asks_for_just_what_lessons_and_checks_import():
     owners = packages_distributions()
     outside = modules - {"course_utils", *sys.stdlib_module_names}
     used = {canonicalize_name(owners.get(module, [module])[0]) for module in outside}
-    extras = project.ranged("1")["optional-dependencies"]
+    extras = wheel.ranged("1")["optional-dependencies"]
     optional = {Requirement(pin).name for name in extras.keys() - {"pinned"} for pin in extras[name]}
     assert used - optional == NEEDS.keys()

@@ -7,7 +7,6 @@ from importlib import import_module
 import pytest
 
 from autograder import kit
-from autograder.build import first_release
 from course_utils import authoring, lessons
 from course_utils.migration import MODULES, NAMES, migrated
 from tests.solutions import run_cell
@@ -61,7 +60,7 @@ def test_the_other_names_of_a_statement_stay():
 
 
 def test_every_import_of_the_first_release_is_found_in_its_own_checks(tmp_path):
-    with zipfile.ZipFile(kit.folder() / first_release.CHECKS) as archive:
+    with zipfile.ZipFile(kit.folder() / kit.FIRST_CHECKS) as archive:
         archive.extractall(tmp_path)
     with zipfile.ZipFile(kit.folder() / kit.FIRST_BASE) as archive:
         texts = [archive.read(name).decode() for name in archive.namelist() if name.endswith("lesson.md")]

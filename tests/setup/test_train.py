@@ -11,14 +11,15 @@ import pytest
 import torch
 from click.testing import CliRunner
 
+from autograder import training
 from autograder.commands.kit import train as command
-from autograder.training import DataError, download, fit, idx
+from autograder.course import CourseError
 from course_utils import data
 from course_utils.model import WEIGHT_SHAPES
 
 IMAGES, LABELS = data.load_digits()
-DIGITS = idx.Examples(np.round(IMAGES[:, 0] * 255).astype("uint8"), LABELS.astype("uint8"))
-NAMES = list(download.SOURCES["mnist"].checksums)
+DIGITS = training.Examples(np.round(IMAGES[:, 0] * 255).astype("uint8"), LABELS.astype("uint8"))
+NAMES = list(training.SOURCES["mnist"].checksums)
 TRAIN_IMAGES, TRAIN_LABELS = NAMES[:2]
 
 
@@ -59,7 +60,7 @@ def mirror(folder, monkeypatch):
         sums = {
             name: hashlib.md5(gzip.decompress((folder / name).read_bytes())).hexdigest() for name in NAMES
         }
-        monkeypatch.setitem(download.SOURCES, "mnist", download.Source(f"{url}/absent", sums))
+        monkeypatch.setitem(training.SOURCES, "mnist", training.Source(f"{url}/absent", sums))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield url
         server.shutdown()
@@ -78,23 +79,23 @@ def test_the_shipped_weights_read_the_shipped_digits():
     assert (IMAGES.min(), IMAGES.max(), len(set(LABELS[:10]))) == (0, 1, 10)
     weights = data.load_weights()
     assert {name: value.shape for name, value in weights.items()} == WEIGHT_SHAPES
-    assert fit.accuracy(weights, DIGITS) >= 0.98
+    assert training.accuracy(weights, DIGITS) >= 0.98
 
 
 def test_the_lessons_digits_are_kept_out_of_training():
-    mixed = idx.Examples(np.concatenate([DIGITS.images[:5], DIGITS.images[:3, ::-1]]), np.arange(8))
-    assert fit.without_course_sample(mixed).labels.tolist() == [5, 6, 7]
+    mixed = training.Examples(np.concatenate([DIGITS.images[:5], DIGITS.images[:3, ::-1]]), np.arange(8))
+    assert training.without_course_sample(mixed).labels.tolist() == [5, 6, 7]
 
 
 def test_another_data_set_replaces_weights_and_sample_together(folder, course_data, monkeypatch):
-    monkeypatch.setattr(fit, "SAMPLE_SIZE", 100)
+    monkeypatch.setattr(training, "SAMPLE_SIZE", 100)
     before = snapshot(course_data)
     result = train(folder, "--epochs=3")
     assert result.exit_code == 0, result.output
     assert "Training on 500 images" in result.output
     images, labels = data.load_digits()
     assert len(labels) == 100
-    assert fit.accuracy(data.load_weights(), idx.Examples(images[:, 0] * 255, labels)) > 0.6
+    assert training.accuracy(data.load_weights(), training.Examples(images[:, 0] * 255, labels)) > 0.6
     assert train(folder, "--epochs=1", "--seed=1").exit_code == 0
     assert {name: (course_data / f"{name}.bak").read_bytes() for name in before} == before
     assert (course_data / "weights.safetensors.2.bak").is_file()
@@ -116,13 +117,13 @@ def test_common_spellings_are_found(folder, tmp_path, rename):
         path = tmp_path / "other" / rename(name)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(gzip.decompress((folder / name).read_bytes()))
-    assert [len(part.labels) for part in idx.read_folder(tmp_path / "other")] == [600, 100]
+    assert [len(part.labels) for part in training.read_folder(tmp_path / "other")] == [600, 100]
 
 
 def test_two_data_sets_are_never_mixed(folder, tmp_path):
     shutil.copytree(folder, tmp_path / "fashion")
-    with pytest.raises(DataError, match="several data sets"):
-        idx.read_folder(tmp_path)
+    with pytest.raises(CourseError, match="several data sets"):
+        training.read_folder(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ import shutil
 import pytest
 from click.testing import CliRunner
 
+from autograder import demo
 from autograder.build import release, sync
-from autograder.commands.kit import demo as command
-from autograder.demo import cycle
-from autograder.demo.classroom import CLASS, submission
+from autograder.commands.kit import run_demo as command
+from autograder.demo import CLASS, submission
 from autograder.gradebook.book import Book
 from course_utils.grading import regions
 from course_utils.processes.bubblewrap import Support
@@ -19,14 +19,14 @@ from tests.build.sample import NAME, make_course
 def sample(tmp_path, monkeypatch):
     """Stands in for the kit."""
     course = make_course(tmp_path, monkeypatch)
-    shutil.copytree(cycle.kit.folder() / "upgrades", course.root / "upgrades")
+    shutil.copytree(demo.kit.folder() / "upgrades", course.root / "upgrades")
     monkeypatch.setattr("autograder.kit.folder", lambda: course.root)
     return course
 
 
 def test_the_class_hands_in_different_notebooks_of_valid_python():
-    course = cycle.Course(cycle.kit.folder())
-    for solution in sync.solution_notebooks(course, cycle.graded(course)).values():
+    course = demo.Course(demo.kit.folder())
+    for solution in sync.solution_notebooks(course, demo.graded(course)).values():
         notebooks = [submission(student, solution, release.starter_notebook(solution)) for student in CLASS]
         answers = [
             [cell.source for cell in notebook.cells if cell.cell_type == "code"] for notebook in notebooks
@@ -37,13 +37,13 @@ def test_the_class_hands_in_different_notebooks_of_valid_python():
 
 
 def test_a_second_demo_starts_afresh_and_loses_nothing(sample, tmp_path):
-    course = cycle.prepare(tmp_path / "demo")
-    cycle.hand_in(course, NAME)
+    course = demo.prepare(tmp_path / "demo")
+    demo.hand_in(course, NAME)
     (course.root / "gradebook.db").write_text("old marks")
     (course.root / "notes.txt").write_text("mine")
     course.lesson(NAME).write_text("my lesson")
     (course.root / "loopcraft.toml").write_text("# my settings")
-    cycle.prepare(course.root, (said := []).append)
+    demo.prepare(course.root, (said := []).append)
     (aside,) = course.state.glob("replaced/*")
     kept = [aside / name for name in ("gradebook.db", f"solutions/{NAME}/lesson.md", "loopcraft.toml")]
     assert [path.read_text() for path in kept] == ["old marks", "my lesson", "# my settings"]
@@ -55,14 +55,14 @@ def test_a_second_demo_starts_afresh_and_loses_nothing(sample, tmp_path):
 
 @pytest.mark.parametrize("obstacle", ["", "bubblewrap exists only on Linux"])
 def test_the_demo_does_without_a_sandbox_only_where_there_is_none(sample, tmp_path, monkeypatch, obstacle):
-    monkeypatch.setattr(cycle, "support", lambda: Support(obstacle, forks=False))
-    assert cycle.prepare(tmp_path / "demo").settings.grading.require_sandbox == (not obstacle)
+    monkeypatch.setattr(demo, "support", lambda: Support(obstacle, forks=False))
+    assert demo.prepare(tmp_path / "demo").settings.grading.require_sandbox == (not obstacle)
 
 
 @pytest.mark.whole_lessons
 def test_the_demo_shows_the_terms_table_and_only_the_student_who_copied(tmp_path, monkeypatch):
-    monkeypatch.setattr(cycle, "GRADED", cycle.COMPARED)
-    monkeypatch.setattr(cycle, "run", lambda course, say: cycle.mark(course, say) or [])  # No site.
+    monkeypatch.setattr(demo, "GRADED", demo.COMPARED)
+    monkeypatch.setattr(demo, "run", lambda course, say: demo.mark(course, say) or [])  # No site.
     result = CliRunner().invoke(command, ["--out", str(tmp_path)], catch_exceptions=False)
     lines = [" ".join(line.split()) for line in result.output.splitlines()]
     assert {"student-01 right 20 20 / 23", "student-04 blank 0 0 / 23"} <= set(lines)
@@ -71,5 +71,5 @@ def test_the_demo_shows_the_terms_table_and_only_the_student_who_copied(tmp_path
     ]
     assert (tmp_path / "01-emit-te-similar.html").is_file()
     ((_, folder),) = [shlex.split(line) for line in lines if line.startswith("cd ")]
-    with Book.of(cycle.Course.find(folder)) as book:
+    with Book.of(demo.Course.find(folder)) as book:
         assert book.students() == {student.id for student in CLASS}

@@ -8,7 +8,7 @@ import nbformat
 import pytest
 
 from autograder.build import handouts, sync
-from autograder.site import folder
+from autograder.site import publish
 from tests.build.sample import MODEL_ANSWER, NAME, assignments, edit, loopcraft, make_course
 from tests.site import phone
 
@@ -125,8 +125,8 @@ def test_only_an_earlier_sites_own_files_are_removed(tmp_path):
     for name in ("old/gone/page.html", "new/index.html", "outside.txt"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(name)
-    folder.install(tmp_path / "old", out := tmp_path / "out")
-    edit(out / folder.MANIFEST, "gone", "../outside.txt\ngone")
-    folder.install(tmp_path / "new", out)
-    assert sorted(path.name for path in out.iterdir()) == [folder.MANIFEST, "index.html"]
+    publish.install(tmp_path / "old", out := tmp_path / "out")
+    edit(out / publish.MANIFEST, "gone", "../outside.txt\ngone")
+    publish.install(tmp_path / "new", out)
+    assert sorted(path.name for path in out.iterdir()) == [publish.MANIFEST, "index.html"]
     assert (tmp_path / "outside.txt").exists()

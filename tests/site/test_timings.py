@@ -9,7 +9,7 @@ import nbformat
 import psutil
 import pytest
 
-from autograder.site import execute, machine, notes, project
+from autograder.site import execute, machine, page, project
 from autograder.site.publish import publish
 from tests.build.sample import NAME, make_course
 
@@ -58,7 +58,7 @@ def test_only_the_work_of_strangers_counts_as_busy(monkeypatch):
     monkeypatch.setattr(psutil, "cpu_times", lambda percpu: [SimpleNamespace(user=now.system, system=0)])
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", KERNEL], **pipes) as kernel:
-        load = machine.Load(kernel.pid)
+        load = machine.MachineLoad(kernel.pid)
         print("work", file=kernel.stdin, flush=True)
         kernel.stdout.readline()
         now.clock = now.system = 0.25
@@ -129,7 +129,7 @@ def test_lessons_run_one_at_a_time_unless_told_otherwise(course, tmp_path_factor
 
 
 def test_a_page_says_how_far_to_trust_its_timings():
-    assert "had the machine to itself" in notes.timings(ALONE) and "limited" not in notes.timings(ALONE)
-    assert "limited to 1 thread." in notes.timings(dataclasses.replace(ALONE, threads=1))
+    assert "had the machine to itself" in page.timings(ALONE) and "limited" not in page.timings(ALONE)
+    assert "limited to 1 thread." in page.timings(dataclasses.replace(ALONE, threads=1))
     for run, cause in ((SHARED, "2 lessons ran at once"), (BUSY, "busy for 40 of the run's 90 seconds")):
-        assert cause in (note := notes.timings(run)) and "A CPU" in note and "to itself" not in note
+        assert cause in (note := page.timings(run)) and "A CPU" in note and "to itself" not in note

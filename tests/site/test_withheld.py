@@ -6,15 +6,15 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from nbgrader.api import Gradebook
 
-from autograder import kit
-from autograder.build import handouts, paths, release, sync
+from autograder import configuration, kit
+from autograder.build import handouts, release, sync
 from autograder.build.leaks import Secrets
 from autograder.course import Course, CourseError
-from autograder.export.writing import read_sheet
-from autograder.gradebook import from_sheet
+from autograder.gradebook import receiving
 from autograder.gradebook.book import Book
-from autograder.site import folder, project
-from autograder.site.publish import publish
+from autograder.sheets.grade_sheet import read_sheet
+from autograder.site import project
+from autograder.site.publish import MANIFEST, publish
 from autograder.site.withheld import withheld
 from course_utils.grading import regions
 from tests.build import sample
@@ -45,7 +45,7 @@ def course(tmp_path, monkeypatch):
 def enrol(course, days_ago, extension=None):
     """A class of one, with deadlines so many days ago."""
     now = datetime.now(UTC).replace(tzinfo=None)
-    with Gradebook(paths.gradebook_url(course.root), release.COURSE_ID) as book:
+    with Gradebook(configuration.gradebook_url(course.root), release.COURSE_ID) as book:
         book.update_or_create_student("s01")
         for name, days in days_ago.items():
             book.update_or_create_assignment(name).duedate = now - timedelta(days=days)
@@ -135,7 +135,7 @@ def test_an_extension_in_moodles_worksheet_holds_before_anything_is_handed_in(co
         f'Participant 31,Sample One,"No submission - Extension granted until: {until}",,7.00,-,-\n'
     )
     with Book.of(course) as book, book.changing("export"), book.learning() as facts:
-        from_sheet.take_in(facts, course, NAME, read_sheet(course, NAME, sheet, ""))
+        receiving.take_in_sheet(facts, course, NAME, read_sheet(course, NAME, sheet, ""))
     kept = kept_back(course)
     assert kept[NAME].startswith(reason) if reason else not kept
 
@@ -151,7 +151,7 @@ def test_a_page_with_solutions_that_was_copied_within_the_site_stops_it(course, 
     monkeypatch.setattr(project, "build", lambda _, built: built.mkdir() or [])
     enrol(course, {LATER: 1})
     (site := course.root / "site").mkdir()
-    (site / folder.MANIFEST).touch()
+    (site / MANIFEST).touch()
     (site / "last year.html").write_text(f"<p>{LATER_ANSWER}</p><p>{MODEL_ANSWER}</p>")
     with pytest.raises(CourseError) as refusal:
         publish(course, site, run=[])

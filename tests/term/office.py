@@ -21,6 +21,7 @@ from nbgrader.coursedir import CourseDirectory
 from autograder import kit
 from autograder.build import release, sync
 from autograder.cli import main
+from autograder.configuration import find_alembic
 from autograder.course import Course
 from autograder.gradebook.results import ExerciseResult
 from autograder.grading import workers
@@ -137,7 +138,7 @@ def make_course(root, weeks):
     (root / "loopcraft.toml").write_text("")
     shutil.copy(kit.folder() / "nbgrader_config.py", root)
     sync.build(course)
-    release.find_alembic()
+    find_alembic()
     gradebook(course).close()
     return course
 

@@ -13,7 +13,7 @@ import pytest
 
 from autograder import kit
 from autograder.build import checks, handouts, sync
-from autograder.build.questions import only_typos
+from autograder.build.versions import only_typos
 from autograder.course import Course
 from autograder.grading import workers
 from autograder.grading.jobs import fingerprint, in_parts

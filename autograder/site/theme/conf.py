@@ -10,7 +10,7 @@ gc.disable()
 sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
 
 project = "Loopcraft"
-extensions = ["myst_nb", "autograder.site.links", "autograder.site.search"]
+extensions = ["myst_nb", "autograder.site.extension"]
 
 nb_execution_mode = "off"
 nb_merge_streams = True

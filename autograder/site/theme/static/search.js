@@ -1,4 +1,4 @@
-// Ranks and shows what Sphinx's search finds in the index of sections that autograder/site/search.py writes.
+// Ranks and shows what Sphinx's search finds in the index of sections that autograder/site/extension.py writes.
 // The query and the lessons' text only ever become text nodes.
 "use strict";
 

@@ -1,7 +1,7 @@
-"""A Sphinx extension that indexes sections where Sphinx indexes pages, and keeps their text for excerpts.
+"""The site's Sphinx extension. It indexes sections and not pages, and unlinks what the site lacks.
 
-Sphinx's own excerpts are fetched from the pages, which browsers forbid on a site that is opened from disk.
-The browser's half is theme/static/search.js.
+The index holds each section's text, because Sphinx's own excerpts are fetched from the pages, which
+browsers forbid on a site that is opened from disk. The browser's half is theme/static/search.js.
 """
 
 import functools
@@ -13,8 +13,10 @@ from typing import Any
 
 from docutils import nodes
 from docutils.utils import new_document
+from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.builders.html import StandaloneHTMLBuilder
+from sphinx.transforms.post_transforms import SphinxPostTransform
 
 #: A longer table is for looking things up in, like the glossary, so each of its rows is a result.
 _MOST_ROWS = 15
@@ -33,7 +35,7 @@ class _Section:
     folded: list[str] = field(default_factory=list)  #: Hints and solutions: found, but never quoted.
 
 
-class _Reader:
+class _SectionReader:
     def __init__(self, doctree: nodes.document, title: str) -> None:
         self.sections = [_Section("", title)]
         self._doctree, self._folds = doctree, 0
@@ -111,7 +113,7 @@ class _Builder(StandaloneHTMLBuilder):
     def index_page(self, pagename: str, doctree: nodes.document, title: str) -> None:
         assert self.indexer
         page = self.env.titles[pagename].astext()
-        for section in _Reader(doctree, page).sections:
+        for section in _SectionReader(doctree, page).sections:
             link = self.get_target_uri(pagename) + section.anchor
             text = " ".join([*section.prose, *section.code, *section.folded])
             words = new_document(link, doctree.settings)
@@ -128,5 +130,30 @@ class _Builder(StandaloneHTMLBuilder):
         (self.outdir / self.searchindex_filename).write_text(self.indexer_format.dumps(index), "utf-8")
 
 
+_LESSON = re.compile(r"(?:^|/)([^/]+)/\1\.ipynb(?:#|$)")
+_SOURCE = re.compile(r"(?!//)[^:#]*\.(md|ipynb)(#|$)")
+
+
+class _AbsentLessons(SphinxPostTransform):
+    """A site may have only some of the lessons, which is nothing to warn of."""
+
+    default_priority = 8  # Before MyST looks for a link's target.
+
+    def run(self, **_: Any) -> None:
+        for link in list(self.document.findall(addnodes.pending_xref)):
+            lesson = _LESSON.search(link["reftarget"])
+            if lesson and f"assignments/{lesson[1]}/{lesson[1]}" not in self.env.found_docs:
+                link.parent.replace(link, link[0].children or nodes.Text(lesson[1]))
+
+
+def _unlink_the_rest(_app: Sphinx, page: nodes.document, _name: str) -> None:
+    """MyST has warned of these, and has left each pointing at a source file, which no site has."""
+    for link in list(page.findall(nodes.reference)):
+        if _SOURCE.match(link.get("refuri") or link.get("refid", "")):
+            link.parent.replace(link, link.children)
+
+
 def setup(app: Sphinx) -> None:
     app.add_builder(_Builder, override=True)
+    app.add_post_transform(_AbsentLessons)
+    app.connect("doctree-resolved", _unlink_the_rest)

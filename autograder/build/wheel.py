@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import tomlkit
 from hatchling.builders.wheel import WheelBuilder
+from packaging.requirements import Requirement
 
 from autograder import store
-from autograder.build import checks, guard, handouts
-from autograder.build.bundle import contents, project
+from autograder.build import bundle, checks, guard, handouts
 from autograder.course import Course, CourseError
 from course_utils import lessons
 from course_utils.files import replacing
@@ -27,18 +28,14 @@ _SERVER_CONFIG = {"ServerApp": {"jpserver_extensions": {"course_utils.launcher.h
 def lessons_in(course: Course, names: Sequence[str]) -> list[str]:
     """Those that students already have come too, since this wheel takes the last one's place."""
     chosen = course.lessons(names)
-    return [
-        name
-        for name in course.lessons()
-        if name in chosen or any(handout.released for handout in handouts.kept(course, name))
-    ]
+    return [name for name in course.lessons() if name in chosen or handouts.is_released(course, name)]
 
 
 def write(course: Course, names: Sequence[str], folder: Path) -> Path:
     """Gives the new file. It needs no network."""
     names = lessons_in(course, names)
     try:
-        handed_out = contents.of(course, guard.built(course, names, "No wheel was made"), "wheel")
+        handed_out = bundle.contents(course, guard.built(course, names, "No wheel was made"), "wheel")
         files = _sources(handed_out)
         with TemporaryDirectory(prefix="loopcraft-") as scratch:
             checks.lay_out(files, Path(scratch))
@@ -73,5 +70,45 @@ def _sources(handed_out: Mapping[str, bytes]) -> dict[str, bytes]:
         "ignore-vcs": True,
         "shared-data": {"server.json": "etc/jupyter/jupyter_server_config.d/loopcraft.json"},
     }
-    table = {"project": project.ranged(label), "tool": {"hatch": {"build": {"targets": {"wheel": target}}}}}
+    table = {"project": ranged(label), "tool": {"hatch": {"build": {"targets": {"wheel": target}}}}}
     return files | {"pyproject.toml": tomlkit.dumps(table).encode()}
+
+
+#: The course breaks with any other release of these.
+_EXACT = ("apache-tvm", "apache-tvm-ffi")
+
+
+#: All else that a lesson and its checks import. No range has an upper end, because pip would then replace a
+#: newer package that Colab's kernel has already loaded. `.ci/colab` tries them.
+_RANGES = (
+    "torch>=2.6",
+    "numpy>=2.0",
+    "ipython>=7.34",
+    "ipywidgets>=7.7",
+    "matplotlib>=3.10",
+    "pillow>=11.2",
+    "pydantic>=2.11",
+    "safetensors>=0.5",
+    "pygments>=2.19",
+    "markupsafe>=3.0",
+    "nbformat>=5.10",
+    "psutil>=5.9",
+    "click>=8.2",
+    "packaging>=25",
+    "filelock>=3.18",
+)
+
+
+def ranged(label: str) -> dict[str, Any]:
+    """The wheel's `[project]` table. Its extra `pinned` has all that run.py would install."""
+    project = bundle.students_project()
+    pins = project["dependencies"]
+    return project | {
+        # A public index takes no version with a `+`, so this one can't be a stranger's.
+        "version": f"{project['version']}+students.{label}",
+        "description": "The students' side of a Loopcraft course. Install it from its file, never by name.",
+        "classifiers": ["Private :: Do Not Upload"],
+        "dependencies": [*(pin for pin in pins if Requirement(pin).name in _EXACT), *_RANGES],
+        "optional-dependencies": project["optional-dependencies"] | {"pinned": pins},
+        "scripts": {"loopcraft": "course_utils.launcher.__main__:main"},
+    }

@@ -1,0 +1,70 @@
+"""Grades as CSV: one assignment's table, the term's table, and how a spreadsheet's cells are written."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import ROUND_HALF_UP, Decimal
+from pathlib import Path
+
+from autograder.course import CourseError
+from autograder.gradebook.results import Result
+from autograder.gradebook.term import Term
+from autograder.intake.identity import Identity, is_respelled
+from autograder.store import replace_file
+from course_utils.archives import printable
+
+TERM = "term-grades.csv"
+
+
+def write_term(term: Term, out: Path) -> Path:
+    if not (columns := [column for column in term.columns if column.is_graded or column.found.doubts]):
+        raise CourseError("Nothing is graded yet. Run `loopcraft grade ASSIGNMENT SOURCE`.")
+    names = [as_text(column.name) for column in columns]
+    rows = [["student", "last_name", "first_name", "email", *names, "total", "max_total", "notes"]]
+    for student in term.students:
+        who = (
+            as_text(fact or "") for fact in (student.id, student.last_name, student.first_name, student.email)
+        )
+        scores = [column.score(student.id) for column in columns]
+        total = None if any(column.is_unsure(student.id) for column in columns) else sum(filter(None, scores))
+        totals = (total, sum(column.maximum(student.id) for column in columns))
+        notes = (f"{column.name}: {caveat}" for column in columns for caveat in column.caveats(student.id))
+        rows.append([*who, *map(as_number, (*scores, *totals)), as_text(" ".join(notes))])
+    replace_file(out / TERM, as_csv(rows))
+    return out / TERM
+
+
+def grades(results: Sequence[Result], whos: Mapping[str, Identity]) -> bytes:
+    rows = [["student", "assignment", "score", "max_score", "status"]]
+    ids = {result.student for result in results}
+    for result in results:
+        # The instructor's own name for a student, where the id had to be spelled otherwise.
+        who = whos[result.student]
+        name = who.name if who.name not in ids and is_respelled(who, result.student) else result.student
+        status = "excused" if result.excused else "flagged" if result.doubts else result.status
+        score = as_number(result.score if status == "graded" else None)
+        rows.append([as_text(name), as_text(result.assignment), score, f"{result.max_score:g}", status])
+    return as_csv(rows)
+
+
+def as_number(value: float | None) -> str:
+    return "" if value is None else f"{round(value, 6):.10g}"
+
+
+def as_text(value: str) -> str:
+    """Spreadsheets run a cell that starts like a formula; some also split cells at semicolons."""
+    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])", r"\1'", printable(value))
+
+
+def two_decimals(score: float) -> str:
+    if not abs(score) < 1e15:  # A marker's slip, which has more digits than Decimal keeps.
+        return f"{score:g}"
+    rounded = Decimal(f"{score:.8f}").quantize(Decimal("0.01"), ROUND_HALF_UP)
+    return f"{rounded:f}".rstrip("0").removesuffix(".")
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> bytes:
+    """Writes the rows as they are. Pass each cell that holds somebody's text through `as_text` first."""
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+    return text.getvalue().encode(errors="replace")
