@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from course_utils.processes.bubblewrap import ONE_THREAD
+from tests.pins import files
 
 FOLDER = Path(__file__).parent
 
@@ -15,7 +16,8 @@ FOLDER = Path(__file__).parent
 @click.argument("exercises", nargs=-1, metavar="[EXERCISE]...")
 @click.option("--write", is_flag=True, help="Pin what is found, in place of what was pinned.")
 @click.option("--secret-cases", is_flag=True, help="Try the right answers on the secret cases too.")
-def main(name: str, exercises: tuple[str, ...], write: bool, secret_cases: bool) -> None:
+@click.option("--mistakes", is_flag=True, help="Compare the known mistakes too.")
+def main(name: str, exercises: tuple[str, ...], write: bool, secret_cases: bool, mistakes: bool) -> None:
     """Grade the solution, starter and sample answers of the lesson NAME, and print what has changed.
 
     NAME may be just the lesson's number. Whatever `loopcraft verify` would object to is printed too.
@@ -23,7 +25,8 @@ def main(name: str, exercises: tuple[str, ...], write: bool, secret_cases: bool)
     os.environ.update(ONE_THREAD)  # NumPy and TVM read these when they are imported.
     from autograder.course import Course
     from autograder.grading import isolation, workers
-    from tests.pins import files
+    from course_utils.exercises import assignment
+    from tests.pins.known_mistakes import KnownMistakes
     from tests.pins.samples import grade_samples
 
     course = Course(FOLDER.parents[1])
@@ -31,21 +34,31 @@ def main(name: str, exercises: tuple[str, ...], write: bool, secret_cases: bool)
     (name,) = course.lessons([next((n for n in course.lessons() if n.startswith(f"{name}-")), name)])
     if unknown := set(exercises) - set(course.ids(name)):
         raise click.UsageError(f"{name} has no exercise {min(unknown)!r}.")
+    known = None
+    if mistakes:
+        known = KnownMistakes(e for e in assignment(name).exercises if not exercises or e.id in exercises)
     try:
-        found, faults = grade_samples(course, name, exercises, secret_cases)
+        reports, objections = grade_samples(course, name, exercises, secret_cases, known)
     finally:
         workers.close_sandbox()
 
-    path = FOLDER / f"{name}.txt"
+    holds = [_compare(FOLDER / f"{name}.txt", reports, exercises, write)]
+    if known:
+        holds.append(_compare(FOLDER / f"{name}.mistakes.txt", known.entries(), exercises, write))
+    for objection in objections:
+        click.echo(objection)
+    raise SystemExit(1 if objections or not all(holds) else 0)
+
+
+def _compare(path: Path, found: files.Entries, exercises: tuple[str, ...], write: bool) -> bool:
+    """Prints the differences, and says whether the file now holds what was found."""
     pinned, others = files.split(files.read(path), exercises)
     found = files.settled(pinned, found)
     changes = list(files.differences(pinned, found))
+    click.echo("\n".join([*changes, f"{path.name}: {len(changes)} of {len(pinned | found)} pins differ."]))
     if write:
         files.write(path, others | found)
-    for text in (*changes, *faults):
-        click.echo(text)
-    click.echo(f"{name}: {len(changes)} of {len(pinned | found)} pins differ.")
-    raise SystemExit(1 if faults or (changes and not write) else 0)
+    return write or not changes
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import hashlib
 import runpy
 from collections.abc import Collection, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from unittest import mock
 
@@ -14,15 +15,17 @@ from course_utils.grading import examine
 from course_utils.grading.jobs import Job, JobOutcome
 from course_utils.report import Report
 from tests.pins.files import Entries
+from tests.pins.known_mistakes import KnownMistakes
 from tests.pins.reports import report_lines
 
 
 def grade_samples(
-    course: Course, name: str, exercises: Collection[str], secret_cases: bool
+    course: Course, name: str, exercises: Collection[str], secret_cases: bool, known: KnownMistakes | None
 ) -> tuple[Entries, list[str]]:
     """Gives the reports, and the objections that `verify` would make.
 
-    With `secret_cases`, the right answers must also pass the secret cases, as in `verify`.
+    With `secret_cases`, the right answers must also pass the secret cases, as in `verify`. `known` gains
+    the mistakes that the wrong answers are compared with.
     """
     entries, objections = Entries(), list[str]()
     for title, trial in _titled_trials(course, name):
@@ -32,7 +35,8 @@ def grade_samples(
                 objections += trial.objections(workers.work(job))
             if not (secret_cases and trial.kind == "right"):
                 job = replace(job, terms=replace(job.terms, secret=None))
-            outcome, reports = grade(job)
+            with known.watching(job.only) if known and trial.kind == "wrong" else nullcontext():
+                outcome, reports = grade(job)
             objections += trial.objections(outcome)
             for report in reports:
                 # The first note names the cases, among them the secret ones. The solution's entry pins it.
