@@ -72,7 +72,7 @@ class LocalAnswer:
             with (
                 watch.active(),
                 slips.watching() as doubts,
-                calling.watching(self._answer, self._exercise.returns) as (answer, changed),
+                calling.watching(self._answer, self._exercise) as (answer, changed),
                 calling.collecting_notes() as notes,
                 _time_limit(self._seconds),
                 calling.explained(*self._exercise.errors),

@@ -21,7 +21,7 @@ from course_utils.diagnose.frames import Raised
 from course_utils.diagnose.text_rules import first_match
 from course_utils.ir.places import block_place
 from course_utils.judge.attempt import Attempt, Wrong
-from course_utils.judge.exercise import ErrorRule
+from course_utils.judge.exercise import ErrorRule, Exercise
 from course_utils.judge.forms import WrongResult
 from course_utils.report import Finding
 
@@ -88,9 +88,9 @@ _KINDS: dict[type, str] = {
 
 
 @contextmanager
-def watching(answer: Any, returns: tuple[Any, str] | None) -> Iterator[tuple[Any, dict[str, Finding]]]:
+def watching(answer: Any, exercise: Exercise) -> Iterator[tuple[Any, dict[str, Finding]]]:
     """Gives the function to call in the answer's place, and a finding for each kind of argument that it
-    has changed, under the name of that class. That function also holds the answer to `returns`."""
+    has changed, under the name of that class. That function also applies `returns` and `changes_first`."""
     changed: dict[str, Finding] = {}
     is_on = True  # A form may register the function, whose later calls are judged as an extern's.
 
@@ -100,17 +100,19 @@ def watching(answer: Any, returns: tuple[Any, str] | None) -> Iterator[tuple[Any
         before = {key: dict(_contents(value)) for key, value in given.items()}
         result = answer(*args, **kwargs)
         # A function that returns nothing can do its work in no other way.
-        for key, value in given.items() if result is not None else ():
+        for key, value in given.items() if result is not None or exercise.changes_first else ():
             kind = next((kind for kind in _KINDS if isinstance(value, kind)), None)
             if kind and (after := dict(_contents(value))) != before[key]:
                 part = next(path for path in after | before[key] if after.get(path) != before[key].get(path))
                 name = _name(answer, key)
                 message = f"Your function changed its argument `{name}{part}`, which the caller still needs."
                 changed[kind.__name__] = Finding("input-changed", message, advice=_KINDS[kind].format(name))
-        if is_on and returns:
-            test, wanted = returns
+        if is_on and exercise.returns:
+            test, wanted = exercise.returns
             if not (isinstance(result, test) if isinstance(test, type | UnionType) else test(result)):
                 raise WrongResult(result, wanted)
+        if is_on and exercise.changes_first and (forbidden := _forbidden(changed, exercise.may_change)):
+            raise Wrong(*forbidden)
         return result
 
     with suppress(TypeError, ValueError):  # TE reads a rule's parameters, and does not look behind a wrapper.
@@ -126,8 +128,7 @@ def changes(attempt: Attempt) -> Iterator[Finding]:
     artefact, case, allowed = attempt.artefact, attempt.case, attempt.exercise.may_change
     if artefact.trace or object in allowed:  # Of a schedule only the steps count, whatever it returns.
         return
-    names = {kind.__name__ for kind in allowed}
-    yield from (finding for name, finding in artefact.changed.items() if name not in names)
+    yield from _forbidden(artefact.changed, allowed)
     is_run_once = artefact.module and case.expected and not case.calls
     if is_run_once and np.ndarray not in allowed and (kernel := attempt.outline.kernel):
         inputs = {buffer.name for buffer in kernel.params[: len(case.inputs)]}
@@ -138,6 +139,11 @@ def changes(attempt: Attempt) -> Iterator[Finding]:
                 yield Finding(
                     "input-changed", message, block_place(kernel, block, "", artefact.lines), advice
                 )
+
+
+def _forbidden(changed: dict[str, Finding], allowed: tuple[type, ...]) -> list[Finding]:
+    names = {kind.__name__ for kind in allowed}
+    return [finding for name, finding in changed.items() if names.isdisjoint((name, "object"))]
 
 
 def _name(answer: Any, key: int | str) -> str:

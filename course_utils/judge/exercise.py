@@ -52,6 +52,8 @@ class Exercise:
     returns: tuple[Any, str] | None = None
     #: The classes of argument that an answer may change, though it returns a result. FX passes do so.
     may_change: tuple[type, ...] = (fx.GraphModule,)
+    #: Whether a changed argument is named as soon as the answer returns, and not only if all else is right.
+    changes_first: bool = False
     #: Asked of the outline before compiling, where a mistake would give only an error from deep inside TVM.
     before_run: Callable[[Attempt], Iterable[Finding]] | None = None
     #: Asked once the numbers are right. Any finding fails the answer.

@@ -64,6 +64,16 @@ def test_the_part_that_changed_is_named(make, change, part):
     assert report.score == 0 and f"argument `{part}`," in report.findings[0].message
 
 
+@pytest.mark.parametrize(("result", "otherwise"), [(8, "wrong-values"), (None, "wrong-result")])
+def test_a_change_can_be_named_before_what_else_is_wrong(result, otherwise):
+    def code(**options):
+        report = verdict(Value(), case(values=[2, 1], expected=7), lambda a: a.sort() or result, **options)
+        return report.findings[0].code
+
+    assert code(changes_first=True) == "input-changed"
+    assert code() == code(changes_first=True, may_change=(list,)) == otherwise
+
+
 def test_work_in_place_is_no_fault():
     def afterwards(answer, given):
         answer(given["values"])
