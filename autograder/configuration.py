@@ -24,7 +24,7 @@ _reading_outer = ContextVar("reading_outer", default=False)
 
 
 def outer() -> Config:
-    """What the user's and the site's files set."""
+    """Reads what the user's and the site's files set."""
     # One of those files may itself call `release.configure`, which asks for this.
     if _reading_outer.get():
         return Config()
@@ -36,7 +36,7 @@ def outer() -> Config:
 
 
 def load(root: Path | None, defaults: Config | None = None) -> Config:
-    """The site's files, then the user's, then the course's: the later wins."""
+    """Reads the site's files, then the user's, then the course's. The later one wins."""
     log = logging.getLogger(__name__)
     log.setLevel(logging.ERROR)
     app = NbGrader(log=log, config=defaults or Config(), raise_config_file_errors=True)

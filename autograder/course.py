@@ -28,6 +28,11 @@ _GRADED_ID = re.compile(r'^:?answer:\s*["\']?([\w-]+)|^\+\+\+.*"question":\s*"([
 class CourseError(click.ClickException):
     """A fault in the course folder that its owner can mend; commands print it without a traceback."""
 
+    @classmethod
+    def listing(cls, heading: str, items: Iterable[object], *advice: str) -> "CourseError":
+        """Makes one whose message has an indented line for each item."""
+        return cls("\n".join([heading, *(f"  {item}" for item in items), *advice]))
+
 
 class Course:
     def __init__(self, root: Path | str) -> None:
@@ -38,7 +43,7 @@ class Course:
 
     @classmethod
     def find(cls, start: Path | str | None = None) -> "Course":
-        """The course that holds `start`, by default the working folder."""
+        """Gives the course that holds `start`, by default the working folder."""
         here = Path(start or Path.cwd()).resolve()
         for folder in (here, *here.parents):
             if (folder / SETTINGS_FILE).is_file():
@@ -85,7 +90,7 @@ class Course:
         return [*Settings.model_fields, *(name for folder in self._declaring for name in declared(folder))]
 
     def lessons(self, names: Iterable[str] = ()) -> list[str]:
-        """The names of the lessons in teaching order: those in `names`, or all of them."""
+        """Names the lessons in teaching order: those in `names`, or all of them."""
         found = sorted(path.parent.name for path in self.solutions.glob(f"*/{LESSON_FILE}"))
         # Tab completion gives `solutions/01-emit-te/`.
         wanted = [Path(name).name for name in names]
@@ -103,7 +108,7 @@ class Course:
         return heading[1].strip() if heading else name
 
     def ids(self, name: str) -> list[str]:
-        """Of the lesson's exercises and written questions."""
+        """Lists the ids of the lesson's exercises and written questions."""
         return [answer or question for answer, question in _GRADED_ID.findall(read_text(self.lesson(name)))]
 
     def solution(self, name: str) -> Path:
@@ -113,7 +118,7 @@ class Course:
         return self.assignments / name / f"{name}.ipynb"
 
     def keep_copy(self, path: Path) -> Path:
-        """Of a file that is about to be replaced. Gives the copy's place."""
+        """Copies a file that is about to be replaced, and gives the copy's place."""
         data = path.read_bytes()
         copy = self.state / "replaced" / hashlib.sha256(data).hexdigest()[:8] / path.name
         self.state.mkdir(mode=0o700, exist_ok=True)
@@ -121,7 +126,7 @@ class Course:
         return copy
 
     def secret_seed(self) -> int:
-        """The seed of the inputs that only grading uses. Made on first use, and the same ever after."""
+        """Gives the seed of the inputs that only grading uses. It is made once, on first use."""
         path = self.state / "seed"
         try:
             if not path.exists():
@@ -155,7 +160,7 @@ class Course:
 
 
 def read_text(path: Path) -> str:
-    """A text file as any editor saves it: UTF-8 or UTF-16, with or without a BOM or Windows line ends."""
+    """Reads a text file as any editor saves it: UTF-8 or UTF-16, with any BOM and any line ends."""
     try:
         return encoding.decode(path.read_bytes())
     except OSError as error:
@@ -166,7 +171,7 @@ def read_text(path: Path) -> str:
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence to follow the news that `name` is unknown."""
+    """Gives a sentence to follow the news that `name` is unknown."""
     choices = list(known)
     if close := difflib.get_close_matches(name, choices, n=1):
         return f" Did you mean {close[0]!r}?"
@@ -194,7 +199,7 @@ def _explain(error: ValidationError, names: list[str]) -> str:
 
 
 def _create_once(path: Path, text: str) -> None:
-    """Of several processes that race, one wins, and none ever sees the file half written."""
+    """Creates the file if it is missing. Of processes that race, one wins, and none sees it half written."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with draft_of(path, 0o600) as draft:
         with draft.open("w") as file:

@@ -1,4 +1,7 @@
-"""The whole cycle on a small made-up class, in a course folder of its own."""
+"""Runs the whole cycle on a small made-up class, in a course folder of its own.
+
+The class's answers are derived from the solutions, so they follow the lessons.
+"""
 
 import ast
 import copy
@@ -19,6 +22,7 @@ from nbformat import NotebookNode
 from autograder import kit
 from autograder.build import sync
 from autograder.course import Course, CourseError
+from autograder.export import writing
 from autograder.site.publish import publish
 from course_utils.grading import regions
 from course_utils.processes.launch import support
@@ -33,6 +37,15 @@ _SLIPS = (
     (r" \+ ", " - "),
     (r"^(\s*)sch\.\w+\(.*\)$", r"\1pass"),
 )
+
+MARKER = ".loopcraft-demo"
+GRADED = "0[123]-*"
+COMPARED = "01-emit-te"
+#: The lessons that are run for the site: only two, to keep the demo short, and with no download or search.
+RUN = ("01-emit-te", "03-schedule")
+_SETTINGS = "\n[grading]\njobs = 1  # For so small a class, a second worker only costs time.\n"
+_NO_SANDBOX = "require_sandbox = false  # There is none here, and the class is made up.\n"
+_RESULTS = ("assignments", "submitted", "autograded", "feedback", "gradebook.db", "grades.csv")
 
 
 @dataclass(frozen=True)
@@ -66,16 +79,15 @@ def _wrong(source: str, position: int, count: int) -> str:
 
 
 def _copying(source: str, position: int, count: int) -> str:
-    """The wrong answers again, with other comments and layout."""
+    """Hands in the wrong answers again, with other comments and layout."""
     return "# My own work.\n" + ast.unparse(ast.parse(_wrong(source, position, count)))
 
 
 def _crashing(source: str, position: int, count: int) -> str:
     if position > 0:
         return _partly(source, position, count)
-    return "import ctypes\n\n\n" + regions.replace(
-        source, lambda _: "ctypes.string_at(0)  # Reads address 0."
-    )
+    crash = "ctypes.string_at(0)  # Reads address 0."
+    return "import ctypes\n\n\n" + regions.replace(source, lambda _: crash)
 
 
 CLASS = (
@@ -101,17 +113,8 @@ def submission(student: Student, solution: NotebookNode, starter: NotebookNode) 
     return notebook
 
 
-MARKER = ".loopcraft-demo"
-GRADED = "0[123]-*"
-COMPARED = "01-emit-te"
-#: The lessons that are run for the site: only two, to keep the demo short, and with no download or search.
-RUN = ("01-emit-te", "03-schedule")
-
-_RESULTS = ("assignments", "submitted", "autograded", "feedback", "gradebook.db", "grades.csv")
-
-
 def prepare(out: Path, say: Callable[[str], None] = lambda line: None) -> Course:
-    """A built course in `out`. What an earlier demo made is set aside, as somebody may have worked in it."""
+    """Builds a course in `out`. An earlier demo is set aside, as somebody may have worked in it."""
     if out.exists() and not out.is_dir():
         raise CourseError(f"{out} is a file. Give --out a folder.")
     if not (out / MARKER).is_file() and any(out.glob("*")):
@@ -125,13 +128,7 @@ def prepare(out: Path, say: Callable[[str], None] = lambda line: None) -> Course
         with tempfile.TemporaryDirectory() as scratch:
             kit.copy_course(fresh := Path(scratch, "course"))
             with (fresh / "loopcraft.toml").open("a", encoding="utf-8") as settings:
-                settings.write(
-                    "\n[grading]\njobs = 1  # For so small a class, a second worker only costs time.\n"
-                )
-                if support().obstacle:
-                    settings.write(
-                        "require_sandbox = false  # There is none here, and the class is made up.\n"
-                    )
+                settings.write(_SETTINGS + (_NO_SANDBOX if support().obstacle else ""))
             _set_aside(out, {*(path.name for path in fresh.iterdir()), *_RESULTS}, say)
             shutil.copytree(fresh, out, dirs_exist_ok=True)
     except OSError as error:
@@ -167,16 +164,14 @@ def hand_in(course: Course, name: str) -> None:
 
 
 def grade(course: Course) -> None:
-    """One call for all the assignments, because each call must first load TVM and PyTorch."""
-    from autograder.export.writing import publish as publish_grades
-
+    """Grades all the assignments in one call, because each call must first load TVM and PyTorch."""
     for name in graded(course):
         hand_in(course, name)
     _command(course, "nbgrader", "autograde", GRADED)
     # Each assignment's export replaces grades.csv, so gather the rows.
     grades, lines = course.root / "grades.csv", list[bytes]()
     for name in graded(course):
-        publish_grades(course, name, course.root)
+        writing.publish(course, name, course.root)
         lines += grades.read_bytes().splitlines(keepends=True)[1 if lines else 0 :]
     grades.write_bytes(b"".join(lines))
 
@@ -196,7 +191,7 @@ def _command(course: Course, *words: str) -> None:
 
 
 def mark(course: Course, say: Callable[[str], None]) -> None:
-    """From the submissions to the term's table."""
+    """Grades the class, writes the term's table and looks for copies."""
     grade(course)
     say(f"Graded {len(CLASS)} students on {', '.join(graded(course))} with nbgrader autograde")
     _command(course, "autograder", "export")

@@ -82,7 +82,7 @@ def _say_once(line: str) -> None:
 
 
 def _tracked(course: Course, given: list[Path]) -> str:
-    """No rule keeps out a file that git already has. Only its owner may change the index and the history."""
+    """Warns of students' data that git already tracks. No rule keeps that out, and only its owner may act."""
     names = set()
     for name in _git(course, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard"):
         top, path = name.partition("/")[0], course.root / name
@@ -115,7 +115,7 @@ def news(course: Course) -> Iterator[str]:
 
 
 def is_shared(course: Course) -> bool:
-    """Whether git has the course's settings, in a repository with a remote."""
+    """Says whether git has the course's settings, in a repository with a remote."""
     remotes = _git(course, "config", "-z", "--local", "--get-regexp", r"^remote\..*\.url$")
     return bool(remotes and _git(course, "ls-files", "-z", SETTINGS_FILE))
 
@@ -126,7 +126,7 @@ def _kept(course: Course) -> list[Path]:
 
 
 def _is_left_out(course: Course, path: Path) -> bool:
-    """By the first rule. Such a path gets no line, which might itself hold a student's name."""
+    """Says whether the rule `/*` covers the path. It then gets no line, which might hold a student's name."""
     if not path.is_relative_to(course.root):
         return False
     top = path.relative_to(course.root).parts[0]
@@ -136,7 +136,7 @@ def _is_left_out(course: Course, path: Path) -> bool:
 
 
 def _own_folders(course: Course) -> list[str]:
-    """Those that git has files of, and none of a kind that students' data comes in."""
+    """Names the folders that git tracks, and that hold no kind of file that students' data comes in."""
     tracked = [name for name in _git(course, "ls-files", "-z") if "/" in name]
     doubtful = {name.partition("/")[0] for name in tracked if name.lower().endswith(_DATA)}
     folders = {name.partition("/")[0] for name in tracked} - doubtful - {*_OURS, ".loopcraft"}
@@ -144,7 +144,7 @@ def _own_folders(course: Course) -> list[str]:
 
 
 def _git(course: Course, *arguments: str, given: list[str] | None = None) -> list[str]:
-    """Nothing where there is no repository, or no git."""
+    """Runs git and splits its output at each NUL. Gives nothing where there is no repository, or no git."""
     if not _repository(course.root):
         return []
     names = b"".join(os.fsencode(name) + b"\0" for name in given or ())

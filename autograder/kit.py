@@ -1,4 +1,4 @@
-"""The kit's own lessons and set-up files, from which a course folder and the students' zip are made."""
+"""The kit's own lessons and set-up files, from which a course, a new lesson and a bundle are made."""
 
 import re
 import zipfile
@@ -32,18 +32,18 @@ _GENERATED = (
 
 
 def folder() -> Path:
-    """Package data in a wheel (pyproject.toml lists it); otherwise the checkout."""
+    """Gives the kit's folder: the checkout, or in a wheel the package data that pyproject.toml lists."""
     package = Path(__file__).resolve().parent
     return package / "kit_files" if (package / "kit_files").is_dir() else package.parent
 
 
 def sources(top: Path) -> list[Path]:
-    """The files in a folder that people write."""
+    """Gives the files in a folder that people write."""
     return sorted(p for p in top.rglob("*") if p.is_file() and _is_source(p.relative_to(top).as_posix()))
 
 
 def is_copied(name: str) -> bool:
-    """Whether `init` and `upgrade` bring a file with this path into a course."""
+    """Says whether `init` and `upgrade` bring a file with this path into a course."""
     return name.startswith(_COPIED) and _is_source(name)
 
 
@@ -52,7 +52,7 @@ def _is_source(name: str) -> bool:
 
 
 def course_files() -> dict[str, bytes]:
-    """The lessons and the course's pages, by their path in a course."""
+    """Gives the lessons and the course's pages, by their path in a course."""
     paths = (path for top in _COPIED for path in sources(folder() / top))
     return {path.relative_to(folder()).as_posix(): path.read_bytes() for path in paths}
 

@@ -1,9 +1,10 @@
-"""How a course keeps things on disk: dataclasses as JSON, files as zips, and folders under their digest."""
+"""Keeps things on disk for a course: dataclasses as JSON, files as zips, and folders under their digest."""
 
 import gzip
 import hashlib
 import io
 import json
+import os
 import shutil
 import tarfile
 import tempfile
@@ -21,6 +22,11 @@ from autograder.course import Course, CourseError
 from course_utils.files import replacing, write_whole
 
 T = TypeVar("T")
+
+#: nbgrader's file for the time of a submission. The time is a fact of its own, and no part of the work.
+TIMESTAMP = "timestamp.txt"
+#: What appears in a folder when somebody only looks at it.
+_LITTER = frozenset({".ipynb_checkpoints", ".DS_Store", "Thumbs.db", "desktop.ini", "__pycache__"})
 
 
 def replace_file(path: Path, data: bytes) -> None:
@@ -46,6 +52,12 @@ def load(path: Path, kind: type[T]) -> T | None:
 adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
+def read_files(top: Path) -> dict[str, bytes]:
+    """Reads all the files under a folder, by their path in it. Links are followed, as a copy would."""
+    paths = (Path(parent, name) for parent, _, names in os.walk(top, followlinks=True) for name in names)
+    return {path.relative_to(top).as_posix(): path.read_bytes() for path in paths if path.is_file()}
+
+
 def zipped(files: Iterable[tuple[str, bytes]], when: tuple[int, ...] = (1980, 1, 1, 0, 0, 0)) -> bytes:
     """Packs the files. With no `when`, the same content always makes the same zip."""
     with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
@@ -63,14 +75,8 @@ def unzipped(data: bytes) -> dict[str, bytes]:
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-#: nbgrader's file for the time of a submission. The time is a fact of its own, and no part of the work.
-TIMESTAMP = "timestamp.txt"
-#: What appears in a folder when somebody only looks at it.
-_LITTER = frozenset({".ipynb_checkpoints", ".DS_Store", "Thumbs.db", "desktop.ini", "__pycache__"})
-
-
 def files_in(folder: Path) -> list[Path]:
-    """Links are left out, since one could lead to the solutions."""
+    """Lists a folder's files. Links are left out, since one could lead to the solutions."""
     paths = [] if folder.is_symlink() else sorted(folder.rglob("*"))
     return [path for path in paths if path.is_file() and not path.is_symlink()]
 
@@ -95,14 +101,14 @@ class FolderStore:
 
     @classmethod
     def of_attempts(cls, course: Course) -> "FolderStore":
-        """Everything that was ever handed in. Nothing is deleted from it."""
+        """Opens the store of everything that was ever handed in. Nothing is deleted from it."""
         return cls(course.state / "attempts")
 
     def path(self, name: str) -> Path:
         return self.folder / f"{name}.gz"
 
     def put(self, folder: Path) -> str:
-        """Gives the digest."""
+        """Keeps the folder's files, and gives their digest."""
         if not (path := self.path(name := digest(folder))).exists():
             with (
                 replacing(path, 0o600) as draft,
@@ -131,7 +137,7 @@ class FolderStore:
 
 @contextmanager
 def scratch(course: Course) -> Iterator[Path]:
-    """An empty folder that students' code can't see. What a kill leaves of it goes with the next command."""
+    """Gives an empty folder that students' code can't see. The next command removes what a kill leaves."""
     (home := course.state / "scratch").mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home) as folder:
         yield Path(folder)

@@ -10,9 +10,14 @@ import click
 from autograder.course import CourseError
 from course_utils.archives import printable
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_KEPT = (
+    "and run the command again. No mark was lost, but the grades and feedback may be out of date until then."
+)
+
 
 def say(lines: Iterable[str], heading: str = "") -> None:
-    """The heading is left out where there are no lines."""
+    """Prints the lines under the heading, which is left out where there are none."""
     for number, line in enumerate(lines):
         if heading and not number:
             click.secho(heading, fg="yellow", bold=True)
@@ -21,12 +26,6 @@ def say(lines: Iterable[str], heading: str = "") -> None:
 
 def some(names: list[str], separator: str = ", ", most: int = 8) -> str:
     return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
-
-
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_KEPT = (
-    "and run the command again. No mark was lost, but the grades and feedback may be out of date until then."
-)
 
 
 @contextmanager

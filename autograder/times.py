@@ -16,7 +16,7 @@ _AS_WRITTEN = {"STRICT_PARSING": True, "PARSERS": ["absolute-time"], "TIMEZONE":
 
 
 class Unclear(ValueError):
-    """The message says why, and completes a sentence that starts with the text."""
+    """The text is not clearly one time. The message completes a sentence that starts with the text."""
 
 
 def read(text: str, zone: tzinfo | None = None) -> datetime:
@@ -44,7 +44,7 @@ def read(text: str, zone: tzinfo | None = None) -> datetime:
 
 
 def spelled(time: datetime) -> str:
-    """Of a time in UTC: that, and the time in this computer's zone where it differs."""
+    """Spells a time in UTC, and also in this computer's zone where that differs."""
     local = time.replace(tzinfo=UTC).astimezone()
     return f"{time:%Y-%m-%d %H:%M} UTC" + (f" ({local:%Y-%m-%d %H:%M %Z} here)" if local.utcoffset() else "")
 

@@ -27,19 +27,27 @@ from course_utils import data
 from course_utils.files import replacing
 from course_utils.model import Weights, torch_cnn
 
+#: Twice the largest of the files, unpacked.
+_LARGEST = 100_000_000
+SAMPLE_SIZE = 5000
+_BATCH = 64
+
 
 class Examples(NamedTuple):
     images: np.ndarray  # uint8, (n, 28, 28)
     labels: np.ndarray  # uint8, (n,)
 
+    def only(self, which: np.ndarray) -> "Examples":
+        return Examples(self.images[which], self.labels[which])
+
 
 def read_folder(folder: Path) -> tuple[Examples, Examples]:
-    """The training set and the test set."""
+    """Reads the training set and the test set."""
     return _read_examples(folder, "train"), _read_examples(folder, "t10k|test")
 
 
 def unpack(content: bytes, name: str) -> bytes:
-    """Goes by the content, because browsers unpack a download and leave its name as it was."""
+    """Unpacks gzip. It goes by the content, because browsers unpack a download and keep its name."""
     if not content.startswith(b"\x1f\x8b"):
         return content
     try:
@@ -95,10 +103,6 @@ def _read_array(path: Path, rank: int) -> np.ndarray:
     if found != wanted:
         raise CourseError(f"{path} is damaged: its header promises {wanted:,} bytes, and it holds {found:,}.")
     return np.frombuffer(content, np.uint8, offset=header).reshape(shape)
-
-
-#: Twice the largest of the files, unpacked.
-_LARGEST = 100_000_000
 
 
 class Source(NamedTuple):
@@ -168,24 +172,18 @@ def _fetch(url: str, name: str, progress: Progress) -> bytes:
     return bytes(content)
 
 
-SAMPLE_SIZE = 5000
-_BATCH = 64
-
-
 def without_course_sample(train: Examples) -> Examples:
-    """The examples that the lessons don't show, so that the accuracy seen in a lesson is an honest one."""
+    """Leaves out the images that the lessons show, so that the accuracy seen in a lesson is an honest one."""
     with np.load(data.DIGITS_FILE) as file:
         shown = {image.tobytes() for image in file["images"]}
     keep = np.array([image.tobytes() not in shown for image in train.images])
-    return Examples(train.images[keep], train.labels[keep])
+    return train.only(keep)
 
 
 def split_off_sample(train: Examples, seed: int) -> tuple[Examples, Examples]:
-    """The examples to train on, and a new sample for the lessons."""
+    """Splits the examples into those to train on, and a new sample for the lessons."""
     sample, rest = np.split(np.random.default_rng(seed).permutation(len(train.labels)), [SAMPLE_SIZE])
-    return Examples(train.images[rest], train.labels[rest]), Examples(
-        train.images[sample], train.labels[sample]
-    )
+    return train.only(rest), train.only(sample)
 
 
 def fit(train: Examples, epochs: int, seed: int, progress: Progress) -> Weights:
@@ -255,7 +253,7 @@ def remake(
 
 
 def _replace(files: dict[Path, bytes]) -> None:
-    """Writes them all in full before any takes an old one's place."""
+    """Writes all the files in full before any takes an old one's place."""
     with ExitStack() as drafts:
         for path, content in files.items():
             drafts.enter_context(replacing(path)).write_bytes(content)

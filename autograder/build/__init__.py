@@ -1,1 +1,1 @@
-"""Derives each lesson's two notebooks: lesson.md, then the solution, then the student's starter."""
+"""Builds each lesson's notebooks from lesson.md, hands them out, and keeps track of their versions."""

@@ -22,43 +22,41 @@ from course_utils.updating import manifest
 
 TOP_FOLDER = "loopcraft-course"
 
+KIT_FILES = ("run.py", "environment.yml", "LICENSE")
+MANUAL = ("docs/students.md", "docs/pictures.md", "docs/gpu.md")
+_PACKAGE_FILES = (
+    *("*.py", "*.css", "*.html", "*.j2", "*.js"),
+    *("package.json", "NOTICE.md", "digits.npz", "weights.safetensors"),
+)
+_STUDENT_EXTRAS = ("gpu", "llm", "peers", "tune")
+#: import-linter keeps course_utils from importing these.
+_INSTRUCTOR_PINS = (
+    *("jupytext", "sphinx", "myst-nb", "furo", "tomlkit", "dateparser", "pyyaml", "merge3"),
+    *("hatchling", "docutils", "mdit-py-plugins"),
+)
+
 
 def write(course: Course, names: Sequence[str], path: Path) -> None:
-    """On any error, an earlier zip at `path` stays as it was."""
+    """Writes the students' zip and records the release. On any error, an earlier zip at `path` stays."""
     solutions = guard.built(course, names, "No zip was made")
     try:
         with replacing(path) as draft:
-            write_from(course, solutions, draft)
+            draft.write_bytes(packed(course, solutions))
             for name in solutions:
                 handouts.release(course, name)
     except OSError as error:
         raise CourseError(f"Can't make {path}: {error}") from error
 
 
-def write_from(course: Course, solutions: Mapping[str, NotebookNode], path: Path) -> None:
-    """The zip of these lessons, built or not. It records no release."""
+def packed(course: Course, solutions: Mapping[str, NotebookNode]) -> bytes:
+    """Packs these lessons for students, whether they are built or not. It records no release."""
     files = manifest.added_to(contents(course, solutions, "zip"))
     members = ((f"{TOP_FOLDER}/{name}", content) for name, content in sorted(files.items()))
-    path.write_bytes(store.zipped(members, time.localtime()[:6]))
-
-
-KIT_FILES = ("run.py", "environment.yml", "LICENSE")
-MANUAL = ("docs/students.md", "docs/pictures.md", "docs/gpu.md")
-_PACKAGE_FILES = (
-    "*.py",
-    "*.css",
-    "*.html",
-    "*.j2",
-    "*.js",
-    "package.json",
-    "NOTICE.md",
-    "digits.npz",
-    "weights.safetensors",
-)
+    return store.zipped(members, time.localtime()[:6])
 
 
 def contents(course: Course, solutions: Mapping[str, NotebookNode], product: str) -> dict[str, bytes]:
-    """By path in a student's folder. Raises, naming the `product`, if a file holds a solution."""
+    """Gives the files by their path in a student's folder. Raises, naming `product`, on a leaked solution."""
     files = {name: kit.folder() / name for name in (*KIT_FILES, *MANUAL)}
     for owner in (Course(kit.folder()), course):  # The instructor's own glossary and syllabus come first.
         pages = (needed.PAGES / file for file in needed.pages(owner))
@@ -69,10 +67,8 @@ def contents(course: Course, solutions: Mapping[str, NotebookNode], product: str
         files |= {path.relative_to(package.parent).as_posix(): path for path in package.rglob(pattern)}
     found = {name: path.read_bytes() for name, path in files.items()}
     for name, solution in solutions.items():
-        found |= {
-            f"assignments/{name}/{file}": data
-            for file, data in guard.lesson_files(course, name, solution).items()
-        }
+        lesson = guard.lesson_files(course, name, solution)
+        found |= {f"assignments/{name}/{file}": data for file, data in lesson.items()}
     found["pyproject.toml"] = _pinned().encode()
     # Hidden folders hold editors' copies, such as .ipynb_checkpoints.
     found = {name: data for name, data in found.items() if "/." not in name}
@@ -80,16 +76,8 @@ def contents(course: Course, solutions: Mapping[str, NotebookNode], product: str
     return found
 
 
-_STUDENT_EXTRAS = ("gpu", "llm", "peers", "tune")
-#: import-linter keeps course_utils from importing these.
-_INSTRUCTOR_PINS = (
-    *("jupytext", "sphinx", "myst-nb", "furo", "tomlkit", "dateparser", "pyyaml", "merge3"),
-    *("hatchling", "docutils", "mdit-py-plugins"),
-)
-
-
 def _pinned() -> str:
-    """The pyproject.toml that run.py installs: the kit's pins, for a package that is course_utils alone."""
+    """Writes the pyproject.toml that run.py installs: the kit's pins, for a package of course_utils alone."""
     hatch = {"build": {"targets": {"wheel": {"packages": ["course_utils"]}}}}
     return tomlkit.dumps(
         {"build-system": _kit()["build-system"], "project": students_project(), "tool": {"hatch": hatch}}
@@ -99,13 +87,9 @@ def _pinned() -> str:
 def students_project() -> dict[str, Any]:
     source = _kit()["project"]
     project = {key: source[key] for key in ("name", "version", "license", "requires-python")}
-    project["dependencies"] = [
-        p for p in source["dependencies"] if Requirement(p).name not in _INSTRUCTOR_PINS
-    ]
-    project["optional-dependencies"] = {
-        name: source["optional-dependencies"][name] for name in _STUDENT_EXTRAS
-    }
-    return project
+    pins = [pin for pin in source["dependencies"] if Requirement(pin).name not in _INSTRUCTOR_PINS]
+    extras = {name: source["optional-dependencies"][name] for name in _STUDENT_EXTRAS}
+    return project | {"dependencies": pins, "optional-dependencies": extras}
 
 
 def _kit() -> dict[str, Any]:

@@ -25,14 +25,14 @@ def has_own(course: Course, name: str) -> bool:
 
 
 def folder_of(course: Course, name: str) -> Path | None:
-    """A lesson with no checks of its own borrows them from the kit."""
+    """Gives the folder of the lesson's checks. A lesson with none of its own borrows them from the kit."""
     if has_own(course, name):
         return course.solutions / name
     return kit.first_checks(course, name) or lessons.stock().get(name)
 
 
 def are_edited(course: Course, name: str) -> bool:
-    """Whether the lesson's Python has changed since the last build."""
+    """Says whether the lesson's Python has changed since the last build."""
     folder = course.solutions / name
     with suppress(LookupError):
         return has_own(course, name) and lessons.manifest(folder).get("checks") != lessons.digest(folder)
@@ -40,7 +40,7 @@ def are_edited(course: Course, name: str) -> bool:
 
 
 def files(course: Course, name: str) -> dict[str, bytes]:
-    """What the judge needs of a lesson, by path within its folder. There is no solution among it."""
+    """Reads what the judge needs of a lesson, by path within its folder. There is no solution among it."""
     if not (folder := folder_of(course, name)):
         return {}
     paths = {*lessons.sources(folder), folder / lessons.MANIFEST}
@@ -70,7 +70,7 @@ def without_hints(cells: list[LessonCell]) -> list[LessonCell]:
 
 
 def manifest(course: Course, name: str, cells: list[LessonCell]) -> dict[str, Any]:
-    """Each exercise's title, points, function and hints, from the lesson's own text."""
+    """Collects each exercise's title, points, function and hints from the lesson's own text."""
     exercises, statements = [], {}
     for cell in cells:
         if not cell.is_code and (heading := STATEMENT.search(cell.source)):
@@ -105,7 +105,7 @@ def manifest(course: Course, name: str, cells: list[LessonCell]) -> dict[str, An
 
 
 def _function(cell: LessonCell) -> str:
-    """The one that the options name, or that has the exercise's id, or else the cell's last."""
+    """Names the answer's function: the one in the options, or with the exercise's id, or else the last."""
     try:
         defined = [node.name for node in ast.parse(cell.source).body if isinstance(node, ast.FunctionDef)]
     except SyntaxError as error:
@@ -133,7 +133,7 @@ def in_use(course: Course, name: str) -> Iterator[Path | None]:
 
 
 def is_tried(course: Course, name: str) -> bool:
-    """Whether the last build, or the kit's own, tried these very checks for these exercises."""
+    """Says whether the last build, or the kit's own, tried these very checks for these exercises."""
 
     def gist(found: Mapping[str, Any]) -> object:
         return found.get("checks"), [(entry["id"], entry["answer"]) for entry in found.get("exercises", ())]
@@ -174,10 +174,8 @@ def try_out(course: Course, name: str) -> list[str]:
             cases_of(exercise, 0)
         for exercise, answer in zip(found, answers(cells, {e.id: e.answer for e in found}), strict=True):
             report = judge(exercise, LocalAnswer(answer, exercise))
-            faults = [
-                *report.faults,
-                *(f.message for f in report.findings if report.status == "error"),
-            ]
+            crashes = [f.message for f in report.findings if report.status == "error"]
+            faults = [*report.faults, *crashes]
             if faults:
                 raise CourseError(
                     f"The check of {exercise.id!r} fails on the lesson's own solution. {faults[0]}"
@@ -190,7 +188,7 @@ def try_out(course: Course, name: str) -> list[str]:
 
 @contextmanager
 def _blaming(folder: Path) -> Iterator[None]:
-    """An error in a lesson's Python becomes a sentence with the file and the line."""
+    """Turns an error in a lesson's Python into a sentence with the file and the line."""
     from course_utils.judge.exercise import LessonError
 
     try:

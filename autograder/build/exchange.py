@@ -15,6 +15,7 @@ from autograder.build import checks, guard, handouts, needed, sync
 from autograder.build.release import built_starter, is_as_built, starter_notebook
 from autograder.build.stamp import State, read_notebook, state_of
 from autograder.course import Course, CourseError
+from autograder.store import read_files
 from course_utils.grading.release import STARTER
 
 _stock_notebooks = GenerateAssignment.init_notebooks
@@ -43,14 +44,14 @@ def _release(exchange: Any, stock: Callable[[], Any]) -> Any:
     source = Path(folders.format_path(folders.release_directory, ".", folders.assignment_id))
     with _failing(exchange, ExchangeError):
         if not (name := _lesson_in(course, source)):
-            guard.search(course, _contents(source).items(), refusal)
+            guard.search(course, read_files(source).items(), refusal)
             return stock()
         solutions = guard.built(course, [name], refusal)
         files = guard.lesson_files(course, name, solutions[name])
         guard.search(course, files.items(), refusal, solutions)
         for line in needed.news(course, [name], with_pages=False):
             exchange.log.warning("%s", line)
-        if strays := sorted(f for f in _contents(source).keys() - files.keys() if not _is_litter(f)):
+        if strays := sorted(f for f in read_files(source).keys() - files.keys() if not _is_litter(f)):
             exchange.log.warning("Left out, as no part of the lesson: %s.", ", ".join(strays))
         # An exchange copies a whole folder, so it is given one that holds nothing else.
         with (
@@ -64,18 +65,12 @@ def _release(exchange: Any, stock: Callable[[], Any]) -> Any:
 
 
 def _lesson_in(course: Course, folder: Path) -> str | None:
-    """By the folder and not by its name, which may end in a slash, or be in another case on macOS."""
+    """Names the folder's lesson. Its name won't do: that may end in a slash, or differ in case on macOS."""
     for name in course.lessons():
         for own in (course.assignments / name, course.solutions / name):
             if folder == own or (folder.exists() and own.exists() and folder.samefile(own)):
                 return name
     return None
-
-
-def _contents(folder: Path) -> dict[str, bytes]:
-    """As an exchange would copy them: through links."""
-    paths = (Path(top, name) for top, _, names in os.walk(folder, followlinks=True) for name in names)
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths if path.is_file()}
 
 
 def _is_litter(file: str) -> bool:
@@ -98,9 +93,8 @@ def _init_notebooks(converter: Any) -> None:
                     "Run `loopcraft build`."
                 )
             starter = "\n".join(cell.source for cell in starter_notebook(solution).cells).encode()
-            guard.search(
-                course, [("The starter", starter), *needed.side_contents(course, name).items()], refusal
-            )
+            files = {"The starter": starter} | needed.side_contents(course, name)
+            guard.search(course, files.items(), refusal)
 
 
 def _init_destination(converter: Any, assignment_id: str, student_id: str) -> bool:
@@ -122,16 +116,15 @@ def _init_assignment(converter: Any, assignment_id: str, student_id: str) -> Non
         _stock_assignment(converter, assignment_id, student_id)
     starter = built_starter(course, name)
     kept = {STARTER: sync.kept_starter(course, name, starter)} if starter else {}
-    checks.lay_out(
-        needed.side_contents(course, name) | kept, Path(converter._format_dest(assignment_id, student_id))
-    )
+    folder = Path(converter._format_dest(assignment_id, student_id))
+    checks.lay_out(needed.side_contents(course, name) | kept, folder)
     for line in needed.news(course, [name], with_pages=False):
         converter.log.warning("%s", line)
 
 
 @contextmanager
 def _changed(folders: Any, **values: Any) -> Iterator[None]:
-    """nbgrader's `temp_attrs` would leave them changed after a failure, for as long as a server runs."""
+    """Sets attributes for a block. nbgrader's `temp_attrs` would leave them changed after a failure."""
     with ExitStack() as stack:
         for key, value in values.items():
             stack.callback(setattr, folders, key, getattr(folders, key))
@@ -141,7 +134,7 @@ def _changed(folders: Any, **values: Any) -> Iterator[None]:
 
 @contextmanager
 def _failing(step: Any, kind: type[Exception]) -> Iterator[None]:
-    """In the way that nbgrader expects, and on one line for the formgrader."""
+    """Raises a `CourseError` as the `kind` that nbgrader expects, and on one line for the formgrader."""
     try:
         yield
     except CourseError as error:

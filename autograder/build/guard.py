@@ -14,14 +14,14 @@ from course_utils.grading.release import STARTER
 
 
 def built(course: Course, names: Sequence[str], refusal: str) -> dict[str, NotebookNode]:
-    """The lessons' solutions. Raises unless they are built, since the build is what grading goes by."""
+    """Gives the lessons' solutions. Raises unless they are built, since grading goes by the build."""
     if problems := sync.problems(course, names, may_be_run=True):
-        raise CourseError("\n  ".join([f"{refusal}. Run `loopcraft build` first:", *problems]))
+        raise CourseError.listing(f"{refusal}. Run `loopcraft build` first:", problems)
     return sync.solution_notebooks(course, names)
 
 
 def lesson_files(course: Course, name: str, solution: NotebookNode) -> dict[str, bytes]:
-    """What students get of a lesson. Nothing is read from assignments/, where somebody may have worked."""
+    """Gives a lesson's files for students. None is read from assignments/, where somebody may have worked."""
     # These can't just be left out: `check` knows a package by the digest of all its files.
     if unused := [path.relative_to(course.root).as_posix() for path in needed.unused_modules(course, name)]:
         raise CourseError(
@@ -56,12 +56,11 @@ def search(
         if original := private.get(_bare(content)):
             leaks.append(f"{name} is a copy of {original}")
     if leaks:
-        heading = f"{refusal}: students would see a solution or a private file."
-        raise CourseError("\n  ".join([heading, *leaks]))
+        raise CourseError.listing(f"{refusal}: students would see a solution or a private file.", leaks)
 
 
 def _private(course: Course) -> dict[bytes, str]:
-    """By content, which is the same through a link or under another name."""
+    """Names the private files by their content, which is the same through a link or under another name."""
     found = {}
     for path in (*course.solutions.glob(f"*/{ANSWERS_FILE}"), course.state / "seed"):
         with suppress(FileNotFoundError):

@@ -60,18 +60,18 @@ def folder(course: Course, name: str) -> Path:
 
 
 def kept(course: Course, name: str) -> list[Handout]:
-    """The newest first."""
+    """Lists the lesson's kept starters, the newest first."""
     found = (_load(path) for path in folder(course, name).glob("*.json"))
     return sorted(found, key=lambda handout: handout.kept, reverse=True)
 
 
 def is_released(course: Course, name: str) -> bool:
-    """Whether students may have any version of the lesson."""
+    """Says whether students may have any version of the lesson."""
     return any(handout.released for handout in kept(course, name))
 
 
 def find(course: Course, name: str, starter: NotebookNode) -> Handout:
-    """As it is kept, or else a new one."""
+    """Gives this starter's handout as it is kept, or else a new one."""
     path = _path(course, name, starter)
     return _load(path) if path.exists() else Handout.of(course, name, starter, released=False)
 
@@ -146,14 +146,12 @@ def supersede(course: Course, name: str, old: NotebookNode, new: NotebookNode) -
         for key, value in ours.settings.items()
         if theirs.settings.get(key) != value
     )
-    return "\n  ".join(
-        [
-            f"Students already have {name}, and this build changes {count} of its cells{settings}. Work made "
-            "from their release is still judged against it, with the points and omissions as they now are. "
-            f"To give them the change, run `loopcraft bundle {name}`.",
-            *_changed_questions(course, name, theirs, ours),
-        ]
+    heading = (
+        f"Students already have {name}, and this build changes {count} of its cells{settings}. Work made "
+        "from their release is still judged against it, with the points and omissions as they now are. "
+        f"To give them the change, run `loopcraft bundle {name}`."
     )
+    return "\n  ".join([heading, *_changed_questions(course, name, theirs, ours)])
 
 
 def _changed_questions(course: Course, name: str, theirs: Handout, ours: Handout) -> Iterator[str]:
@@ -170,9 +168,8 @@ def _changed_questions(course: Course, name: str, theirs: Handout, ours: Handout
     before, after = theirs.versions(name)[-1], Version(new, ours.settings, edition, ours.reworded)
     for key in old.answers if before.edition.code != edition.code else ():
         if (later := counterpart(key, old, new)) and (found := change(key, before, after)) is not Change.NONE:
-            rule = (
-                "by their checks" if found is Change.OTHER else "by both checks, and the better mark counts"
-            )
+            both = "by both checks, and the better mark counts"
+            rule = "by their checks" if found is Change.OTHER else both
             yield (
                 f"`{later}` may ask something else now, so work on their release is judged {rule}. If it is "
                 f"the same question, run `loopcraft reworded {name} {later}`: then only the new check counts."

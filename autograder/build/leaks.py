@@ -70,19 +70,19 @@ class Secrets:
 
     @classmethod
     def of(cls, course: Course, fresh: Mapping[str, NotebookNode] | None = None) -> "Secrets":
-        """From the course's built solutions, with `fresh` ones in their place where given."""
+        """Collects the secrets of the course's built solutions, with `fresh` ones in their place."""
         built = {path.stem: read_notebook(path) for path in sorted(course.solutions.glob("*/*.ipynb"))}
         ours = {name: notebook for name, notebook in built.items() if notebook and is_stamped(notebook)}
         return cls({**ours, **(fresh or {})})
 
     def without(self, names: Iterable[str]) -> "Secrets":
-        """These lessons' solutions are no secret."""
+        """Gives a copy in which these lessons' solutions are no secret."""
         rest, names = copy.copy(self), set(names)
         rest._secrets = [secret for secret in self._secrets if secret.lesson not in names]
         return rest
 
     def in_text(self, text: str, place: str = "the text", own: str = "") -> list[Leak]:
-        """`own` is what the reader wrote themselves: a right answer in its author's feedback is no leak."""
+        """Searches text. What is also in `own`, the reader's own work, is no leak."""
         letters, own_letters = _letters(text), _letters(own)
         leaks = [Leak(place, s.what) for s in self._secrets if s.shows_in(letters, own_letters)]
         if not leaks and regions.BEGIN in text and regions.BEGIN not in own:
@@ -95,13 +95,9 @@ class Secrets:
         return self.in_contents(((str(file), file.read_bytes()) for file in files if file.is_file()), own)
 
     def in_contents(self, files: Iterable[tuple[str, bytes]], own: str = "") -> list[Leak]:
-        """As `in_files`, for files that are given by name and content."""
-        return [
-            leak
-            for name, content in files
-            for place, text in _texts(name, content)
-            for leak in self.in_text(text, place, own)
-        ]
+        """Searches files that are given by name and content, as `in_files` does."""
+        texts = (found for name, content in files for found in _texts(name, content))
+        return [leak for place, text in texts for leak in self.in_text(text, place, own)]
 
 
 def _letters(text: str) -> str:

@@ -77,19 +77,18 @@ def read_lesson(path: Path, settings: Settings) -> list[LessonCell]:
 
 
 def settings_for(folder: Path, settings: Settings) -> dict[str, Any]:
-    """The values of a lesson's own settings. One without checks of its own has those of the kit's lessons."""
-    return lesson_values(
-        settings, [folder] if lessons.has_part(folder, "checks") else lessons.stock().values()
-    )
+    """Gives the values of a lesson's own settings. A lesson that borrows its checks has the kit's."""
+    declaring = [folder] if lessons.has_part(folder, "checks") else [*lessons.stock().values()]
+    return lesson_values(settings, declaring)
 
 
 def as_json(value: Any) -> Any:
-    """A setting's value in the plain types that a notebook and a kept release can hold."""
+    """Turns a setting's value into the plain types that a notebook and a kept release can hold."""
     return TypeAdapter(Any).dump_python(value, mode="json")
 
 
 def _fill(text: str, path: Path, settings: Settings) -> str:
-    """Only `{= ... =}` is special, so that braces in code and prose need no escaping."""
+    """Fills in each `{= ... =}`. Nothing else is special, so braces in code and prose need no escaping."""
     jinja, values = jinja2.Environment(undefined=jinja2.StrictUndefined), settings_for(path.parent, settings)
 
     def value(match: re.Match[str]) -> str:

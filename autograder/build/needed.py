@@ -35,7 +35,7 @@ _MOST_BYTES = 1_000_000
 
 
 def side_files(course: Course, name: str, *, solved: bool = False) -> list[Path]:
-    """Relative to the lesson's folder. With `solved`, also those that only a model answer shows."""
+    """Lists what students get from the lesson's folder. `solved` adds what only a model answer shows."""
     folder = course.solutions / name
     files = [file for file in _files(folder) if file.suffix != ".ipynb"]
     # An ordinary assignment has no lesson.md, and neither has a copy that was packed for grading.
@@ -61,7 +61,7 @@ def side_contents(course: Course, name: str) -> dict[str, bytes]:
 
 
 def pages(course: Course) -> list[Path]:
-    """The course's own pages and what they show or name, relative to their folder."""
+    """Lists the course's own pages and what they show or name, relative to their folder."""
     files = _files(course.root / PAGES)
     search = _NameSearch(course, course.root / PAGES, files)
     search.take(file for file in files if file.suffix == ".md")
@@ -74,7 +74,7 @@ def left_out(course: Course, name: str) -> list[Path]:
 
 
 def unused_modules(course: Course, name: str) -> list[Path]:
-    """Those of `checks/` and `helpers/` that nothing else in the lesson mentions, even as a word."""
+    """Lists the modules in `checks/` and `helpers/` that the lesson never mentions, even as a word."""
     code = lessons.sources(course.solutions / name)
     words = {path: set(re.findall(rb"\w+", path.read_bytes())) for path in code}
     words[course.lesson(name)] = set(re.findall(rb"\w+", read_text(course.lesson(name)).encode()))
@@ -88,7 +88,7 @@ def unused_modules(course: Course, name: str) -> list[Path]:
 
 
 def news(course: Course, names: Iterable[str], *, with_pages: bool = True) -> Iterator[str]:
-    """A line for each folder that holds files which students do not get."""
+    """Gives a line for each folder that holds files which students do not get."""
     left = {(course.solutions / name).relative_to(course.root): left_out(course, name) for name in names}
     if with_pages:
         left[PAGES] = sorted(set(_files(course.root / PAGES)) - set(pages(course)))
@@ -112,7 +112,7 @@ def _is_never_given(name: str) -> bool:
 
 
 def _plain(text: str) -> str:
-    """So that a name matches as it does on macOS and Windows."""
+    """Spells a name so that it matches as it does on macOS and Windows."""
     return unicodedata.normalize("NFC", text).casefold().replace("\\", "/")
 
 
@@ -140,7 +140,7 @@ class _NameSearch:
                 (self.code if file.suffix == ".py" else self.prose)(text, file.parent)
 
     def _spellings(self, here: Path) -> list[tuple[Path, str]]:
-        """Each file's path from the lesson's folder, and from the folder of the file that is being read."""
+        """Gives each file's path from the lesson's folder, and from that of the file being read."""
         return [
             (file, _plain(file.relative_to(start).as_posix()))
             for file in self.unnamed
@@ -149,7 +149,7 @@ class _NameSearch:
         ]
 
     def prose(self, text: str, here: Path = Path()) -> None:
-        """A file's path, or a folder's with a slash at its end. A bare word counts only within quotes."""
+        """Takes the files that prose names by path or by `folder/`. A bare word counts only in quotes."""
         text = _plain(unquote(_COMMENT.sub("", text)))
         text = re.sub(rf"(?<![\w.-])\./|\S*/{re.escape(_plain(self.folder.name))}/", "", text)
         folders = tuple(word for word in {w.rstrip(".") for w in _PATH.findall(text)} if word.endswith("/"))
@@ -161,7 +161,7 @@ class _NameSearch:
         self.take(file for file, path in self._spellings(here) if is_named(path) or path.startswith(folders))
 
     def code(self, source: str, here: Path = Path()) -> None:
-        """Imports and strings. Comments and docstrings name nothing."""
+        """Takes the files that code imports or names in a string. Comments and docstrings name nothing."""
         try:
             nodes = list(ast.walk(ast.parse(TransformerManager().transform_cell(source))))
         except (SyntaxError, ValueError):
@@ -203,7 +203,7 @@ def _strings(nodes: list[ast.AST]) -> Iterator[str]:
 
 
 def _template(node: ast.AST) -> str:
-    """A string that is put together, with `{}` for each part that is not spelled out."""
+    """Spells a string that the code puts together, with `{}` for each part that is not a constant."""
     if isinstance(node, ast.JoinedStr):
         return "".join(map(_template, node.values))
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):

@@ -16,6 +16,7 @@ from autograder.build.source import source_notebook
 from autograder.build.stamp import content_digest, is_stamped, read_notebook
 from autograder.build.versions import Edition, statement
 from autograder.course import LESSON_FILE, Course, CourseError
+from autograder.store import read_files
 from course_utils import lessons
 from course_utils.archives import Unreadable, listing
 from course_utils.grading.release import STARTER, KeptStarter, Release
@@ -29,15 +30,15 @@ def built_solution(course: Course, name: str) -> NotebookNode | None:
 
 
 def as_built(course: Course, name: str, starter: NotebookNode) -> Edition | None:
-    """For the starter of the last build, or the one that lesson.md now gives."""
+    """Gives the checks that go with the starter, if it is the last build's or the one lesson.md now gives."""
     if not (files := checks.files(course, name)):
         return None
     if _is_same(starter, built_starter(course, name)):
         if not checks.are_edited(course, name):
             return Edition.of(files, built_solution(course, name))
-        built = _for_judging(_folder(course.assignments / name))
+        built = _for_judging(read_files(course.assignments / name))
         # git leaves these copies alone, so they may be of an earlier build than the solution.
-        last = _folder(course.solutions / name).get(lessons.MANIFEST, b"").splitlines()
+        last = read_files(course.solutions / name).get(lessons.MANIFEST, b"").splitlines()
         if built and built[lessons.MANIFEST].splitlines() == last:
             return Edition.of(built, built_solution(course, name))
     with suppress(CourseError):
@@ -61,7 +62,7 @@ def as_handed_out(course: Course, name: str, starter: NotebookNode) -> Edition |
 
 
 def has_gone_out(course: Course, name: str, starter: NotebookNode) -> bool:
-    """For a course folder from before releases were kept: whether it shows traces of one."""
+    """Says whether a course folder from before releases were kept shows traces that this one went out."""
     if (course.state / "results" / name).exists() or any(course.root.glob(f"submitted/*/{name}")):
         return True
     return any(_is_same(starter, found) for found, _ in copies(course, name, "*.zip"))
@@ -70,12 +71,12 @@ def has_gone_out(course: Course, name: str, starter: NotebookNode) -> bool:
 def copies(
     course: Course, name: str, zips: str = "loopcraft-course.zip"
 ) -> Iterator[tuple[NotebookNode, dict[str, bytes]]]:
-    """The starter and the lesson's folder, from the exchange and from bundles.
+    """Yields each starter, with its lesson's files, that lies in the exchange or in a bundle.
 
     A zip of any other name in the course's folder may be a student's, whose checks must never be run.
     """
     bundles = [*course.root.glob(zips), *course.state.glob("releases/*.zip")]
-    found = [_folder(path) for path in course.root.glob(f"exchange/*/outbound/{name}")]
+    found = [read_files(path) for path in course.root.glob(f"exchange/*/outbound/{name}")]
     for files in (*found, *(_members(path, f"loopcraft-course/assignments/{name}/") for path in bundles)):
         with suppress(KeyError, ValueError):
             if is_stamped(starter := nbformat.reads(files[f"{name}.ipynb"], 4)):
@@ -87,7 +88,7 @@ def _is_same(starter: NotebookNode, other: NotebookNode | None) -> bool:
 
 
 def _kits(course: Course, name: str) -> Iterator[tuple[bytes, dict[str, bytes]]]:
-    """The text and the checks of the kit's lesson: as the course last got it, and as first released."""
+    """Yields the text and checks of the kit's lesson, as the course last got it and as first released."""
     inside = f"solutions/{name}/"
     base = _members(course.root / kit.BASE, inside)
     first = _members(kit.folder() / kit.FIRST_BASE, inside)
@@ -97,7 +98,7 @@ def _kits(course: Course, name: str) -> Iterator[tuple[bytes, dict[str, bytes]]]
 
 
 def _for_judging(files: Mapping[str, bytes]) -> dict[str, bytes]:
-    """Of what lies beside a starter. Nothing, if the checks are not among it."""
+    """Picks the judge's files from those beside a starter. Gives none if the checks are not among them."""
     kept = KeptStarter.read(files.get(STARTER, b""))
     wanted = {lessons.MANIFEST, *(kept.files if kept else ())}
     found = {file: data for file, data in files.items() if file in wanted or _is_code(file)}
@@ -115,10 +116,6 @@ def _manifest(release: Release) -> bytes:
         for key, function in release.answers.items()
     ]
     return json.dumps({"name": release.name, "title": release.name, "exercises": exercises}).encode()
-
-
-def _folder(top: Path) -> dict[str, bytes]:
-    return {path.relative_to(top).as_posix(): path.read_bytes() for path in top.rglob("*") if path.is_file()}
 
 
 def _members(path: Path, inside: str) -> dict[str, bytes]:

@@ -80,7 +80,7 @@ def configure(c: Config, root: Path) -> None:
 
 
 def configuration_of(course: Course) -> Config:
-    """What `nbgrader` reads in the course's folder."""
+    """Gives the configuration that `nbgrader` reads in the course's folder."""
     defaults = Config()
     if not (course.root / "nbgrader_config.py").exists():
         configure(defaults, course.root)
@@ -99,7 +99,7 @@ def starter_notebook(solution: NotebookNode) -> NotebookNode:
 
 
 def built_starter(course: Course, name: str) -> NotebookNode | None:
-    """The starter that goes with the built solution; None where `loopcraft build` has made none."""
+    """Gives the starter that goes with the built solution, or None if `loopcraft build` has made none."""
     solution = read_notebook(course.solution(name))
     if solution is None or not is_stamped(solution):
         return None
@@ -112,7 +112,7 @@ def is_starter(notebook: NotebookNode) -> bool:
 
 
 def is_as_built(course: Course, path: Path) -> bool:
-    """Whether nothing is lost with this file under assignments/."""
+    """Says whether the build can make this file under assignments/ again, so that replacing loses nothing."""
     if not path.is_file() or "__pycache__" in path.relative_to(course.assignments).parts:
         return True
     if path.suffix == ".ipynb":

@@ -55,7 +55,7 @@ class Git:
         return [os.fsdecode(path) for path in self.run(command, "-z", *arguments).split(b"\0") if path]
 
     def every_file(self) -> Iterator[tuple[str, bytes]]:
-        """Each version of each file that a clone would get."""
+        """Yields each version of each file that a clone would get."""
         named = [line for line in self.lines("rev-list", "--objects", "--all") if " " in line.strip()]
         form = "--batch=%(objecttype) %(objectsize) %(rest)"
         stream = io.BytesIO(self.run("cat-file", form, given="".join(f"{n}\n" for n in named).encode()))
@@ -66,7 +66,7 @@ class Git:
                 yield name, content
 
     def draft(self, parent: str, message: str, files: Mapping[str, bytes], gone: Iterable[str]) -> str:
-        """A commit that no branch has yet. Made so, it is free of the user's identity, hooks and filters."""
+        """Makes a commit on no branch. fast-import needs no git identity, and runs no hook or filter."""
         stream = [f"commit {_DRAFT}\ncommitter Loopcraft <> {int(time.time())} +0000\n".encode()]
         stream += [_data(message.encode()), f"from {parent}\n".encode() if parent else b""]
         stream += [b"D %s\n" % _quoted(name) for name in gone]
@@ -114,7 +114,7 @@ def _search_history(course: Course, git: Git, solutions: Mapping[str, NotebookNo
 
 
 def _head(course: Course, git: Git) -> str:
-    """The commit to build on, or "" in a new repository. Raises unless the folder is ours to write in."""
+    """Gives the commit to build on, or "" in a new repository. Raises unless we may write in the folder."""
     folder, remedy = git.folder, "Name a new folder, an empty repository, or one that `--git` made."
     inside = (course.solutions, course.assignments, course.state, course.root / ".git")
     if course.root.is_relative_to(folder) or any(map(folder.is_relative_to, inside)):
@@ -140,15 +140,10 @@ def _head(course: Course, git: Git) -> str:
 
 
 def _dropped(git: Git, files: Mapping[str, bytes], chosen: Sequence[str]) -> list[str]:
-    """What we published and no longer would. Files that the instructor committed there stay."""
+    """Lists the files that we published and no longer would. The instructor's own files there stay."""
     ours = set(git.paths("log", _OURS, "--format=", "--name-only", "--no-renames", "--diff-filter=A"))
-    return [
-        name
-        for name in git.paths("ls-files")
-        if name in ours
-        and name not in files
-        and (not name.startswith("assignments/") or name.split("/")[1] in chosen)
-    ]
+    absent = (name for name in git.paths("ls-files") if name in ours and name not in files)
+    return [name for name in absent if not name.startswith("assignments/") or name.split("/")[1] in chosen]
 
 
 def _corrections(course: Course, name: str, folder: Path, force: bool) -> Iterator[str]:

@@ -20,7 +20,7 @@ def run_cell(source: str, namespace: dict[str, Any]) -> None:
 
 
 def answers(cells: list[LessonCell], functions: Mapping[str, str]) -> Iterator[Any]:
-    """Each solution in turn, as it stands at its own cell. `functions` gives its name, by exercise."""
+    """Yields each solution as it stands at its own cell. `functions` gives its name, by exercise."""
     namespace: dict[str, Any] = {"__name__": "__main__"}
     for cell in cells:
         if cell.options.answer or "setup" in cell.options.tags:

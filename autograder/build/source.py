@@ -30,6 +30,8 @@ _METADATA = {
     "language_info": {"name": "python"},
 }
 
+INSTALL_TAG = "install"
+
 
 @dataclass(frozen=True)
 class Asked:
@@ -43,7 +45,7 @@ class Asked:
 
 
 def exercises_of(course: Course, name: str) -> dict[str, Asked]:
-    """With this term's points, and with those that it leaves out."""
+    """Gives the lesson's exercises at this term's points, including those that the term omits."""
     cells, settings = read_lesson(course.lesson(name), course.settings), course.settings
     if not cells or cells[0].is_code or not cells[0].source.startswith("# "):
         raise CourseError(f"{course.lesson(name)}: a lesson opens with its title, as `# Title`")
@@ -127,7 +129,7 @@ def _check_answers(cells: list[LessonCell], exercises: dict[str, Asked]) -> None
 
 
 def _names(cell: LessonCell, source: str) -> set[str]:
-    """The names that the code binds at its top level."""
+    """Gives the names that the code binds at its top level."""
     try:
         body = ast.parse(source).body
     except SyntaxError as error:
@@ -222,15 +224,13 @@ def _nbgrader(grade_id: str, *, solution: bool, points: float | None = None) -> 
 
 
 def _name_cells(nodes: list[NotebookNode]) -> None:
-    """An id follows from the cell alone, so a new cell in a lesson changes no other in the notebook."""
+    """Gives each cell an id that follows from it alone, so that a new cell changes no other cell."""
     seen: Counter[str] = Counter()
     for node in nodes:
         key = node.metadata.get("nbgrader", {}).get("grade_id", node.source)
         seen[key] += 1
         node.id = hashlib.sha256(f"{seen[key]} {key}".encode()).hexdigest()[:12]
 
-
-INSTALL_TAG = "install"
 
 # pip insists that a wheel's version be in its name, so the file is fetched first and named from its contents.
 # The address can then stay the same all term. It is plain Python in one function, so that grading has no
@@ -266,8 +266,6 @@ def _install_course(url, lesson):
     importlib.invalidate_caches()
     importlib.import_module("course_utils.lessons").unpack(lesson)
     print("The course is installed.")
-
-
 _install_course(
     $url,
     $lesson,
@@ -275,6 +273,7 @@ _install_course(
 
 
 def install_cell(url: str, lesson: str) -> NotebookNode:
+    """Makes the cell that opens each notebook of a course that has `[colab]` in its settings."""
     source = _INSTALL.substitute(url=json.dumps(url), lesson=json.dumps(lesson, ensure_ascii=False))
     # Colab and JupyterLab each have their own way to fold it down to its first line.
     metadata = {"tags": [INSTALL_TAG], "cellView": "form", "jupyter": {"source_hidden": True}}

@@ -25,7 +25,7 @@ def stamp(notebook: NotebookNode) -> NotebookNode:
 
 
 def content_digest(notebook: NotebookNode) -> str:
-    """Of the cells' text and roles, whatever the notebook says of itself."""
+    """Gives a digest of the cells' text and roles, whatever the notebook's stamp says."""
     return _digests(notebook)["cells"]
 
 
@@ -34,7 +34,7 @@ def is_stamped(notebook: NotebookNode) -> bool:
 
 
 def read_notebook(path: Path) -> NotebookNode | None:
-    """None when the file is missing or is no notebook."""
+    """Reads a notebook. Gives None when the file is missing or is no notebook."""
     try:
         notebook = nbformat.v4.to_notebook_json(json.loads(read_text(path)))
         _digests(notebook)

@@ -30,6 +30,12 @@ _NEWS = {
 _CHECKPOINTS = ".ipynb_checkpoints"
 _GONE = "is no longer in the lesson"
 
+HOW_TO_SETTLE = (
+    "Between the lines that start with <<<<<<< and >>>>>>>, keep the text that you want, and delete "
+    "the marker lines."
+)
+_CONFLICT = re.compile(r"^(<{7}|\|{7}|>{7}) \S", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class _Change:
@@ -42,27 +48,23 @@ def build(course: Course, names: Iterable[str] = (), *, force: bool = False) -> 
     """Write whatever is out of date, and return a line about each file. On an error nothing is written."""
     solutions = solution_notebooks(course, names)
     starters = {name: starter_notebook(solution) for name, solution in solutions.items()}
-    secrets = Secrets.of(course, solutions)
-    leaks = [
-        leak
-        for name, starter in starters.items()
-        for leak in secrets.in_text("\n".join(c.source for c in starter.cells), f"The starter of {name}")
-        + secrets.in_files(course.solutions / name / file for file in needed.side_files(course, name))
-    ]
+    secrets, leaks = Secrets.of(course, solutions), []
+    for name, starter in starters.items():
+        leaks += secrets.in_text("\n".join(cell.source for cell in starter.cells), f"The starter of {name}")
+        leaks += secrets.in_files(course.solutions / name / file for file in needed.side_files(course, name))
     if leaks:
-        raise CourseError(
-            "\n  ".join(["Students would see a solution; nothing was written.", *map(str, leaks)])
-        )
-    untried = [
-        name for name in solutions if checks.has_own(course, name) and not checks.is_tried(course, name)
-    ]
+        raise CourseError.listing("Students would see a solution; nothing was written.", leaks)
+    own = (name for name in solutions if checks.has_own(course, name))
+    untried = [name for name in own if not checks.is_tried(course, name)]
     warnings = [warning for name in untried for warning in checks.try_out(course, name)]
     changes = list(_changes(course, solutions, starters))
     edited = [_short(course, change.path) for change in changes if change.found is State.EDITED]
     if edited and not force:
-        raise CourseError(
-            "\n  ".join(["These generated files have been edited, so nothing was written:", *edited])
-            + "\nMove the edits into lesson.md, or pass --force to replace the files and keep a copy of each."
+        advice = (
+            "Move the edits into lesson.md, or pass --force to replace the files and keep a copy of each."
+        )
+        raise CourseError.listing(
+            "These generated files have been edited, so nothing was written:", edited, advice
         )
     changed = {change.path for change in changes}
     news = [
@@ -74,7 +76,7 @@ def build(course: Course, names: Iterable[str] = (), *, force: bool = False) -> 
 
 
 def problems(course: Course, names: Iterable[str] = (), *, may_be_run: bool = False) -> list[str]:
-    """A line for each generated file that is not what the lessons give, and for each leak. Writes nothing.
+    """Gives a line for each generated file that is not what the lessons give, and for each leak.
 
     With `may_be_run`, a starter that JupyterLab has only run or saved again is no problem.
     """
@@ -101,7 +103,7 @@ def problems(course: Course, names: Iterable[str] = (), *, may_be_run: bool = Fa
 
 
 def solution_notebooks(course: Course, names: Iterable[str] = ()) -> dict[str, NotebookNode]:
-    """Each lesson's solution as lesson.md now gives it, whatever the built files hold."""
+    """Makes each lesson's solution as lesson.md now gives it, whatever the built files hold."""
     if not (chosen := course.lessons(names)):
         raise CourseError(f"There are no lessons: {course.lesson('NAME')} is where one belongs.")
     refuse_conflicts(course.solutions / name for name in chosen)
@@ -111,7 +113,7 @@ def solution_notebooks(course: Course, names: Iterable[str] = ()) -> dict[str, N
 
 
 def kept_starter(course: Course, name: str, starter: NotebookNode) -> bytes:
-    """The file that lets `check NOTEBOOK` tell the lesson's cells from the student's."""
+    """Makes the file that lets `check NOTEBOOK` tell the lesson's cells from the student's."""
     folder = checks.folder_of(course, name) or course.solutions / name
     parts = {*lessons.sources(folder), folder / lessons.MANIFEST}
     files = [file for file in checks.files(course, name) if folder / file not in parts]
@@ -133,16 +135,11 @@ def _check_distinct(course: Course) -> None:
     """An id stands alone in `check` and in loopcraft.toml, and a lesson's name in an import."""
     owners: dict[str, str] = {}
     for name in course.lessons():
-        for what in (
-            f"the Python name {lessons.package_name(name)!r}",
-            *(f"the id {i!r}" for i in course.ids(name)),
-        ):
-            if owners.setdefault(what, name) != name and (
-                checks.has_own(course, name) or checks.has_own(course, owners[what])
-            ):
-                raise CourseError(
-                    f"The lessons {owners[what]} and {name} both have {what}. Change one of them."
-                )
+        ids = (f"the id {key!r}" for key in course.ids(name))
+        for what in (f"the Python name {lessons.package_name(name)!r}", *ids):
+            first = owners.setdefault(what, name)
+            if first != name and (checks.has_own(course, name) or checks.has_own(course, first)):
+                raise CourseError(f"The lessons {first} and {name} both have {what}. Change one of them.")
 
 
 def _changes(
@@ -177,7 +174,7 @@ def _changes(
 
 
 def _left_over(course: Course, name: str) -> Iterator[_Change]:
-    """The copies that an earlier build made of files that are gone or left out. Others are not ours."""
+    """Yields the removal of each copy that an earlier build made of a file that students no longer get."""
     folder = course.assignments / name
     kept, code = KeptStarter.in_file(folder), lessons.sources(folder)
     copies = {*code, *(folder / file for file in (kept.files if kept else ()))}
@@ -190,7 +187,7 @@ def _left_over(course: Course, name: str) -> Iterator[_Change]:
 
 
 def _is_unread(course: Course, path: Path) -> bool:
-    """Whether it is a copy that git leaves out. The course itself goes by solutions/."""
+    """Says whether it is a copy that git leaves out. The course itself goes by solutions/."""
     top, name, part, *_ = path.relative_to(course.root).parts
     is_checks = part == lessons.MANIFEST or part.removesuffix(".py") in lessons.PARTS
     return part == STARTER or (top == course.assignments.name and is_checks and checks.has_own(course, name))
@@ -224,16 +221,8 @@ def _short(course: Course, path: Path) -> str:
     return path.relative_to(course.root).as_posix()
 
 
-HOW_TO_SETTLE = (
-    "Between the lines that start with <<<<<<< and >>>>>>>, keep the text that you want, and delete "
-    "the marker lines."
-)
-
-_CONFLICT = re.compile(r"^(<{7}|\|{7}|>{7}) \S", re.MULTILINE)
-
-
 def conflict_line(data: bytes) -> int | None:
-    """The number of the first line that is a marker."""
+    """Gives the number of the first line that is a marker."""
     text = decode(data, "replace")
     found = None if "\0" in text else _CONFLICT.search(text)
     return text.count("\n", 0, found.start()) + 1 if found else None
@@ -248,4 +237,4 @@ def refuse_conflicts(folders: Iterable[Path]) -> None:
         if (line := conflict_line(path.read_bytes()))
     ]
     if places:
-        raise CourseError("\n  ".join(["A conflict is not settled yet:", *places]) + f"\n{HOW_TO_SETTLE}")
+        raise CourseError.listing("A conflict is not settled yet:", places, HOW_TO_SETTLE)

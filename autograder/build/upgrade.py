@@ -1,4 +1,7 @@
-"""Carries out an upgrade, in an order that lets the next run finish one that was killed."""
+"""Merges the installed kit's lessons and course pages into a course folder.
+
+It writes in an order that lets the next run finish one that was killed.
+"""
 
 import hashlib
 import json
@@ -27,8 +30,39 @@ _NEXT = "next/"
 _WRITING = "writing.json"
 
 
-def load(course: Course) -> dict[str, bytes]:
-    """Of a run that was cut short, just those files count as upgraded that it got to write."""
+def upgrade(course: Course, even_if_out: Collection[str] = ()) -> "Upgrade":
+    """Upgrades the course. A lesson that students have waits to be named: a mended check changes marks."""
+    try:
+        old, new = _load_base(course), kit.course_files()
+        if not new:
+            raise CourseError(f"The kit in {kit.folder()} has no lessons. Install it again.")
+        for name in course.lessons():
+            handouts.complete(course, name)
+        out = {name for name in course.lessons() if handouts.is_released(course, name)}
+        plan = Upgrade(course, old, new, out - {*even_if_out, *_begun(course)})
+        for name in (*plan.writes, *plan.removals):
+            if (path := course.root / name).exists():
+                course.keep_copy(path)
+        if plan.writes:
+            _announce(course, old, new, plan.writes)
+        for name, data in plan.writes.items():
+            path = (course.root / name).resolve()  # A link stays a link.
+            write_whole(path, data, path.stat().st_mode & 0o777 if path.exists() else None)
+        for name in plan.removals:
+            (path := course.root / name).unlink()
+            with suppress(OSError):
+                path.parent.rmdir()
+        _save_base(course, plan.next_base)
+    except OSError as error:
+        raise CourseError(
+            f"The upgrade stopped at {error.filename or course.root}: {error.strerror}. Nothing is lost. "
+            "Mend that, and run `loopcraft upgrade` again."
+        ) from None
+    return plan
+
+
+def _load_base(course: Course) -> dict[str, bytes]:
+    """Reads the base: the kit's files as the course last got them, with those that a killed run wrote."""
     path = course.root / kit.BASE
     members = _read(path if path.exists() else kit.folder() / kit.FIRST_BASE)
     base = {name: data for name, data in members.items() if kit.is_copied(name)}
@@ -39,14 +73,14 @@ def load(course: Course) -> dict[str, bytes]:
     return base
 
 
-def begun(course: Course) -> set[str]:
-    """The lessons in which a run that was cut short meant to write."""
+def _begun(course: Course) -> set[str]:
+    """Names the lessons in which a run that was cut short meant to write."""
     path = course.root / kit.BASE
     writing = json.loads(_read(path).get(_WRITING, b"{}")) if path.exists() else {}
     return {name.split("/")[1] for name in writing if name.startswith("solutions/")}
 
 
-def announce(
+def _announce(
     course: Course, old: Mapping[str, bytes], new: Mapping[str, bytes], writing: Mapping[str, bytes]
 ) -> None:
     """Notes what is about to be written, so that no kill can get a file merged twice."""
@@ -55,7 +89,7 @@ def announce(
     kit.record_base(course.root, {**old, **coming, _WRITING: json.dumps(digests).encode()})
 
 
-def save(course: Course, files: Mapping[str, bytes]) -> None:
+def _save_base(course: Course, files: Mapping[str, bytes]) -> None:
     path = course.root / kit.BASE
     # Compared unpacked, since another computer's zlib may give other bytes.
     if not path.exists() or _read(path) != files:
@@ -83,14 +117,14 @@ def _digest(data: bytes) -> str:
 _MATCHER: Any = partial(SequenceMatcher, autojunk=False)
 
 
-def is_same(one: bytes | None, other: bytes | None) -> bool:
+def _is_same(one: bytes | None, other: bytes | None) -> bool:
     if one == other or one is None or other is None:
         return one == other
     return (lines := _lines(one)) is not None and lines == _lines(other)
 
 
-def merge(base: bytes, yours: bytes, kits: bytes) -> bytes | None:
-    """Saved as `yours` is, with markers around each clash. None unless all three are text."""
+def _merge_text(base: bytes, yours: bytes, kits: bytes) -> bytes | None:
+    """Merges three versions, marks each clash, and encodes as `yours` is. Gives None unless all are text."""
     old, mine, new = map(_lines, (base, yours, kits))
     if old is None or mine is None or new is None:
         return None
@@ -101,7 +135,7 @@ def merge(base: bytes, yours: bytes, kits: bytes) -> bytes | None:
 
 
 def _lines(data: bytes) -> list[str] | None:
-    """Each with its end, even the last, so that a marker always starts a line. None for a binary file."""
+    """Splits text into lines that all have an end, so that a marker starts a line. Gives None if binary."""
     if b"\0" in data and not data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # It could pass for UTF-16.
         return None
     try:
@@ -114,7 +148,7 @@ def _lines(data: bytes) -> list[str] | None:
 
 
 class Upgrade:
-    """The lessons in `held` stay as they are."""
+    """Decides what becomes of each file, and writes nothing. The lessons in `held` stay as they are."""
 
     def __init__(
         self, course: Course, base: Mapping[str, bytes], kit: Mapping[str, bytes], held: Collection[str] = ()
@@ -141,7 +175,7 @@ class Upgrade:
                 self._file(name)
 
     def _hold(self, lesson: str, names: list[str]) -> None:
-        if any(not is_same(self._base.get(name), self._kit.get(name)) for name in names):
+        if any(not _is_same(self._base.get(name), self._kit.get(name)) for name in names):
             self.waiting.append(lesson)
         for name in names:
             self._postpone(name)
@@ -158,7 +192,7 @@ class Upgrade:
             self.news.append(f"Kept {folder}, which the kit no longer has. Delete it if you don't teach it.")
             return False
         is_taken = any((self._root / folder).glob("*.ipynb")) if yours is None else True
-        if lesson not in self._base and is_taken and not is_same(yours, self._kit.get(lesson)):
+        if lesson not in self._base and is_taken and not _is_same(yours, self._kit.get(lesson)):
             self.conflicts.append(
                 f"{folder}: the kit's new lesson has the name of yours. Rename yours, and upgrade again."
             )
@@ -172,10 +206,10 @@ class Upgrade:
         if yours is not None and (unsettled := self._unsettled(name, yours)):
             self.conflicts.append(unsettled)
             self._postpone(name)
-        elif is_same(old, new) or is_same(yours, new):
+        elif _is_same(old, new) or _is_same(yours, new):
             return
         elif new is None:
-            self._remove(name, is_edited=not is_same(old, yours))
+            self._remove(name, is_edited=not _is_same(old, yours))
         elif yours is not None:
             self._merge(name, old, yours, new)
         elif old is None:
@@ -195,7 +229,7 @@ class Upgrade:
             self.news.append(f"Removed {name}")
 
     def _merge(self, name: str, old: bytes | None, yours: bytes, new: bytes) -> None:
-        merged, is_edited = merge(old or b"", yours, new), not is_same(old, yours)
+        merged, is_edited = _merge_text(old or b"", yours, new), not _is_same(old, yours)
         if merged is None and is_edited:
             self.writes[name + BESIDE] = new
             self.conflicts.append(_side_by_side(name))
@@ -207,7 +241,7 @@ class Upgrade:
             self.news.append(f"Merged {name} with your edits" if is_edited else f"Updated {name}")
 
     def _unsettled(self, name: str, yours: bytes) -> str:
-        """An earlier conflict, which another merge would bury."""
+        """Describes an earlier conflict in this file, which another merge would bury."""
         return _side_by_side(name) if (self._root / (name + BESIDE)).exists() else _marked(name, yours)
 
     def _postpone(self, name: str) -> None:
@@ -232,34 +266,3 @@ def _side_by_side(name: str) -> str:
         f"{name}: you and the kit both changed it, and it is not UTF-8 text. The kit's is beside it as "
         f"{name}{BESIDE}. Delete that to keep yours, or move it over yours."
     )
-
-
-def upgrade(course: Course, even_if_out: Collection[str] = ()) -> Upgrade:
-    """A lesson that students have stays as it is, unless it is named: even a mended check changes marks."""
-    try:
-        old, new = load(course), kit.course_files()
-        if not new:
-            raise CourseError(f"The kit in {kit.folder()} has no lessons. Install it again.")
-        for name in course.lessons():
-            handouts.complete(course, name)
-        out = {name for name in course.lessons() if handouts.is_released(course, name)}
-        plan = Upgrade(course, old, new, out - {*even_if_out, *begun(course)})
-        for name in (*plan.writes, *plan.removals):
-            if (path := course.root / name).exists():
-                course.keep_copy(path)
-        if plan.writes:
-            announce(course, old, new, plan.writes)
-        for name, data in plan.writes.items():
-            path = (course.root / name).resolve()  # A link stays a link.
-            write_whole(path, data, path.stat().st_mode & 0o777 if path.exists() else None)
-        for name in plan.removals:
-            (path := course.root / name).unlink()
-            with suppress(OSError):
-                path.parent.rmdir()
-        save(course, plan.next_base)
-    except OSError as error:
-        raise CourseError(
-            f"The upgrade stopped at {error.filename or course.root}: {error.strerror}. Nothing is lost. "
-            "Mend that, and run `loopcraft upgrade` again."
-        ) from None
-    return plan

@@ -25,6 +25,17 @@ from course_utils.migration import migrated
 
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
+#: What the build writes into a starter from the points, the omissions and the solutions' lengths.
+_GENERATED = re.compile(
+    r" \([\d.]+ points?\)$|\*Written answer, .*\*$|# your code: about .*|^start\((?s:.*?)\)$", re.MULTILINE
+)
+_TOKEN = re.compile(r"""(?<!`)`[^`\n]+`(?!`)|\d+(?:\.\d+)?|\w+|[^\w\s.,;:?"'’“”]""")
+_NUMBER = re.compile(r"\d+")
+_EMPHASIS = re.compile(r"(?<![\w*])(\*\*?)(?=\w)([^*`]+)(?<=\S)\1(?![\w*])")
+_DOUBLED = re.compile(r"\b([a-z]{2,})\s+\1\b")
+_LONGEST_TYPO = 8  #: In words, of both texts together.
+_SMALL_WORDS = {"a", "an", "the", "that", "is", "are", "of", "to", "now", "please"}
+
 
 @dataclass(frozen=True)
 class Edition:
@@ -45,7 +56,7 @@ class Edition:
 
     @cached_property
     def code(self) -> dict[str, bytes]:
-        """All that can decide a mark: the files without the titles, points and hints."""
+        """The files that can decide a mark, which are all but the titles, points and hints."""
         return {name: data for name, data in self.files.items() if name != lessons.MANIFEST}
 
     @cached_property
@@ -58,7 +69,7 @@ class Edition:
         return (self.files, self.solutions) == (other.files, other.solutions)
 
     def extends(self, earlier: "Edition") -> bool:
-        """Whether all that `earlier` gave students is here too, and works as it did."""
+        """Says whether all that `earlier` gave students is here too, and works as it did."""
         return all(
             name in self.given and _pieces(name, data) <= _pieces(name, self.given[name])
             for name, data in earlier.given.items()
@@ -67,7 +78,7 @@ class Edition:
 
 
 def bare(source: str | bytes) -> list[str]:
-    """The top-level statements, without comments, docstrings or layout."""
+    """Gives the top-level statements, without comments, docstrings or layout."""
     tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
@@ -95,18 +106,6 @@ def _solutions(notebook: NotebookNode) -> dict[str, tuple[str, str]]:
     return found
 
 
-#: What the build writes into a starter from the points, the omissions and the solutions' lengths.
-_GENERATED = re.compile(
-    r" \([\d.]+ points?\)$|\*Written answer, .*\*$|# your code: about .*|^start\((?s:.*?)\)$", re.MULTILINE
-)
-_TOKEN = re.compile(r"""(?<!`)`[^`\n]+`(?!`)|\d+(?:\.\d+)?|\w+|[^\w\s.,;:?"'’“”]""")
-_NUMBER = re.compile(r"\d+")
-_EMPHASIS = re.compile(r"(?<![\w*])(\*\*?)(?=\w)([^*`]+)(?<=\S)\1(?![\w*])")
-_DOUBLED = re.compile(r"\b([a-z]{2,})\s+\1\b")
-_LONGEST_TYPO = 8  #: In words, of both texts together.
-_SMALL_WORDS = {"a", "an", "the", "that", "is", "are", "of", "to", "now", "please"}
-
-
 class Change(Enum):
     NONE = auto()  #: Only the later checks count.
     UNSURE = auto()  #: The better mark of the two counts.
@@ -129,7 +128,7 @@ class Version:
 
 
 def statement(release: Release, key: str) -> str:
-    """From an exercise's heading to its answer cell, or the cell that asks a written question."""
+    """Gives the text from an exercise's heading to its answer cell, or the cell that asks a question."""
     cells = release.starter.cells
     end = start = cells.index(release.graded[key])
     while start and not grade_id(cells[start - 1]) and not STATEMENT.search(cells[start].source):
@@ -139,7 +138,7 @@ def statement(release: Release, key: str) -> str:
 
 
 def counterpart(key: str, release: Release, other: Release) -> str | None:
-    """The id in `other` of this exercise or question, which may have been renamed."""
+    """Finds the id in `other` of this exercise or question, which may have been renamed."""
     peers, kind = other.answers if key in release.answers else other.questions, release.graded[key].cell_type
     if key in peers:
         return key
@@ -153,7 +152,7 @@ def counterpart(key: str, release: Release, other: Release) -> str | None:
 
 
 def change(key: str, old: Version, new: Version) -> Change:
-    """What has become in `new` of an exercise of `old`."""
+    """Says whether an exercise of `old` asks the same in `new`."""
     if not (later := counterpart(key, old.release, new.release)):
         return Change.OTHER
     if later in new.reworded:

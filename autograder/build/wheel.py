@@ -24,60 +24,8 @@ COLAB = "colab"
 #: Jupyter reads this from the environment's etc/, so installing the wheel is all that Validate needs.
 _SERVER_CONFIG = {"ServerApp": {"jpserver_extensions": {"course_utils.launcher.hub": True}}}
 
-
-def lessons_in(course: Course, names: Sequence[str]) -> list[str]:
-    """Those that students already have come too, since this wheel takes the last one's place."""
-    chosen = course.lessons(names)
-    return [name for name in course.lessons() if name in chosen or handouts.is_released(course, name)]
-
-
-def write(course: Course, names: Sequence[str], folder: Path) -> Path:
-    """Gives the new file. It needs no network."""
-    names = lessons_in(course, names)
-    try:
-        handed_out = bundle.contents(course, guard.built(course, names, "No wheel was made"), "wheel")
-        files = _sources(handed_out)
-        with TemporaryDirectory(prefix="loopcraft-") as scratch:
-            checks.lay_out(files, Path(scratch))
-            built = Path(next(iter(WheelBuilder(scratch).build(directory=f"{scratch}/dist"))))
-            with replacing(folder / built.name) as draft:
-                draft.write_bytes(built.read_bytes())
-                for name in names:
-                    handouts.release(course, name)
-        for name in names if course.settings.colab else ():
-            store.replace_file(
-                folder / COLAB / f"{name}.ipynb", handed_out[f"assignments/{name}/{name}.ipynb"]
-            )
-    except OSError as error:
-        raise CourseError(f"Can't make a wheel in {folder}: {error}") from error
-    return folder / built.name
-
-
-def _sources(handed_out: Mapping[str, bytes]) -> dict[str, bytes]:
-    """A notebook on Colab is alone, so the files that would lie beside it go inside the package."""
-    files = {"LICENSE": handed_out["LICENSE"], "server.json": json.dumps(_SERVER_CONFIG).encode()}
-    for name, content in handed_out.items():
-        top, _, rest = name.partition("/")
-        if top == "course_utils":
-            files[name] = content
-        elif top == "assignments" and not name.endswith(".ipynb"):
-            files[f"course_utils/{lessons.PACKAGED.name}/{rest}"] = content
-    # pip keeps what it has unless the version differs. The time puts the versions in order.
-    digest = hashlib.sha256(b"".join(name.encode() + files[name] for name in sorted(files))).hexdigest()
-    label = f"{datetime.now(UTC):%Y%m%d%H%M%S}.h{digest[:8]}"
-    target = {
-        "packages": ["course_utils"],
-        "ignore-vcs": True,
-        "shared-data": {"server.json": "etc/jupyter/jupyter_server_config.d/loopcraft.json"},
-    }
-    table = {"project": ranged(label), "tool": {"hatch": {"build": {"targets": {"wheel": target}}}}}
-    return files | {"pyproject.toml": tomlkit.dumps(table).encode()}
-
-
 #: The course breaks with any other release of these.
 _EXACT = ("apache-tvm", "apache-tvm-ffi")
-
-
 #: All else that a lesson and its checks import. No range has an upper end, because pip would then replace a
 #: newer package that Colab's kernel has already loaded. `.ci/colab` tries them.
 _RANGES = (
@@ -99,8 +47,56 @@ _RANGES = (
 )
 
 
+def lessons_in(course: Course, names: Sequence[str]) -> list[str]:
+    """Names the wheel's lessons. Released ones come too, since this wheel takes the last one's place."""
+    chosen = course.lessons(names)
+    return [name for name in course.lessons() if name in chosen or handouts.is_released(course, name)]
+
+
+def write(course: Course, names: Sequence[str], folder: Path) -> Path:
+    """Builds the wheel in `folder`, with no network, and gives its path."""
+    names = lessons_in(course, names)
+    try:
+        handed_out = bundle.contents(course, guard.built(course, names, "No wheel was made"), "wheel")
+        files = _sources(handed_out)
+        with TemporaryDirectory(prefix="loopcraft-") as scratch:
+            checks.lay_out(files, Path(scratch))
+            built = Path(next(iter(WheelBuilder(scratch).build(directory=f"{scratch}/dist"))))
+            with replacing(folder / built.name) as draft:
+                draft.write_bytes(built.read_bytes())
+                for name in names:
+                    handouts.release(course, name)
+        for name in names if course.settings.colab else ():
+            notebook = handed_out[f"assignments/{name}/{name}.ipynb"]
+            store.replace_file(folder / COLAB / f"{name}.ipynb", notebook)
+    except OSError as error:
+        raise CourseError(f"Can't make a wheel in {folder}: {error}") from error
+    return folder / built.name
+
+
+def _sources(handed_out: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Gives the wheel's sources. A notebook on Colab is alone, so its lesson's files go in the package."""
+    files = {"LICENSE": handed_out["LICENSE"], "server.json": json.dumps(_SERVER_CONFIG).encode()}
+    for name, content in handed_out.items():
+        top, _, rest = name.partition("/")
+        if top == "course_utils":
+            files[name] = content
+        elif top == "assignments" and not name.endswith(".ipynb"):
+            files[f"course_utils/{lessons.PACKAGED.name}/{rest}"] = content
+    # pip keeps what it has unless the version differs. The time puts the versions in order.
+    digest = hashlib.sha256(b"".join(name.encode() + files[name] for name in sorted(files))).hexdigest()
+    label = f"{datetime.now(UTC):%Y%m%d%H%M%S}.h{digest[:8]}"
+    target = {
+        "packages": ["course_utils"],
+        "ignore-vcs": True,
+        "shared-data": {"server.json": "etc/jupyter/jupyter_server_config.d/loopcraft.json"},
+    }
+    table = {"project": ranged(label), "tool": {"hatch": {"build": {"targets": {"wheel": target}}}}}
+    return files | {"pyproject.toml": tomlkit.dumps(table).encode()}
+
+
 def ranged(label: str) -> dict[str, Any]:
-    """The wheel's `[project]` table. Its extra `pinned` has all that run.py would install."""
+    """Gives the wheel's `[project]` table. Its extra `pinned` has all that run.py would install."""
     project = bundle.students_project()
     pins = project["dependencies"]
     return project | {

@@ -55,11 +55,12 @@ def upgrade(names: tuple[str, ...], is_all: bool) -> None:
             "the term is over."
         )
     if plan.conflicts:
-        raise CourseError(
-            "\n  ".join(["The upgrade is done but for these conflicts:", *plan.conflicts])
-            + f"\nWhere a line is named, the file holds both sides. {HOW_TO_SETTLE}"
-            + "\nYour files as they were are in .loopcraft/replaced/. When all is settled, run "
-            "`loopcraft upgrade` again, and then `loopcraft build`."
+        raise CourseError.listing(
+            "The upgrade is done but for these conflicts:",
+            plan.conflicts,
+            f"Where a line is named, the file holds both sides. {HOW_TO_SETTLE}",
+            "Your files as they were are in .loopcraft/replaced/. When all is settled, run "
+            "`loopcraft upgrade` again, and then `loopcraft build`.",
         )
     if not plan.news and not plan.waiting:
         click.echo("The lessons have all of the installed kit's changes.")

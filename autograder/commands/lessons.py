@@ -37,7 +37,7 @@ def build(names: tuple[str, ...], check: bool, force: bool) -> None:
         for line in (*needed.news(course, course.lessons(names)), *ignoring.news(course)):
             click.echo(line)
     elif problems := sync.problems(course, names):
-        raise CourseError("\n  ".join(["The notebooks are not what `loopcraft build` makes:", *problems]))
+        raise CourseError.listing("The notebooks are not what `loopcraft build` makes:", problems)
     else:
         click.echo("The notebooks are up to date, and the starters hold no solution.")
 

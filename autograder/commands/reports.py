@@ -159,7 +159,7 @@ def similar(assignment: str, out: Path | None) -> None:
     work = read_class(course, Path(assignment).name)
     for student, cause in work.unread.items():
         click.secho(printable(f"{student} was not compared: {cause}"), fg="yellow", err=True)
-    pairing = find_pairs(work, work.partners)
+    pairing = find_pairs(work)
     published = sum(pair.other is None for pair in pairing.pairs)
     click.echo(
         f"Compared {plural(len(work.answers), 'submission')}: "

@@ -9,6 +9,9 @@ from autograder import ignoring
 from autograder.course import Course, CourseError
 from autograder.terminal import say
 
+if TYPE_CHECKING:
+    from autograder.gradebook.book import Book
+
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
@@ -68,10 +71,6 @@ def excuse(assignment: str, student: str, undo: bool) -> None:
         with book.changing(f"excuse {name}"):
             line = decisions.excuse(book, name, decisions.student_named(book, student), undo)
         say([line, *book.tell()])
-
-
-if TYPE_CHECKING:
-    from autograder.gradebook.book import Book
 
 
 @click.command()

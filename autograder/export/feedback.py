@@ -22,9 +22,11 @@ from course_utils.grading.jobs import digest
 #: nbgrader's exchange needs these beside a page, to release it to the student who submitted them.
 EXCHANGE_FILES = (TIMESTAMP, SECRET)
 
+_PLATFORMS = ("canvas", "moodle", "blackboard")
+
 
 def write_feedback(book: Book, assignment: str, results: Sequence[Result]) -> None:
-    """A student with no sure score gets no page. An old page stays until its successor is written whole."""
+    """Writes a page for each student with a sure score, and removes the others' pages."""
     usual = 664 if book.folders.groupshared else 644
     mode = int(str(book.config.GenerateFeedback.get("permissions", usual)), 8)
     for result in results:
@@ -56,9 +58,6 @@ def _write(book: Book, result: Result, folder: Path, mode: int) -> None:
 
 def _read(path: Path) -> bytes:
     return path.read_bytes() if path.is_file() else b""
-
-
-_PLATFORMS = ("canvas", "moodle", "blackboard")
 
 
 def write_zips(

@@ -58,43 +58,31 @@ def page(result: Result, notebook: Path) -> str:
         lines=_lines(result),
         blocks=list(_blocks(result, rows, notebook)),
         prose=_prose,
-        comment=_comment_html,
+        comment=lambda text: Markup(_COMMENTS.render(text)),
         highlight=_highlight,
         style=code.STYLE,
     )
 
 
 def as_notebook(result: Result, notebook: Path) -> bytes:
-    """For a platform that gives feedback the name of the notebook that was handed in."""
+    """Draws the feedback as a notebook, for a platform that names it after the student's own upload."""
     rows = _rows(result)
     lines = [f"{row.title}: {row.mark}" for row in rows.values()] + _lines(result)
-    cells = [
-        _text(
-            f"# Feedback on {result.assignment}\n\n**{_total(result)}**\n\n{_verbatim(chr(10).join(lines))}"
-        )
-    ]
+    marks = _verbatim("\n".join(lines))
+    cells = [_text(f"# Feedback on {result.assignment}\n\n**{_total(result)}**\n\n{marks}")]
     for block in _blocks(result, rows, notebook):
         if block.kind == "text":
             cells.append(_text(block.source))
         elif block.source:
-            outputs = (
-                [{"output_type": "stream", "name": "stdout", "text": block.printed}] if block.printed else []
-            )
-            if block.report:
-                data = {"text/html": block.report, "text/plain": block.row.remark if block.row else ""}
-                outputs = [{"output_type": "display_data", "metadata": {}, "data": data}]  # type: ignore[dict-item]
-            cells.append(
-                {"cell_type": "code", "source": block.source, "outputs": outputs, "execution_count": None}
-            )
+            cells.append(_code(block))
         if row := block.row:
             cells.append(_text(f"**Mark for `{row.id}`: {row.mark}**"))
             if row.answer.comment:
                 cells += [_text("Comment:"), _text(_comment_cell(row.answer.comment))]
     cells = [cell | {"id": f"cell-{number}", "metadata": {}} for number, cell in enumerate(cells)]
     metadata = {"language_info": {"name": "python"}}
-    return json.dumps(
-        {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}, indent=1
-    ).encode()
+    whole = {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
+    return json.dumps(whole, indent=1).encode()
 
 
 def _total(result: Result) -> str:
@@ -109,10 +97,8 @@ def _lines(result: Result) -> list[str]:
     if result.excused:
         lines.append("You are excused from this assignment, so this score is no part of your total.")
     if result.late_penalty:
-        lines.append(
-            f"It came {duration(result.seconds_late)} late, and {two_decimals(result.late_penalty)} was "
-            "taken off."
-        )
+        late, penalty = duration(result.seconds_late), two_decimals(result.late_penalty)
+        lines.append(f"It came {late} late, and {penalty} was taken off.")
     return [*lines, *result.repairs, *([] if result.sandboxed else [UNSANDBOXED])]
 
 
@@ -142,7 +128,7 @@ def _spelled(mark: Mark) -> str:
 
 
 def _blocks(result: Result, rows: dict[str, _Row], notebook: Path) -> Iterator[_PageBlock]:
-    """Where the autograded notebook is gone, the marks and the comments are still all given."""
+    """Yields the page's parts. If the autograded notebook is gone, all marks and comments still show."""
     try:
         cells = json.loads(notebook.read_bytes())["cells"][1:]  # The first holds the automatic marks.
     except (FileNotFoundError, ValueError):
@@ -155,13 +141,11 @@ def _blocks(result: Result, rows: dict[str, _Row], notebook: Path) -> Iterator[_
             yield _PageBlock("text", source, row=unseen.pop(name, None), is_answer=bool(options))
         elif options.get("grade") and (row := unseen.pop(name.removesuffix("_check"), None)):
             # The judge's report states the judge's mark, which must not stand beside another.
-            is_current = row.answer.is_judges and bool(outputs)
-            report = (
-                "".join(outputs[0]["data"]["text/html"]) if is_current else finding_html(row.answer.findings)
-            )
-            yield _PageBlock(
-                "mark", source, report=report, row=row, is_said=is_current and not row.answer.mark.extra
-            )
+            if row.answer.is_judges and outputs:
+                report = "".join(outputs[0]["data"]["text/html"])
+                yield _PageBlock("mark", source, report=report, row=row, is_said=not row.answer.mark.extra)
+            else:
+                yield _PageBlock("mark", source, report=finding_html(row.answer.findings), row=row)
         else:
             printed = "".join("".join(output.get("text", "")) for output in outputs)
             yield _PageBlock("code", source, printed, is_answer=bool(options))
@@ -170,6 +154,16 @@ def _blocks(result: Result, rows: dict[str, _Row], notebook: Path) -> Iterator[_
 
 def _text(source: str) -> dict[str, Any]:
     return {"cell_type": "markdown", "source": source}
+
+
+def _code(block: _PageBlock) -> dict[str, Any]:
+    outputs: list[dict[str, Any]] = []
+    if block.report:
+        data = {"text/html": block.report, "text/plain": block.row.remark if block.row else ""}
+        outputs.append({"output_type": "display_data", "metadata": {}, "data": data})
+    elif block.printed:
+        outputs.append({"output_type": "stream", "name": "stdout", "text": block.printed})
+    return {"cell_type": "code", "source": block.source, "outputs": outputs, "execution_count": None}
 
 
 def _verbatim(text: str) -> str:
@@ -187,7 +181,7 @@ _highlight = lru_cache(maxsize=512)(code.highlight)
 
 
 def _formula(tex: str, options: dict[str, Any]) -> str:
-    """As MathML, which a browser draws without a script."""
+    """Draws a formula as MathML, which a browser shows without a script."""
     try:
         return tex2mathml(tex, as_block=options["display_mode"])
     except Exception:  # Its parser raises all sorts on a formula that is not whole.
@@ -211,11 +205,7 @@ _COMMENTS = (
 _COMMENTS.inline.ruler.before("emphasis", "times", times)
 
 
-def _comment_html(comment: str) -> Markup:
-    return Markup(_COMMENTS.render(comment))
-
-
 def _comment_cell(comment: str) -> str:
-    """For a notebook, whose viewer draws it. What the viewer might run or garble is drawn here instead."""
+    """Gives a comment as a Markdown cell's text. What the viewer might run or garble is drawn here."""
     is_plain = not re.search(rf"[<\[]|\\href|{TIMES.pattern}", comment)
     return comment if is_plain else inert(Cell("markdown", comment))

@@ -1,4 +1,4 @@
-"""Enters scores in the instructor's own grade sheet."""
+"""Finds each student's row in the instructor's own grade sheet, and enters their score there."""
 
 import re
 from collections import defaultdict
@@ -16,13 +16,10 @@ from autograder.terminal import some
 
 
 def fill(
-    sheet: Sheet,
-    results: Sequence[Result],
-    whos: Mapping[str, Identity],
-    people: Mapping[str, Person] | None = None,
+    sheet: Sheet, results: Sequence[Result], whos: Mapping[str, Identity], people: Mapping[str, Person]
 ) -> tuple[bytes, list[str]]:
-    """The filled sheet, and what the instructor should know before uploading it."""
-    rows, missing = match(sheet, {result.student: whos[result.student] for result in results}, people)
+    """Gives the filled sheet, and what the instructor should know before uploading it."""
+    rows, missing = _match(sheet, {result.student: whos[result.student] for result in results}, people)
     if missing and not rows:
         student, reason = next(iter(missing.items()))
         raise CourseError(
@@ -78,9 +75,8 @@ def fill(
         named += " The other grades' columns are left out, so that an upload can't change them."
     first_notes = [named, *sheet.notes]
     if sheet.kind == "moodle":
-        first_notes += grade_sheet.moodle_notes(
-            sheet, rows, {result.student for result in results if result.late_penalty}
-        )
+        penalised = {result.student for result in results if result.late_penalty}
+        first_notes += grade_sheet.moodle_notes(sheet, rows, penalised)
     table = sheet.table.changed(sheet.rows, sheet.column, values).without(sheet.others, sheet.header.number)
     return table.as_bytes(), first_notes + notes
 
@@ -92,7 +88,7 @@ def _why_held(sheet: Sheet, row: SheetRow, result: Result) -> str:
 
 
 def _decimal_mark(sheet: Sheet) -> str:
-    """The sheet's own; where it shows none, the one that goes with its separator."""
+    """Gives the sheet's own decimal mark, or else the one that goes with its separator."""
     own = [sheet.maximum, *(row[sheet.column] for row in sheet.rows)]
     for texts in (own, (text for row in sheet.table.rows() for text in row.texts)):
         for text in texts:
@@ -101,17 +97,17 @@ def _decimal_mark(sheet: Sheet) -> str:
     return "," if sheet.table.separator == ";" else "."
 
 
-def match(
-    sheet: Sheet, students: Mapping[str, Identity], people: Mapping[str, Person] | None = None
+def _match(
+    sheet: Sheet, students: Mapping[str, Identity], people: Mapping[str, Person]
 ) -> tuple[dict[str, list[SheetRow]], dict[str, str]]:
-    """The rows of each student that has some, and for each other student the reason."""
+    """Finds each student's rows, and for each other student the reason. A doubtful match is no match."""
     index = _Index(sheet)
-    found = {
-        student: index.find_student(student, who, (people or {}).get(student))
-        for student, who in students.items()
-    }
-    rows = {student: result for student, result in found.items() if isinstance(result, list)}
-    missing = {student: result for student, result in found.items() if isinstance(result, str)}
+    rows, missing = dict[str, list[SheetRow]](), dict[str, str]()
+    for student, who in students.items():
+        if isinstance(found := index.find_student(student, who, people.get(student)), str):
+            missing[student] = found
+        else:
+            rows[student] = found
     claims = defaultdict(list)
     for student, own in rows.items():
         for row in own:
@@ -150,12 +146,10 @@ class _Index:
                     self.names[name].append(row)
         listed = ((row, class_list.person_in(row, places)) for row in sheet.rows)
         self.people = {str(row.number): (row, entry.person) for row, entry in listed if entry}
-        self.directory = Directory(
-            {n: p.model_copy(update={"provisional": True}) for n, (_, p) in self.people.items()}
-        )
+        self.directory = Directory({n: person for n, (_, person) in self.people.items()}, keys_are_ids=False)
 
     def find_student(self, student: str, who: Identity, person: Person | None) -> list[SheetRow] | str:
-        """By the platform's own number where the sheet has it, and otherwise by all that the roster knows."""
+        """Finds rows by the platform's own number, or else by what the roster knows. Text says why not."""
         if who.kind == self.sheet.kind and who.kind in ("canvas", "moodle") and not who.team:
             return self.find(who)
         person = (person or Person.of(who)).model_copy(deep=True)
@@ -165,12 +159,8 @@ class _Index:
         rows = [self.people[at][0] for at in fit.students]
         if fit.by == "clash":
             return f"row {rows[0].number} has this name but another login or address"
-        if (
-            rows
-            and who.team
-            and who.kind == "moodle"
-            and _words(group := rows[0][self.sheet.group]) not in ([], _words(who.team))
-        ):
+        group = rows[0][self.sheet.group] if rows and who.team and who.kind == "moodle" else ""
+        if _words(group) not in ([], _words(who.team)):
             return f"the worksheet has them in {group}, but the roster had them in {who.team}"
         if rows:
             return self._one(rows)

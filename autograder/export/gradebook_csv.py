@@ -8,7 +8,7 @@ from nbgrader.plugins import CsvExportPlugin
 
 from autograder import ignoring
 from autograder.course import Course
-from autograder.export.tables import as_csv, as_text
+from autograder.export.tables import about, as_csv, as_text
 from autograder.gradebook.book import Book
 from autograder.gradebook.term import Column, Term
 from autograder.grading.summary import attention, before_use
@@ -34,12 +34,11 @@ class GradebookCsv(CsvExportPlugin):
         term = Term.of(book)
         columns = {column.name: column for column in term.columns}
         for assignment in (entry for entry in book.gradebook.assignments if not names or entry.name in names):
-            column = columns.get(assignment.name) or Column.empty(
-                assignment.name, book.maximum(assignment.name)
-            )
+            name = assignment.name
+            column = columns.get(name) or Column.empty(name, book.maximum(name))
             results = [result for result in column.results.values() if not ids or result.student in ids]
             for line in (*before_use(results), *attention(results, column.problems)):
-                self.log.warning("%s: %s", assignment.name, line)
+                self.log.warning("%s: %s", name, line)
             times = {submission.student_id: submission.timestamp for submission in assignment.submissions}
             for student in (student for student in term.students if not ids or student.id in ids):
                 scores: tuple[float | None, ...] = (0.0, 0.0, 0.0)
@@ -49,10 +48,5 @@ class GradebookCsv(CsvExportPlugin):
                 elif result:
                     raw = round(sum(mark.score or 0 for mark in result.marks), 6)
                     scores = tuple(float(value or 0) for value in (raw, result.late_penalty, result.score))
-                who = (student.id, student.last_name, student.first_name, student.email)
-                yield [
-                    *(as_text(assignment.name), assignment.duedate, times.get(student.id)),
-                    *(as_text(text or "") for text in who),
-                    *scores,
-                    float(column.maximum(student.id)),
-                ]
+                when = (assignment.duedate, times.get(student.id))
+                yield [as_text(name), *when, *about(student), *scores, float(column.maximum(student.id))]

@@ -11,13 +11,12 @@ from course_utils.render.charts import duration
 
 
 def write(assignment: str, case: str, entries: Sequence[Entry], out: Path) -> list[Path]:
-    """The page names only those who have a time; the table says why the others have none."""
+    """Writes the page, which names only those with a time, and the table, which says why others have none."""
     entries = sorted(entries, key=lambda entry: (-entry.speedup, entry.student))
     rows = [["student", "speedup", "seconds", "baseline_seconds", "cause"]]
     for entry in entries:
-        figures = (
-            f"{value:.4g}" if value else "" for value in (entry.speedup, entry.seconds, entry.baseline)
-        )
+        values = (entry.speedup, entry.seconds, entry.baseline)
+        figures = (f"{value:.4g}" if value else "" for value in values)
         rows.append([as_text(entry.student), *figures, as_text(entry.cause)])
     timed = [entry for entry in entries if entry.speedup]
     page = template("leaderboard.html.j2").render(

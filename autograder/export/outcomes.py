@@ -53,7 +53,7 @@ class Answer:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """None are left once a marker has given full marks."""
+        """The judge's findings, of which none are left once a marker has given full marks."""
         is_overruled = self.outcome == "passed" and not self.is_judges
         return self.judged.findings if self.judged and not is_overruled else ()
 
@@ -63,7 +63,7 @@ class Answer:
 
 
 def answers(result: Result) -> dict[str, Answer]:
-    """By id. An exercise that the gradebook no longer has is left out."""
+    """Gives the answers by id. An exercise that the gradebook no longer has is left out."""
     judged = {exercise.id: exercise for exercise in result.exercises}
     marks = result.marks or (
         Mark(e.id, e.points, False, None if e.status == "error" else e.score) for e in result.exercises

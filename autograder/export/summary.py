@@ -118,5 +118,5 @@ def _mistakes(by_student: dict[str, Answer]) -> list[_Mistake]:
 
 
 def _prose(text: str) -> Markup:
-    """Untrusted text, cut to a readable length, with `code` set as code."""
+    """Draws untrusted text, cut to a readable length, with `code` set as code."""
     return prose(text if len(text) <= 600 else f"{text[:600]}…")

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_HALF_UP, Decimal
 from pathlib import Path
 
+from nbgrader.api import Student
+
 from autograder.course import CourseError
 from autograder.gradebook.results import Result
 from autograder.gradebook.term import Term
@@ -23,16 +25,20 @@ def write_term(term: Term, out: Path) -> Path:
     names = [as_text(column.name) for column in columns]
     rows = [["student", "last_name", "first_name", "email", *names, "total", "max_total", "notes"]]
     for student in term.students:
-        who = (
-            as_text(fact or "") for fact in (student.id, student.last_name, student.first_name, student.email)
-        )
         scores = [column.score(student.id) for column in columns]
         total = None if any(column.is_unsure(student.id) for column in columns) else sum(filter(None, scores))
         totals = (total, sum(column.maximum(student.id) for column in columns))
         notes = (f"{column.name}: {caveat}" for column in columns for caveat in column.caveats(student.id))
-        rows.append([*who, *map(as_number, (*scores, *totals)), as_text(" ".join(notes))])
+        rows.append([*about(student), *map(as_number, (*scores, *totals)), as_text(" ".join(notes))])
     replace_file(out / TERM, as_csv(rows))
     return out / TERM
+
+
+def about(student: Student) -> list[str]:
+    """Gives the cells that say who a row is."""
+    return [
+        as_text(fact or "") for fact in (student.id, student.last_name, student.first_name, student.email)
+    ]
 
 
 def grades(results: Sequence[Result], whos: Mapping[str, Identity]) -> bytes:
@@ -53,7 +59,7 @@ def as_number(value: float | None) -> str:
 
 
 def as_text(value: str) -> str:
-    """Spreadsheets run a cell that starts like a formula; some also split cells at semicolons."""
+    """Makes text safe in a CSV. Spreadsheets run a cell that starts like a formula, even after a `;`."""
     return re.sub(r"(^|;)(?=[\s\"]*[=+\-@＝＋－＠])", r"\1'", printable(value))
 
 

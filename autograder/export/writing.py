@@ -20,6 +20,9 @@ from autograder.store import replace_file
 from autograder.terminal import explained, say
 from course_utils.archives import printable
 
+GRADES = "grades.csv"
+_NOTES_SHOWN = 12
+
 
 def publish(course: Course, assignment: str, out: Path) -> list[Path]:
     """Write feedback/, grades.csv and the other exports to `out`."""
@@ -36,6 +39,7 @@ def write_views(
     sheet: Path | None = None,
     column: str = "",
 ) -> list[Path]:
+    """Writes the feedback and every export of one assignment, and gives their paths."""
     ignoring.keep_out(book.course, out / "feedback", sheet)
     write_feedback(book, assignment, results)
     for result in results:
@@ -50,11 +54,6 @@ def write_views(
         if page.parts[-3] not in {result.student for result in results}:
             page.unlink()
     return [*write_all(book, assignment, results, out, sheet, column), out / "feedback"]
-
-
-GRADES = "grades.csv"
-
-_NOTES_SHOWN = 12
 
 
 def write_all(
@@ -83,9 +82,8 @@ def write_all(
         sheet_notes, failure = list[str](), None
         if sheet:
             try:
-                filled, sheet_notes = filling.fill(
-                    read_sheet(course, assignment, sheet, column), people, whos, book.plan.people
-                )
+                rows = read_sheet(course, assignment, sheet, column)
+                filled, sheet_notes = filling.fill(rows, people, whos, book.plan.people)
                 written.append(_write(out / f"{sheet.stem}-filled{sheet.suffix}", filled))
             except CourseError as error:
                 sheet_notes, failure = [f"It was not filled in. {error.message}"], error

@@ -29,10 +29,13 @@ from autograder.gradebook.results import Result
 from autograder.people.person import Person
 
 _log = logging.getLogger(__name__)
+_DROPPED = "is not on the latest class list. The marks are kept, and `loopcraft roster` brings them back."
+_REMOVED = "was removed from the gradebook. `nbgrader db student add {}` undoes that."
 
 
 @contextmanager
 def sole_writer(course: Course) -> Iterator[None]:
+    """Waits until no other process is changing the course's record, and keeps them out meanwhile."""
     course.state.mkdir(mode=0o700, exist_ok=True)
     lock = FileLock(course.state / "grading.lock", is_singleton=True)
     try:
@@ -47,6 +50,8 @@ def sole_writer(course: Course) -> Iterator[None]:
 
 
 class Book:
+    """The open record of one course. Make every change inside `changing`."""
+
     def __init__(self, course: Course, folders: CourseDirectory, config: Config) -> None:
         self.course, self.folders, self.config = course, folders, config
         self.submitted = Path(folders.root, folders.submitted_directory)
@@ -70,7 +75,7 @@ class Book:
 
     @classmethod
     def of(cls, course: Course) -> "Book":
-        """With the settings that `nbgrader` has in the course's folder."""
+        """Opens the record with the settings that `nbgrader` has in the course's folder."""
         config = release.configuration_of(course)
         return cls(course, CourseDirectory(config=config), config)
 
@@ -83,19 +88,16 @@ class Book:
             _log.warning("%s", line)
 
     def tell(self) -> list[str]:
-        """What `changing` has found since this was last asked."""
+        """Gives the lines that `changing` has had to say since this was last asked."""
         news, self._news = self._news, []
         return news
 
     @cached_property
     def facts(self) -> Facts:
-        """With what people have changed in submitted/, and through nbgrader, since the last command."""
+        """The stored facts, with what people have since changed in submitted/ or through nbgrader."""
         facts, found = self._stored, entries.read(self.gradebook)
-        self._ours = {
-            *self.course.lessons(),
-            *self._built(),
-            *(n for n, w in facts.assignments.items() if w.uploads),
-        }
+        with_work = (name for name, work in facts.assignments.items() if work.uploads)
+        self._ours = {*self.course.lessons(), *self._built(), *with_work}
         self._welcome(facts, found)
         plan = None if self.disk.journal.has_record or not facts.roster.made_up else work_out(facts)
         for name in sorted(self._ours):
@@ -111,13 +113,13 @@ class Book:
 
     @contextmanager
     def learning(self) -> Iterator[Facts]:
-        """Around a change of the facts that the rules look at."""
+        """Gives the facts to change. The plan is worked out anew afterwards."""
         yield self.facts
         vars(self).pop("plan", None)
 
     @contextmanager
     def changing(self, command: str) -> Iterator[None]:
-        """One transaction. It keeps the state before and after, and notes the marks that went down."""
+        """Makes the block one transaction. It keeps the state before and after, and notes lost marks."""
         if self._is_changing:
             yield
             return
@@ -201,11 +203,9 @@ class Book:
                 roster.people.setdefault(row.id, Person()).learn(said)
 
     def _built(self) -> list[str]:
-        """A folder that is only for grading has the notebooks and no lesson.md."""
-        names = (path.name for path in self.course.solutions.glob("*"))
-        return [
-            name for name in names if not self.course.lesson(name).exists() and is_built(self.course, name)
-        ]
+        """Names the built lessons that have no lesson.md, as in a folder that is only for grading."""
+        names = {path.name for path in self.course.solutions.glob("*")} - {*self.course.lessons()}
+        return [name for name in names if is_built(self.course, name)]
 
     def _successors(self, student: str) -> list[str]:
         return self.plan.successors.get(student, [])
@@ -214,24 +214,17 @@ class Book:
         return set(self.gradebook.db.scalars(select(Student.id)))
 
     def left_out(self) -> dict[str, str]:
-        """Those who are no longer in the class, with the reason and the way back."""
+        """Names those who are no longer in the class, each with the reason and the way back."""
         roster, present = self.facts.roster, self.students()
-        dropped = (
-            "is not on the latest class list. The marks are kept, and `loopcraft roster` brings them back."
-        )
-        reasons = {student: dropped for student, person in roster.people.items() if person.dropped}
-        for student in set(roster.entered) - present:
-            reasons[student] = (
-                f"was removed from the gradebook. `nbgrader db student add {student}` undoes that."
-            )
-        return reasons
+        reasons = {student: _DROPPED for student, person in roster.people.items() if person.dropped}
+        return reasons | {student: _REMOVED.format(student) for student in set(roster.entered) - present}
 
     @cached_property
     def policy(self) -> Policy:
         return Policy(self.course.settings.late, self.config)
 
     def current(self, assignment: str | None = None) -> dict[Key, Entry]:
-        """The gradebook's rows, with times, partners' marks and late penalties worked out as of now."""
+        """Reads the gradebook's rows, and works out times, partners' marks and late penalties anew."""
         found = entries.read(self.gradebook, assignment)
         for name in {name for name, _ in found}:
             for student, own in self.plan.of(name).rows.items():
@@ -260,12 +253,12 @@ class Book:
             self._news.append(f"Late penalties that no longer apply: {', '.join(lifted)}.")
 
     def totals(self) -> dict[Key, float]:
-        """The totals as `settle` last left them."""
+        """Reads the totals that the gradebook holds, which `settle` last wrote."""
         found = entries.read(self.gradebook)
         return {key: total for key, entry in found.items() if (total := entry.total) is not None}
 
     def results(self, assignment: str) -> list[Result]:
-        """In order of id, for everyone in the class who has handed something in."""
+        """Gives a result for everyone in the class who has handed something in, in order of id."""
         found, wanted = self.current(assignment), self.plan.of(assignment)
         points, work = points_now(self.course, assignment), self.facts.assignments.get(assignment, Work())
         handed_in = {student for student, own in wanted.rows.items() if not own.held}
@@ -286,7 +279,7 @@ class Book:
         return results
 
     def maximum(self, assignment: str) -> float:
-        """What a student who has handed nothing in could have had."""
+        """Gives the points that a student who has handed nothing in could have had."""
         if (top := max_now(self.course, assignment)) is not None:
             return top
         given = next((given for given in self.gradebook.assignments if given.name == assignment), None)

@@ -26,17 +26,17 @@ _ROSTER = "/roster"
 
 
 class LostGradebook(CourseError):
-    """It is damaged, emptied or gone."""
+    """The gradebook is damaged, emptied or gone."""
 
 
 def path_of(folders: CourseDirectory) -> Path | None:
-    """None for a gradebook on a server, whose backups are the server's."""
+    """Gives the gradebook's file, or None for one on a database server."""
     url = make_url(folders.db_url)
     return Path(folders.root, url.database) if url.get_backend_name() == "sqlite" and url.database else None
 
 
 def damage(path: Path) -> str:
-    """What SQLite finds wrong with the file, if anything."""
+    """Says what SQLite finds wrong with the file, if anything."""
     try:
         with closing(sqlite3.connect(path, timeout=60)) as connection:
             found = connection.execute("PRAGMA quick_check(1)").fetchone()[0]
@@ -57,9 +57,8 @@ class Database:
         self.connection = self.gradebook.engine.connect()
         self.connection.begin()
         # nbgrader commits after every step. A session that has only joined our transaction then just flushes.
-        self.gradebook.db = scoped_session(
-            sessionmaker(self.connection, join_transaction_mode="rollback_only")
-        )
+        sessions = sessionmaker(self.connection, join_transaction_mode="rollback_only")
+        self.gradebook.db = scoped_session(sessions)
 
     def lock(self) -> None:
         """Keeps the formgrader from writing between what is read from now on and the commit."""
@@ -84,14 +83,13 @@ class Database:
 
 
 def load(connection: Connection) -> Facts | None:
-    """None for a gradebook that has no facts yet."""
+    """Reads the facts. Gives None for a gradebook that has none yet."""
     if not (stored := _stored(connection)):
         return None
     try:
         roster = store.adapter(Roster).validate_python(json.loads(stored.pop(_ROSTER)))
-        return Facts(
-            roster, {name: store.adapter(Work).validate_python(json.loads(t)) for name, t in stored.items()}
-        )
+        works = {name: store.adapter(Work).validate_python(json.loads(t)) for name, t in stored.items()}
+        return Facts(roster, works)
     except (KeyError, ValueError):
         raise LostGradebook("The gradebook's record of the term can't be read.") from None
 

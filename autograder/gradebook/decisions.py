@@ -35,13 +35,13 @@ def parse(when: str) -> datetime | None:
 
 
 def deadline(when: str) -> datetime | None:
-    """In UTC with no zone, as the gradebook keeps it. A date alone means the end of that day."""
+    """Reads a deadline, in UTC with no zone as the gradebook keeps it. A date alone means that day's end."""
     time = parse(re.sub(r"^\s*(\d{4}-\d\d-\d\d)(?![ T]*\d)", r"\1 23:59:59", when))
     return time and time.replace(tzinfo=None)
 
 
 def student_named(book: Book, name: str) -> str:
-    """By their id, or by a login, an address or a number that only they have."""
+    """Finds a student by their id, or by a login, an address or a number that only they have."""
     known = book.plan.people
     found = [name] if name in known else book.plan.successors.get(name, [])
     for kind in ("login", "canvas"):
@@ -66,7 +66,7 @@ def excuse(book: Book, name: str, student: str, undo: bool) -> str:
 
 
 def attempts(book: Book, name: str, student: str) -> list[TimedAttempt]:
-    """The oldest first, and then those that are held because they may be somebody else's."""
+    """Lists a student's attempts, the oldest first, and then the held ones that may be theirs."""
     _assignment(book, name)
     found = book.plan.of(name)
     own = found.rows[student].attempts if student in found.rows and not found.rows[student].held else []
@@ -87,16 +87,13 @@ def describe(book: Book, name: str, student: str) -> Iterator[str]:
             upload.lacks: not upload.mended,
             "mended": upload.mended,
         }
-        said = [
-            when.strip(),
-            f"{upload.who.kind}: {upload.who.name} {upload.who.number}".strip(),
-            f"files {upload.now or 'unknown'}",
-        ]
+        sender = f"{upload.who.kind}: {upload.who.name} {upload.who.number}"
+        said = [when.strip(), sender.strip(), f"files {upload.now or 'unknown'}"]
         yield f"{number}. {'; '.join([*said, *(text for text, holds in remarks.items() if text and holds)])}"
 
 
 def use(book: Book, name: str, student: str, number: str) -> None:
-    """`none` leaves it to the rules again."""
+    """Makes the attempt with this number count. `none` leaves the choice to the rules again."""
     listed, offered = attempts(book, name, student), book.plan.of(name).offered.get(student, [])
     choices = {str(at): attempt for at, attempt in enumerate(listed, 1)}
     if not (chosen := choices.get(number)) and number != "none":
@@ -110,7 +107,7 @@ def use(book: Book, name: str, student: str, number: str) -> None:
 
 
 def times_in(book: Book, assignment: str, path: Path) -> dict[str, str]:
-    """By student, from a CSV. One row that is unclear stops them all."""
+    """Reads each student's time from a CSV. One row that is unclear stops them all."""
     found: dict[str, str] = {}
     for number, name, when in class_list.read_times(path):
         try:
@@ -150,7 +147,7 @@ def set_times(book: Book, name: str, given: Mapping[str, str]) -> None:
 
 
 def set_deadline(book: Book, name: str, when: datetime | None) -> list[str]:
-    """nbgrader keeps an extension as a length of time, so each is worked out anew to end when it did."""
+    """Sets the class's deadline. nbgrader keeps an extension as a length, so each is set to end as before."""
     assignment = _assignment(book, name)
     lines = [f"{name} is due at {spelled(when)}." if when else f"{name} has no deadline."]
     for submission in assignment.submissions:
@@ -177,7 +174,7 @@ def extend(book: Book, name: str, student: str, when: datetime | None) -> list[s
 
 
 def _assignment(book: Book, name: str) -> Assignment:
-    """One that has been graded stays as it is, since a change of points is for `grade` to bring in."""
+    """Finds the assignment, or enters it. One that is entered stays as it is: only `grade` changes points."""
     try:
         assignment = book.gradebook.find_assignment(name)
         if assignment.notebooks or name not in book.course.lessons():

@@ -12,7 +12,7 @@ from autograder.terminal import some
 
 
 def enrol(book: Book, given: ClassList) -> list[str]:
-    """Gives what was done, and each doubt."""
+    """Takes in the class list. Gives a line for each thing done, and for each doubt."""
     left_out, newcomers = book.left_out(), book.plan.people
     with book.learning() as facts:
         people = facts.roster.people
@@ -67,19 +67,14 @@ def enrol(book: Book, given: ClassList) -> list[str]:
 def _what_waits(book: Book) -> list[str]:
     lines = []
     for name, work in sorted(book.facts.assignments.items()):
-        rows = book.plan.of(name).rows
-        graded = {
-            s
-            for s, own in work.gradings.items()
-            if own.files == rows[s].counted.upload.now and not own.is_stale
-        }
+        found = book.plan.of(name)
+        rows, fresh = found.rows, ((s, own) for s, own in work.gradings.items() if not own.is_stale)
+        graded = {student for student, own in fresh if own.files == rows[student].counted.upload.now}
         if waiting := [student for student in admitted(book, name)[0] if student not in graded]:
             lines.append(f"Work of {some(waiting)} is ready to grade: run `loopcraft grade {name}`.")
         lines += [f"{name}: No score for {student}: {own.held}" for student, own in rows.items() if own.held]
-        found = book.plan.of(name)
-        if joined := sorted(
-            s for s, own in found.offered.items() if own[0].team and s not in found.doubts | rows
-        ):
+        in_groups = {student for student, own in found.offered.items() if own[0].team}
+        if joined := sorted(in_groups - found.doubts.keys() - rows.keys()):
             lines.append(
                 f"{name}: {some(joined)} joined a group after it had handed in. If its work is theirs too, "
                 "choose it with `loopcraft attempt`."
@@ -91,7 +86,7 @@ def _what_waits(book: Book) -> list[str]:
 
 
 def _describe(book: Book, student: str, row: Listed) -> None:
-    """For nbgrader's own pages and exports."""
+    """Stores the student's name and address for nbgrader's own pages and exports."""
     about = {"first_name": row.first, "last_name": row.last, "email": row.person.latest("email")}
     about["lms_user_id"] = row.person.latest("canvas")
     book.gradebook.update_or_create_student(student, **{key: value for key, value in about.items() if value})
@@ -121,7 +116,7 @@ def _note_groups(roster: Roster) -> None:
 def _match(
     rows: Sequence[Listed], people: dict[str, Person], listed: set[str]
 ) -> tuple[list[tuple[Listed, str | None]], list[str]]:
-    """Each clear row with its student, None for a new one; and a sentence for each other row."""
+    """Pairs each clear row with its student, or None for a new one. Each other row gets a sentence."""
     directory = Directory(people)
     fits = [directory.find(row.person) for row in rows]
     # A list that mends two swapped numbers fits both students in both rows. Their logins settle it.

@@ -1,4 +1,4 @@
-"""What the term's record holds. All else is worked out from it, by the package `rules`."""
+"""The facts that the term's record holds. `plan` works out all the rest from them."""
 
 from dataclasses import dataclass, field
 

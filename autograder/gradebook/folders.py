@@ -34,11 +34,13 @@ EARLIER = ".earlier"
 
 @dataclass(frozen=True)
 class Laid:
+    """What one folder holds: the digest of its files, and its time."""
+
     files: str
     text: str = ""  #: Of timestamp.txt.
     time: datetime | None = None
     upload: str = ""
-    listing: str = ""  #: Of the files' sizes and times, which saves reading them.
+    listing: str = ""  #: From `listing_of`.
 
     @classmethod
     def of(cls, attempt: TimedAttempt) -> "Laid":
@@ -48,7 +50,7 @@ class Laid:
 
 @dataclass
 class Journal:
-    """Each key is `step/assignment/student`, and an earlier attempt's has its digest for the step."""
+    """What was laid, by `step/assignment/student`. An earlier attempt has its digest in place of the step."""
 
     laid: dict[str, Laid] = field(default_factory=dict)
     moving: dict[str, Laid | None] = field(default_factory=dict)
@@ -69,7 +71,7 @@ class Folders:
         self.missed: list[str] = []
 
     def path(self, step: str, student: str, assignment: str) -> Path:
-        """`step` is `submitted`, `autograded` or `feedback`."""
+        """Gives a student's folder for a `step`, which is `submitted`, `autograded` or `feedback`."""
         top = getattr(self.settings, f"{step}_directory")
         return Path(self.settings.format_path(top, student, assignment))
 
@@ -84,7 +86,7 @@ class Folders:
             self._attempts.put(self.unkept.pop())
 
     def lay(self, facts: Facts, plan: TermPlan) -> list[str]:
-        """Gives what the instructor should know of it."""
+        """Makes the folders follow the facts, and gives the lines that the instructor should read."""
         journal, wanted, lost = self.journal, dict(_wanted(facts, plan)), []
         placed = {(key.split("/")[1], laid.files) for key, laid in wanted.items() if "autograded/" not in key}
         # An attempt that the facts no longer name, as after `restore`, stays where a person can find it.
@@ -128,7 +130,8 @@ class Folders:
         laid = self.journal.laid.get(key)
         if not laid or not wanted or key in self.journal.moving:
             return False
-        is_whole = key.startswith("submitted/") or self.folder_of(key).is_dir()  # `notice` has seen to those.
+        # `notice` has already looked for the folders in submitted/.
+        is_whole = key.startswith("submitted/") or self.folder_of(key).is_dir()
         return is_whole and (laid.files, laid.time) == (wanted.files, wanted.time)
 
     def _change(self, key: str, wanted: Laid | None) -> None:
@@ -193,26 +196,24 @@ def _remove(folder: Path) -> None:
 
 
 def _tidy(folders: Iterable[Path]) -> None:
-    """Removes those that are empty."""
+    """Removes those of the folders that are empty."""
     for folder in folders:
         with suppress(OSError):
             folder.rmdir()
 
 
 def listing_of(folder: Path) -> str:
+    """Gives a digest of the files' names, sizes and times, which shows a change without reading them."""
     paths = (os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    start = len(str(folder))
-    return digest(sorted((p[start:], (s := os.lstat(p)).st_size, s.st_mtime_ns, s.st_ino) for p in paths))[
-        :16
-    ]
+    stats = ((path.removeprefix(str(folder)), os.lstat(path)) for path in paths)
+    return digest(sorted((name, stat.st_size, stat.st_mtime_ns, stat.st_ino) for name, stat in stats))[:16]
 
 
 def _write_time(folder: Path, text: str, mode: int | None) -> None:
     if text:
         # The draft lies outside the folder, where one that a kill leaves is not taken for the student's.
-        write_whole(
-            folder / TIMESTAMP, text.encode(), mode or None, folder.with_name(f".{folder.name}.time~")
-        )
+        draft = folder.with_name(f".{folder.name}.time~")
+        write_whole(folder / TIMESTAMP, text.encode(), mode or None, draft)
     else:
         (folder / TIMESTAMP).unlink(missing_ok=True)
 
@@ -263,7 +264,7 @@ def _forget(disk: Folders, work: Work, ending: str) -> None:
 
 
 def _take(facts: Facts, work: Work, student: str, key: str, found: Upload, files: bool, time: bool) -> str:
-    """`files` and `time` say which of the two has changed. Gives the id of the upload that is there now."""
+    """Enters a changed folder, and gives its upload's id. `files` and `time` say what has changed."""
     old = work.uploads.get(key)
     if old and not (files and time and found.stamp.text):
         old.mended = found.files if files else old.mended

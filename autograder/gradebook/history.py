@@ -44,7 +44,7 @@ class History:
         self.contents = FolderStore(self._folder / "contents")
 
     def states(self) -> list[KeptState]:
-        """The oldest first."""
+        """Lists the kept states, the oldest first."""
         found = (store.load(path, KeptState) for path in self._folder.glob("*.json"))
         return sorted(filter(None, found), key=lambda state: state.number)
 
@@ -89,11 +89,11 @@ class History:
         return state
 
     def older_files(self, state: KeptState) -> dict[str, bytes] | None:
-        """By path, the files that a state of format 2 holds beside the gradebook. None for any other."""
+        """Reads the files that a state of format 2 holds beside the gradebook. Gives None for any other."""
         files = json.loads(self.get(state.files))
-        return (
-            {name: self.get(entry[0]) for name, entry in files.items()} if isinstance(files, dict) else None
-        )
+        if not isinstance(files, dict):
+            return None
+        return {name: self.get(entry[0]) for name, entry in files.items()}
 
     def _needs(self, state: KeptState) -> set[str]:
         files = json.loads(self.get(state.files))
@@ -146,7 +146,7 @@ Totals = Mapping[Key, float]
 
 
 def renamed(before: Totals, after: Totals, successors: Callable[[str], list[str]]) -> Totals:
-    """`before` under today's ids, in case a command that moved work was killed before it kept its state."""
+    """Puts `before` under today's ids, in case a command that moved work was killed before its end."""
     return {
         key if key in after else (key[0], next(iter(successors(key[1])), key[1])): was
         for key, was in before.items()

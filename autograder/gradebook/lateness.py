@@ -26,11 +26,8 @@ class Policy:
     def penalty(self, student: str, score: float, points: float, seconds: float) -> float | None:
         if seconds <= 0:
             return None
-        penalty = (
-            self._own(self._late, score, points, seconds)
-            if self._late
-            else self._ask(student, score, seconds)
-        )
+        late = self._late
+        penalty = self._own(late, score, points, seconds) if late else self._ask(student, score, seconds)
         return None if penalty is None else max(0, min(penalty, score))
 
     @staticmethod
@@ -65,7 +62,7 @@ class Policy:
 
 
 def duration(seconds: float) -> str:
-    """Rounded up to a minute."""
+    """Spells a length of time, rounded up to a minute."""
     hours, minutes = divmod(math.ceil(seconds / 60), 60)
     counts = {"day": hours // 24, "hour": hours % 24, "minute": minutes}
     return " ".join(f"{count} {unit}{'s' * (count != 1)}" for unit, count in counts.items() if count)

@@ -78,13 +78,12 @@ class _Folder:
 
 @dataclass
 class _Found:
-    """The folders at the time of the migration. Kept, as the older states know them only by digest."""
+    """The folders as the migration found them. Older states know them only by digest, so this is kept."""
 
     counted: dict[str, dict[str, _Folder]] = field(default_factory=dict)  #: By assignment and student.
     earlier: dict[str, dict[str, list[_Folder]]] = field(default_factory=dict)
-    came_as: dict[str, _Folder] = field(
-        default_factory=dict
-    )  #: By the digest from before any mending, and by the student too.
+    #: By the digest from before any mending, and by the student too.
+    came_as: dict[str, _Folder] = field(default_factory=dict)
 
 
 def is_due(course: Course) -> bool:
@@ -92,14 +91,14 @@ def is_due(course: Course) -> bool:
 
 
 def fetch_gradebook(course: Course, path: Path | None) -> None:
-    """With `?` or `%` in a course's path, an older kit's gradebook lay elsewhere, maybe shared."""
+    """Copies in the gradebook that an older kit put elsewhere when the course's path held `?` or `%`."""
     old = Path(make_url(f"sqlite:///{course.root / 'gradebook.db'}").database or "")
     if path == course.root / "gradebook.db" and not path.exists() and old.is_file() and is_due(course):
         store.replace_file(path, old.read_bytes())
 
 
 def lacks_its_students(course: Course, connection: Connection) -> bool:
-    """Removing the only student or two is no accident, so long as the assignments are still there."""
+    """Says whether the gradebook was emptied. One or two students may have been removed on purpose."""
     known = {path.stem for path in course.state.glob("results/*/*.json")}
     given = connection.execute(select(Base.metadata.tables["assignment"])).first()
     return bool(known) and not known & _students(connection) and (len(known) > 2 or not given)
@@ -123,7 +122,7 @@ def of_the_course(course: Course, disk: Folders, marked: FolderStore, connection
 
 
 def of_a_state(course: Course, files: Mapping[str, bytes], history: History, connection: Connection) -> Facts:
-    """`files` are those that a kept state of format 2 holds."""
+    """Makes the facts of a kept state of format 2, which holds `files`."""
     found = store.load(_index(course), _Found)
     if found is None:
         config = release.configuration_of(course)
@@ -142,11 +141,8 @@ def of_a_state(course: Course, files: Mapping[str, bytes], history: History, con
         found.counted[assignment] = then
 
     def autograded(assignment: str, student: str) -> str:
-        own = {
-            name: data
-            for name, data in files.items()
-            if name.startswith(f"autograded/{student}/{assignment}/")
-        }
+        prefix = f"autograded/{student}/{assignment}/"
+        own = {name: data for name, data in files.items() if name.startswith(prefix)}
         with store.scratch(course) as folder:
             for name, data in own.items():
                 (folder / Path(name).name).write_bytes(data)
@@ -160,9 +156,8 @@ def _index(course: Course) -> Path:
 
 
 def _on_disk(course: Course) -> dict[str, bytes]:
-    paths = (
-        path for top in ("intake", "results", "omitted") for path in (course.state / top).rglob("*.json")
-    )
+    tops = (course.state / top for top in ("intake", "results", "omitted"))
+    paths = (path for top in tops for path in top.rglob("*.json"))
     return {path.relative_to(course.state).as_posix(): path.read_bytes() for path in paths}
 
 
@@ -177,9 +172,7 @@ def _survey(course: Course, disk: Folders) -> _Found:
         return own
 
     for assignment in sorted({*_assignments(_on_disk(course)), *course.lessons()}):
-        ledger = (
-            store.load(course.state / "intake" / "assignments" / f"{assignment}.json", _Ledger) or _Ledger()
-        )
+        ledger = store.load(course.state / f"intake/assignments/{assignment}.json", _Ledger) or _Ledger()
         earlier, counted = found.earlier.setdefault(assignment, {}), found.counted.setdefault(assignment, {})
         for student in sorted(disk.students_in("submitted", EARLIER)):
             home = disk.path("submitted", student, EARLIER) / assignment
@@ -225,9 +218,7 @@ class _Migration:
 
     def _people(self) -> None:
         old, new = self.roster, self.facts.roster
-        recorded = {
-            Path(name).stem for name in self.files if name.startswith("results/") and name.count("/") == 2
-        }
+        recorded = {path.stem for path in _results(self.files)}
         known = {student for student, person in old.people.items() if person.entered and self.present}
         new.entered = sorted(self.present | recorded | known)
         # Format 1 did not say which ids were made up, but only a login is its sender's own name.
@@ -255,10 +246,10 @@ class _Migration:
         named = who.key(assignment, with_name=True)
         upload.sender = named if named in self.roster.ids or who.team else who.key(assignment)
         upload.order, upload.lists = 1, len(roster.groups)
-        if who.kind == "moodle" or not old.digest or not folder.files:
-            upload.stamp = (
-                Stamp(time=written.time or old.time) if who.kind == "moodle" or not folder.files else written
-            )
+        if who.kind == "moodle" or not folder.files:
+            upload.stamp = Stamp(time=written.time or old.time)
+        elif not old.digest:
+            upload.stamp = written
         is_own = student not in roster.people or upload.sender == f"login/{student}"
         taken = {own.casefold() for own in (*roster.made_up.values(), *roster.entered)}
         roster.made_up.setdefault(upload.sender, student if is_own else made_up_id(who, upload.sender, taken))
@@ -268,9 +259,8 @@ class _Migration:
         if not old.doubt:
             work.inherited.setdefault(key, []).append(student)
         if old.draft:
-            work.worksheet[who.number] = Participant(
-                Person(), [], [Sighting(Stamp(), True, given_with=[key])]
-            )
+            draft = Sighting(Stamp(), True, given_with=[key])
+            work.worksheet[who.number] = Participant(Person(), [], [draft])
         for own in self.found.earlier.get(assignment, {}).get(student, []) if not old.doubt else ():
             if own.files != folder.files:
                 earlier = Upload(who, own.files, Stamp.read(own.text, UTC), replaced=True)
@@ -278,9 +268,8 @@ class _Migration:
                 roster.made_up[earlier.sender] = student
                 work.inherited[receiving.add(work.uploads, earlier)] = [student]
         if folder.files:
-            self.laid[f"submitted/{assignment}/{student}"] = Laid(
-                folder.files, folder.text, written.time, key
-            )
+            laid = Laid(folder.files, folder.text, written.time, key)
+            self.laid[f"submitted/{assignment}/{student}"] = laid
         self._grading(assignment, student, key, folder)
 
     def _grading(self, assignment: str, student: str, upload: str, folder: _Folder) -> None:
@@ -291,17 +280,12 @@ class _Migration:
         if not old and (assignment, student) not in self.marked:
             return
         old = old or _Graded(Result(student, assignment, "graded"))
-        is_same = (
-            folder.is_as_graded
-            or not folder.files
-            or (old.files or {}).get("content") in (None, folder.whole)
-        )
+        graded = (old.files or {}).get("content")
+        is_same = folder.is_as_graded or not folder.files or graded in (None, folder.whole)
         grading = Grading(upload, folder.files if is_same else "changed", old.result, old.work)
         grading.marked, grading.outdated = self.autograded(assignment, student), old.outdated
-        shelf = json.loads(self.files.get(f"omitted/{assignment}.json", b"{}")).get("entries", {})
-        grading.omitted = {
-            name: Cell(**entered) for name, entered in shelf.get(student, {}).items() if entered
-        }
+        omitted = json.loads(self.files.get(f"omitted/{assignment}.json", b"{}")).get("entries", {})
+        grading.omitted = {name: Cell(**held) for name, held in omitted.get(student, {}).items() if held}
         self.facts.of(assignment).gradings[student] = grading
 
 
@@ -317,8 +301,12 @@ def _ledgers(files: Mapping[str, bytes]) -> dict[str, _Ledger]:
     return {Path(name).stem: _read(files, name, _Ledger) or _Ledger() for name in names}
 
 
+def _results(files: Mapping[str, bytes]) -> list[Path]:
+    return [Path(name) for name in files if name.startswith("results/") and name.count("/") == 2]
+
+
 def _assignments(files: Mapping[str, bytes]) -> list[str]:
-    graded = {name.split("/")[1] for name in files if name.startswith("results/") and name.count("/") == 2}
+    graded = {path.parent.name for path in _results(files)}
     return sorted(graded | {Path(name).stem for name in files if name.startswith("intake/assignments/")})
 
 
@@ -327,10 +315,8 @@ def _students(connection: Connection) -> set[str]:
 
 
 def _marked(connection: Connection) -> Iterator[tuple[str, str]]:
-    given, handed, notebook = (
-        Base.metadata.tables[n] for n in ("assignment", "submitted_assignment", "submitted_notebook")
-    )
-    rows = connection.execute(
-        select(given.c.name, handed.c.student_id).select_from(notebook.join(handed.join(given)))
-    )
+    tables = Base.metadata.tables
+    given, handed = tables["assignment"], tables["submitted_assignment"]
+    source = tables["submitted_notebook"].join(handed.join(given))
+    rows = connection.execute(select(given.c.name, handed.c.student_id).select_from(source))
     return ((name, student) for name, student in rows)

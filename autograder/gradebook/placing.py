@@ -14,7 +14,7 @@ from autograder.gradebook.plan import AssignmentPlan, Own, TermPlan
 
 
 def place(gradebook: Gradebook, facts: Facts, plan: TermPlan) -> dict[Key, Key]:
-    """Gives where marks have gone from one id to another."""
+    """Moves marks to their owners of today, and gives each move from one id to another."""
     present = set(gradebook.db.scalars(select(Student.id)))
     removed, moved = set(facts.roster.entered) - present, dict[Key, Key]()
     registered = {assignment.name for assignment in gradebook.assignments if assignment.notebooks}
@@ -42,11 +42,8 @@ def shelve(work: Work, wanted: AssignmentPlan, marks: Marks, student: str) -> No
     for partner, own in wanted.rows.items():
         if own.counted.id == grading.upload and partner != student and (theirs := marks.read(partner)):
             for name, cell in cells.items():
-                if (
-                    cell.manual_score is not None
-                    and not name.endswith("_check")
-                    and not theirs[name].is_touched
-                ):
+                is_written = not name.endswith("_check")
+                if is_written and cell.manual_score is not None and not theirs[name].is_touched:
                     theirs[name] = replace(cell, extra_credit=None)
             marks.write(partner, theirs)
 
@@ -104,7 +101,7 @@ class _Moves:
         self._enter(student, grading, cells)
 
     def _share(self, student: str, own: Own) -> None:
-        """One who turns out to be in a group gets its automatic marks."""
+        """Gives a student who turns out to be in a group that group's automatic marks."""
         for partner, grading in self.work.gradings.items():
             if grading.upload == own.counted.id and (theirs := self.marks().read(partner)):
                 cells = {
@@ -123,9 +120,7 @@ class _Moves:
 def _retire(gradebook: Gradebook, student: str, successors: list[str]) -> None:
     """Takes out an id that has given way. An extension goes to its successors, or waits for them."""
     submissions = gradebook.find_student(student).submissions
-    for old in (
-        submission for submission in submissions if submission.extension and not submission.notebooks
-    ):
+    for old in (row for row in submissions if row.extension and not row.notebooks):
         for successor in successors:
             new = submission_of(gradebook, successor, old.assignment.name)
             new.extension = max(new.extension or old.extension, old.extension)
@@ -134,7 +129,7 @@ def _retire(gradebook: Gradebook, student: str, successors: list[str]) -> None:
 
 
 def submission_of(gradebook: Gradebook, student: str, assignment: str) -> SubmittedAssignment:
-    """Made if there is none. It has no notebook until work is entered, so nbgrader sees no marks."""
+    """Finds or makes a student's row. nbgrader sees no marks in it until work is entered."""
     owner, given = gradebook.update_or_create_student(student), gradebook.find_assignment(assignment)
     if not (found := next((own for own in owner.submissions if own.assignment is given), None)):
         gradebook.db.add(found := SubmittedAssignment(assignment_id=given.id, student_id=student))

@@ -1,4 +1,7 @@
-"""Applies the rules to the whole term: who is in the class, and what each of them has handed in."""
+"""Applies the rules to the whole term: who is in the class, and what each of them has handed in.
+
+Nothing that it finds is kept, so a fact that comes late has the same effect as one that came first.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -90,10 +93,8 @@ def work_out(facts: Facts) -> TermPlan:
         }
         for key, claim in own.items():
             _settle(work.uploads[key], claim, chosen, newcomer_of)
-            if (
-                claim.owners
-                and (made_up := facts.roster.made_up[work.uploads[key].sender]) not in plan.people
-            ):
+            made_up = facts.roster.made_up[work.uploads[key].sender] if claim.owners else ""
+            if made_up and made_up not in plan.people:
                 plan.successors[made_up] = claim.owners
     for name, own in claims.items():
         plan.assignments[name] = found = _assignment(facts, facts.assignments[name], own, plan)
@@ -113,9 +114,7 @@ def _settle(upload: Upload, claim: Claim, chosen: dict[str, str], newcomer_of: d
         name = upload.who.name
         claim.doubt = f"{name} is not on the roster, under any id or name that it gives. {SETTLE}"
         claim.owners, claim.suspects = [], claim.owners
-    if chose := [
-        student for student in (*claim.suspects, *claim.joined) if chosen.get(student) == upload.sender
-    ]:
+    if chose := [s for s in (*claim.suspects, *claim.joined) if chosen.get(s) == upload.sender]:
         claim.owners, claim.doubt = [*claim.owners, *chose], ""
 
 
@@ -149,12 +148,10 @@ def _assignment(facts: Facts, work: Work, claims: dict[str, Claim], plan: TermPl
     }
     for number, row in work.worksheet.items():
         if extension := when.Extension.of(row.sightings):
-            found.extensions |= dict.fromkeys(
-                senders.get(number) or _the_one(plan.directory, row.person), extension
-            )
-    said = [
-        (told, key) for title in work.columns for key, told in facts.roster.excuses.get(title, {}).items()
-    ]
+            students = senders.get(number) or _the_one(plan.directory, row.person)
+            found.extensions |= dict.fromkeys(students, extension)
+    excuses = facts.roster.excuses
+    said = [(told, key) for title in work.columns for key, told in excuses.get(title, {}).items()]
     for key, (_, is_excused) in {key: told for told, key in sorted(said)}.items():  # The newest sheet counts.
         found.excused.update(_the_one(plan.directory, facts.roster.seen[key]) if is_excused else ())
     found.excused |= {student for student, own in decisions.items() if own.excused}
@@ -168,7 +165,7 @@ def _the_one(directory: Directory, row: Person) -> list[str]:
 
 
 def _decisions(work: Work, plan: TermPlan) -> dict[str, Decisions]:
-    """By each student's id of today. One that was made under that id overrules one under a former id."""
+    """Gathers the decisions under today's ids. One made under that id overrules one under a former id."""
     found: dict[str, Decisions] = defaultdict(Decisions)
     for given, decided in sorted(work.decisions.items(), key=lambda entry: entry[0] in plan.people):
         for own in (found[student] for student in plan.successors.get(given, [given])):

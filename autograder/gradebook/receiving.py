@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 
 from autograder.course import Course
 from autograder.gradebook.facts import Facts, Work
@@ -18,7 +19,7 @@ from course_utils.grading.jobs import digest
 
 
 def receive(facts: Facts, assignment: str, collected: Collected) -> list[str]:
-    """Gives the id of each upload."""
+    """Enters a download's uploads among the facts, and gives their ids."""
     work, names = facts.of(assignment), defaultdict(set)
     work.strays, order = collected.strays, work.downloads + 1
     for upload in collected.uploads:
@@ -55,13 +56,8 @@ def receive(facts: Facts, assignment: str, collected: Collected) -> list[str]:
 def passed_over(found: AssignmentPlan, fresh: list[str]) -> list[str]:
     """Names those whose work in this download is older than what they had handed in."""
     given = set(fresh)
-    students = [
-        student
-        for student, own in found.rows.items()
-        if own.counted.id not in given
-        and own.attempts[-1].id not in given
-        and given & {a.id for a in own.attempts}
-    ]
+    sent = {s: own for s, own in found.rows.items() if given & {attempt.id for attempt in own.attempts}}
+    students = [s for s, own in sent.items() if not given & {own.counted.id, own.attempts[-1].id}]
     said = "A later attempt, or one of their own, counts in place of this download's"
     return [f"{said}: {some(students)}. `loopcraft attempt` lists them."] if students else []
 
@@ -73,7 +69,7 @@ def add(uploads: dict[str, Upload], upload: Upload) -> str:
 
 
 def enter(uploads: dict[str, Upload], new: Upload) -> str:
-    """Gives its id, which is an earlier one's if it has come before."""
+    """Adds the upload to `uploads`, and gives its id. One that has come before keeps its earlier id."""
     for key, old in ((key, old) for key, old in uploads.items() if old.sender == new.sender):
         # An older record kept no text of a time, and nothing of the files that the instructor had mended.
         times = (old.stamp.text == new.stamp.text, old.stamp.time and old.stamp.time == new.stamp.time)
@@ -90,7 +86,7 @@ def enter(uploads: dict[str, Upload], new: Upload) -> str:
 
 
 def _make_up_ids(roster: Roster, senders: dict[str, Upload]) -> None:
-    """No two differ by case alone."""
+    """Gives each new sender an id. No two ids differ by case alone."""
     taken = {student.casefold() for student in (*roster.made_up.values(), *roster.people)}
     for sender in sorted(senders.keys() - roster.made_up.keys()):
         who = senders[sender].who
@@ -102,7 +98,7 @@ def _make_up_ids(roster: Roster, senders: dict[str, Upload]) -> None:
 def take_in_sheet(
     facts: Facts, course: Course, assignment: str, sheet: Sheet, fresh: Collection[str] = ()
 ) -> None:
-    """`fresh` are the uploads that came in the same command."""
+    """Enters who is who, who is excused and Moodle's times. `fresh` uploads came in the same command."""
     work, places = facts.of(assignment), class_list.columns(sheet.header, sheet.rows)
     # A group's folder has the group's number, so its upload is matched to the members' rows by name.
     uploads: dict[str, list[str]] = {}
@@ -139,7 +135,7 @@ def take_in_list(facts: Facts, course: Course, given: ClassList) -> None:
 
 
 def _name_columns(facts: Facts, course: Course, titles: Collection[str]) -> None:
-    """A title that only holds an assignment's name may be a quiz's on it."""
+    """Notes which columns are which assignment's. A title that only holds its name may be a quiz's."""
     for name in course.lessons():
         known = {plain(text) for text in (name, course.title(name), name + course.title(name))}
         own = facts.of(name).columns
@@ -160,12 +156,7 @@ def _see(work: Work, sheet: Sheet, row: SheetRow, person: Person, fresh: list[st
     if person.ids or person.names or person.group:  # A blind worksheet takes no name back.
         participant.person = person
     participant.groups = sorted({*participant.groups, person.group} - {""})
-    status = (
-        grade_sheet.is_draft(sheet, row),
-        grade_sheet.is_late(sheet, row),
-        grade_sheet.extension(sheet, row),
-    )
-    new = Sighting(grade_sheet.stamp_of(sheet, row), *status, after=work.downloads)
+    new = replace(grade_sheet.sighting(sheet, row), after=work.downloads)
     seen = next((old for old in participant.sightings if _text(old) == _text(new)), None)
     if not seen:
         participant.sightings.append(seen := new)

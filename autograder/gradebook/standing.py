@@ -63,7 +63,7 @@ def standing(
     own: Own | None,
     points: Mapping[str, float] | None,
 ) -> Result:
-    """`blank` names the student, the assignment and its maximum.
+    """Works out one student's result. `blank` names the student, the assignment and its maximum.
 
     `points` are the lesson's as they are now set, or None for an ordinary nbgrader assignment.
     """
@@ -121,11 +121,8 @@ def standing(
 def with_the_rules(result: Result, entry: Entry, found: AssignmentPlan, policy: Policy) -> Result:
     """Adds what the rules have to say of whose the work is, which attempt counts, and when it came."""
     choice, shown = found.rows[result.student].choice, found.extensions.get(result.student)
-    timing, stamp, rival = (
-        choice.attempt.timing,
-        choice.attempt.timing.stamp,
-        found.doubts.get(result.student, ""),
-    )
+    timing, rival = choice.attempt.timing, found.doubts.get(result.student, "")
+    stamp = timing.stamp
     notes, doubts = [choice.note], [] if choice.is_chosen else [choice.doubt, timing.doubt, rival]
     unclear = stamp.unclear and f"The time {stamp.text!r} {stamp.unclear}. {_SET}"
     matters = bool(entry.deadline) and policy.takes_marks

@@ -44,9 +44,8 @@ class Intake:
                     f"{student}'s work came under the name {who.name!r}. If that is a group, "
                     f"only {student} has its mark until the roster has a `group` column."
                 )
-        if mended := [
-            student for student, own in rows.items() if own.counted.upload.now != own.counted.upload.files
-        ]:
+        counted = {student: own.counted.upload for student, own in rows.items()}
+        if mended := [student for student, upload in counted.items() if upload.now != upload.files]:
             intake.notes.append(
                 f"Changed in submitted/, which overrules the download: {some(mended)}. The files as "
                 "they came are in each one's .earlier/."
@@ -61,6 +60,8 @@ class Intake:
 
 @dataclass(frozen=True)
 class Column:
+    """One assignment's results for the whole class."""
+
     name: str
     deadline: datetime | None
     points: float
@@ -96,7 +97,7 @@ class Column:
         return bool(self.doubts(student) or (result and result.status == "error" and not result.excused))
 
     def score(self, student: str) -> float | None:
-        """0 for work that was never handed in, but None until it is due, and where there is no sure mark."""
+        """Gives the score: 0 for work that is due and missing, and None if it is not due or not sure."""
         if student in self.found.excused or self.doubts(student):
             return None
         if student in self.results:
@@ -105,7 +106,7 @@ class Column:
         return None if deadline and deadline > datetime.now(UTC).replace(tzinfo=None) else 0
 
     def caveats(self, student: str) -> Iterator[str]:
-        """Why the student's score here is not final."""
+        """Yields each reason why the student's score here is not final."""
         result = self.results.get(student)
         if student in self.found.excused:
             yield "excused."
@@ -137,9 +138,8 @@ class Term:
         known, columns = {assignment.name: assignment for assignment in book.gradebook.assignments}, []
         for name in sorted({*known, *book.facts.assignments}):
             deadline, found = known[name].duedate if name in known else None, book.plan.of(name)
-            if not (
-                deadline or found.rows or found.excused or (name in known and known[name].num_submissions)
-            ):
+            has_marks = name in known and known[name].num_submissions
+            if not (deadline or found.rows or found.excused or has_marks):
                 continue
             results = {result.student: result for result in book.results(name)}
             problems, own = Intake.of(book, name).problems, extensions(book, name)
@@ -149,20 +149,16 @@ class Term:
 
 
 def the_class(book: Book) -> list[Student]:
-    left, people = book.left_out(), book.plan.people
-    return sorted(
-        (s for s in book.gradebook.students if s.id in people and s.id not in left), key=lambda s: s.id
-    )
+    present = book.plan.people.keys() - book.left_out().keys()
+    return sorted((row for row in book.gradebook.students if row.id in present), key=lambda row: row.id)
 
 
 def extensions(book: Book, assignment: str) -> dict[str, datetime]:
-    """The deadline of each student who has their own."""
+    """Gives the deadline of each student who has their own."""
     found = book.current(assignment).items()
     due = next((given.duedate for given in book.gradebook.assignments if given.name == assignment), None)
     shown = book.plan.of(assignment).extensions.items()
-    own = {
-        student: one.until.replace(tzinfo=None) for student, one in shown if one.until and not one.withdrawn
-    }
+    own = {s: one.until.replace(tzinfo=None) for s, one in shown if one.until and not one.withdrawn}
     for (_, student), entry in found:
         own |= {student: max(entry.deadline, own.get(student, entry.deadline))} if entry.deadline else {}
     return {student: time for student, time in own.items() if due and time > due}
@@ -174,24 +170,21 @@ def unjoined(book: Book) -> list[str]:
     if any(person.listed for person in people.values()):
         odd, why = [student for student, person in people.items() if not person.listed], "On no class list"
     else:
-        odd = [
-            s
-            for s, p in people.items()
-            if s in book.plan.namesakes or (p.provisional and not p.names and not p.ids)
-        ]
+        nameless = {s for s, p in people.items() if p.provisional and not p.names and not p.ids}
+        odd = [student for student in people if student in nameless or student in book.plan.namesakes]
         why = "Known by no name, or by the same as another"
     return [f"{why}, so the row may be somebody else's too: {some(odd)}. {SETTLE}"] if odd else []
 
 
 def submitters(book: Book, assignment: str, pattern: str = "*") -> list[str]:
-    """The students who have handed something in, whatever it is."""
+    """Names the students who have handed something in, whatever it is."""
     students = {student for student, own in book.plan.of(assignment).rows.items() if own.counted.upload.now}
     chosen = {pattern} if pattern in students else {s for s in students if fnmatchcase(s, pattern)}
     return sorted(chosen - set(book.folders.student_id_exclude.split(",")))
 
 
 def admitted(book: Book, assignment: str, pattern: str = "*") -> tuple[list[str], dict[str, str]]:
-    """The submitters whose work is to be graded, and for each of the others the reason."""
+    """Names the submitters whose work is to be graded, and gives each of the others a reason."""
     students = submitters(book, assignment, pattern)
     reasons = {student: own.held for student, own in book.plan.of(assignment).rows.items()}
     reasons |= {student: f"This student {reason}" for student, reason in book.left_out().items()}

@@ -51,12 +51,12 @@ class TimeClues:
 
 
 def timings(case: TimeClues) -> list[Timing]:
-    """There are several where Moodle has shown the same files at several times. The latest is the last."""
+    """Gives the upload's times, the latest last. Moodle may have shown the same files at several."""
     return next(filter(None, (rule(case) for rule in RULES)))
 
 
 def set_by_the_instructor(case: TimeClues) -> list[Timing]:
-    """With `loopcraft attempt`, or by changing timestamp.txt. An empty stamp says that none is known."""
+    """The time comes from `loopcraft attempt` or an edited timestamp.txt. An empty stamp means none."""
     if (stamp := case.decisions.times.get(case.id, case.upload.redated)) is None:
         return []
     theirs = next(filter(None, (rule(case) for rule in RULES[1:])))
@@ -84,9 +84,7 @@ def from_worksheets(uploads: Mapping[str, Upload], sightings: list[Sighting]) ->
     """Moodle's download has no times, so each time in a worksheet is matched to a sender's upload."""
     keys = sorted(uploads, key=lambda key: uploads[key].order)
     latest: dict[str, Sighting] = {}  # For each time, what the newest worksheet says.
-    for sighting in sorted(
-        sightings, key=lambda sighting: (_seconds(sighting), sighting.saved, not sighting.draft)
-    ):
+    for sighting in sorted(sightings, key=lambda one: (_seconds(one), one.saved, not one.draft)):
         earlier = latest.get(sighting.stamp.text, sighting)
         given_with = list(dict.fromkeys([*earlier.given_with, *sighting.given_with]))
         latest[sighting.stamp.text] = replace(sighting, given_with=given_with)
@@ -123,7 +121,7 @@ def from_worksheets(uploads: Mapping[str, Upload], sightings: list[Sighting]) ->
 
 
 def _fits(sighting: Sighting, upload: Upload) -> bool:
-    """A time that is later than its own worksheet shows only that the clocks differ."""
+    """Says whether the upload was collected after that time. One after its own sheet is a wrong clock."""
     return not upload.collected.timestamp() < _seconds(sighting) <= sighting.saved
 
 

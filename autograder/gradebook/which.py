@@ -39,7 +39,7 @@ class Choice:
 
 
 def in_order(attempts: list[TimedAttempt]) -> list[TimedAttempt]:
-    """The oldest first. Where no time or number tells, a group's is first, and then the first collected."""
+    """Sorts the oldest first. Where no time or number tells, a group's is first, then the first collected."""
     ordered: list[TimedAttempt] = []
     for attempt in sorted(attempts, key=lambda a: (not a.upload.replaced, not a.team, a.upload.order, a.id)):
         later = (at for at, other in enumerate(ordered) if _is_known_before(attempt, other))
@@ -48,7 +48,7 @@ def in_order(attempts: list[TimedAttempt]) -> list[TimedAttempt]:
 
 
 def choose(attempts: list[TimedAttempt], decisions: Decisions) -> Choice:
-    """`attempts` are in order."""
+    """Chooses among `attempts`, which are in order."""
     return next(filter(None, (rule(attempts, decisions) for rule in RULES)))
 
 
@@ -94,6 +94,6 @@ def _is_known_before(one: TimedAttempt, other: TimedAttempt) -> bool:
 
 
 def _are_rivals(one: TimedAttempt, other: TimedAttempt) -> bool:
-    """Whether they differ, came in one download, and nothing says which is the later."""
+    """Says whether two attempts differ, came in one download, and nothing tells which is the later."""
     is_level = one.upload.order == other.upload.order and bool(one.team) == bool(other.team)
     return is_level and one.upload.now != other.upload.now and not _is_known_before(one, other)

@@ -82,7 +82,7 @@ def collect(
 
 
 def _loose(entries: list[FileEntry], assignment: str) -> Download:
-    """The record watches the folders in submitted/. Only files that lie directly in a student's are new."""
+    """Finds the files that lie directly in a student's folder in submitted/. The record watches the rest."""
     files = [entry for entry in entries if len(entry.parts) == 2 and entry.open]
     working = {entry.parts[0] for entry in files if entry.is_work}
     return layouts.folders([entry for entry in files if entry.parts[0] in working], assignment, ())
@@ -138,7 +138,7 @@ class _Collector:
         return found
 
     def _check_assignment(self, download: Download, has_work: bool) -> None:
-        """The wrong week's download would be taken for the whole class's work."""
+        """Refuses another week's download, which would be taken for the whole class's work."""
         senders, found, size, essays = _by_sender(download), Counter[str | None](), 0, 0
         for attempts in senders:
             works = ([entry for entry in attempt.files if entry.is_work] for attempt in attempts)
@@ -191,7 +191,7 @@ class _Collector:
         return upload, staged.size
 
     def _impostor(self, attempt: Delivery) -> str:
-        """Anyone can submit to an exchange under any name."""
+        """Names the account that made this folder, if it is not the sender's. An exchange takes any name."""
         with contextlib.suppress(KeyError, NotImplementedError, AttributeError, OSError):
             folder = self.source.joinpath(*attempt.folder)
             if folder.stat().st_uid != os.getuid() and folder.owner() != attempt.who.name:
@@ -200,7 +200,7 @@ class _Collector:
 
 
 def _by_sender(download: Download) -> list[list[Delivery]]:
-    """Each sender's attempts, the latest first."""
+    """Gives each sender's attempts, the latest first."""
     senders = defaultdict(list)
     for attempt in download.attempts:
         senders[attempt.who.key("", with_name=True)].append(attempt)

@@ -32,7 +32,7 @@ class Identity:
         return replace(self, **{name: printable(getattr(self, name)) for name in texts})  # type: ignore[arg-type]
 
     def key(self, assignment: str, with_name: bool = False) -> str:
-        """Equal for the same student. A number outlasts a change of name, and the end of blind marking."""
+        """Gives a key that is equal for one student. A number outlasts a new name, and blind marking."""
         if self.kind == "gradescope":
             return f"gradescope/{self.email.casefold() or self.number or self.name}"
         if self.kind == "brightspace":  # What its number means is not documented, so the name must agree too.
@@ -44,7 +44,7 @@ class Identity:
 
 
 def made_up_id(who: Identity, key: str, taken: Container[str]) -> str:
-    """The id of a sender who is on no class list."""
+    """Makes an id for a sender who is on no class list."""
     wanted = who.name
     if who.kind in ("canvas", "moodle", "brightspace"):
         wanted = "_".join(filter(None, ["-".join(who.name.split()), who.number]))
@@ -54,12 +54,12 @@ def made_up_id(who: Identity, key: str, taken: Container[str]) -> str:
 
 
 def free_id(wanted: str, key: str, taken: Container[str]) -> str:
-    """`wanted`, respelled if it would trouble nbgrader or a file system, or is `taken` in lower case."""
+    """Gives `wanted`, respelled if it troubles nbgrader or a file system, or is `taken` in lower case."""
     return next(candidate for candidate in _candidates(wanted, key) if candidate.casefold() not in taken)
 
 
 def is_respelled(who: Identity, student: str) -> bool:
-    """Whether the id is only this folder's name or login, spelled otherwise."""
+    """Says whether the id is only this folder's name or login, spelled otherwise."""
     return student in _candidates(who.name, f"login/{who.name}")
 
 

@@ -14,7 +14,7 @@ import yaml
 from autograder import times
 from autograder.course import CourseError
 from autograder.encoding import decode
-from autograder.intake.identity import Identity, Kind
+from autograder.intake.identity import Identity
 from autograder.store import TIMESTAMP
 from course_utils.archives import MB, FileEntry, Unreadable, printable
 
@@ -66,13 +66,12 @@ class Delivery:
 
 @dataclass
 class Download:
-    kind: Kind
     attempts: list[Delivery] = field(default_factory=list)
     strays: list[FileEntry] = field(default_factory=list)  #: Files that belong to no student.
 
 
 def sort_out(entries: list[FileEntry], assignment: str, others: Collection[str], zipped: bool) -> Download:
-    """`others` are the course's other assignments, whose folders are passed over."""
+    """Sorts a download's files into attempts. Folders of the `others` assignments are passed over."""
     escaping = [entry for entry in entries if entry.parts[0] == ".."]
     levels = list(_unwrap([entry for entry in entries if entry.parts[0] != ".."]))
     download = _exchange(entries, assignment)
@@ -88,9 +87,8 @@ def sort_out(entries: list[FileEntry], assignment: str, others: Collection[str],
     return download
 
 
-_Level = tuple[
-    str, list[FileEntry], list[FileEntry]
-]  # A wrapping folder, what it holds, and what lies outside it.
+#: A wrapping folder, what it holds, and what lies outside it.
+_Level = tuple[str, list[FileEntry], list[FileEntry]]
 
 
 def _top_folders(entries: list[FileEntry]) -> set[str]:
@@ -111,7 +109,7 @@ def _unwrap(entries: list[FileEntry]) -> Iterator[_Level]:
 
 
 def _class_level(levels: list[_Level], assignments: set[str], zipped: bool) -> int:
-    """A lone folder is either wrapped round the class or the only student's own."""
+    """Finds the level that holds the class. A lone folder either wraps the class or is the only student's."""
     chosen = 0
     for depth, (wrapper, entries, _) in enumerate(levels[1:], 1):
         inside = _top_folders(entries)
@@ -126,8 +124,8 @@ def _class_level(levels: list[_Level], assignments: set[str], zipped: bool) -> i
 
 
 def folders(entries: list[FileEntry], assignment: str, others: Collection[str]) -> Download:
-    """`<student>/...`, or nbgrader's `<student>/<assignment>/...`."""
-    download = Download("folder")
+    """Reads `<student>/...`, or nbgrader's `<student>/<assignment>/...`."""
+    download = Download()
     by_student: dict[str, list[FileEntry]] = defaultdict(list)
     for entry in entries:
         if entry.parts[0].startswith("."):
@@ -177,11 +175,11 @@ def _exchange(entries: list[FileEntry], assignment: str) -> Download | None:
             attempts[folder].files.append(entry.at(*inner or folder[-1:]))
     if len(courses := {"/".join(folder[:-1]) for folder in attempts}) > 1:
         raise CourseError(f"This exchange holds several courses. Name one of: {', '.join(sorted(courses))}.")
-    return Download("exchange", list(attempts.values())) if used or len(unused) == 2 else None
+    return Download(list(attempts.values())) if used or len(unused) == 2 else None
 
 
 def _moodle(entries: list[FileEntry]) -> Download | None:
-    download = Download("moodle")
+    download = Download()
     attempts: dict[str, Delivery] = {}
     for entry in entries:
         if not (match := _MOODLE.fullmatch(entry.parts[0])):
@@ -209,7 +207,7 @@ def _moodle(entries: list[FileEntry]) -> Download | None:
 
 
 def _brightspace(entries: list[FileEntry]) -> Download | None:
-    download = Download("brightspace")
+    download = Download()
     attempts: dict[tuple[str, ...], Delivery] = {}
     for entry in entries:
         if not (match := _BRIGHTSPACE.fullmatch(entry.parts[0])):
@@ -242,19 +240,15 @@ def _gradescope(entries: list[FileEntry]) -> Download | None:
     files = defaultdict(list)
     for entry in entries:
         files[entry.parts[0]].append(entry)
-    download = Download("gradescope")
+    download = Download()
     for folder, submitters, stamp in _submissions(metadata):
-        own = (
-            [entry.at(*entry.parts[1:]) for entry in files.pop(folder, []) if entry.parts[1:]]
-            if submitters
-            else []
-        )
+        inside = files.pop(folder, []) if submitters else []
+        own = [entry.at(*entry.parts[1:]) for entry in inside if entry.parts[1:]]
         for person in submitters:
             name, number, email = (str(person.get(key) or "").strip() for key in (":name", ":sid", ":email"))
             team = folder if len(submitters) > 1 else ""
-            download.attempts.append(
-                Delivery(Identity("gradescope", name, number, email=email, team=team), own, stamp)
-            )
+            who = Identity("gradescope", name, number, email=email, team=team)
+            download.attempts.append(Delivery(who, own, stamp))
     download.strays = [entry for left in files.values() for entry in left if entry is not metadata]
     return download
 
@@ -264,11 +258,7 @@ def _submissions(metadata: FileEntry) -> list[tuple[str, list[dict[str, str]], S
         # This loader makes only text, lists and tables, and so keeps the zeros that lead an id.
         found = yaml.load(metadata.read(_MOST_METADATA), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
         return [
-            (
-                folder,
-                [dict(person) for person in about[":submitters"]],
-                Stamp.read(about.get(":created_at", ""), UTC),
-            )
+            (folder, list(map(dict, about[":submitters"])), Stamp.read(about.get(":created_at", ""), UTC))
             for folder, about in found.items()
         ]
     except (Unreadable, ValueError, RecursionError, yaml.YAMLError, AttributeError, KeyError, TypeError):
@@ -301,7 +291,7 @@ def _blackboard(entries: list[FileEntry]) -> Download | None:
         stamp = Stamp.read(f"{time[:10]} {time[11:].replace('-', ':')}")
         attempt = attempts.setdefault((head, time), Delivery(who, stamp=stamp))
         attempt.files.append(entry.at(match["file"] or "receipt.txt", *entry.parts[1:]))
-    return Download("blackboard", list(attempts.values()), [entry for entry, match in named if not match])
+    return Download(list(attempts.values()), [entry for entry, match in named if not match])
 
 
 def _canvas(entries: list[FileEntry]) -> Download | None:
@@ -313,19 +303,15 @@ def _canvas(entries: list[FileEntry]) -> Download | None:
         return None
     plain = [int(r[0][1]["attachment"] or 0) for r in readings.values() if len(r) == 1]
     usual = statistics.median(filter(None, plain)) if any(plain) else 0
-    download = Download("canvas")
+    download = Download()
     attempts: dict[tuple[str, str, bool], Delivery] = {}
     for entry in entries:
         if not readings[entry.parts[0]]:
             download.strays.append(entry)
             continue
         name, match = min(readings[entry.parts[0]], key=lambda reading: _oddness(reading[1], usual))
-        file, serial, late = (
-            match["file"] or match["entry"],
-            int(match["attachment"] or 0),
-            bool(match["late"]),
-        )
-        prefix = entry.parts[0].removesuffix(file)
+        file, serial = match["file"] or match["entry"], int(match["attachment"] or 0)
+        prefix, late = entry.parts[0].removesuffix(file), bool(match["late"])
         who = Identity("canvas", name, match["user"], prefix, late, match.re is _CANVAS_ANONYMOUS, file=file)
         attempt = attempts.setdefault((name, who.number, late), Delivery(who))
         # Feedback arrives under the name of the upload that it answers, so that should be the notebook.
@@ -343,7 +329,7 @@ def _suits_feedback(file: str) -> tuple[bool, ...]:
 
 
 def _canvas_readings(name: str) -> list[tuple[str, re.Match[str]]]:
-    """Every way to read it: the student's name and the file's may both hold numbers between underscores."""
+    """Lists every way to read the name, since a student's name and a file's may both hold `_123_`."""
     if (match := _CANVAS_ANONYMOUS.fullmatch(name)) and not match["user"].isdecimal():
         return [("anon", match)]
     places = [found.start() for found in re.finditer("_", name[:256])]
@@ -352,7 +338,7 @@ def _canvas_readings(name: str) -> list[tuple[str, re.Match[str]]]:
 
 
 def _oddness(match: re.Match[str], usual: float) -> tuple[bool, int, bool]:
-    """One assignment's uploads have numbers of like size, and `_1_` is likelier a team's than a user's."""
+    """Ranks a reading. One assignment's uploads have like numbers, and `_1_` is seldom a user's."""
     distance = abs(math.log10(int(match["attachment"]) / usual)) if usual and match["attachment"] else 0
     return not match["late"], int(distance * 2), len(match["user"]) < 3
 

@@ -69,7 +69,7 @@ class Unpacker:
         return ""
 
     def _free_name(self, wanted: tuple[str, ...]) -> list[str]:
-        """A path that no other file has, on a file system that ignores case too."""
+        """Finds a path that no other file has, on a file system that ignores case too."""
         parts: list[str] = []
         key: tuple[str, ...] = ()
         for depth, part in enumerate(wanted, 1):
@@ -85,7 +85,7 @@ class Unpacker:
 
 
 def own_fault(entry: FileEntry) -> str:
-    """The limit that a file breaks by itself, if any. Sizes are as declared; no more than that is read."""
+    """Names the limit that a file breaks by itself, if any. No more than its declared size is ever read."""
     if entry.size > MAX_FILE:
         return f"is {entry.size / MB:,.0f} MB, over the limit of {MAX_FILE // MB} MB a file"
     if entry.size > max(RATIO_FROM, MAX_RATIO * entry.packed):

@@ -29,7 +29,7 @@ class Newcomer:
 
 
 def newcomers(strangers: Iterable[tuple[str, Stranger]], known: Known) -> list[Newcomer]:
-    """`strangers` has each one with the assignment that they handed in."""
+    """Works out which strangers are one person. Each comes with the assignment that they handed in."""
     senders: dict[object, Newcomer] = defaultdict(Newcomer)
     for assignment, stranger in strangers:
         senders[stranger.made_up or id(stranger)].add(Newcomer(stranger.person, [stranger], {assignment}))
@@ -43,9 +43,7 @@ def newcomers(strangers: Iterable[tuple[str, Stranger]], known: Known) -> list[N
             found[-1].by_name = True
             continue
         for one in alike:
-            others = (
-                other for other in alike if other is not one and not other.person.contradicts(one.person)
-            )
+            others = (two for two in alike if two is not one and not two.person.contradicts(one.person))
             one.namesakes = [other for other in others if not (_is_settled(one) and _is_settled(other))]
         found += alike
     _name(found, known)
@@ -53,7 +51,7 @@ def newcomers(strangers: Iterable[tuple[str, Stranger]], known: Known) -> list[N
 
 
 def _linked(people: list[Newcomer], by: str) -> list[list[Newcomer]]:
-    """The sets of those who share an id, or a name."""
+    """Groups the people who share an id, or a name, as `by` says."""
     only: dict[str, object] = {"names": []} if by == "id" else {"ids": {}}
     traits = {str(at): one.person.model_copy(update=only) for at, one in enumerate(people)}
     directory, sets = Directory(traits), {key: {key} for key in traits}
@@ -89,7 +87,7 @@ def _merged(same: list[Newcomer]) -> Newcomer:
 
 
 def _name(people: list[Newcomer], known: Known) -> None:
-    """Each gets their login if a sender gave it, and otherwise the id of their first sender."""
+    """Gives each person their login if a sender gave it, and otherwise the id of their first sender."""
     first = {made_up: at for at, made_up in reversed(list(enumerate(known.roster.made_up.values())))}
     taken = {student.casefold() for student in known.roster.people}
     for one in sorted(people, key=lambda one: not any(stranger.made_up for stranger in one.strangers)):

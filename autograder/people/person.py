@@ -1,4 +1,4 @@
-"""What is known of each person, and which of them a platform's description fits."""
+"""What class lists and sheets have said of each person, and which of them a description fits."""
 
 import re
 import unicodedata
@@ -14,7 +14,7 @@ from autograder.intake.layouts import Stamp
 
 
 def plain(text: str) -> str:
-    """Letters and digits only, without case or accents."""
+    """Keeps only the letters and digits, without case or accents."""
     return "".join(c for c in unicodedata.normalize("NFKD", text).casefold() if c.isalnum())
 
 
@@ -23,7 +23,7 @@ def words(text: str) -> list[str]:
 
 
 def spellings(name: str) -> set[str]:
-    """Run together as Canvas does it, with the family name first or last."""
+    """Runs a name's words together as Canvas does, with the family name first or last."""
     parts = words(name)
     return {"".join(parts[at:] + parts[:at]) for at in range(len(parts))}
 
@@ -70,12 +70,9 @@ class Person(BaseModel):
         return any(plain(name) in spellings(own) for own in self.names)
 
     def contradicts(self, other: "Person") -> bool:
-        """Whether the two have an id of some kind each, and it differs."""
-        return any(
-            not {value.casefold() for value in self.ids[kind]}
-            & {value.casefold() for value in other.ids[kind]}
-            for kind in self.ids.keys() & other.ids.keys()
-        )
+        """Says whether the two have an id of some kind each, and it differs."""
+        shared = {kind for kind, _ in {*_exact(self)} & {*_exact(other)}}
+        return bool((self.ids.keys() & other.ids.keys()) - shared)
 
 
 class Fit(NamedTuple):
@@ -85,19 +82,20 @@ class Fit(NamedTuple):
 
 
 class Directory:
-    def __init__(self, people: Mapping[str, Person]) -> None:
+    """An index of people, in which to find who fits what a platform says of somebody."""
+
+    def __init__(self, people: Mapping[str, Person], keys_are_ids: bool = True) -> None:
         self.people = people
         self._index: dict[tuple[str, str], set[str]] = defaultdict(set)
         for student, person in people.items():
-            own = [] if person.provisional else [("login", student.casefold()), ("any", student.casefold())]
-            for key in (*own, *_exact(person), *_loose(person)):
+            is_id = keys_are_ids and not person.provisional
+            own = [("login", student.casefold()), ("any", student.casefold())] if is_id else []
+            names = (("name", spelling) for name in person.names for spelling in spellings(name))
+            for key in (*own, *_exact(person), *_loose(person), *names):
                 self._index[key].add(student)
-            for name in person.names:
-                for spelling in spellings(name):
-                    self._index["name", spelling].add(student)
 
     def find(self, person: Person, but: str = "") -> Fit:
-        """By an id of the same kind, then by one of another kind, then by name."""
+        """Finds who fits: by an id of the same kind, then by one of another kind, then by name."""
         if exact := self._having(_exact(person), but):
             return Fit(exact, "id")
         if loose := self._agreeing(person, self._having(_loose(person), but)):
@@ -142,12 +140,10 @@ def is_participant(who: Identity, row: Person) -> bool:
 
 
 def id_for(person: Person, taken: Container[str]) -> str:
-    """Their login, or else the start of their address, their number or their name."""
+    """Makes an id from their login, or else the start of their address, their number or their name."""
     name = "-".join(" ".join(person.names[:1]).replace(",", " ").split())
-    wanted = (
-        person.latest("login") or person.latest("email").partition("@")[0] or person.latest("sis") or name
-    )
-    wanted = wanted or f"student_{person.latest('canvas')}"
+    login, address = person.latest("login"), person.latest("email").partition("@")[0]
+    wanted = login or address or person.latest("sis") or name or f"student_{person.latest('canvas')}"
     return free_id(wanted, f"login/{wanted}", taken)
 
 
@@ -156,7 +152,7 @@ def _exact(person: Person) -> Iterator[tuple[str, str]]:
 
 
 def _loose(person: Person) -> Iterator[tuple[str, str]]:
-    """A folder may be named by a login, a number or an address. Canvas's own numbers mean nothing outside."""
+    """Yields the ids as keys of any kind, since a folder may be named by any. Canvas's own are left out."""
     for kind, value in _exact(person):
         if kind != "canvas":
             yield from (("any", value), ("any", value.partition("@")[0]))

@@ -41,21 +41,16 @@ class Known:
     def __init__(self, roster: Roster) -> None:
         self.roster = roster
         self.directory = Directory(roster.people)
-        self.sheets = Directory(
-            {k: p.model_copy(update={"provisional": True}) for k, p in roster.seen.items()}
-        )
+        self.sheets = Directory(roster.seen, keys_are_ids=False)
         self.is_closed = any(person.listed for person in roster.people.values())
 
     def members(self, group: str, lists: int) -> list[str]:
-        """As the group was when it handed in, or else when it was first listed. It may change later."""
+        """Names a group's members as they were after `lists` class lists, or else when first listed."""
         versions = self.roster.groups[max(lists - 1, 0) :]
         groups = next((groups for groups in versions if plain(group) in groups), {})
         # A column that gives each student's partner makes "groups" of one.
-        return (
-            groups[plain(group)]
-            if 2 * sum(len(own) > 1 for own in groups.values()) >= len(groups) > 0
-            else []
-        )
+        are_groups = 2 * sum(len(own) > 1 for own in groups.values()) >= len(groups) > 0
+        return groups[plain(group)] if are_groups else []
 
 
 @dataclass
@@ -99,9 +94,9 @@ class OwnerClues:
 
     @cached_property
     def names_a_person(self) -> list[str]:
-        return self.known.directory.find(
-            self.own.model_copy(update={"ids": _without_canvas(self.own)})
-        ).students
+        # Canvas's number is a member's even on a group's work.
+        ids = {kind: values for kind, values in self.own.ids.items() if kind != "canvas"}
+        return self.known.directory.find(self.own.model_copy(update={"ids": ids})).students
 
     @cached_property
     def names_a_group(self) -> list[str]:
@@ -115,10 +110,9 @@ def claims(
     inherited: dict[str, list[str]],
     known: Known,
 ) -> dict[str, Claim]:
-    """For each upload but those that the instructor has deleted, and those of Canvas's test student."""
-    uploads = {key: upload for key, upload in uploads.items() if not upload.deleted}
+    """Works out whose each upload is. Deleted ones, and those of Canvas's test student, are left out."""
     trial = {f"canvas//{number}/" for number in known.roster.trial}
-    uploads = {key: upload for key, upload in uploads.items() if upload.sender not in trial}
+    uploads = {key: up for key, up in uploads.items() if not up.deleted and up.sender not in trial}
     # A download with names shows who was behind the anonymous one. Canvas numbers an upload alike in both.
     named = {
         mark: upload.who
@@ -129,9 +123,8 @@ def claims(
     cases: list[OwnerClues] = []
     for key, upload in uploads.items():
         shown = named.get(upload.sender) or named.get(upload.serial) if upload.who.anonymous else None
-        cases.append(
-            OwnerClues(key, upload, shown or upload.who, worksheet, inherited.get(key, []), known, cases)
-        )
+        who, owners = shown or upload.who, inherited.get(key, [])
+        cases.append(OwnerClues(key, upload, who, worksheet, owners, known, cases))
     found = {case.id: next(filter(None, (rule(case) for rule in RULES))) for case in cases}
     _doubt_rivals_by_name(cases, found)
     return found
@@ -178,7 +171,7 @@ def a_group_on_the_roster(case: OwnerClues) -> Claim | None:
 
 
 def logins_joined_in_a_name(case: OwnerClues) -> Claim | None:
-    """A folder such as `s01+s02`. `Lee, Kim` may be one person's name."""
+    """A folder such as `s01+s02` belongs to those students. `Lee, Kim` may be one person's name."""
     name, directory = case.who.name, case.known.directory
     parts = [Person.having(login=part) for part in re.split(r" *[+&,] *", name)]
     if case.who.kind != "folder" or len(parts) < 2 or directory.find(Person.having(name)).by == "name":
@@ -206,7 +199,7 @@ def the_older_record(case: OwnerClues) -> Claim | None:
 
 
 def an_id(case: OwnerClues) -> Claim | None:
-    """A login, an address or a number, from the download or from the sender's row in a grade sheet."""
+    """A login, an address or a number decides, from the download or the sender's row in a grade sheet."""
     directory = case.known.directory
     if (fit := directory.find(case.person)).by != "id":
         return None
@@ -290,8 +283,3 @@ def _unclear(case: OwnerClues, students: list[str]) -> Claim:
         "--sheet, or choose it for one of them with `loopcraft attempt`."
     )
     return Claim(doubt=doubt, suspects=students)
-
-
-def _without_canvas(person: Person) -> dict[str, list[str]]:
-    """Canvas's number is a member's even on a group's work."""
-    return {kind: values for kind, values in person.ids.items() if kind != "canvas"}

@@ -1,1 +1,1 @@
-"""Reads the platforms' grade sheets and class lists, and finds students in them."""
+"""Reads the platforms' grade sheets and class lists."""

@@ -59,19 +59,10 @@ def read(path: Path) -> ClassList:
         if is_garbled("".join(row.texts)) or re.search(r"\w\?|\?[\w?]", names):
             raise not_utf8(path, row)
     people = [entry for row in rows if row.texts != header.texts and (entry := described(row, places))]
-    role = next(iter(headers.where(header, {"role"})), None)
+    role = headers.first(header, {"role"})
     likely = [entry for entry in people if _is_student(entry) and not _STAFF.search(entry.row[role])]
-    # A remark under the list stands in the logins' column, and looks like no login.
     usual = {shape for shape, count in Counter(map(_shape, likely)).items() if count > 1}
-    listed = [
-        e
-        for e in likely
-        if e.person.names
-        or e.person.ids.keys() - {"login"}
-        or not usual
-        or _shape(e) in usual
-        or _shape(e) == "word"
-    ]
+    listed = [entry for entry in likely if not _is_remark(entry, usual)]
     if not listed:
         raise CourseError(
             f"{path} lists no students. Give a platform's grade sheet, or a CSV with a header row and any "
@@ -85,13 +76,19 @@ def read(path: Path) -> ClassList:
     return ClassList(list(unique.values()), others, header, path.stat().st_mtime)
 
 
+def _is_remark(entry: Listed, usual: set[str]) -> bool:
+    """A remark under the list stands alone in the logins' column, and has none of their `usual` shapes."""
+    is_alone = not entry.person.names and entry.person.ids.keys() <= {"login"}
+    return is_alone and bool(usual) and _shape(entry) not in {*usual, "word"}
+
+
 def _shape(entry: Listed) -> str:
     login = entry.person.latest("login")
     return "number" if login.isdecimal() and len(login) < 4 else "words" if " " in login else "word"
 
 
 def read_times(path: Path) -> list[tuple[int, str, str]]:
-    """Each row's number, student and time, from a CSV with the columns `student` and `time`."""
+    """Reads each row's number, student and time from a CSV with the columns `student` and `time`."""
 
     def places(header: SheetRow) -> list[int]:
         found = columns(header, [])
@@ -105,9 +102,8 @@ def read_times(path: Path) -> list[tuple[int, str, str]]:
     for row in rows:  # A time with a comma in it, and no quotes, would be cut short.
         if any(row.texts[len(header.cells) :]):
             raise CourseError(f"{path}, row {row.number}, has more cells than the header.")
-    times = (
-        (row, " ".join(row[part] for part in parts).strip()) for row in rows if row.texts != header.texts
-    )
+    rows = [row for row in rows if row.texts != header.texts]
+    times = ((row, " ".join(row[part] for part in parts).strip()) for row in rows)
     if not (given := [(row.number, unformatted(row[student]), time) for row, time in times if time]):
         raise CourseError(f"{path} gives no time for any student.")
     return given
@@ -116,7 +112,7 @@ def read_times(path: Path) -> list[tuple[int, str, str]]:
 def with_columns(
     path: Path, count: Callable[[SheetRow, list[SheetRow]], int]
 ) -> tuple[SheetRow, list[SheetRow]]:
-    """The header is the row, near the top and by any separator, in which `count` finds the most columns."""
+    """Gives the header and the rows. The header is the row near the top in which `count` finds the most."""
     found: tuple[int, list[SheetRow]] = (0, [SheetRow(0, [])])
     for table in readings(path, lone_column=True):
         top = list(islice(table.rows(), headers.MOST_TITLE_ROWS))
@@ -130,7 +126,7 @@ def with_columns(
 
 
 def columns(header: SheetRow, rows: list[SheetRow]) -> dict[str, int]:
-    """Where each fact about a student stands."""
+    """Finds the column of each fact about a student."""
     titles = [plain(text) for text in header.texts]
     places = {
         fact: titles.index(title)
@@ -138,12 +134,10 @@ def columns(header: SheetRow, rows: list[SheetRow]) -> dict[str, int]:
         for title in reversed(known)
         if title in titles
     }
-    is_canvas = "sisloginid" in titles or (
-        {"ID", "Section"} <= {*header.texts} and header[0] in ("Student", "LastName")
-    )
-    is_moodle = any(headers.PARTICIPANT.fullmatch(row[0]) for row in rows[:3]) and headers.is_worksheet(
-        header
-    )
+    has_sections = {"ID", "Section"} <= {*header.texts} and header[0] in ("Student", "LastName")
+    is_canvas = "sisloginid" in titles or has_sections
+    has_participants = any(headers.PARTICIPANT.fullmatch(row[0]) for row in rows[:3])
+    is_moodle = has_participants and headers.is_worksheet(header)
     if "id" in titles and not is_moodle:
         fact = "canvas" if is_canvas else "sis" if "login" in places else "login"
         places.setdefault(fact, titles.index("id"))
@@ -172,7 +166,7 @@ def person_in(row: SheetRow, places: dict[str, int]) -> Listed | None:
 
 
 def _is_student(entry: Listed) -> bool:
-    """Not a platform's made-up student, nor a row that sums up the list or says when it was made."""
+    """Says whether the row is a student, and not a platform's test student, a sum or the list's date."""
     person, name = entry.person, f"{entry.first} {entry.last}".strip()
     login, is_canvas = person.latest("login"), "canvas" in person.ids
     if _TRIAL_LOGIN.fullmatch(login) and (is_canvas or not login.isalnum()):
@@ -197,9 +191,6 @@ def described(row: SheetRow, places: dict[str, int]) -> Listed | None:
     if name and not (first or last):
         last, first = map(str.strip, name.split(",", 1)) if "," in name else name.rpartition(" ")[::-2]
     name = " ".join(filter(None, [first, last]))
-    has_ids = places.keys() & ids.keys()
-    if not any(map(plain, ids.values())) and (
-        not words(name) or "canvas" in has_ids
-    ):  # Such as Canvas's Points Possible.
-        return None
+    if not any(map(plain, ids.values())) and (not words(name) or "canvas" in places):
+        return None  # Canvas's Points Possible is such a row.
     return Listed(row, Person.having(name, facts.get("group", ""), **ids), first, last, "group" in places)

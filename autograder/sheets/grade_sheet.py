@@ -1,4 +1,4 @@
-"""Recognises a platform's grade sheet: its students' rows, the column to fill, and that column's maximum."""
+"""Reads a platform's grade sheet: its students' rows, the column to fill, and Moodle's statuses."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,7 @@ from pathlib import Path
 from autograder.course import Course, CourseError
 from autograder.intake.identity import Kind
 from autograder.intake.layouts import Stamp
-from autograder.people.person import plain
+from autograder.people.person import Sighting, plain
 from autograder.sheets import headers
 from autograder.sheets.headers import (
     BLACKBOARD_COLUMN,
@@ -32,6 +32,13 @@ from autograder.sheets.table import (
 
 _NOT_POINTS = re.compile(r"%|p[eo]u?rcent|pro[cz]ent|letter|lettre|letra|buchstabe|complete|text", re.I)
 
+_DRAFT = re.compile(
+    r"draft|entwurf|borrador|brouillon|bozza|concept|rascunho|utkast|черновик|下書き|草稿", re.I
+)
+_SUBMITTED = re.compile(r"submi|abge|envi|remis|consegn|ingest|inl[äe]|ответ|提出|提交", re.I)
+_EXTENSION = re.compile(r"extensi|verläng|prórroga|ampliaci|prolong|prorog|uitstel", re.I)
+_LATE = re.compile(r"\blate\b|spät|retraso|tarde|después|retard|ritardo|te laat|atras", re.I)
+
 
 @dataclass(frozen=True)
 class Wanted:
@@ -39,9 +46,8 @@ class Wanted:
 
     assignment: str
     title: str = ""
-    others: Mapping[str, str] = field(
-        default_factory=dict
-    )  #: The course's other assignments, and their titles.
+    #: The course's other assignments, and their titles.
+    others: Mapping[str, str] = field(default_factory=dict)
     column: str = ""  #: The instructor's choice.
 
 
@@ -72,9 +78,8 @@ def read(path: Path, wanted: Wanted) -> Sheet:
     try:
         sheet = next(_sheets(path, wanted), None)
     except CourseError as error:
-        raise CourseError(
-            error.message if str(path) in error.message else f"{path}: {error.message}"
-        ) from None
+        is_named = str(path) in error.message
+        raise CourseError(error.message if is_named else f"{path}: {error.message}") from None
     if sheet is None and any(is_garbled(table.text) for table in readings(path)):
         raise not_utf8(path)
     if sheet is None:
@@ -115,9 +120,7 @@ def _canvas(table: Table, header: SheetRow, _: list[SheetRow], wanted: Wanted) -
     ids, who = where(header, {"id"}), where(header, {"student", "lastname", "studentname"})
     if not (ids and who):
         return None
-    about = where(
-        header, {"student", "studentname", "lastname", "firstname", "id", "sisuserid", "sisloginid"}
-    )
+    about = sorted([*who, *ids, *where(header, {"firstname", "sisuserid", "sisloginid"})])
     fixed = about + where(header, {"section", "integrationid", "rootaccount"})
     rows = _below(table, header)
     labelled = [row for row in rows if "pointspossible" in map(plain, row.texts)]
@@ -139,9 +142,8 @@ def _canvas(table: Table, header: SheetRow, _: list[SheetRow], wanted: Wanted) -
     choices = {c: title for c, title in titles.items() if c in known or not known or wanted.column}
     column = _choose(header, choices, wanted, students)
     graded = {c for c, text in enumerate(header.texts) if c > max(fixed) or CANVAS_TOTAL.search(text)} | known
-    return Sheet(
-        "canvas", table, header, students, column, points[column], ids[0], about, others=graded - {column}
-    )
+    others = graded - {column}
+    return Sheet("canvas", table, header, students, column, points[column], ids[0], about, others=others)
 
 
 def _blackboard(table: Table, header: SheetRow, _: list[SheetRow], wanted: Wanted) -> Sheet | None:
@@ -233,7 +235,7 @@ def _worksheet(table: Table, header: SheetRow, key: int, grades: list[int], want
             f"the column {header[top]!r} should give one maximum grade, and holds {maxima[:3]}. "
             "Set the assignment's grade type to Point in Moodle, and download the worksheet again."
         )
-    group = next(iter(where(header, headers.GROUP)), None)
+    group = headers.first(header, headers.GROUP)
     about = [c for c in range(len(header.cells)) if c not in (column, top, group)]
     if column > key + 1:
         about = [c for c in about if c < column]
@@ -252,11 +254,8 @@ def _choose(header: SheetRow, titles: dict[int, str], wanted: Wanted, rows: list
         ]
     else:
         ours = {plain(name) for name in (wanted.assignment, wanted.title) if name}
-        free = [
-            c
-            for c in titles
-            if not any(plain(other) in plain(titles[c]) for other in chain(*wanted.others.items()))
-        ]
+        taken = [plain(other) for other in chain(*wanted.others.items())]
+        free = [c for c in titles if not any(other in plain(titles[c]) for other in taken)]
         # The only column is taken on trust just while it is empty: its grades may be another assignment's.
         free = [c for c in free if all(number(row[c]) is None for row in rows)]
         tries = [
@@ -284,41 +283,25 @@ def read_sheet(course: Course, assignment: str, path: Path, column: str) -> Shee
     return read(path, Wanted(assignment, course.title(assignment), others, column))
 
 
-_DRAFT = re.compile(
-    r"draft|entwurf|borrador|brouillon|bozza|concept|rascunho|utkast|черновик|下書き|草稿", re.I
-)
-_SUBMITTED = re.compile(r"submi|abge|envi|remis|consegn|ingest|inl[äe]|ответ|提出|提交", re.I)
-_EXTENSION = re.compile(r"extensi|verläng|prórroga|ampliaci|prolong|prorog|uitstel", re.I)
-_LATE = re.compile(r"\blate\b|spät|retraso|tarde|después|retard|ritardo|te laat|atras", re.I)
-
-
 def _status(sheet: Sheet, row: SheetRow) -> str:
-    return (
-        row[next(iter(headers.where(sheet.header, headers.STATUS)), None)] if sheet.kind == "moodle" else ""
-    )
+    column = headers.first(sheet.header, headers.STATUS)
+    return row[column] if sheet.kind == "moodle" else ""
 
 
 def is_draft(sheet: Sheet, row: SheetRow) -> bool:
     return bool(_DRAFT.search(_status(sheet, row).partition(" - ")[0]))
 
 
-def is_late(sheet: Sheet, row: SheetRow) -> bool:
-    return bool(_LATE.search(_status(sheet, row)))
-
-
-def extension(sheet: Sheet, row: SheetRow) -> Stamp | None:
-    """Its end, if there is one. Moodle writes that after a colon."""
-    shown = next((part for part in _status(sheet, row).split(" - ") if _EXTENSION.search(part)), None)
-    return None if shown is None else Stamp.read(shown.partition(": ")[2])
-
-
-def stamp_of(sheet: Sheet, row: SheetRow) -> Stamp:
-    """Of the two columns that start `Last modified`, in any language, the submission's is the first."""
-    dated = [
-        column for column, text in enumerate(sheet.header.texts) if column > sheet.column and "(" in text
-    ]
-    places = headers.where(sheet.header, {"lastmodifiedsubmission"}) or dated[: len(dated) > 1]
-    return Stamp.read(row[places[0]].strip("-") if places else "")
+def sighting(sheet: Sheet, row: SheetRow) -> Sighting:
+    """Reads what a row of Moodle's worksheet says of the submission: its time, and its status."""
+    # Of the two columns that start `Last modified`, in any language, the submission's is the first.
+    dated = [c for c, text in enumerate(sheet.header.texts) if c > sheet.column and "(" in text]
+    column = headers.first(sheet.header, {"lastmodifiedsubmission"}, dated[0] if dated[1:] else None)
+    status = _status(sheet, row)
+    # Moodle writes an extension's end after a colon.
+    ends = (Stamp.read(part.partition(": ")[2]) for part in status.split(" - ") if _EXTENSION.search(part))
+    is_late = bool(_LATE.search(status))
+    return Sighting(Stamp.read(row[column].strip("-")), is_draft(sheet, row), is_late, next(ends, None))
 
 
 def moodle_notes(sheet: Sheet, rows: Mapping[str, list[SheetRow]], penalised: set[str]) -> Iterator[str]:
@@ -328,10 +311,8 @@ def moodle_notes(sheet: Sheet, rows: Mapping[str, list[SheetRow]], penalised: se
             f"Moodle marks as late, and no penalty was taken: {', '.join(late)}. A penalty needs a "
             "deadline, from `loopcraft due`, and a late policy."
         )
-    opening = {text.partition(" - ")[0] for text in said.values()}
-    if unknown := sorted(
-        text for text in opening if text and not _DRAFT.search(text) and not _SUBMITTED.search(text)
-    ):
+    opening = {text.partition(" - ")[0] for text in said.values()} - {""}
+    if unknown := sorted(text for text in opening if not _DRAFT.search(text) and not _SUBMITTED.search(text)):
         yield (
             "Drafts and extensions can't be told in this language. Look at the rows with the status "
             f"{unknown}."

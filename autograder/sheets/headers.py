@@ -58,26 +58,26 @@ def where(header: SheetRow, titles: list[str] | set[str]) -> list[int]:
     return [column for column, text in enumerate(header.texts) if plain(text) in titles]
 
 
+def first(header: SheetRow, titles: list[str] | set[str], default: int | None = None) -> int | None:
+    return next(iter(where(header, titles)), default)
+
+
 def title_in(text: str) -> str:
-    """A grade's column without what the platform adds to its title."""
+    """Gives a grade column's title without what the platform adds to it."""
     matches = (pattern.fullmatch(text) for pattern in (BLACKBOARD_COLUMN, BRIGHTSPACE_COLUMN, CANVAS_COLUMN))
     return next((match[1] for match in matches if match), text)
 
 
 def is_worksheet(header: SheetRow) -> bool:
-    """For a sheet whose rows start with a word and a number, as plain logins may too."""
-    is_long = len(header.cells) >= 7 and plain(header[0]) not in (
-        "id",
-        "student",
-        "studentid",
-        *ABOUT["login"],
-    )
+    """Says whether the header is Moodle's. Its rows start with a word and a number, but so may logins."""
+    starts_with_login = plain(header[0]) in ("id", "student", "studentid", *ABOUT["login"])
+    is_long = len(header.cells) >= 7 and not starts_with_login
     return is_long or bool(where(header, MAXIMUM)) or plain(header[0]) in set(IDENTIFIER) - {"id"}
 
 
 def blackboard_login(header: SheetRow) -> int | None:
-    """In any language, the two names come first and the username third."""
+    """Finds the username's column. In any language, the two names come first and the username third."""
     graded = [column for column, text in enumerate(header.texts) if BLACKBOARD_COLUMN.fullmatch(text)]
     if not graded:
         return None
-    return next(iter(where(header, ABOUT["login"])), 2 if graded[0] > 2 else None)
+    return first(header, ABOUT["login"], 2 if graded[0] > 2 else None)

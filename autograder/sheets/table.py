@@ -58,7 +58,7 @@ class Table:
                 cells, number = [], number + 1
 
     def changed(self, rows: list[SheetRow], column: int, values: Mapping[int, str]) -> "Table":
-        """The file with `values`, by row number, in one column."""
+        """Gives the file with `values`, by row number, in one column."""
         pieces, at = [], 0
         for row in rows:
             if row.number not in values:
@@ -76,7 +76,7 @@ class Table:
         return encoding.encode_like(self.text, self.opening)
 
     def without(self, columns: Collection[int], first_row: int) -> "Table":
-        """Each of these cells goes with the separator before it. None of them is the first."""
+        """Gives the file without these columns from `first_row` on. The first column can't be removed."""
         pieces, at = [], 0
         for row in islice(self.rows(), first_row - 1, None):
             for column, cell in enumerate(row.cells):
@@ -87,7 +87,7 @@ class Table:
 
 
 def readings(path: Path, lone_column: bool = False) -> Iterator[Table]:
-    """The file as it reads with each separator that it has."""
+    """Yields the file as it reads with each separator that it has."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -104,15 +104,12 @@ def readings(path: Path, lone_column: bool = False) -> Iterator[Table]:
         text = encoding.exactly(data, "surrogateescape")
     except UnicodeError:
         raise not_utf8(path) from None
-    yield from (
-        Table(text, data[:4], mark, path.stat().st_mtime)
-        for mark in SEPARATORS
-        if mark in text or lone_column
-    )
+    marks = (mark for mark in SEPARATORS if mark in text or lone_column)
+    yield from (Table(text, data[:4], mark, path.stat().st_mtime) for mark in marks)
 
 
 def is_garbled(text: str) -> bool:
-    """Whether it holds bytes of a legacy encoding, which read one way in each country."""
+    """Says whether it holds bytes of a legacy encoding, which read one way in each country."""
     return bool(re.search("[\udc80-\udcff]", text))
 
 
@@ -124,7 +121,7 @@ def not_utf8(path: Path, row: SheetRow | None = None) -> CourseError:
 
 
 def number(text: str) -> float | None:
-    """A number with either decimal mark. `1,000` reads as 1: see `is_ambiguous`."""
+    """Reads a number with either decimal mark. `1,000` reads as 1: see `is_ambiguous`."""
     text = re.sub(r"[\s']", "", text)
     if match := re.fullmatch(r"(\d{1,3}([.,])\d{3}(?:\2\d{3})*)(?!\2)[.,](\d+)", text):
         text = f"{match[1].replace(match[2], '')}.{match[3]}"
@@ -134,7 +131,7 @@ def number(text: str) -> float | None:
 
 
 def unformatted(text: str) -> str:
-    """An id that a spreadsheet may have formatted as a number."""
+    """Undoes what a spreadsheet does to an id that it formats as a number."""
     text = re.sub(r"""^['="]+|"$""", "", text)
     is_number = re.fullmatch(r"\d[\d\s.,']*", text)
     return re.sub(r"(?<=\d)[.,]0{1,2}$|(?<=\d)[\s.,'](?=\d{3})", "", text) if is_number else text

@@ -39,9 +39,8 @@ def read_class(course: Course, assignment: str) -> Classwork:
         for student in admitted(book, assignment)[0]:
             try:
                 work = grader.prepare(book.folder("submitted", student, assignment))
-                answers[student] = _answers(
-                    work.layout, grader.lesson, given, _in_files(work.submission, ours)
-                )
+                in_files = _in_files(work.submission, ours)
+                answers[student] = _answers(work.layout, grader.lesson, given, in_files)
             except Refused as refusal:
                 unread[student] = str(refusal)
         teams = book.plan.of(assignment).partners()
@@ -59,14 +58,14 @@ def published_answers(course: Course, assignment: str) -> dict[str, str]:
 
 
 def _given(lesson: Lesson) -> set[tuple[str, bool]]:
-    """What the lesson defines. A student who edits a setup cell has not written its functions."""
+    """Lists what the lesson defines. A student who edits a setup cell has not written its functions."""
     cells = (cell for cell in lesson.starter.cells if cell.cell_type == "code")
     statements = (statement for cell in cells for statement in parse(cell.source).statements)
     return {(name, statement.defines) for statement in statements for name in _provides(statement)}
 
 
 def _in_files(submission: Submission, ours: set[str]) -> dict[str, str]:
-    """The functions and classes in the student's own .py files. `ours` has the texts of the lesson's."""
+    """Reads the functions and classes in the student's own .py files. `ours` has the lesson's files."""
     sources = (submission.modules[name] for name in submission.helpers.named if name.endswith(".py"))
     return {
         name: text
@@ -112,7 +111,7 @@ def _with_helpers(source: str, helpers: dict[str, str]) -> str:
 
 
 def _with_files(source: str, in_files: dict[str, str]) -> str:
-    """By the words that it has, since it may say `mine.conv2d` or `from mine import conv2d`."""
+    """Puts first what the answer uses from files. It goes by words, as a helper may be imported anyhow."""
     parts = [source]
     for part in parts:
         named = (in_files[word] for word in sorted(set(re.findall(r"\w+", part)) & in_files.keys()))

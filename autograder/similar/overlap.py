@@ -25,7 +25,7 @@ class Text:
     own: Counter[Phrase]  #: Without the starter's phrases.
 
     def lines_shared_with(self, other: "Text", least: float) -> set[int]:
-        """The lines of each passage that has more than `least` of its phrases in the other."""
+        """Gives the lines of each passage that has more than `least` of its phrases in the other."""
         shared = self.own & other.own
         return {
             line
@@ -43,9 +43,8 @@ class Overlap:
     share: np.ndarray  #: Of the shorter answer's phrases. Adding statements to a copy does not lower it.
     weight: np.ndarray  #: The shared phrases, with less for those that the lesson teaches.
     evidence: np.ndarray  #: Likewise, and between students with less for those that many have.
-    unpublished: (
-        np.ndarray
-    )  #: The shared phrases that the published answer lacks, with less if many have them.
+    #: The shared phrases that the published answer lacks, with less if many have them.
+    unpublished: np.ndarray
     unusual: np.ndarray  #: Of those, the ones that the lesson lacks too.
 
 
@@ -61,7 +60,7 @@ class Answers:
     worth: np.ndarray  #: What a group adds to `shared`, `weight`, `evidence`, `unpublished` and `unusual`.
 
     def overlap(self, rows: np.ndarray) -> Overlap:
-        """Of the answers with these numbers. The whole table would grow with the square of the class."""
+        """Compares the answers numbered `rows` with all. The whole table would take too much memory."""
         tables = np.zeros((len(self.worth), len(rows), len(self.texts)), np.float32)
         groups = sorted({group for row in rows for group in self.groups[row]})
         for start in range(0, len(groups), _GROUPS_AT_ONCE):
@@ -101,7 +100,7 @@ class Comparer:
         return phrases.count(passage for cell in cells for passage in phrases.of_prose(cell.source))
 
     def read(self, exercise: str, sources: Sequence[str]) -> Answers:
-        """The first of `sources` is the published answer."""
+        """Reads all the answers to one exercise. The first of `sources` is the published answer."""
         read = {source: self._text(exercise, source) for source in set(sources)}
         texts = [read[source] for source in sources]
         holders: dict[tuple[Phrase, int], list[int]] = defaultdict(list)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,6 +20,21 @@ _VAGUE = {
 # Renaming and reformatting change these parts of a message.
 _INCIDENTAL = re.compile(r"`\w+`|\b(?:line|cell) \d+|\b0x[0-9a-f]+", re.IGNORECASE)
 
+# Shares of the shorter answer.
+_ALIKE = 0.92
+_EDITED = 0.7
+_ALIKE_PROSE = 0.5
+# Numbers of shared phrases. A line of code has about fifteen.
+_SHORT, _MIDDLING = 40, 55
+# Amounts of evidence.
+_ENOUGH, _ENOUGH_PROSE = 45, 16
+_TOGETHER, _EACH = 80, 10  # For several answers that are alike.
+_UNPUBLISHED = 30  # For an alike answer of middling length.
+_UNUSUAL = 40  # For an edited one.
+_MISTAKE = 30  # What a shared mistake adds to a pair's place in the order.
+
+_ROWS_AT_ONCE = 64  # So many students are compared with the class at a time, which bounds the memory.
+
 
 @dataclass(frozen=True)
 class RareMistake:
@@ -30,7 +45,7 @@ class RareMistake:
 
 
 def rare_mistakes(results: Sequence[Result]) -> list[RareMistake]:
-    """The same cause with the same particulars, such as the same wrong numbers."""
+    """Finds the mistakes that only a few made: one cause with the same particulars, such as wrong numbers."""
     graded = [result for result in results if result.status == "graded"]
     made: dict[tuple[str, str, str], dict[str, str]] = defaultdict(dict)
     for result in (result for result in graded if not result.doubts):  # Its files may have changed since.
@@ -47,22 +62,6 @@ def rare_mistakes(results: Sequence[Result]) -> list[RareMistake]:
         for (exercise, _, _), messages in made.items()
         if 2 <= len(messages) <= most
     ]
-
-
-# Shares of the shorter answer.
-_ALIKE = 0.92
-_EDITED = 0.7
-_ALIKE_PROSE = 0.5
-# Numbers of shared phrases. A line of code has about fifteen.
-_SHORT, _MIDDLING = 40, 55
-# Amounts of evidence.
-_ENOUGH, _ENOUGH_PROSE = 45, 16
-_TOGETHER, _EACH = 80, 10  # For several answers that are alike.
-_UNPUBLISHED = 30  # For an alike answer of middling length.
-_UNUSUAL = 40  # For an edited one.
-_MISTAKE = 30  # What a shared mistake adds to a pair's place in the order.
-
-_ROWS_AT_ONCE = 64  # So many students are compared with the class at a time, which bounds the memory.
 
 
 @dataclass
@@ -94,7 +93,7 @@ class Pairing:
 
 @dataclass(frozen=True)
 class _Likeness:
-    """In one exercise, between a few students and everybody."""
+    """How a few students' answers to one exercise compare with everybody's."""
 
     overlap: Overlap
     alike: np.ndarray
@@ -105,9 +104,9 @@ class _Likeness:
         return (self.alike | self.erred) * self.overlap.evidence.astype(float) + _MISTAKE * self.erred
 
 
-def find_pairs(work: Classwork, partners: Iterable[tuple[str, str]] = ()) -> Pairing:
-    """`partners` handed in joint work, and are not paired with each other."""
-    search, pairs = _PairSearch(work, partners), dict[tuple[int, int], Pair]()
+def find_pairs(work: Classwork) -> Pairing:
+    """Pairs the answers that are alike. Partners who handed in joint work are not paired with each other."""
+    search, pairs = _PairSearch(work), dict[tuple[int, int], Pair]()
     everyone = np.arange(1, len(work.answers) + 1)
     for start in range(0, len(everyone), _ROWS_AT_ONCE):
         pairs |= search.pairs(everyone[start : start + _ROWS_AT_ONCE])
@@ -119,7 +118,7 @@ def find_pairs(work: Classwork, partners: Iterable[tuple[str, str]] = ()) -> Pai
 class _PairSearch:
     """Students are numbered from 1, since 0 is the published solution."""
 
-    def __init__(self, work: Classwork, partners: Iterable[tuple[str, str]]) -> None:
+    def __init__(self, work: Classwork) -> None:
         lesson, self.students = work.lesson, ["", *sorted(work.answers)]
         numbers = {student: number for number, student in enumerate(self.students) if number}
         everyone, comparer = [work.published, *map(work.answers.__getitem__, numbers)], Comparer(lesson)
@@ -131,7 +130,7 @@ class _PairSearch:
         }
         self.crowds = dict.fromkeys(self.exercises, 0)
         self.partners = defaultdict(list)
-        for one, two in partners:
+        for one, two in work.partners:
             if one in numbers and two in numbers:
                 self.partners[numbers[one]].append(numbers[two])
                 self.partners[numbers[two]].append(numbers[one])
@@ -187,9 +186,8 @@ class _PairSearch:
         for name, each in found.items():
             if each.alike[at] or each.erred[at]:
                 texts, overlap = self.exercises[name].texts, each.overlap
-                match = Match(
-                    name, (texts[first], texts[second]), float(overlap.share[at]), float(overlap.evidence[at])
-                )
+                share, evidence = float(overlap.share[at]), float(overlap.evidence[at])
+                match = Match(name, (texts[first], texts[second]), share, evidence)
                 if each.alike[at]:
                     match.reasons.append("alike code" if name in self.code else "alike wording")
                 if each.erred[at]:
@@ -226,7 +224,7 @@ def _between_two(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _crowd(overlap: Overlap, listed: np.ndarray, rows: np.ndarray, is_code: bool) -> int:
-    """A source that much of the class used looks like the obvious answer, so it is counted, not dropped."""
+    """Counts the answers that are too common to pair. A source that many used looks like the obvious one."""
     share, enough = (_ALIKE, _ENOUGH) if is_code else (_ALIKE_PROSE, _ENOUGH_PROSE)
     alike = _between_two((overlap.share >= share) & (overlap.weight >= enough), rows)
     return int(np.count_nonzero(alike.any(axis=1) & ~listed.any(axis=1)))

@@ -55,7 +55,7 @@ def of_prose(text: str) -> list[Passage]:
 
 
 def of_code(source: str) -> list[Passage]:
-    """No phrase spans two statements, so moving one changes nothing."""
+    """Cuts code into passages. No phrase spans two statements, so moving one changes nothing."""
     if (tree := _tree(source)) is not None:
         _make_plain(tree)
         try:
@@ -70,7 +70,7 @@ def of_code(source: str) -> list[Passage]:
 
 
 def top_level(source: str) -> list[str]:
-    """The text of each top-level statement, in the order of `parse`."""
+    """Gives the text of each top-level statement, in the order of `parse`."""
     python = parse(source).python
     tree, lines = _tree(python), python.split("\n")
     return [
@@ -80,7 +80,7 @@ def top_level(source: str) -> list[str]:
 
 
 def _tree(source: str) -> ast.Module | None:
-    """With magics read as the grader reads them. None if there is a syntax error."""
+    """Parses the source, with magics read as the grader reads them. Gives None on a syntax error."""
     with warnings.catch_warnings(action="ignore"):
         try:
             return ast.parse(source)  # Several times as quick as `parse`.
@@ -109,7 +109,7 @@ def _make_plain(tree: ast.Module) -> None:
 
 
 def _statements(block: Iterable[ast.AST]) -> Iterator[tuple[range, str]]:
-    """Each statement in Python's own format. A compound one gives its heading, then what is in it."""
+    """Yields each statement in Python's own format. A compound one gives its heading, then its body."""
     for node in block:
         blocks = [name for name in _BLOCKS if hasattr(node, name)]
         if isinstance(node, ast.AnnAssign):
@@ -130,7 +130,7 @@ def _lines(nodes: Iterable[ast.AST]) -> range:
 
 
 def _logical_lines(source: str) -> Iterator[tuple[range, list[str]]]:
-    """A variable is given as `$name`, and every string as `"`, since labels are as easy to change."""
+    """Yields each statement's tokens. A variable is `$name`, and every string is `"`, as labels are free."""
     tokens: list[str] = []
     depth = first = line = start = 0
     for match in _TOKEN.finditer(source + "\n"):
@@ -154,7 +154,7 @@ def _logical_lines(source: str) -> Iterator[tuple[range, list[str]]]:
 
 
 def _continues(source: str, start: int, at: int) -> bool:
-    """Whether the line at `at` belongs to the statement at `start`, whose bracket may never be closed."""
+    """Says whether the line at `at` belongs to the statement at `start`, whose bracket may never close."""
     opening, following = (_INDENT.match(source, place) for place in (start, at))
     if not opening or not following or at >= len(source):
         return False

@@ -49,7 +49,7 @@ def _page(work: Classwork, pairing: Pairing) -> str:
 
 
 def _lines(text: Text, other: Text, is_code: bool) -> list[tuple[str, bool]]:
-    """Each line, and whether the other answer has its like."""
+    """Gives each line, and whether the other answer has its like."""
     shared = text.lines_shared_with(other, 0.66 if is_code else 0.4)
     shown = text.source[:_MOST_SHOWN].rstrip().split("\n")
     lines = [(line, number in shared) for number, line in enumerate(shown)]

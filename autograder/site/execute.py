@@ -36,7 +36,7 @@ CELL_SECONDS = 900
 
 
 def execute(course: Course, name: str, *, starter: bool = False) -> NotebookNode:
-    """One lesson as lesson.md now gives it, with its outputs. Raises CourseError if a cell fails."""
+    """Runs one lesson as lesson.md now gives it, and returns it with outputs. Raises if a cell fails."""
     notebook = source_notebook(course, name)
     runner = _Runner(course, jobs=1, must_be_alone=False)
     return runner.run(name, starter_notebook(notebook) if starter else notebook)
@@ -77,7 +77,7 @@ def execute_all(
 
 
 def scores(executed: NotebookNode) -> dict[str, tuple[float, float]]:
-    """Score and points by exercise id, read from the check cells' values as stock nbgrader reads them."""
+    """Reads the score and points by exercise id from the check cells' values, as stock nbgrader does."""
     found = {}
     for cell in executed.cells:
         meta = cell.metadata.get("nbgrader", {})
@@ -92,7 +92,7 @@ def scores(executed: NotebookNode) -> dict[str, tuple[float, float]]:
 
 
 def run_of(notebook: NotebookNode) -> Run | None:
-    """None for a notebook that was not executed here."""
+    """Says how the notebook was run. Gives None for one that was not executed here."""
     run = notebook.metadata.get("executed", {}).get("run")
     return Run(**run) if run else None
 

@@ -25,6 +25,9 @@ _UNSEARCHED = {"no-search", "cell_output", "toctree-wrapper"}
 _ISE = re.compile(r"is(?=(e[dsr]?|ing|ations?)$)")
 _MARKUP = re.compile(r"<(script|style)\b.*?</\1>|<[^<>]*>", re.DOTALL | re.IGNORECASE)
 
+_LESSON = re.compile(r"(?:^|/)([^/]+)/\1\.ipynb(?:#|$)")
+_SOURCE = re.compile(r"(?!//)[^:#]*\.(md|ipynb)(#|$)")
+
 
 @dataclass
 class _Section:
@@ -128,10 +131,6 @@ class _Builder(StandaloneHTMLBuilder):
         assert self.indexer
         index = self.indexer.freeze() | {"alltitles": {}, "sections": [*self._sections.values()]}
         (self.outdir / self.searchindex_filename).write_text(self.indexer_format.dumps(index), "utf-8")
-
-
-_LESSON = re.compile(r"(?:^|/)([^/]+)/\1\.ipynb(?:#|$)")
-_SOURCE = re.compile(r"(?!//)[^:#]*\.(md|ipynb)(#|$)")
 
 
 class _AbsentLessons(SphinxPostTransform):

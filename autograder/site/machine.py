@@ -19,7 +19,7 @@ _STRETCH_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Run:
-    """It is published, so it names no host and no user."""
+    """The facts of one lesson's run. They are published, so they name no host and no user."""
 
     date: str
     machine: str
@@ -62,7 +62,7 @@ class MachineLoad:
         self._last = self._read()
 
     def note(self) -> None:
-        """Called between cells, so that it disturbs no timing."""
+        """Takes a reading. It is called between cells, so that it disturbs no timing."""
         if time.monotonic() - self._last.clock < _STRETCH_SECONDS:
             return
         before, now = self._last, self._read()
@@ -93,7 +93,7 @@ class MachineLoad:
 
 @dataclass(frozen=True)
 class _Reading:
-    """CPU seconds so far."""
+    """The CPU seconds that have been used so far."""
 
     clock: float
     system: float

@@ -1,4 +1,4 @@
-"""Reshapes an executed lesson for a reader with no kernel: hints and solutions fold under each exercise."""
+"""Makes a lesson's page for a reader with no kernel: it folds hints and solutions, and adds notes."""
 
 import base64
 import copy
@@ -22,11 +22,13 @@ _METADATA = {
     "language_info": {"name": "python", "pygments_lexer": "python"},
 }
 
+ZIP = f"{TOP_FOLDER}.zip"
+
 
 def page(
     executed: NotebookNode, hints: Mapping[str, Sequence[str]], top: str = "", offer: str = ""
 ) -> NotebookNode:
-    """`executed` is a solution or a starter; a starter's page has nothing to unfold but hints.
+    """Makes the page of a solution or of a starter, whose page has nothing to unfold but hints.
 
     `top` and `offer` are Markdown, to go beneath the title and beneath the lesson's opening.
     """
@@ -39,9 +41,8 @@ def page(
                 cells.append(_static(cell))
         elif cell.cell_type == "markdown":
             if regions.solutions(cell.source):
-                cells += _fold(
-                    "solution", "Model answer", v4.new_markdown_cell(regions.unmarked(cell.source))
-                )
+                answer = v4.new_markdown_cell(regions.unmarked(cell.source))
+                cells += _fold("solution", "Model answer", answer)
         elif meta.solution:
             cells += _exercise(cell, checks[f"{meta.grade_id}_check"], hints[meta.grade_id])
     if top or offer:
@@ -82,16 +83,12 @@ def _static(cell: NotebookNode) -> NotebookNode:
     return v4.new_code_cell(cell.source, outputs=outputs)
 
 
-ZIP = f"{TOP_FOLDER}.zip"
-
-
 def starter(name: str, notebook: NotebookNode, for_colab: bool) -> str:
     """Offers the lesson's starter, and says how to run it."""
     # The link holds the notebook: from disk, Chromium would show a linked one as text, and not save it.
     data = base64.b64encode(f"{nbformat.writes(notebook)}\n".encode()).decode()
-    link = _download(
-        f"data:application/x-ipynb+json;base64,{data}", f"{name}.ipynb", "this lesson's starter notebook"
-    )
+    address = f"data:application/x-ipynb+json;base64,{data}"
+    link = _download(address, f"{name}.ipynb", "this lesson's starter notebook")
     colab = " You can also upload it to Google Colab, where its first cell installs the rest." * for_colab
     text = (
         f"{first_steps('../../', name)}\n\n"
@@ -101,7 +98,7 @@ def starter(name: str, notebook: NotebookNode, for_colab: bool) -> str:
 
 
 def first_steps(to_root: str = "", name: str = "") -> str:
-    """From nothing to a running notebook: the named one, or the first."""
+    """Tells a reader how to get from nothing to a running notebook: the named one, or the first."""
     lab = shlex.join(["python", "run.py", "lab", *filter(None, [name])])
     archive = _download(to_root + ZIP, ZIP, "the course as a zip")
     return (
@@ -114,7 +111,7 @@ def first_steps(to_root: str = "", name: str = "") -> str:
 
 
 def timings(run: Run | None, solutions: bool = True) -> str:
-    """Where the page's outputs come from, and how far its timings can be trusted."""
+    """Says where the page's outputs come from, and how far its timings can be trusted."""
     if run is None:
         return _caution(
             "This lesson was not run",

@@ -1,6 +1,5 @@
 """Lays lessons out as a Sphinx project, and builds it."""
 
-import shutil
 import subprocess
 import sys
 from collections.abc import Collection, Mapping
@@ -16,6 +15,7 @@ from autograder.build.source import exercises_of
 from autograder.course import Course, CourseError, read_text
 from autograder.site.execute import run_of
 from autograder.site.page import first_steps, page, starter, timings
+from course_utils.files import write_whole
 
 _THEME = Path(__file__).parent / "theme"
 
@@ -34,13 +34,11 @@ def lay_out(
         path.parent.mkdir(parents=True)
         exercises = [e for e in exercises_of(course, name).values() if e.id not in course.settings.omit]
         hints = {exercise.id: exercise.hints for exercise in exercises}
-        run, offer = (
-            run_of(notebook),
-            starter(name, starters[name], for_colab=course.settings.colab is not None),
-        )
+        run = run_of(notebook)
+        offer = starter(name, starters[name], for_colab=course.settings.colab is not None)
         nbformat.write(shown := page(notebook, hints, timings(run, name in solved), offer), path)
         for file in needed.side_files(course, name, solved=name in solved):
-            _copy(course.solutions / name / file, path.parent / file)
+            write_whole(path.parent / file, (course.solutions / name / file).read_bytes())
         title = shown.cells[0].source.splitlines()[0].removeprefix("# ")
         # Lessons refer to one another by the number in their names.
         if (number := name.partition("-")[0]).isdecimal() and number not in title:
@@ -49,10 +47,11 @@ def lay_out(
         lessons.append(
             {"title": title, "path": link, "exercises": exercises, "ran": run, "solved": name in solved}
         )
-    for file in needed.pages(course):
-        _copy(course.root / PAGES / file, project / PAGES / file)
-    for path in (project / PAGES).rglob("*.md"):  # Sphinx reads only UTF-8.
-        path.write_text(read_text(course.root / path.relative_to(project)), encoding="utf-8")
+    for file in (PAGES / file for file in needed.pages(course)):
+        source = course.root / file  # Sphinx reads only UTF-8.
+        write_whole(
+            project / file, read_text(source).encode() if file.suffix == ".md" else source.read_bytes()
+        )
     pages = [path.relative_to(project).as_posix() for path in sorted((project / PAGES).glob("*.md"))]
     pages.sort(key=lambda path: not path.endswith("/syllabus.md"))
     template = jinja2.Template((_THEME / "index.md.jinja").read_text(encoding="utf-8"), trim_blocks=True)
@@ -60,13 +59,8 @@ def lay_out(
     (project / "index.md").write_text(index, encoding="utf-8")
 
 
-def _copy(source: Path, copy: Path) -> None:
-    copy.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(source, copy)
-
-
 def build(project: Path, built: Path) -> list[str]:
-    """In a process of its own, because Sphinx changes docutils and logging for good."""
+    """Runs Sphinx in a process of its own, because it changes docutils and logging for good."""
     options = ["--quiet", "--no-color", "--conf-dir", _THEME, "--doctree-dir", project.parent / "doctrees"]
     result = subprocess.run(
         [sys.executable, "-X", "utf8", "-m", "sphinx", *map(str, [*options, project, built])],

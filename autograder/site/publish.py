@@ -1,4 +1,4 @@
-"""Makes the site: runs the lessons, builds their pages, and puts the students' zip beside them."""
+"""Makes the site, and puts it into a folder, where it removes only the files of an earlier site."""
 
 import contextlib
 import shutil
@@ -18,6 +18,8 @@ from autograder.site import page, project
 from autograder.site.execute import execute_all, run_of, scores
 from autograder.site.withheld import withheld
 from autograder.store import replace_file
+
+MANIFEST = ".loopcraft-site"
 
 
 def publish(
@@ -51,18 +53,18 @@ def publish(
     chosen = [*notebooks] if run is None else [found for name in run for found in course.lessons([name])]
     executed = execute_all(course, {n: nb for n, nb in notebooks.items() if n in chosen}, jobs, on_done)
     with tempfile.TemporaryDirectory(prefix="loopcraft-") as scratch, ThreadPoolExecutor(1) as pool:
-        laid_out, built, archive = (Path(scratch, name) for name in ("project", "html", page.ZIP))
+        laid_out, built = Path(scratch, "project"), Path(scratch, "html")
         project.lay_out(course, notebooks | executed, starters, laid_out, solved)
-        packing = pool.submit(bundle.write_from, course, sources, archive)
+        packing = pool.submit(bundle.packed, course, sources)
         warnings = project.build(laid_out, built)
-        packing.result()
+        archive = packing.result()
         if kept:
             pages = {(out / path.relative_to(built)): path for path in built.rglob("*") if path.is_file()}
             pages = {path: path for path in strangers(out)} | pages
             files = ((str(place), path.read_bytes()) for place, path in sorted(pages.items()))
             shown = set(course.lessons()) - kept.keys()
             guard.search(course, files, "The site was not written", sources, shown=shown)
-        archive.rename(built / page.ZIP)  # Only now, since it has been searched already, starters and all.
+        (built / page.ZIP).write_bytes(archive)  # Only now, since it has had a search of its own.
         install(built, out)
     for name in starters.keys() & kept.keys():  # A class will hand in work made from these starters.
         handouts.keep(course, name, starters[name], released=True)
@@ -91,9 +93,6 @@ def _doubts(executed: Mapping[str, NotebookNode], solved: Collection[str], is_sh
                 yield f"{name}: the {kind} of {exercise} scores {score:g} of {points:g}"
 
 
-MANIFEST = ".loopcraft-site"
-
-
 def check_usable(out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise CourseError(f"{out} is a file. Give --out a folder.")
@@ -106,12 +105,11 @@ def check_usable(out: Path) -> None:
 
 
 def strangers(out: Path) -> list[Path]:
-    """The files that somebody has added to a site, which are published with it."""
+    """Lists the files that somebody has added to a site, which are published with it."""
     ours = {out / name for name in _listed(out)}
     tops = [path for path in out.glob("*") if not path.name.startswith(".")]
-    return sorted(
-        path for top in tops for path in (top, *top.rglob("*")) if path.is_file() and path not in ours
-    )
+    paths = (path for top in tops for path in (top, *top.rglob("*")))
+    return sorted(path for path in paths if path.is_file() and path not in ours)
 
 
 def _listed(out: Path) -> list[str]:

@@ -26,7 +26,7 @@ _ELSEWHERE = "another copy of this repository may have a class, which git does n
 
 
 def withheld(course: Course, sources: Mapping[str, NotebookNode], named: Collection[str]) -> dict[str, str]:
-    """The reason for each such lesson of the course. `sources` are those that the site is to have."""
+    """Names the lessons to keep back, each with the reason. `sources` are those that the site is to have."""
     kept = {name: reason for name, reason in _open(course).items() if name not in named}
     if not kept or not (over := [name for name in sources if name not in {*kept, *named}]):
         return kept
@@ -43,9 +43,8 @@ def _open(course: Course) -> dict[str, str]:
     config = release.configuration_of(course)
     folders = CourseDirectory(config=config)
     outbound = Path(config.Exchange.get("root", ""), folders.course_id, "outbound")
-    has_work = any(
-        any(place.glob("[!.]*")) for place in (course.root / folders.submitted_directory, outbound)
-    )
+    places = (course.root / folders.submitted_directory, outbound)
+    has_work = any(any(place.glob("[!.]*")) for place in places)
     if (path := database.path_of(folders)) and not path.is_file():  # It is not made yet, or it is lost.
         return _all_open(course, has_work or (course.state / "history").exists())
     with Book.of(course) as book:
@@ -61,7 +60,7 @@ def _open(course: Course) -> dict[str, str]:
 
 
 def _all_open(course: Course, has_class: bool) -> dict[str, str]:
-    """For a course with no deadline. A solution can't be taken back, so any sign of a class is enough."""
+    """Decides for a course with no deadline. A solution can't be recalled, so any sign of a class counts."""
     names = course.lessons()
     if has_class:
         return dict.fromkeys(names, _UNDATED)

@@ -303,7 +303,7 @@ def test_fuzzed_sheets_are_filled_or_refused(tmp_path):
         (tmp_path / "sheet.csv").write_bytes(data := bytes(data))
         try:
             sheet = grade_sheet.read(tmp_path / "sheet.csv", grade_sheet.Wanted(LAB))
-            after, _ = filling.fill(sheet, [result("s1", 7)], {"s1": Identity("folder", "s1")})
+            after, _ = filling.fill(sheet, [result("s1", 7)], {"s1": Identity("folder", "s1")}, {})
         except CourseError:
             continue
         filled += 1

@@ -19,7 +19,7 @@ from tests.similar.samples import NAME, OTHER_PROSE, PROSE, RELU, WITH_PATCHES, 
 @pytest.fixture
 def pair_up(lesson, published):
     def run(answers, results=(), partners=()):
-        run.pairing = find_pairs(Classwork(lesson, published, answers, list(results), {}), partners)
+        run.pairing = find_pairs(Classwork(lesson, published, answers, list(results), {}, list(partners)))
         return {(p.student, p.other, match.exercise) for p in run.pairing.pairs for match in p.matches}
 
     return run
