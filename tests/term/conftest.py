@@ -44,3 +44,10 @@ def in_utc(monkeypatch):
         time.tzset()
         yield
     time.tzset()
+
+
+@pytest.fixture
+def deadline(office, in_utc):
+    """Each day after noon on 2 March costs 0.9 of the 9 points."""
+    office.append("loopcraft.toml", "[late]\npercent_per_day = 10")
+    office.run("due", WEEKS[0], "2026-03-02 12:00 UTC")

@@ -10,7 +10,7 @@ import pytest
 from autograder.gradebook import history
 from tests.grading.classroom import command
 from tests.term.crashes import state_of
-from tests.term.office import A, B
+from tests.term.office import A, B, Office
 
 
 def canvas(office, week, first, **answers):
@@ -131,3 +131,11 @@ def test_the_history_is_bounded(graded, monkeypatch, limit, value):
     assert 3 <= len(states) < 9 and len(list(graded.root.glob(".loopcraft/history/contents/*"))) < 32
     graded.run("restore", min(int(path.stem) for path in states))
     assert 6 < graded.totals()["s01"] < 8.75
+
+
+def test_a_gradebook_that_an_older_kit_put_elsewhere_is_fetched(deadline, graded, monkeypatch):
+    (graded.root / ".loopcraft/intake").mkdir()
+    moved = graded.root.rename(graded.root.with_name("Why compile?"))
+    (moved / "gradebook.db").rename(moved.with_name("Why compile"))
+    monkeypatch.chdir(moved)
+    assert Office(moved).totals() == {"s01": 5.1, "s02": 6} and (moved / "gradebook.db").exists()
