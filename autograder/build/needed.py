@@ -18,7 +18,7 @@ from course_utils.grading.release import STARTER
 
 PAGES = Path("docs", "course")
 
-#: With the copies that editors, merges and Python leave. Students never get these, and nobody is told.
+#: The private files, and what editors, merges and Python leave. Students never get these, and nobody is told.
 NEVER = (
     *(pattern for name in (LESSON_FILE, ANSWERS_FILE) for pattern in (name, f"{name}?*", f".{name}.*")),
     *(".ipynb_checkpoints", "__pycache__", "*.pyc", "*~"),

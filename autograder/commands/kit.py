@@ -105,8 +105,7 @@ def run_demo(out: Path) -> None:
 
 
 def _program(out: Path) -> str:
-    """How to start Loopcraft in the demo's folder. Those who came by run.py have no `loopcraft`."""
-
+    """Says how to start Loopcraft in the demo's folder. Users of run.py have no `loopcraft`."""
     if Path(sys.argv[0]).name != "__main__.py" or not (kit.folder() / "autograder").is_dir():
         return "loopcraft"
     top = Path("..") if out.resolve().parent == kit.folder() else kit.folder()

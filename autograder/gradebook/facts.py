@@ -49,7 +49,7 @@ class Grading:
     files: str  #: The digest of what was graded.
     result: Result
     work: str = ""  #: A digest of the notebook's cells.
-    answers: dict[str, str] = field(default_factory=dict)  #: The same for each answer.
+    answers: dict[str, str] = field(default_factory=dict)  #: A digest of each answer.
     marked: str = ""  #: The digest of the folder for autograded/.
     #: The manual marks that stood when their answer, or its points, last changed.
     outdated: dict[str, float] | None = None
@@ -85,7 +85,7 @@ class Work:
     """One assignment's facts."""
 
     uploads: dict[str, Upload] = field(default_factory=dict)  #: By an id that never changes.
-    strays: dict[str, str] = field(default_factory=dict)  #: Of the last download.
+    strays: dict[str, str] = field(default_factory=dict)  #: Why each file of the last download has no owner.
     worksheet: dict[str, Participant] = field(default_factory=dict)  #: By Moodle's number.
     columns: list[str] = field(default_factory=list)  #: The titles of its columns in grade sheets.
     #: By the id that the student had when they were made.
@@ -94,7 +94,7 @@ class Work:
     inherited: dict[str, list[str]] = field(default_factory=dict)
     gradings: dict[str, Grading] = field(default_factory=dict)  #: By the student who has the marks.
     shelf: dict[str, dict[str, Shelved]] = field(default_factory=dict)  #: By upload and former holder.
-    checks: str = ""  #: As `Grading.checks`, of the last grading.
+    checks: str = ""  #: `Grading.checks` as the class was last graded.
 
     @property
     def downloads(self) -> int:

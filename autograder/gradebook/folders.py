@@ -37,7 +37,7 @@ class Laid:
     """What one folder holds: the digest of its files, and its time."""
 
     files: str
-    text: str = ""  #: Of timestamp.txt.
+    text: str = ""  #: The text of timestamp.txt.
     time: datetime | None = None
     upload: str = ""
     listing: str = ""  #: From `listing_of`.

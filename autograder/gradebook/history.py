@@ -33,7 +33,7 @@ class KeptState:
     time: str  #: In UTC.
     label: str
     marks: int  #: How many totals it holds.
-    gradebook: str  #: This and the next two are digests.
+    gradebook: str  #: This field and the next two are digests.
     files: str
     totals: str
 

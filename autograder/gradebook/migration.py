@@ -34,7 +34,7 @@ T = TypeVar("T")
 @dataclass
 class _Collected:
     who: Identity
-    digest: str = ""  #: Of the attempt as it came, with its timestamp.txt.
+    digest: str = ""  #: The digest of the attempt as it came, with its timestamp.txt.
     time: datetime | None = None
     serial: int = 0
     problem: str = ""
@@ -71,7 +71,7 @@ class _Graded:
 class _Folder:
     files: str
     whole: str  #: The digest with timestamp.txt, which is how the older record knew it.
-    text: str  #: Of timestamp.txt.
+    text: str  #: The text of timestamp.txt.
     bare: str = ""  #: The older digest from before a time was written in.
     is_as_graded: bool = False
 

@@ -59,7 +59,7 @@ class AssignmentPlan:
 
 @dataclass
 class TermPlan:
-    people: dict[str, Person]  #: With the newcomers.
+    people: dict[str, Person]  #: The roster's people, and the newcomers.
     assignments: dict[str, AssignmentPlan] = field(default_factory=dict)
     #: For a made-up id that has given way, the students whose work was under it.
     successors: dict[str, list[str]] = field(default_factory=dict)

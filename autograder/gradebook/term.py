@@ -66,9 +66,9 @@ class Column:
     deadline: datetime | None
     points: float
     results: dict[str, Result]
-    own_deadlines: dict[str, datetime]  #: Of those with an extension.
-    problems: dict[str, str]  #: From collecting, by student or file.
-    found: AssignmentPlan  #: By the rules.
+    own_deadlines: dict[str, datetime]  #: The deadline of each student with an extension.
+    problems: dict[str, str]  #: `Intake.problems`.
+    found: AssignmentPlan  #: What the rules make of the facts.
 
     @classmethod
     def empty(cls, name: str, points: float) -> "Column":

@@ -11,7 +11,7 @@ from autograder.intake.layouts import Stamp
 
 @dataclass(frozen=True)
 class TimedAttempt:
-    id: str  #: The upload's.
+    id: str  #: The id of the upload.
     upload: Upload
     timing: Timing
     team: str = ""

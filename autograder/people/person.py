@@ -182,7 +182,7 @@ class Sighting:
     stamp: Stamp
     draft: bool = False
     late: bool = False
-    extension: Stamp | None = None  #: Its end.
+    extension: Stamp | None = None  #: When the extension ends.
     #: The uploads that came in the same command as the worksheet.
     given_with: list[str] = field(default_factory=list)
     after: int = 0  #: The number of the last download before this was first seen.

@@ -25,7 +25,7 @@ from course_utils.grading.statements import Statement, parse
 class Classwork:
     lesson: Lesson
     published: dict[str, str]  #: By exercise or question.
-    answers: dict[str, dict[str, str]]  #: By student, then likewise.
+    answers: dict[str, dict[str, str]]  #: By student, and then by exercise or question.
     results: list[Result]  #: Empty before grading.
     unread: dict[str, str]  #: Why a student's files could not be compared.
     partners: list[tuple[str, str]] = field(default_factory=list)  #: Those who handed in joint work.

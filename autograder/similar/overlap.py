@@ -56,7 +56,7 @@ class Answers:
     sizes: np.ndarray  #: The number of phrases in each.
     #: Phrases that the same two or more answers have are one group. These are each group's answers.
     holders: list[np.ndarray]
-    groups: list[list[int]]  #: Of each answer.
+    groups: list[list[int]]  #: The groups that each answer has.
     worth: np.ndarray  #: What a group adds to `shared`, `weight`, `evidence`, `unpublished` and `unusual`.
 
     def overlap(self, rows: np.ndarray) -> Overlap:

@@ -24,11 +24,11 @@ class Run:
     date: str
     machine: str
     software: str
-    threads: int  #: That the lesson was allowed.
-    cores: int  #: That it would have had with no limit.
+    threads: int  #: How many the lesson was allowed.
+    cores: int  #: How many threads it would have had with no limit.
     at_once: int  #: Lessons that ran side by side, with this one.
     seconds: float
-    busy_seconds: float  #: Those in which other programs were at work too.
+    busy_seconds: float  #: The seconds in which other programs were at work too.
 
     @classmethod
     def of(cls, load: "MachineLoad", threads: int, at_once: int) -> "Run":
@@ -98,7 +98,7 @@ class _Reading:
     clock: float
     system: float
     living: dict[int, float]
-    family: float  #: Of the living, and of their children that have ended.
+    family: float  #: The sum for the living processes and their ended children.
 
 
 def cores() -> int:
