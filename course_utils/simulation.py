@@ -258,9 +258,13 @@ class Simulation(Totals):
     def flops(self) -> int:
         return sum(kernel.flops for kernel in self.kernels)
 
+    @property
+    def buffers(self) -> list[Traffic]:
+        """Lists the buffers of all the kernels. A buffer comes once for each kernel that uses it."""
+        return [buffer for kernel in self.kernels for buffer in kernel.buffers]
+
     def _traffic(self) -> Iterator[Traffic]:
-        for kernel in self.kernels:
-            yield from kernel.buffers
+        yield from self.buffers
 
     def __str__(self) -> str:
         verdict = list(map(str, self.findings)) or ["No race, and no stray read or write."]

@@ -4,6 +4,6 @@ from course_utils.gpu.adapters import adapter
 from course_utils.gpu.simulator import simulate
 from course_utils.gpu.source import sources
 from course_utils.gpu.webgpu import run
-from course_utils.simulation import Device
+from course_utils.simulation import Device, Simulation
 
-__all__ = ["Device", "adapter", "run", "simulate", "sources"]
+__all__ = ["Device", "Simulation", "adapter", "run", "simulate", "sources"]

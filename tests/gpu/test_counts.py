@@ -72,6 +72,7 @@ def test_the_three_transposes():
 def test_tiles_divide_a_matmuls_reads(lanes):
     run = clean(s.tiled(s.matmul(), threads=(8, 8), each=(4, 4), step=32, lanes=lanes))
     (kernel,) = run.kernels
+    assert run.buffers == list(kernel.buffers)
     assert (run.global_reads, run.global_writes, run.flops) == (2 * 64**3 // 32, 64**2, 2 * 64**3)
     assert (kernel.grid, kernel.block, kernel.shared_bytes) == ((2, 2, 1), (8, 8, 1), 2 * 32 * 32 * 4)
     assert (kernel.barriers, kernel.most_global_reads) == (4, 64)
