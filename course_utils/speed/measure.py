@@ -1,4 +1,4 @@
-"""Timing kernel by kernel, and timing programs that use several threads."""
+"""Measures a program's time kernel by kernel or on several threads, and the memory of a kernel."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -9,6 +9,8 @@ import tvm
 from tvm import tirx
 
 from course_utils import device
+from course_utils.ir.walk import find_all
+from course_utils.structure.instruments import as_allocated
 from course_utils.timing import compare
 
 
@@ -56,3 +58,8 @@ def compare_threaded(
             _wait_for_idle_threads()
             best[name] = min(best[name], compare({name: call}, seconds=turn, rounds=1)[name])
     return best
+
+
+def allocations(kernel: tirx.PrimFunc) -> list[tirx.Buffer]:
+    """Gives the kernel's own buffers at the sizes that TVM allocates, which may be less than declared."""
+    return [node.buffer for node in find_all(as_allocated(kernel).body, tirx.AllocBuffer)]
