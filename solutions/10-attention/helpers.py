@@ -11,7 +11,7 @@ import torch.nn.functional as F
 import tvm
 from tvm import relax, tirx
 
-from course_utils.authoring import as_allocated, find_all
+from course_utils.speed.measure import allocations
 
 #: As in SmolLM2.
 EPS, BASE = 1e-5, 100_000.0
@@ -48,7 +48,7 @@ def torch_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.
 def random_block(
     heads: int, kv_heads: int, d: int, hidden: int, seed: int | np.random.Generator = 0
 ) -> dict[str, np.ndarray]:
-    """Weights for one block, of a size that keeps its values near 1."""
+    """Draws weights for one block, of a size that keeps its values near 1."""
     rng, width = np.random.default_rng(seed), heads * d
     shapes = {
         "query": (width, width),
@@ -65,7 +65,7 @@ def random_block(
 
 
 def torch_block(x: np.ndarray, weights: Weights, heads: int, kv_heads: int) -> np.ndarray:
-    """One decoder block on `x`, of shape (tokens, width)."""
+    """Computes one decoder block on `x`, of shape (tokens, width)."""
     stream = torch.from_numpy(x)
     w = {name: torch.from_numpy(array).to(stream.dtype) for name, array in weights.items()}
     normed = torch_rms_norm(stream, w["attention_norm"])
@@ -150,7 +150,7 @@ class Layers:
 
 
 def _sizes(value: relax.Expr) -> list[Any]:
-    """With None for a size that is not a number."""
+    """Gives a value's sizes, with None for one that is not a number."""
     if value.ty.shape is None:
         raise LayerError(
             "TVM has lost track of this value's shape, as when two symbols meet. Make one symbol for the "
@@ -191,10 +191,10 @@ def _emit(
 
 
 def scratch_bytes(function: Any) -> int:
-    """The size of all the buffers that a PrimFunc allocates. It may come in a module or a schedule."""
+    """Gives the size of all the buffers that a PrimFunc allocates. It may come in a module or a schedule."""
     module = getattr(function, "mod", function)
     (function,) = module.functions.values() if isinstance(module, tvm.IRModule) else (module,)
-    buffers = [node.buffer for node in find_all(as_allocated(function).body, tirx.AllocBuffer)]
+    buffers = allocations(function)
     for buffer in buffers:
         if not all(isinstance(size, tirx.IntImm) for size in buffer.ty.shape):
             raise ValueError(f"The size of `{buffer.name}` is known only when the kernel runs.")

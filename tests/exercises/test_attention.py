@@ -2,13 +2,12 @@ import numpy as np
 import pytest
 import torch
 import tvm
-from tvm import relax
+from tvm import relax, s_tir, te
 
 from course_utils.exercises import find
 from course_utils.judge.verdict import cases_of
 from course_utils.lessons.attention import helpers
-from course_utils.lessons.attention.checks.attending import SLIPS, attended
-from course_utils.lessons.attention.checks.slips import matching
+from course_utils.lessons.attention.checks.attending import KNOWN, attended
 from course_utils.render import attention as figures
 from tests.solutions import solution
 from tests.verdicts import assert_wrong
@@ -47,10 +46,8 @@ def test_each_known_slip_shows_in_the_first_case_and_is_told_from_the_others():
     case = cases_of(find("attention"))[0]
     inputs = [x.astype("float64") for x in case.inputs]
     np.testing.assert_allclose(attended(*inputs), case.expected[0], atol=1e-6)
-    for slip in SLIPS:
-        with np.errstate(all="ignore"):
-            found = attended(*inputs, **{slip.part: slip.value})
-        named = matching(SLIPS, lambda **parts: attended(*inputs, **parts), found)
+    for slip in KNOWN.rows:
+        named = KNOWN.matching(KNOWN.result([slip], *inputs), *inputs)
         assert [finding.message for finding in named] == [slip.message]
 
 
@@ -105,3 +102,12 @@ def test_scratch_bytes_counts_every_buffer_and_variable():
     variables = ["shared", "seen", "peak", "norm", "first", "count", "raised", "dot", "factor", "term"]
     assert helpers.scratch_bytes(kernel) == 4 * (16 + 8 + len(variables))
     assert helpers.scratch_bytes(tvm.IRModule({"tiled": kernel})) == helpers.scratch_bytes(kernel)
+
+
+def test_scratch_bytes_counts_a_scheduled_buffer_as_tvm_shrinks_it():
+    x = te.placeholder((6, 10))
+    doubled = te.compute(x.shape, lambda i, j: 2 * x[i, j], name="doubled")
+    sch = s_tir.Schedule(te.create_prim_func([x, te.compute(x.shape, lambda i, j: doubled[i, j] + 1, "y")]))
+    assert helpers.scratch_bytes(sch) == 4 * 6 * 10
+    sch.compute_at("doubled", sch.get_loops("y")[0])
+    assert helpers.scratch_bytes(sch) == 4 * 10

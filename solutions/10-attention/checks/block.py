@@ -1,37 +1,25 @@
 """One decoder block in Relax, compiled once and run at several lengths."""
 
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import dropwhile
 from math import prod
-from typing import Any
 
 import numpy as np
 
-from course_utils.authoring import (
-    Answer,
-    Attempt,
-    Case,
-    Draw,
-    Finding,
-    Given,
-    Module,
-    Node,
-    Wrong,
-    as_torch,
-    exercise,
-    same,
-)
+from course_utils.authoring import Attempt, Case, Draw, Finding, Module, Node, as_torch, case, exercise, same
 
 from ..helpers import STAND_INS, LayerError, Layers, Weights, random_block, torch_block
 from .attending import attended
 from .norm import normalised
 from .positions import rotated
-from .slips import Slip, matching, slips_of, wide, wrong_runs
+from .runs import Step, wrong_runs
 
-Step = Callable[..., np.ndarray]
+_RESIDUAL = "Each half of the block adds its result to the value that it started from, before the norm."
+_HEADS = (
+    "A reshape never moves data. Between (tokens, heads, d) and (heads, tokens, d) it takes "
+    "`op.permute_dims`."
+)
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
@@ -49,207 +37,41 @@ def _stages(
     kv_heads: int,
     norms: tuple[str | None, str | None] = ("attention_norm", "mlp_norm"),
     sources: str = "query key value",
-    raw: str = "",
-    flipped: str = "",
+    from_normed: str = "qkv",
+    matrices: Step = lambda w: w,
     split: Step = lambda y, count: y.reshape(len(y), count, -1).transpose(1, 0, 2),
     turned: str = "qk",
     join: Step = lambda y: y.transpose(1, 0, 2).reshape(y.shape[1], -1),
-    project: bool = True,
+    project: Step = lambda joined, w: joined @ w.T,
     first: Step = lambda x, normed, branch: x + branch,
     fed: Step = lambda x, middle, branch: middle,
     gate: Step = lambda g, u: _silu(g) * u,
     second: Step = lambda x, middle, normed, branch: middle + branch,
 ) -> dict[str, np.ndarray]:
-    def linear(y: np.ndarray, name: str) -> np.ndarray:
-        return y @ (weights[name] if name in flipped else weights[name].T)
+    """Computes the block step by step, and gives the values on the way to its result too."""
+    w = matrices(weights)
 
     def norm(y: np.ndarray, name: str | None) -> np.ndarray:
-        return normalised(y, weights[name]) if name else y
+        return normalised(y, w[name]) if name else y
 
     normed = norm(x, norms[0])
     parts = zip("qkv", sources.split(), (heads, kv_heads, kv_heads), strict=True)
-    qkv = {part: split(linear(x if part in raw else normed, name), count) for part, name, count in parts}
+    qkv = {p: split((normed if p in from_normed else x) @ w[name].T, count) for p, name, count in parts}
     q, k, v = (rotated(y) if part in turned else y for part, y in qkv.items())
-    joined = join(mixed := attended(q, k, v))
-    middle = first(x, normed, branch := linear(joined, "output") if project else joined)
+    branch = project(join(attended(q, k, v)), w["output"])
+    middle = first(x, normed, branch)
     again = norm(fed(x, middle, branch), norms[1])
-    result = second(x, middle, again, linear(gate(linear(again, "gate"), linear(again, "up")), "down"))
-    return {"q": q, "k": k, "v": v, "mixed": mixed, "middle": middle, "result": result}
+    result = second(x, middle, again, gate(again @ w["gate"].T, again @ w["up"].T) @ w["down"].T)
+    return {"q": q, "k": k, "v": v, "middle": middle, "result": result}
 
 
-_RESIDUAL = "Each half of the block adds its result to the value that it started from, before the norm."
-_HEADS = (
-    "A reshape never moves data. Between (tokens, heads, d) and (heads, tokens, d) it takes "
-    "`op.permute_dims`."
-)
-
-_SLIPS = [
-    *slips_of(
-        "first",
-        "residual",
-        _RESIDUAL,
-        (
-            lambda x, normed, branch: branch,
-            "The first residual is missing: `x` is not added to the attention's output.",
-        ),
-        (
-            lambda x, normed, branch: normed + branch,
-            "The first residual adds the normalised `x`, not `x` itself.",
-        ),
-        (lambda x, normed, branch: x, "The attention's output is never added to `x`."),
-        (lambda x, normed, branch: x * branch, "The first residual multiplies, and should add."),
-    ),
-    *slips_of(
-        "second",
-        "residual",
-        _RESIDUAL,
-        (
-            lambda x, middle, normed, branch: branch,
-            "The second residual is missing: the MLP's output is returned alone.",
-        ),
-        (
-            lambda x, middle, normed, branch: normed + branch,
-            "The second residual adds the normalised value, not the one from before the norm.",
-        ),
-        (
-            lambda x, middle, normed, branch: x + branch,
-            "The second residual adds the block's input, so it skips the attention's output.",
-        ),
-        (
-            lambda x, middle, normed, branch: x + middle + branch,
-            "The block's input is added a second time at the end.",
-        ),
-        (lambda x, middle, normed, branch: middle, "The MLP's output never reaches the result."),
-    ),
-    *slips_of(
-        "fed",
-        "mlp-input",
-        "The second norm takes the sum of `x` and the attention's output.",
-        (
-            lambda x, middle, branch: x,
-            "The MLP starts from the block's input, without the attention's output.",
-        ),
-        (
-            lambda x, middle, branch: branch,
-            "The MLP starts from the attention's output alone, before `x` is added.",
-        ),
-    ),
-    *slips_of(
-        "turned",
-        "block-rotary",
-        "Turn the queries and the keys, and leave the values as they are.",
-        ("", "Neither the queries nor the keys are turned by `rotary`."),
-        ("qkv", "The values are turned by `rotary` too."),
-        ("q", "The keys are not turned by `rotary`."),
-        ("k", "The queries are not turned by `rotary`."),
-        ("qv", "The values are turned by `rotary`, in place of the keys."),
-    ),
-    *slips_of(
-        "split",
-        "heads-split",
-        f"A row is head 0's d numbers, then head 1's, and so on. {_HEADS}",
-        (
-            lambda y, count: y.reshape(count, len(y), -1),
-            "The projections are reshaped straight to (heads, tokens, d), which mixes up tokens and heads.",
-        ),
-        (
-            lambda y, count: y.reshape(len(y), -1, count).transpose(2, 0, 1),
-            "Each row is split as (d, heads), not as (heads, d).",
-        ),
-    ),
-    *slips_of(
-        "join",
-        "heads-joined",
-        _HEADS,
-        (
-            lambda y: y.reshape(y.shape[1], -1),
-            "The attention's result is reshaped straight to (tokens, width), which mixes up tokens and "
-            "heads.",
-        ),
-        (
-            lambda y: y.transpose(1, 2, 0).reshape(y.shape[1], -1),
-            "The heads are joined as (d, heads), not as (heads, d).",
-        ),
-        (
-            lambda y: y.transpose(2, 1, 0).reshape(y.shape[1], -1),
-            "All three axes are reversed before the heads are joined.",
-        ),
-    ),
-    *slips_of(
-        "norms",
-        "block-norm",
-        "Each half starts with a norm of its own: `attention_norm`, and then `mlp_norm`.",
-        (("attention_norm", "attention_norm"), "The second norm uses the first one's weight."),
-        (("attention_norm", None), "The MLP's input is not normalised."),
-        ((None, "mlp_norm"), "The attention's input is not normalised."),
-        ((None, None), "Neither half normalises its input."),
-        (("mlp_norm", "mlp_norm"), "The first norm uses the second one's weight."),
-        (("mlp_norm", "attention_norm"), "The two norms have each other's weights."),
-    ),
-    *slips_of(
-        "raw",
-        "block-norm",
-        "The queries, the keys and the values all come from the normalised `x`.",
-        ("kv", "The keys and the values are made from `x` before its norm."),
-        *(
-            (name[0], f"The {name} are made from `x` before its norm.")
-            for name in ("queries", "keys", "values")
-        ),
-    ),
-    *slips_of(
-        "gate",
-        "mlp-gate",
-        "SiLU goes on the `gate` projection alone, and that is multiplied by the `up` projection.",
-        (lambda g, u: g * _silu(u), "SiLU is applied to `up`, not to `gate`."),
-        (lambda g, u: _silu(g * u), "SiLU is applied to the product of `gate` and `up`."),
-        (lambda g, u: g * u, "The MLP has no SiLU."),
-        (lambda g, u: _silu(g) + u, "The gate is added to `up`."),
-        (lambda g, u: _silu(g), "The `up` projection is not used."),
-        (lambda g, u: _silu(u), "The `gate` projection is not used."),
-        (lambda g, u: _silu(g) * g, "The `gate` projection is used in place of `up`."),
-        (lambda g, u: _silu(g) * _silu(u), "SiLU is applied to both projections."),
-        (lambda g, u: _sigmoid(g) * u, "The gate has a sigmoid in place of SiLU."),
-        (lambda g, u: g.clip(0) * u, "The gate has a ReLU in place of SiLU."),
-    ),
-    *slips_of(
-        "sources",
-        "wrong-operand",
-        "`layers.attention` takes the queries, the keys and the values in that order, each from its own "
-        "weight.",
-        ("query value key", "The keys and the values have each other's weights."),
-        ("query key key", "The values are made with the `key` weight."),
-        ("query value value", "The keys are made with the `value` weight."),
-    ),
-    *slips_of(
-        "flipped",
-        "weight-transposed",
-        "Each matrix is (outputs, inputs), as `op.linear` wants it.",
-        *((name, f"The `{name}` weight is used transposed.") for name in ("output", "query")),
-    ),
-    Slip(
-        "project",
-        False,
-        "missing-step",
-        "The `output` projection is missing.",
-        "It comes after the heads are joined, and before the first residual.",
-    ),
-]
-
-
-def _causes(attempt: Attempt) -> Iterator[Finding]:
-    for tried, found in wrong_runs(attempt):
-        stages = partial(_stages, *wide(tried), **attempt.case.given)
-        yield from matching(
-            _SLIPS, lambda stages=stages, **slips: stages(**slips)["result"], found
-        ) or _observed(attempt, stages())
-        return
-
-
-def _observed(attempt: Attempt, right: dict[str, np.ndarray]) -> list[Finding]:
-    """The stand-ins' inputs show how far the last run was right."""
+def _how_far_right(attempt: Attempt) -> list[Finding]:
+    """The stand-ins' inputs show how far a wrong run was right."""
+    tried, _ = next(wrong_runs(attempt), (None, None))
     given = {name: [call.inputs for call in attempt.calls if call.name == name] for name in STAND_INS}
-    if len(given["stand_in.attention"]) != 1:
+    if not tried or len(given["stand_in.attention"]) != 1:
         return []
+    right = _stages(tried.inputs[0].astype("float64"), **tried.given)
     names = {"q": "queries", "k": "keys", "v": "values"}
     inputs = zip(names, given["stand_in.attention"][0], strict=True)
     if wrong := [names[part] for part, value in inputs if not same(value, right[part])]:
@@ -314,26 +136,22 @@ def _true_stand_ins(attempt: Attempt) -> Iterator[Finding]:
             return
 
 
-def _with_layers(answer: Answer, given: Given) -> Any:
-    try:
-        return answer(*given.values(), Layers())
-    except LayerError as error:
-        raise Wrong(Finding("layer-arguments", str(error))) from error
-    except TypeError as error:
-        if not (call := re.match(r"Layers\.(\w+)\(\) missing", str(error))):
-            raise
-        message = f"`layers.{call[1]}` was given too few arguments."
-        advice = "Each of the layers takes `bb` first, and then its tensors."
-        raise Wrong(Finding("layer-arguments", message, advice=advice)) from error
-    except ValueError as error:
-        if "Matmul requires the reduction length" not in str(error):
-            raise
-        message = "A projection's weight does not fit the rows that it is applied to."
-        advice = (
-            "Each weight is (outputs, inputs), as `op.linear` wants it. Its input is (tokens, inputs), "
-            "with the heads joined."
-        )
-        raise Wrong(Finding("projection-shape", message, advice=advice)) from error
+_ERRORS = [
+    lambda error: Finding("layer-arguments", str(error)) if isinstance(error, LayerError) else None,
+    (
+        "layer-arguments",
+        r"^Layers\.(\w+)\(\) missing",
+        "`layers.{0}` was given too few arguments.",
+        "Each of the layers takes `bb` first, and then its tensors.",
+    ),
+    (
+        "projection-shape",
+        "Matmul requires the reduction length",
+        "A projection's weight does not fit the rows that it is applied to.",
+        "Each weight is (outputs, inputs), as `op.linear` wants it. Its input is (tokens, inputs), "
+        "with the heads joined.",
+    ),
+]
 
 
 def _case(draw: Draw, heads: int, kv_heads: int, d: int, hidden: int, lengths: list[int]) -> Case:
@@ -341,20 +159,149 @@ def _case(draw: Draw, heads: int, kv_heads: int, d: int, hidden: int, lengths: l
 
     def one(tokens: int) -> Case:
         x = draw.signed(tokens, heads * d) * 2
-        expected = torch_block(x.astype("float64"), **given).astype("float32")
-        return Case(f"{tokens} token{'s' * (tokens > 1)}", (x,), (expected,), given)
+        expected = torch_block(x.astype("float64"), **given)
+        return case(x, label=f"{tokens} token{'s' * (tokens > 1)}", expected=expected, **given)
 
     *others, last = map(one, lengths)
     label = f"{heads} heads on {kv_heads} key heads, at several lengths"
     return replace(last, label=label, also=tuple(others))
 
 
-decoder_block = exercise(
-    Module(_with_layers, "IRModule"),
-    cases=lambda draw: [_case(draw, 6, 2, 4, 20, [5, 1, 70]), _case(draw, 3, 3, 6, 7, [4])],
+@exercise(
+    Module(lambda answer, given: answer(*given.values(), Layers()), "IRModule"),
     secret_cases=lambda draw: [_case(draw, 8, 4, 2 * int(draw.integers(1, 6)), 11, draw.sizes(2, least=9))],
+    steps=lambda x, **rest: _stages(x.numpy(), **rest)["result"],
+    at_once=3,
+    errors=_ERRORS,
     allows=("extern",),
     before_run=_before_run,
     requires=_true_stand_ins,
-    explain=_causes,
+    explain=_how_far_right,
 )
+def decoder_block(draw: Draw) -> Iterator[Case]:
+    yield _case(draw, 6, 2, 4, 20, [5, 1, 70])
+    yield _case(draw, 3, 3, 6, 7, [4])
+
+
+slip = decoder_block.mistakes("residual", _RESIDUAL)
+slip(
+    "The first residual is missing: `x` is not added to the attention's output.",
+    first=lambda x, normed, branch: branch,
+)
+slip(
+    "The first residual adds the normalised `x`, not `x` itself.",
+    first=lambda x, normed, branch: normed + branch,
+)
+slip("The attention's output is never added to `x`.", first=lambda x, normed, branch: x)
+slip("The first residual multiplies, and should add.", first=lambda x, normed, branch: x * branch)
+slip(
+    "The second residual is missing: the MLP's output is returned alone.",
+    second=lambda x, middle, normed, branch: branch,
+)
+slip(
+    "The second residual adds the normalised value, not the one from before the norm.",
+    second=lambda x, middle, normed, branch: normed + branch,
+)
+slip(
+    "The second residual adds the block's input, so it skips the attention's output.",
+    second=lambda x, middle, normed, branch: x + branch,
+)
+slip(
+    "The block's input is added a second time at the end.",
+    second=lambda x, middle, normed, branch: x + middle + branch,
+)
+slip("The MLP's output never reaches the result.", second=lambda x, middle, normed, branch: middle)
+
+slip = decoder_block.mistakes("mlp-input", "The second norm takes the sum of `x` and the attention's output.")
+slip(
+    "The MLP starts from the block's input, without the attention's output.", fed=lambda x, middle, branch: x
+)
+slip(
+    "The MLP starts from the attention's output alone, before `x` is added.",
+    fed=lambda x, middle, branch: branch,
+)
+
+slip = decoder_block.mistakes(
+    "block-rotary", "Turn the queries and the keys, and leave the values as they are."
+)
+slip("Neither the queries nor the keys are turned by `rotary`.", turned="")
+slip("The values are turned by `rotary` too.", turned="qkv")
+slip("The keys are not turned by `rotary`.", turned="q")
+slip("The queries are not turned by `rotary`.", turned="k")
+slip("The values are turned by `rotary`, in place of the keys.", turned="qv")
+
+slip = decoder_block.mistakes(
+    "heads-split", f"A row is head 0's d numbers, then head 1's, and so on. {_HEADS}"
+)
+slip(
+    "The projections are reshaped straight to (heads, tokens, d), which mixes up tokens and heads.",
+    split=lambda y, count: y.reshape(count, len(y), -1),
+)
+slip(
+    "Each row is split as (d, heads), not as (heads, d).",
+    split=lambda y, count: y.reshape(len(y), -1, count).transpose(2, 0, 1),
+)
+
+slip = decoder_block.mistakes("heads-joined", _HEADS)
+slip(
+    "The attention's result is reshaped straight to (tokens, width), which mixes up tokens and heads.",
+    join=lambda y: y.reshape(y.shape[1], -1),
+)
+slip(
+    "The heads are joined as (d, heads), not as (heads, d).",
+    join=lambda y: y.transpose(1, 2, 0).reshape(y.shape[1], -1),
+)
+slip(
+    "All three axes are reversed before the heads are joined.",
+    join=lambda y: y.transpose(2, 1, 0).reshape(y.shape[1], -1),
+)
+
+slip = decoder_block.mistakes(
+    "block-norm", "Each half starts with a norm of its own: `attention_norm`, and then `mlp_norm`."
+)
+slip("The second norm uses the first one's weight.", norms=("attention_norm", "attention_norm"))
+slip("The MLP's input is not normalised.", norms=("attention_norm", None))
+slip("The attention's input is not normalised.", norms=(None, "mlp_norm"))
+slip("Neither half normalises its input.", norms=(None, None))
+slip("The first norm uses the second one's weight.", norms=("mlp_norm", "mlp_norm"))
+slip("The two norms have each other's weights.", norms=("mlp_norm", "attention_norm"))
+
+slip = decoder_block.mistakes(
+    "block-norm", "The queries, the keys and the values all come from the normalised `x`."
+)
+slip("The keys and the values are made from `x` before its norm.", from_normed="q")
+for name in ("queries", "keys", "values"):
+    slip(f"The {name} are made from `x` before its norm.", from_normed="qkv".replace(name[0], ""))
+
+slip = decoder_block.mistakes(
+    "mlp-gate", "SiLU goes on the `gate` projection alone, and that is multiplied by the `up` projection."
+)
+slip("SiLU is applied to `up`, not to `gate`.", gate=lambda g, u: g * _silu(u))
+slip("SiLU is applied to the product of `gate` and `up`.", gate=lambda g, u: _silu(g * u))
+slip("The MLP has no SiLU.", gate=lambda g, u: g * u)
+slip("The gate is added to `up`.", gate=lambda g, u: _silu(g) + u)
+slip("The `up` projection is not used.", gate=lambda g, u: _silu(g))
+slip("The `gate` projection is not used.", gate=lambda g, u: _silu(u))
+slip("The `gate` projection is used in place of `up`.", gate=lambda g, u: _silu(g) * g)
+slip("SiLU is applied to both projections.", gate=lambda g, u: _silu(g) * _silu(u))
+slip("The gate has a sigmoid in place of SiLU.", gate=lambda g, u: _sigmoid(g) * u)
+slip("The gate has a ReLU in place of SiLU.", gate=lambda g, u: g.clip(0) * u)
+
+slip = decoder_block.mistakes(
+    "wrong-operand",
+    "`layers.attention` takes the queries, the keys and the values in that order, each from its own weight.",
+)
+slip("The keys and the values have each other's weights.", sources="query value key")
+slip("The values are made with the `key` weight.", sources="query key key")
+slip("The keys are made with the `value` weight.", sources="query value value")
+
+slip = decoder_block.mistakes(
+    "weight-transposed", "Each matrix is (outputs, inputs), as `op.linear` wants it."
+)
+for name in ("output", "query"):
+    slip(f"The `{name}` weight is used transposed.", matrices=lambda w, name=name: w | {name: w[name].T})
+
+slip = decoder_block.mistakes(
+    "missing-step", "It comes after the heads are joined, and before the first residual."
+)
+slip("The `output` projection is missing.", project=lambda joined, w: joined)

@@ -1,29 +1,30 @@
-"""Why an attention is wrong: first by the known slips, then by running it on inputs that isolate one part."""
+"""Finds why an attention is wrong, by its known mistakes or by inputs that isolate one part of it."""
 
 from collections.abc import Iterator
-from functools import partial
+from itertools import islice
 from math import isclose, log
 
 import numpy as np
 
-from course_utils.authoring import Attempt, Case, Finding, differs
+from course_utils.authoring import Attempt, Case, Finding, MistakeTable, differs
 
 from . import large_scores
 from .attending import (
     GROUP,
     GROUPINGS,
     HIDE,
+    KNOWN,
     MASK,
     MASKS,
     SCALE,
-    SLIPS,
     SOFTMAX,
     attended,
-    consecutive,
+    heads_read,
     visible,
 )
-from .slips import Slip, matching, run_on, wide, wrong_runs
-from .tile_slips import tile_slips
+from .cases import LARGE
+from .runs import run_on, wrong_runs
+from .tile_slips import tile_mistakes
 
 
 def causes(attempt: Attempt) -> Iterator[Finding]:
@@ -31,12 +32,11 @@ def causes(attempt: Attempt) -> Iterator[Finding]:
         yield finding
         return
     for tried, found in wrong_runs(attempt):
-        if attempt.case.label == large_scores.LABEL:
+        if attempt.case.label == LARGE:
             yield large_scores.cause(attempt, tried, found)
             return
         scale = _scale(attempt)
-        observed = _observed(attempt, scale)
-        yield from _by_slips(tried, found, scale) or filter(None, [next(observed, None)])
+        yield from _known_mistakes(tried, found, scale) or islice(_observed(attempt, scale), 1)
 
 
 def head_too_high(name: str, kv_heads: int, where: str = "") -> Finding:
@@ -75,25 +75,25 @@ def _wrong_shape(attempt: Attempt) -> Finding | None:
     return Finding("wrong-shape", message, advice=f"It should be (heads, new, d), here {(heads, new, d)}.")
 
 
-def _by_slips(tried: Case, found: np.ndarray, scale: float | None) -> list[Finding]:
-    q, k, v = wide(tried)
-    d, tile = q.shape[2], tried.given.get("tile")
+def _known_mistakes(tried: Case, found: np.ndarray, scale: float | None) -> list[Finding]:
+    """The table is put together for each answer, since its first row has the scale that was measured."""
+    q, k, v = (x.astype("float64") for x in tried.inputs)
+    scale, tile = 1 if scale is None else scale, tried.given.get("tile")
+    scales, said = MistakeTable(attended), _wrong_scale(scale, tried)
+    scales.add(said.code, said.message, said.advice, scale=lambda d: scale)
+    slip = scales.mistakes("scale-after-softmax", SCALE)
     late = "The scale is applied after the softmax, to the weights or to the result."
-    slips = [
-        _scale_slip(1.0 if scale is None else scale, tried),
-        Slip("late", d**-0.5, "scale-after-softmax", late, SCALE),
-        *(tile_slips(tile) if tile else ()),
-        *SLIPS,
-    ]
+    slip(late, scale=lambda d: 1, mix=lambda weights, v: weights @ v / v.shape[2] ** 0.5)
     # An answer may go key by key, whatever the tile.
     for step in dict.fromkeys([tile or 1, 1]):
-        if findings := matching(slips, partial(attended, q, k, v, step), found):
+        rows = [*scales.rows, *(tile_mistakes(tile, step).rows if tile else ()), *KNOWN.rows]
+        if findings := MistakeTable(attended, at_once=3, rows=rows).matching(found, q, k, v):
             return findings
     return []
 
 
 def _scale(attempt: Attempt) -> float | None:
-    """What the scores are multiplied by, from the weights that the last query gives to two keys."""
+    """Measures what the scores are multiplied by, from the weights that the last query gives to two keys."""
     measured = []
     for size in (0.25, 0.75):
         q, k, v = (np.zeros(x.shape) for x in attempt.case.inputs)
@@ -107,19 +107,14 @@ def _scale(attempt: Attempt) -> float | None:
     return measured[1] if isclose(*measured, rel_tol=1e-3, abs_tol=1e-5) else None
 
 
-def _scale_slip(scale: float, tried: Case) -> Slip:
+def _wrong_scale(scale: float, tried: Case) -> Finding:
     (heads, new, d), (kv_heads, total, _) = (x.shape for x in tried.inputs[:2])
     if isclose(scale, 1, rel_tol=1e-3):
-        return Slip("scale", 1, "no-scale", "The scores reach the softmax with no scale.", SCALE)
+        return Finding("no-scale", "The scores reach the softmax with no scale.", advice=SCALE)
     if abs(scale) < 1e-5:
         message = "The scores make no difference: all the keys that a query sees get the same weight."
-        return Slip(
-            "scale",
-            0,
-            "wrong-scores",
-            message,
-            f"Is the key read with the query's index, or the scale rounded to 0? {SCALE}",
-        )
+        advice = f"Is the key read with the query's index, or the scale rounded to 0? {SCALE}"
+        return Finding("wrong-scores", message, advice=advice)
     names = {
         "divided by d, or twice by sqrt(d)": 1 / d,
         "multiplied by sqrt(d)": d**0.5,
@@ -133,11 +128,11 @@ def _scale_slip(scale: float, tried: Case) -> Slip:
     }
     how = next((name for name, value in names.items() if isclose(scale, value, rel_tol=1e-4)), None)
     how = how or f"multiplied by {scale:.4g}, and for d = {d} that should be {d**-0.5:.4g}"
-    return Slip("scale", scale, "wrong-scale", f"The scale is wrong: the scores are {how}.", SCALE)
+    return Finding("wrong-scale", f"The scale is wrong: the scores are {how}.", advice=SCALE)
 
 
 def _even_weights(attempt: Attempt) -> np.ndarray:
-    """The weights when all scores are 0, read off by giving each key a column of `v` to itself."""
+    """Reads off the weights when all scores are 0, by giving each key a column of `v` to itself."""
     q, k, _ = (np.zeros(x.shape) for x in attempt.case.inputs)
     _, total, d = k.shape
     parts = [run_on(attempt, q, k, k + np.eye(total, d, -start)) for start in range(0, total, d)]
@@ -145,7 +140,7 @@ def _even_weights(attempt: Attempt) -> np.ndarray:
 
 
 def _observed(attempt: Attempt, scale: float | None) -> Iterator[Finding]:
-    """What can be seen to be wrong, where no known slip gives these numbers. Only the first is sure."""
+    """Yields what can be seen to be wrong where no known mistake fits. Only the first finding is sure."""
     q, k, v = attempt.case.inputs
     (heads, new, d), (kv_heads, total, _), tile = q.shape, k.shape, attempt.case.given.get("tile")
     seen, weights = visible(new, total), _even_weights(attempt)
@@ -154,24 +149,16 @@ def _observed(attempt: Attempt, scale: float | None) -> Iterator[Finding]:
     changed = q.copy()
     changed[0, 0] += 1
     if differs(*(run_on(attempt, x, k, v).reshape(-1, d)[1:] for x in (changed, q))).any():
-        advice = "Read `q`, the maximum and the sum at the result's own head and query."
-        advice = (
-            f"Start the peak and the running sum and mix afresh for each query. {advice}" if tile else advice
-        )
-        yield Finding(
-            "queries-mixed",
-            "A change to the first query changes the results of other queries.",
-            advice=advice,
-        )
+        message = "A change to the first query changes the results of other queries."
+        afresh = "Start the peak and the running sum and mix afresh for each query. " if tile else ""
+        advice = f"{afresh}Read `q`, the maximum and the sum at the result's own head and query."
+        yield Finding("queries-mixed", message, advice=advice)
     if tile and 1 < tile < total and np.array_equal(weights[0, -1] != 0, np.arange(total) >= tile - 1):
         message = (
             "Of the first tile only the last key counts, as when the mix is rescaled for every key of a tile."
         )
-        yield Finding(
-            "wrong-rescaling",
-            message,
-            advice="Apply the factor once for each tile, before its keys are added.",
-        )
+        advice = "Apply the factor once for each tile, before its keys are added."
+        yield Finding("wrong-rescaling", message, advice=advice)
     yield from _mask(weights[0], seen, tile)
     if not np.allclose(sums := weights[0].sum(1), 1, atol=1e-4):
         row = np.abs(sums - 1).argmax()
@@ -181,21 +168,20 @@ def _observed(attempt: Attempt, scale: float | None) -> Iterator[Finding]:
         advice = "Divide the running mix by the running sum once, after the last tile." if tile else SOFTMAX
         yield Finding("not-normalised", message, advice=advice)
     picked = run_on(attempt, 0 * q, 0 * k, 0 * v + np.arange(kv_heads)[:, None, None])[:, -1, 0].round(2)
-    if (picked != consecutive(h := np.arange(heads), heads, kv_heads)).any():
-        yield from (s.finding for s in GROUPINGS if (s.value[1](h, heads, kv_heads) == picked).all())
+    if (picked != heads_read(heads, kv_heads)[1]).any():
+        yield from GROUPINGS.matching(picked, heads, kv_heads)
         message = f"The query heads read `v` at heads {', '.join(f'{head:g}' for head in picked)}."
         yield Finding("wrong-heads", message, advice=GROUP)
     if scale is not None and not isclose(scale, d**-0.5, rel_tol=1e-4):
-        yield _scale_slip(scale, attempt.case).finding
+        yield _wrong_scale(scale, attempt.case)
     if not differs(run_on(attempt, 0 * q, 0 * k, v), attended(0 * q, k, v)).any():
         advice = (
             "A score sums query times key over the d columns. Check its indices, and what each `exp` "
             "subtracts."
         )
         message = "It is right when all scores are equal, and wrong when they differ."
-        yield Finding(
-            "wrong-scores", message, advice=advice + " The factor goes on once for each tile." * bool(tile)
-        )
+        advice += " The factor goes on once for each tile." if tile else ""
+        yield Finding("wrong-scores", message, advice=advice)
 
 
 def _not_finite(attempt: Attempt, lost: np.ndarray, seen: np.ndarray) -> Finding:
@@ -218,9 +204,8 @@ def _not_finite(attempt: Attempt, lost: np.ndarray, seen: np.ndarray) -> Finding
             "peak)."
         )
         return Finding("wrong-rescaling", message, overflow.where, advice)
-    return Finding(
-        "not-finite", start, advice="Look for 0 × infinity, -inf minus -inf, or a sum that is still 0."
-    )
+    advice = "Look for 0 × infinity, -inf minus -inf, or a sum that is still 0."
+    return Finding("not-finite", start, advice=advice)
 
 
 def _from_stages(attempt: Attempt, seen: np.ndarray) -> Finding | None:
@@ -233,9 +218,8 @@ def _from_stages(attempt: Attempt, seen: np.ndarray) -> Finding | None:
     if odd is None:
         return None
     if (odd < -1e6).all():
-        return Finding(
-            "wrong-mask", "The mask hides every key. Is its offset the wrong way round?", advice=MASK
-        )
+        message = "The mask hides every key. Is its offset the wrong way round?"
+        return Finding("wrong-mask", message, advice=MASK)
     if np.isnan(odd).any() and not (np.isnan(odd[seen]).all() and np.isnan(odd[~seen]).all()):
         message = "The mask is applied by multiplying with infinity, and 0 × infinity is NaN."
         return Finding("mask-by-multiplying", message, advice=HIDE)
@@ -263,9 +247,8 @@ def _mask(weights: np.ndarray, seen: np.ndarray, tile: int | None) -> Iterator[F
         yield large_scores.FINITE_MASK
     if used.all():
         yield Finding("no-mask", "Later keys are not hidden: they get weight too.", advice=f"{MASK} {HIDE}")
-    yield from (
-        slip.finding for slip in MASKS if used.any() and (visible(*seen.shape, slip.value) == used).all()
-    )
+    if used.any():
+        yield from MASKS.matching(used, *seen.shape)
     if seen.shape[0] > 1 and (used == np.eye(*seen.shape)).all():
         message = "Query i takes only row i of `v`, as when `v` is read with the query's index."
         yield Finding("wrong-operand", message, advice="The weight of key j multiplies row j of `v`.")
@@ -282,8 +265,5 @@ def _keys(used: np.ndarray) -> str:
     keys = np.flatnonzero(used).tolist()
     if len(keys) > 1 and keys[-1] - keys[0] == len(keys) - 1:
         return f"keys {keys[0]} to {keys[-1]}"
-    return (
-        f"key{'s' * (len(keys) > 1)} {', '.join(map(str, keys[:12]))}{' and more' * (len(keys) > 12)}"
-        if keys
-        else "no key"
-    )
+    listed = ", ".join(map(str, keys[:12])) + " and more" * (len(keys) > 12)
+    return f"key{'s' * (len(keys) > 1)} {listed}" if keys else "no key"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import tvm
@@ -15,7 +16,6 @@ from course_utils.authoring import (
     Case,
     Compiled,
     Draw,
-    Event,
     Finding,
     Property,
     Wrong,
@@ -25,11 +25,10 @@ from course_utils.authoring import (
 )
 
 from .attending import MASK, visible
+from .cases import SIZES, any_sizes, attention_case, large_case
 from .causes import causes, head_too_high
-from .large_scores import SIZES, large_case
-from .plain import any_sizes, attention_case
 
-#: In bytes. The lesson states it, with the sizes of the long case.
+#: The bytes that a kernel may allocate. The lesson states it, with the sizes of the long case.
 BUDGET = 8192
 _LONG = 5003
 #: Reads of a key for each query that sees it. Two passes make 2. One pass makes more than 1 if it scores
@@ -58,7 +57,8 @@ class Tiled(Compiled):
             raise Wrong(watched.cause.finding) if watched.cause else wrong from None
 
 
-def _why_it_stopped(attempt: Attempt, stop: Event) -> Finding:
+def _why_it_stopped(attempt: Attempt, stop: Any) -> Finding:
+    """Says in attention's own terms what stopped the watched run."""
     name, where = stop.buffer, stop.where
     if stop.kind != "outside":
         return stop.finding
@@ -70,12 +70,8 @@ def _why_it_stopped(attempt: Attempt, stop: Event) -> Finding:
         message = (
             f"The last tile runs past the end of `{name}`: {total} keys don't divide into tiles of {tile}."
         )
-        return Finding(
-            "last-tile",
-            message,
-            where,
-            "Stop every loop over a tile's keys at `total`, even where the weight is 0.",
-        )
+        advice = "Stop every loop over a tile's keys at `total`, even where the weight is 0."
+        return Finding("last-tile", message, where, advice)
     if is_shared and stop.axis == 1:
         message = (
             f"`{name}` is read outside its {total} keys, as when the mask is off by one or there is a tile "
@@ -134,20 +130,17 @@ def _one_pass(attempt: Attempt, elements: int) -> Property:
     return Property("One pass over the keys", reads < _MOST_READS, found, "1", advice, weight=2)
 
 
-def _cases(draw: Draw) -> Iterator[Case]:
+@exercise(
+    Tiled(),
+    secret_cases=lambda draw: [attention_case(draw, any_sizes(draw), tile=int(draw.integers(5, 8)))],
+    before_run=_one_kernel,
+    explain=_causes,
+    structure=_structure,
+)
+def tiled_attention(draw: Draw) -> Iterator[Case]:
     yield attention_case(draw, SIZES, "12 keys in tiles of 4, with 5 new tokens and 6 heads on 3", tile=4)
     yield attention_case(draw, (6, 2, 11, 11, 5), "a prompt of 11 tokens in tiles of 3", tile=3)
     yield attention_case(draw, (2, 2, 1, 5, 3), "one new token of 5, in a tile of 8", tile=8)
     yield large_case(draw, tile=4)
     yield attention_case(draw, (1, 1, 2, 75, 66), "d = 66, in tiles of 70", tile=70)
     yield attention_case(draw, (2, 1, 9, _LONG, 8), f"{_LONG:,} keys in tiles of 16", tile=16)
-
-
-tiled_attention = exercise(
-    Tiled(),
-    cases=_cases,
-    secret_cases=lambda draw: [attention_case(draw, any_sizes(draw), tile=int(draw.integers(5, 8)))],
-    before_run=_one_kernel,
-    explain=_causes,
-    structure=_structure,
-)
