@@ -5,7 +5,7 @@ from functools import cache
 from tvm import ir, te, tirx
 from tvm.script import tirx as T
 
-from course_utils.authoring import WEIGHT_SHAPES
+from course_utils.model import WEIGHT_SHAPES
 
 
 def bias_relu(rows: int, columns: int) -> tirx.PrimFunc:

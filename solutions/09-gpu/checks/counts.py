@@ -1,29 +1,23 @@
-"""What several of the checks ask of a simulated run."""
+"""The form, the limits and the counts of a simulated run that several exercises share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import takewhile
 from math import prod
 
-from course_utils.authoring import (
-    Attempt,
-    Case,
-    Device,
-    Finding,
-    Kernel,
-    Property,
-    Scheduled,
-    Simulated,
-    Simulation,
-    Wrong,
-)
+from tvm import tirx
+
+from course_utils.authoring import Attempt, Finding, Kernel, Property, Scheduled, Simulated, Wrong
+from course_utils.gpu import Device, Simulation
 
 WARP = 32
 
 
 class _OfAnySize(Simulated):
-    """Of a `large` case only the first thread block is run. It may be past what the simulator can do, so
-    `within_limits` chooses which of its findings count."""
+    """A case with no inputs has sizes at which whatever grows with them is past its limit.
+
+    Only its first thread block is run, and `within_limits` chooses which of the findings count.
+    """
 
     def examine(self, attempt: Attempt) -> None:
         if attempt.case.inputs:
@@ -36,13 +30,8 @@ class _OfAnySize(Simulated):
                 raise
 
 
-def schedule_of(program) -> Simulated:
+def schedule_of(program: Callable[..., tirx.PrimFunc]) -> Simulated:
     return _OfAnySize(Scheduled(lambda given: program(**given)))
-
-
-def large(label: str, **given: int) -> Case:
-    """Sizes at which whatever grows with them is past its limit."""
-    return Case(f"{label} (the limits only)", (), (), given)
 
 
 def launched(attempt: Attempt) -> Simulation:
@@ -70,14 +59,13 @@ def within_limits(attempt: Attempt, blocks_too: bool = False) -> Iterator[Findin
 
 
 def sectors(run: Simulation, name: str, writes: bool = False) -> float:
-    """Sectors for every 32 elements that are read from one buffer, or written to it."""
-    buffers = [buffer for kernel in run.kernels for buffer in kernel.buffers if buffer.name == name]
-    flows = [buffer.writes if writes else buffer.reads for buffer in buffers]
+    """Counts the sectors for every 32 elements that are read from one buffer, or written to it."""
+    flows = [buffer.writes if writes else buffer.reads for buffer in run.buffers if buffer.name == name]
     return WARP * sum(flow.sectors for flow in flows) / (sum(flow.elements for flow in flows) or 1)
 
 
 def _has_stray_cache(kernel: Kernel) -> bool:
-    """Whether a shared or local buffer is used by more than one loop nest."""
+    """Says whether a shared or local buffer is used by more than one loop nest."""
     uses = {
         (access.buffer, placed.loops[0].var)
         for placed in kernel.blocks()
@@ -87,41 +75,31 @@ def _has_stray_cache(kernel: Kernel) -> bool:
     return len(uses) > len(dict(uses))
 
 
-def relaunches(kernel: Kernel) -> Iterator[tuple[str, int]]:
-    """Each block that has unbound loops outside its bound ones, and how many turns those make."""
+def relaunch(kernel: Kernel, most: int = 1) -> Finding | None:
+    """Finds unbound loops outside the bound ones that launch a kernel more than `most` times."""
     for placed in kernel.blocks():
         outside = list(takewhile(lambda loop: loop.kind != "thread", placed.loops))
         count = prod(loop.extent for loop in outside)
-        if count > 1 and len(outside) < len(placed.loops) and all(o.kind != "parallel" for o in outside):
-            yield placed.block.name, count
+        if count > most and len(outside) < len(placed.loops) and all(o.kind != "parallel" for o in outside):
+            return Finding(
+                "launched-in-a-loop",
+                f"An unbound loop stands outside the bound ones around `{placed.block.name}`. It runs on the "
+                f"CPU, and launches the kernel {count:,} times.",
+                advice="Bind that loop to `blockIdx.x` or `blockIdx.y`. A loop that each thread is to run by "
+                "itself goes inside the bound ones.",
+            )
+    return None
 
 
-def launched_in_a_loop(name: str, count: int) -> Finding:
-    return Finding(
-        "launched-in-a-loop",
-        f"An unbound loop stands outside the bound ones around `{name}`. It runs on the CPU, and launches "
-        f"the kernel {count:,} times.",
-        advice="Bind that loop to `blockIdx.x` or `blockIdx.y`. A loop that each thread is to run by itself "
-        "goes inside the bound ones.",
-    )
-
-
-def launches(most: int):
+def few_launches(attempt: Attempt, most: int = 1) -> Iterator[Finding]:
     """A loop outside the bound ones stays on the CPU, which a thread's own counts would not show."""
-
-    def rule(attempt: Attempt) -> Iterator[Finding]:
-        if _has_stray_cache(attempt.kernel):
-            return  # That is the cause of any such loop, and the simulator names it.
-        for name, count in relaunches(attempt.kernel):
-            if count > most:
-                yield launched_in_a_loop(name, count)
-                return
-
-    return rule
+    # A stray cache is the cause of any such loop, and the simulator names it.
+    if not _has_stray_cache(attempt.kernel) and (finding := relaunch(attempt.kernel, most)):
+        yield finding
 
 
 def coalesced(run: Simulation, name: str) -> Property:
-    """For a buffer that is summed across threads."""
+    """Asks that the threads which sum a buffer together read neighbouring elements of it."""
     found = sectors(run, name)
     advice = (
         "Neighbouring threads must read neighbouring terms. Split the terms so that the inner half is a "
@@ -131,7 +109,7 @@ def coalesced(run: Simulation, name: str) -> Property:
 
 
 def unshared_copy(attempt: Attempt) -> str:
-    """Advice if a copy into shared memory is not shared out along every thread axis, and otherwise ""."""
+    """Gives advice if a copy into shared memory is not shared out along every thread axis, or else ""."""
     kernel = attempt.kernel
     loops = [loop for placed in kernel.blocks() for loop in placed.loops]
     axes = {loop.thread for loop in loops if loop.thread.startswith("threadIdx") and loop.extent > 1}

@@ -5,33 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 from math import prod
 
-from course_utils.authoring import (
-    WEIGHT_SHAPES,
-    Attempt,
-    Finding,
-    Kernel,
-    Property,
-    Simulation,
-    case,
-    exercise,
-    random_weights,
-    torch_cnn,
-)
+import torch
+
+from course_utils.authoring import Attempt, Case, Draw, Finding, Kernel, Property, case, exercise
+from course_utils.model import WEIGHT_SHAPES, random_weights, torch_cnn
 
 from .. import helpers
-from .counts import (
-    WARP,
-    coalesced,
-    large,
-    launched,
-    launched_in_a_loop,
-    launches,
-    relaunches,
-    schedule_of,
-    unshared_copy,
-    was_run,
-    within_limits,
-)
+from . import counts
+from .counts import WARP, launched, schedule_of, within_limits
 
 #: Even a 64th of this is too much for a thread block.
 _HUGE = 16384
@@ -66,26 +47,22 @@ def _suits_a_gpu(attempt: Attempt) -> Iterator[Finding]:
             )
 
 
-def _reads(run: Simulation, name: str) -> int:
-    return sum(b.reads.elements for kernel in run.kernels for b in kernel.buffers if b.name == name)
-
-
-def _reuse_advice(attempt: Attempt, rows: int, columns: int, terms: int) -> str:
+def _reuse_advice(attempt: Attempt, reads: Counter[str], rows: int, columns: int, terms: int) -> str:
     run = attempt.simulation
-    if (sums := _reads(run, "C")) > rows * columns * terms / 16:
+    if (sums := reads["C"]) > rows * columns * terms / 16:
         return (
             f"{sums:,} of them fetch the running sums from `C`. Keep the sums in registers, with "
             '`cache_write("matmul", 0, "local")` and `reverse_compute_at`.'
         )
-    of_a, of_b = _reads(run, "A") / (rows * terms), _reads(run, "B") / (terms * columns)
+    of_a, of_b = reads["A"] / (rows * terms), reads["B"] / (terms * columns)
     seen = f"Fetches of each element: {of_a:.3g} for `A`, and {of_b:.3g} for `B`."
-    staged = {b.name.split("_")[0] for kernel in run.kernels for b in kernel.buffers if b.scope == "shared"}
+    staged = {b.name.split("_")[0] for b in run.buffers if b.scope == "shared"}
     if unstaged := " or ".join(f"`{name}`" for name in "AB" if name not in staged):
         advice = f"{seen} No slab of {unstaged} is in shared memory, so each thread fetches its own."
         if of_a == columns or of_b == rows:
             advice += " Even part of the marks needs both inputs to be reused."
         return advice
-    if advice := unshared_copy(attempt):
+    if advice := counts.unshared_copy(attempt):
         return f"{seen} {advice}"
     # With no repeats, `A` is fetched once for each column of tiles and `B` once for each row.
     if of_a * of_b > sum(kernel.blocks for kernel in run.kernels):
@@ -100,6 +77,9 @@ def _reuse(attempt: Attempt) -> Iterator[Property]:
     if not attempt.case.inputs:
         return
     run, plain = attempt.simulation, 2 * prod(attempt.case.given.values())
+    reads = Counter[str]()
+    for buffer in run.buffers:
+        reads[buffer.name] += buffer.reads.elements
     ratio = run.global_reads / plain
     share = f"1/{1 / ratio:.3g}" if ratio <= 0.25 else f"{ratio:.0%}"
     yield Property(
@@ -107,45 +87,43 @@ def _reuse(attempt: Attempt) -> Iterator[Property]:
         16 * run.global_reads <= plain,
         f"{run.global_reads:,}, or {share} of one thread an output's",
         f"at most {plain // 16:,}, or 1/16",
-        _reuse_advice(attempt, **attempt.case.given),
+        _reuse_advice(attempt, reads, **attempt.case.given),
         3,
     )
     # This follows from the first, and gives part of the marks to an answer that is on the way.
-    inputs = _reads(run, "A") + _reads(run, "B")
+    inputs = reads["A"] + reads["B"]
     yield Property(
         "On the way: reads of `A` and `B`",
         4 * inputs <= plain,
-        f"{inputs:,}, or {inputs / plain:.0%}, not counting the {_reads(run, 'C'):,} of `C`",
+        f"{inputs:,}, or {inputs / plain:.0%}, not counting the {reads['C']:,} of `C`",
         f"at most {plain // 4:,}, or 1/4",
         "These marks are for reusing both inputs. Either one alone, fetched for every term, makes 50%.",
     )
 
 
-def _product(draw, rows: int, columns: int, terms: int):
+def _product(draw: Draw, rows: int, columns: int, terms: int) -> Case:
     a, b = draw.signed(rows, terms), draw.signed(terms, columns)
-    return case(
-        a, b, label=f"{rows} × {terms} times {terms} × {columns}", rows=rows, columns=columns, terms=terms
-    )
+    label = f"{rows} × {terms} times {terms} × {columns}"
+    return case(a, b, label=label, rows=rows, columns=columns, terms=terms)
 
 
 @exercise(
     schedule_of(helpers.matmul),
     reference=lambda a, b, **_: a @ b,
-    before_run=launches(1),
+    before_run=counts.few_launches,
     requires=_suits_a_gpu,
     structure=_reuse,
 )
-def gpu_matmul(draw):
+def gpu_matmul(draw: Draw) -> Iterator[Case]:
     # Each size is once so long that neither a thread block nor shared memory can span it.
     for sizes in ((64, 64, 64), (64, 64, 320), (64, 320, 128)):
         yield _product(draw, *sizes)
-    yield large(f"sizes of {_HUGE:,}", rows=_HUGE, columns=_HUGE, terms=_HUGE)
+    yield case(label=f"sizes of {_HUGE:,} (the limits only)", rows=_HUGE, columns=_HUGE, terms=_HUGE)
     yield _product(draw, 320, 128, 64)  # Last, since grading draws the last case again.
 
 
 def _launch_advice(kernel: Kernel) -> str:
-    for name, count in relaunches(kernel):
-        finding = launched_in_a_loop(name, count)
+    if finding := counts.relaunch(kernel):
         return f"{finding.message} {finding.advice}"
     nests = {placed.block.name: placed.loops[0].var for placed in kernel.blocks() if placed.loops}
     blocks_in = Counter(nests.values())
@@ -156,16 +134,11 @@ def _launch_advice(kernel: Kernel) -> str:
 
 
 def _whole_network(attempt: Attempt) -> Iterator[Property]:
-    if not was_run(attempt):
+    if not counts.was_run(attempt):
         return
     run = attempt.simulation
-    yield Property(
-        "Kernels",
-        len(run.kernels) <= 7,
-        str(len(run.kernels)),
-        "at most 7",
-        _launch_advice(attempt.kernel),
-    )
+    count = len(run.kernels)
+    yield Property("Kernels", count <= 7, str(count), "at most 7", _launch_advice(attempt.kernel))
     busiest = max(run.kernels, key=lambda kernel: kernel.most_global_reads)
     written = " and ".join(
         f"`{b.name}`" for b in busiest.buffers if b.scope == "global" and b.writes.elements
@@ -178,21 +151,15 @@ def _whole_network(attempt: Attempt) -> Iterator[Property]:
         "Give that kernel more threads. Its outputs can go to different threads, and so can the terms of "
         "a long sum.",
     )
-    yield coalesced(run, "fc1_weight")
+    yield counts.coalesced(run, "fc1_weight")
 
 
-def _classified(images, *weights, batch):
+def _classified(images: torch.Tensor, *weights: torch.Tensor, batch: int) -> torch.Tensor:
     named = {name: weight.numpy() for name, weight in zip(WEIGHT_SHAPES, weights, strict=True)}
     return torch_cnn(named)(images.float())
 
 
-def _few_launches(attempt: Attempt) -> Iterator[Finding]:
-    """A loop over the batch on the CPU is too many kernels, which costs only that property."""
-    if attempt.case.inputs:
-        yield from launches(7)(attempt)
-
-
-def _images(draw, batch: int):
+def _images(draw: Draw, batch: int) -> Case:
     weights = random_weights(draw).values()
     return case(draw.signed(batch, 1, 28, 28), *weights, label=f"a batch of {batch}", batch=batch)
 
@@ -201,9 +168,10 @@ def _images(draw, batch: int):
     schedule_of(helpers.network),
     reference=_classified,
     secret_cases=lambda draw: [_images(draw, 2)],
-    before_run=_few_launches,
+    # In the large batch, a loop over it on the CPU is too many kernels, which costs only that property.
+    before_run=lambda attempt: counts.few_launches(attempt, 7) if attempt.case.inputs else (),
     requires=partial(within_limits, blocks_too=True),
     structure=_whole_network,
 )
-def gpu_cnn(draw):
-    yield from (_images(draw, 1), _images(draw, 3), large("a batch of 64", batch=64))
+def gpu_cnn(draw: Draw) -> Iterator[Case]:
+    yield from (_images(draw, 1), _images(draw, 3), case(label="a batch of 64 (the limits only)", batch=64))

@@ -1,22 +1,15 @@
 """Sums that threads make together: the running sums, and the long rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
-from course_utils.authoring import (
-    Attempt,
-    Finding,
-    Module,
-    Property,
-    Simulated,
-    case,
-    exercise,
-)
+from course_utils.authoring import Attempt, Case, Draw, Finding, Module, Property, Simulated, case, exercise
 
 from .. import helpers
-from .counts import coalesced, launches, schedule_of
+from .counts import coalesced, few_launches, schedule_of
 
 
 def _few_rounds(attempt: Attempt) -> Iterator[Finding]:
@@ -42,7 +35,7 @@ def _rounded(attempt: Attempt) -> Iterator[Finding]:
 
 
 @exercise(Simulated(Module()), reference=lambda x, **_: x.cumsum(1), requires=_few_rounds, explain=_rounded)
-def gpu_race(draw):
+def gpu_race(draw: Draw) -> Iterator[Case]:
     for rows, n in ((2, 32), (1, 256), (7, 64), (int(draw.integers(3, 6)), 128)):
         yield case(draw.signed(rows, n), label=f"rows = {rows} and n = {n}", rows=rows, n=n)
 
@@ -50,15 +43,19 @@ def gpu_race(draw):
 @gpu_race.mistake(
     "is a copy of `x`: nothing was added", advice="The rounds must write their sums to `sums[t]`."
 )
-def nothing_added(x, **_):
+def nothing_added(x: Tensor, rows: int, n: int) -> Tensor:
     return x
 
 
-def _shifted(x, distance):
+def _distances(n: int) -> list[int]:
+    return [1 << step for step in range(n.bit_length() - 1)]
+
+
+def _shifted(x: Tensor, distance: int) -> Tensor:
     return F.pad(x, (distance, 0))[:, :-distance]
 
 
-def _rounds(x, distances):
+def _rounds(x: Tensor, distances: Iterable[int]) -> Tensor:
     for distance in distances:
         x = x + _shifted(x, distance)
     return x
@@ -67,15 +64,15 @@ def _rounds(x, distances):
 @gpu_race.mistake(
     "lacks the last round, so the second half of each row is short", advice="There are `rounds` rounds."
 )
-def round_missing(x, n, **_):
-    return _rounds(x, [1 << step for step in range(n.bit_length() - 2)])
+def round_missing(x: Tensor, rows: int, n: int) -> Tensor:
+    return _rounds(x, _distances(n)[:-1])
 
 
 @gpu_race.mistake(
     "leaves out the thread that reads element 0, in every round",
     advice="Thread `t` adds when `t >= (1 << step)`, and that includes equality.",
 )
-def first_left_out(x, n, **_):
+def first_left_out(x: Tensor, rows: int, n: int) -> Tensor:
     return torch.cat([x[:, :1], x[:, 1:].cumsum(1)], 1)
 
 
@@ -83,19 +80,19 @@ def first_left_out(x, n, **_):
     "adds the neighbour's input in place of the neighbour's sum so far",
     advice="Read the neighbour from `sums`, not from `x`.",
 )
-def adds_inputs(x, n, **_):
-    return x + sum(_shifted(x, 1 << step) for step in range(n.bit_length() - 1))
+def adds_inputs(x: Tensor, rows: int, n: int) -> Tensor:
+    return x + sum(_shifted(x, distance) for distance in _distances(n))
 
 
 @gpu_race.mistake("takes the neighbour's sum in place of its own", advice="Each round adds to `sums[t]`.")
-def overwrites(x, n, **_):
-    for distance in (1 << step for step in range(n.bit_length() - 1)):
+def overwrites(x: Tensor, rows: int, n: int) -> Tensor:
+    for distance in _distances(n):
         x = torch.cat([x[:, :distance], x[:, :-distance]], 1)
     return x
 
 
 @gpu_race.mistake("looks 1, 2, 3, ... elements back", advice="The distance doubles: it is `1 << step`.")
-def distance_counts_up(x, n, **_):
+def distance_counts_up(x: Tensor, rows: int, n: int) -> Tensor:
     return _rounds(x, range(1, n.bit_length()))
 
 
@@ -103,9 +100,9 @@ def distance_counts_up(x, n, **_):
     "is as if a thread with no neighbour left added its last one again",
     advice="A thread with `t < (1 << step)` reads nothing new. Guard its addition too, or let it add 0.",
 )
-def stale_neighbour(x, n, **_):
+def stale_neighbour(x: Tensor, rows: int, n: int) -> Tensor:
     kept = torch.zeros_like(x)
-    for distance in (1 << step for step in range(n.bit_length() - 1)):
+    for distance in _distances(n):
         kept = torch.cat([kept[:, :distance], x[:, :-distance]], 1)
         x = x + kept
     return x
@@ -138,13 +135,12 @@ def _short_chains(attempt: Attempt) -> Iterator[Property]:
 @exercise(
     schedule_of(helpers.row_sums),
     reference=lambda x, **_: x.sum(1),
-    before_run=launches(1),
+    before_run=few_launches,
     structure=_short_chains,
 )
-def gpu_reduce(draw):
+def gpu_reduce(draw: Draw) -> Iterator[Case]:
     for rows, length in ((3, 4096), (2, 32768), (5, 28672)):
         # An offset for each row keeps its sum far from 0, where rounding could pass for a mistake.
-        x = draw.signed(rows, length) + draw.permutation([-0.5, -0.25, 0.25, 0.5, 1])[:rows, None].astype(
-            "float32"
-        )
+        x = draw.signed(rows, length)
+        x += draw.permutation([-0.5, -0.25, 0.25, 0.5, 1])[:rows, None].astype("float32")
         yield case(x, label=f"{rows} rows of {length:,}", rows=rows, length=length)

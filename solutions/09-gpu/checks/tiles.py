@@ -1,33 +1,17 @@
 """The exercises that lay threads over a matrix: binding, the two transposes, and the blur."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import prod
+from typing import Any
 
 import numpy as np
 import torch.nn.functional as F
 
-from course_utils.authoring import (
-    Attempt,
-    Finding,
-    Property,
-    Simulation,
-    case,
-    exercise,
-)
+from course_utils.authoring import Attempt, Case, Draw, Finding, Property, case, exercise
 
 from .. import helpers
-from .counts import (
-    WARP,
-    large,
-    launched,
-    launches,
-    schedule_of,
-    sectors,
-    unshared_copy,
-    was_run,
-    within_limits,
-)
+from .counts import WARP, few_launches, launched, schedule_of, sectors, unshared_copy, was_run, within_limits
 
 _COPIED_AGAIN = (
     "A thread block fills its shared memory more than once. Put the copy directly under the innermost thread "
@@ -45,8 +29,8 @@ def _one_launch(attempt: Attempt, blocks_too: bool = False) -> Iterator[Finding]
         )
 
 
-def _outputs_a_thread(run: Simulation, most: int) -> Property:
-    found = max(kernel.most_global_writes for kernel in run.kernels)
+def _outputs_a_thread(attempt: Attempt, most: int) -> Property:
+    found = max(kernel.most_global_writes for kernel in attempt.simulation.kernels)
     return Property(
         "Outputs of the busiest thread",
         found <= most,
@@ -61,7 +45,7 @@ def _spread_out(attempt: Attempt) -> Iterator[Property]:
     if not was_run(attempt):
         return
     run, elements = attempt.simulation, prod(attempt.case.given.values())
-    yield _outputs_a_thread(run, 1)
+    yield _outputs_a_thread(attempt, 1)
     threads = run.threads
     yield Property(
         "Whole warps",
@@ -86,49 +70,48 @@ def _spread_out(attempt: Attempt) -> Iterator[Property]:
 @exercise(
     schedule_of(helpers.bias_relu),
     reference=lambda x, bias, **_: (x + bias).relu(),
-    before_run=launches(1),
+    before_run=few_launches,
     requires=partial(_one_launch, blocks_too=True),
     structure=_spread_out,
 )
-def gpu_bind(draw):
-    def sized(rows: int, columns: int):
+def gpu_bind(draw: Draw) -> Iterator[Case]:
+    def sized(rows: int, columns: int) -> Case:
         x, bias = draw.signed(rows, columns), draw.signed(columns)
         return case(x, bias, label=f"{rows} × {columns}", rows=rows, columns=columns)
 
     for sizes in ((37, 50), (3, 300), (290, 7), (1, 5), (8, 64)):
         yield sized(*sizes)
-    yield large("999 × 1,001", rows=999, columns=1001)
+    yield case(label="999 × 1,001 (the limits only)", rows=999, columns=1001)
     yield sized(int(draw.integers(20, 60)), int(draw.integers(65, 96)))
 
 
-def _tiled(draw, shape_of_x):
-    """Odd multiples of 32. Each axis is once too long for a thread block, and once for its threads' loops."""
+def _tiled_cases(draw: Draw, shape_of_x: Callable[[int, int], tuple[int, int]]) -> Iterator[Case]:
+    """The sizes are multiples of 32. Each is once too long for a thread block, and once for its loops."""
 
-    def sized(rows: int, columns: int):
+    def sized(rows: int, columns: int) -> Case:
         x = draw.signed(*shape_of_x(rows, columns))
         return case(x, label=f"`y` of {rows} × {columns}", rows=rows, columns=columns)
 
     for sizes in ((64, 96), (288, 32), (32, 288)):
         yield sized(*sizes)
     for rows, columns in ((16416, 32), (32, 16416)):
-        yield large(f"`y` of {rows:,} × {columns:,}", rows=rows, columns=columns)
+        yield case(label=f"`y` of {rows:,} × {columns:,} (the limits only)", rows=rows, columns=columns)
     yield sized(*(32 * int(size) for size in draw.permutation([3, 4, 5])[:2]))
 
 
-def _transposes(draw):
-    return _tiled(draw, lambda rows, columns: (columns, rows))
-
-
-def _with_few_outputs(traffic):
-    """The traffic of the whole run, and at most 32 outputs a thread at any size."""
+def _tiled(program: Callable, reference: Callable, traffic: Callable[[Attempt], Iterator[Property]]) -> Any:
+    """Makes an exercise that is marked by `traffic`, and by at most 32 outputs a thread at any size."""
 
     def structure(attempt: Attempt) -> Iterator[Property]:
         if attempt.case.inputs:
             yield from traffic(attempt)
         if was_run(attempt):
-            yield _outputs_a_thread(attempt.simulation, 32)
+            yield _outputs_a_thread(attempt, 32)
 
-    return structure
+    form = schedule_of(program)
+    return exercise(
+        form, reference=reference, before_run=few_launches, requires=_one_launch, structure=structure
+    )
 
 
 def _traffic_of_transpose(attempt: Attempt, most: int, advice: str) -> Property:
@@ -143,7 +126,7 @@ def _traffic_of_transpose(attempt: Attempt, most: int, advice: str) -> Property:
 
 
 def _warp_shape(attempt: Attempt) -> str:
-    """A sentence on where the first warp lies in `y`, or "" if that is no patch."""
+    """Says where the first warp lies in `y`, or gives "" if that is no patch."""
     extents = attempt.simulation.kernels[0].block
     z, y, x = np.unravel_index(np.arange(WARP) % np.prod(extents), extents[::-1])
     threads = {"threadIdx.x": x, "threadIdx.y": y, "threadIdx.z": z}
@@ -167,14 +150,9 @@ def _compact_warps(attempt: Attempt) -> Iterator[Property]:
     yield _traffic_of_transpose(attempt, 12, advice)
 
 
-gpu_transpose = exercise(
-    schedule_of(helpers.transpose),
-    cases=_transposes,
-    reference=lambda x, **_: x.T,
-    before_run=launches(1),
-    requires=_one_launch,
-    structure=_with_few_outputs(_compact_warps),
-)
+@_tiled(helpers.transpose, lambda x, **_: x.T, _compact_warps)
+def gpu_transpose(draw: Draw) -> Iterator[Case]:
+    return _tiled_cases(draw, lambda rows, columns: (columns, rows))
 
 
 def _staged_window(attempt: Attempt) -> Iterator[Property]:
@@ -196,19 +174,13 @@ def _staged_window(attempt: Attempt) -> Iterator[Property]:
     )
 
 
-@exercise(
-    schedule_of(helpers.blur),
-    reference=lambda x, **_: F.avg_pool2d(x[None], 3, 1)[0],
-    before_run=launches(1),
-    requires=_one_launch,
-    structure=_with_few_outputs(_staged_window),
-)
-def gpu_blur(draw):
-    return _tiled(draw, lambda rows, columns: (rows + 2, columns + 2))
+@_tiled(helpers.blur, lambda x, **_: F.avg_pool2d(x[None], 3, 1)[0], _staged_window)
+def gpu_blur(draw: Draw) -> Iterator[Case]:
+    return _tiled_cases(draw, lambda rows, columns: (rows + 2, columns + 2))
 
 
 def _padding_advice(attempt: Attempt) -> str:
-    tiles = [b for kernel in attempt.simulation.kernels for b in kernel.buffers if b.scope == "shared"]
+    tiles = [buffer for buffer in attempt.simulation.buffers if buffer.scope == "shared"]
     tile = max(tiles, key=lambda buffer: buffer.bank_conflicts)
     apart = f"The rows of `{tile.name}` start {tile.shape[-1]} elements apart"
     if "StorageAlign" not in attempt.steps:
@@ -236,11 +208,8 @@ def _through_banks(attempt: Attempt) -> Iterator[Property]:
             "The reads are spread out. In the copy, let `threadIdx.x` run along a row of the tile of `x`."
         )
     yield _traffic_of_transpose(attempt, 8, advice)
-    found = (
-        f"{run.bank_conflicts:,} extra passes, at worst {run.worst_conflict}-way"
-        if run.bank_conflicts
-        else "none"
-    )
+    passes = f"{run.bank_conflicts:,} extra passes, at worst {run.worst_conflict}-way"
+    found = passes if run.bank_conflicts else "none"
     yield Property(
         "Bank conflicts",
         staged and not run.bank_conflicts,
@@ -251,11 +220,6 @@ def _through_banks(attempt: Attempt) -> Iterator[Property]:
     )
 
 
-gpu_banks = exercise(
-    schedule_of(helpers.transpose),
-    cases=_transposes,
-    reference=lambda x, **_: x.T,
-    before_run=launches(1),
-    requires=_one_launch,
-    structure=_with_few_outputs(_through_banks),
-)
+@_tiled(helpers.transpose, lambda x, **_: x.T, _through_banks)
+def gpu_banks(draw: Draw) -> Iterator[Case]:
+    return _tiled_cases(draw, lambda rows, columns: (columns, rows))
