@@ -23,7 +23,7 @@ from course_utils.interrupts import interruptible
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.verdict import judge
 from course_utils.marks import Marks
-from course_utils.processes.local import local_launcher
+from course_utils.processes.launch import local_launcher
 from course_utils.render.report import finding_html, hints_html, progress_view, report_html
 from course_utils.report import Finding, Report
 from course_utils.settings import Settings

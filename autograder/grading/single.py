@@ -9,7 +9,7 @@ from autograder.grading import workers
 from autograder.grading.grader import Grader
 from course_utils.grading.jobs import JobOutcome
 from course_utils.grading.reading import Refused
-from course_utils.processes.bubblewrap import Support
+from course_utils.processes.launch import Support
 
 
 def grade_folder(course: Course, assignment: str, folder: Path, kind: Support | None = None) -> Result:

@@ -14,9 +14,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psutil
 
@@ -25,15 +24,12 @@ from autograder.grading.isolation import OPT_OUT
 from autograder.grading.jobs import fingerprint, in_parts
 from course_utils.grading.jobs import Job, JobOutcome, Terms
 from course_utils.grading.reading import clip
-from course_utils.processes.bubblewrap import ONE_THREAD, Support
-from course_utils.processes.launch import support
-
-if TYPE_CHECKING:
-    from course_utils.processes.launch import Sandbox
+from course_utils.processes.bubblewrap import ONE_THREAD
+from course_utils.processes.launch import Sandbox, Support, python, support
 
 _BYTES_PER_JOB = 2 << 30
 _MOST_WARM = 3  #: Work on earlier releases needs a sandbox for each set of checks.
-_warm: "dict[Any, Sandbox]" = {}
+_warm: dict[Any, Sandbox] = {}
 _lock = threading.Lock()
 
 
@@ -57,7 +53,7 @@ def work_one(job: Job, kind: Support | None = None) -> JobOutcome:
 
 
 @cache
-def _examiner() -> "Callable[[Job, Sandbox], JobOutcome]":
+def _examiner() -> Callable[[Job, Sandbox], JobOutcome]:
     """Importing TVM and PyTorch makes a host of lasting objects, which every full collection would visit."""
     gc.disable()
     try:
@@ -75,21 +71,14 @@ def work_remotely(job: Job) -> JobOutcome:
     return work(job)
 
 
-def warm_sandbox(terms: Terms, kind: Support | None = None) -> "Sandbox":
-    from course_utils.processes.launch import Sandbox
-
+def warm_sandbox(terms: Terms, kind: Support | None = None) -> Sandbox:
     kind = kind or support()
     key = (terms.settings.model_dump_json(), terms.preload, terms.hidden, terms.lesson_digest(), kind)
     if key not in _warm:
         while len(_warm) >= _MOST_WARM:
             _warm.pop(next(iter(_warm))).close()
         _warm[key] = Sandbox(
-            terms.settings,
-            terms.preload,
-            terms.hidden,
-            lessons=terms.lessons,
-            first=terms.assignment,
-            kind=kind,
+            terms.settings, terms.preload, terms.hidden, kind, terms.lessons, terms.assignment
         )
     _warm[key] = _warm.pop(key)  # The one that was used longest ago comes first.
     return _warm[key]
@@ -122,16 +111,15 @@ def _local(count: int) -> Iterator[Workers]:
     """Not multiprocessing: that runs the main script again in each worker, and one death ends its pool."""
     own = threading.local()
     started: list[subprocess.Popen[bytes]] = []
-    code = (
-        f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); import {__name__} as w; w.serve()"
-    )
-    pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
     def run(job: Job) -> JobOutcome:
         if not hasattr(own, "process"):
-            command = [sys.executable, "-P", "-c", code]
             own.process = subprocess.Popen(
-                command, env=os.environ | ONE_THREAD | {"TMPDIR": scratch}, start_new_session=True, **pipes
+                python(__name__),
+                env=os.environ | ONE_THREAD | {"TMPDIR": scratch},
+                start_new_session=True,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
             )
             started.append(own.process)
         try:
@@ -157,7 +145,7 @@ def _local(count: int) -> Iterator[Workers]:
             process.kill()
 
 
-def serve() -> None:
+def main() -> None:
     """A local worker's main program. It ends when its input does, even in the middle of a job."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)

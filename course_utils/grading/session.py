@@ -55,10 +55,10 @@ def _no_keyboard(*_arguments: Any) -> str:
 
 
 class Session:
-    def __init__(self, settings_json: str, shelf: str = "", first: str = "") -> None:
+    def __init__(self, settings_json: str, shelf: str, first: str) -> None:
         self._settings = Settings.model_validate_json(settings_json)
         self._first = first
-        self._lessons = list(Path(shelf).iterdir()) if shelf else []
+        self._lessons = list(Path(shelf).iterdir())
         lessons.choose(*self._lessons)
         if first:
             exercises.assignment(first, self._settings)

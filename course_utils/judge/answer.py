@@ -18,7 +18,6 @@ from course_utils.diagnose import slips
 from course_utils.diagnose.errors import explain
 from course_utils.diagnose.externs import wrong_signature
 from course_utils.diagnose.frames import Raised
-from course_utils.diagnose.locate import sentence
 from course_utils.diagnose.unanswered import blank_helpers, has_placeholder, is_blank, placeholder
 from course_utils.judge import calling, giveaways
 from course_utils.judge.attempt import Wrong
@@ -27,23 +26,8 @@ from course_utils.judge.forms import WrongResult
 from course_utils.judge.messages import Artefact, Build, Call, Called, Failure, to_plain, to_tvm
 from course_utils.judge.watch import Allocations, Watch, traced_call
 from course_utils.processes import wire
-from course_utils.processes.process import Ended, Limits, Process
+from course_utils.processes.process import Ended
 from course_utils.report import Finding
-
-
-class RemoteAnswer:
-    """An answer in another process, which hands each request to a `LocalAnswer`."""
-
-    def __init__(self, process: Process, limits: Limits) -> None:
-        self._process, self._limits = process, limits
-
-    def ask(self, request: Build | Call) -> Any:
-        try:
-            return self._process.ask(request, self._limits)
-        except Ended as ended:
-            return Failure(
-                (ended.finding(sentence(request.subject) if isinstance(request, Call) else "Your function"),)
-            )
 
 
 class LocalAnswer:

@@ -18,7 +18,7 @@ from course_utils.ir.loops import Kernel
 from course_utils.ir.outline import Graph, Node, Outline
 from course_utils.judge.cases import Case, Invocation
 from course_utils.judge.messages import Artefact, Build, Call, Called, Failure, Values
-from course_utils.processes.process import Ended, Launcher, Process
+from course_utils.processes.process import Ended, Process
 from course_utils.report import FailingCase, Finding, GraphPicture, LoopPicture, Picture
 from course_utils.simulation import Device, Simulation
 from course_utils.structure.watched import Watched
@@ -59,7 +59,7 @@ class Runner:
     """The throwaway process of one assessment, started when it is first needed and again after it has
     ended."""
 
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: Callable[[], Process]) -> None:
         self._launcher = launcher
         self._process: Process | None = None
 

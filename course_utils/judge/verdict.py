@@ -3,6 +3,7 @@ here."""
 
 import hashlib
 import traceback
+from collections.abc import Callable
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import replace
@@ -17,8 +18,8 @@ from course_utils.judge.attempt import AnswerSide, Attempt, Runner, Wrong
 from course_utils.judge.cases import Case
 from course_utils.judge.exercise import Exercise
 from course_utils.judge.messages import Failure
-from course_utils.processes.local import local_launcher
-from course_utils.processes.process import Launcher
+from course_utils.processes.launch import local_launcher
+from course_utils.processes.process import Process
 from course_utils.report import FailingCase, Finding, Picture, Property, Report, Status
 
 _WRAPPED = Finding(
@@ -29,10 +30,13 @@ _WRAPPED = Finding(
 
 
 def judge(
-    exercise: Exercise, answer: AnswerSide, launcher: Launcher | None = None, secret: int | None = None
+    exercise: Exercise,
+    answer: AnswerSide,
+    launcher: Callable[[], Process] | None = None,
+    secret: int | None = None,
 ) -> Report:
     """Gives an answer's report, and never raises. With a `secret`, further cases are drawn from it."""
-    runner = Runner(launcher or (lambda: local_launcher()()))
+    runner = Runner(launcher or (lambda: local_launcher().throwaway()))
     with closing(runner), faults.collecting() as raised:
         try:
             report = _judge(exercise, answer, runner, cases_of(exercise, secret))

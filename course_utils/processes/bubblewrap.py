@@ -6,8 +6,7 @@ import shutil
 import site
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from course_utils.processes.namespaces import SCRATCH, SCRATCH_BYTES
 
 LESSONS = "/lessons"  #: Where the course's checks are, inside.
 
-_TOP = Path(__file__).resolve().parents[2]
+TOP = Path(__file__).resolve().parents[2]
 _SYSTEM = [
     *(f"{top}/{name}" for top in ("", "/usr") for name in ("bin", "lib", "lib64")),
     *("/usr/share/zoneinfo", "/etc/ld.so.cache", "/etc/alternatives", "/sys/devices/system/cpu"),
@@ -23,15 +22,7 @@ _SYSTEM = [
 _PACKAGES = ("tvm", "tvm_ffi", "torch", "numpy", "IPython", "psutil", "pydantic")
 #: This keeps results and CPU time repeatable, and lets a process fork after importing TVM.
 ONE_THREAD = {f"{name}_NUM_THREADS": "1" for name in ("TVM", "OMP", "OPENBLAS", "MKL")}
-
-
-@dataclass(frozen=True)
-class Support:
-    """What this machine allows."""
-
-    obstacle: str  #: Why there is no sandbox, or "".
-    forks: bool  #: Whether a warm parent can make the processes; otherwise each starts Python anew.
-    by_user: bool = False  #: Whether `other_user` isolates them, in bubblewrap's place.
+ONE_THREAD["TVM_BIND_THREADS"] = "0"
 
 
 @cache
@@ -41,23 +32,13 @@ def can_size_scratch(program: str) -> bool:
     return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
 
 
-def python(*arguments: str, path_to: Callable[[Path | str], str] = str) -> list[str]:
-    # This very copy of the package, even where another is installed.
-    code = (
-        f"import sys; sys.path += {list(map(path_to, _import_folders()))!r}; "
-        f"sys.path.insert(0, {path_to(_TOP)!r}); "
-        "import course_utils; del sys.path[0]; from course_utils.processes.inside import main; main()"
-    )
-    return [path_to(sys.executable), "-P", "-c", code, *arguments]
-
-
 def python_folders() -> list[Path]:
-    """All that `python` loads from."""
-    return [Path(sys.prefix), Path(sys.base_prefix), _TOP, *filter(Path.exists, _import_folders())]
+    """The folders that a new process loads Python and its libraries from."""
+    return [Path(sys.prefix), Path(sys.base_prefix), TOP, *filter(Path.exists, import_folders())]
 
 
 def environment(home: str) -> dict[str, str]:
-    """All that students' code gets: none of the instructor's variables but those that libraries load by."""
+    """The variables that students' code gets. Of the instructor's, only those that libraries load by."""
     kept = {name: os.environ[name] for name in ("LD_LIBRARY_PATH", "SYSTEMROOT") if name in os.environ}
     return {
         **kept,
@@ -65,7 +46,6 @@ def environment(home: str) -> dict[str, str]:
         **dict.fromkeys(("HOME", "USERPROFILE", "TMPDIR", "TEMP"), home),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
         "USER": "student",
-        "TVM_BIND_THREADS": "0",
         "MALLOC_ARENA_MAX": "1",  # A thread's own heap would keep pages that `Session.repeat` must give back.
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
@@ -77,22 +57,22 @@ def environment(home: str) -> dict[str, str]:
 
 
 def bubblewrap(hidden: Iterable[str], lessons: str = "") -> list[str]:
-    """`hidden` paths stay out of sight even where they lie within a folder that Python needs."""
+    """The command. `hidden` paths stay out of sight even within a folder that Python needs."""
     prefixes = {Path(sys.prefix), Path(sys.base_prefix)}
     shown = {
         *map(Path, _SYSTEM),
         *(prefix / name for prefix in prefixes for name in ("bin", "lib", "lib64", "pyvenv.cfg")),
         *(Path(path) for path in os.environ.get("LD_LIBRARY_PATH", "").split(":") if os.path.isabs(path)),
-        *_import_folders(),
+        *import_folders(),
         Path(sys.executable).resolve().parent,
-        _TOP / "course_utils",
+        TOP / "course_utils",
     }
     shown = {path for path in shown if path.exists()}
     # An installed copy of the kit holds the solutions: this one, and any other in these libraries.
     copies = (copy for path in shown for copy in path.glob("python*/*-packages/autograder"))
-    secrets = {path.resolve() for path in (*map(Path, hidden), *copies, _TOP / "autograder") if path.exists()}
-    if (_TOP / "pyproject.toml").exists():
-        secrets.add(_TOP)
+    secrets = {path.resolve() for path in (*map(Path, hidden), *copies, TOP / "autograder") if path.exists()}
+    if (TOP / "pyproject.toml").exists():
+        secrets.add(TOP)
     # A folder can be in sight under several names, as /lib and /usr/lib are.
     masks = {
         path / secret.relative_to(path.resolve())
@@ -118,11 +98,11 @@ def bubblewrap(hidden: Iterable[str], lessons: str = "") -> list[str]:
 
 
 def packages() -> dict[str, Path]:
-    """Those that the processes inside need, each with the folder that it is imported from."""
+    """The packages that the processes inside need, each with the folder that it is imported from."""
     specs = filter(None, map(importlib.util.find_spec, _PACKAGES))
     return {spec.name: Path(spec.origin).parents[1] for spec in specs if spec.origin}
 
 
-def _import_folders() -> list[Path]:
-    """Not all of `sys.path`: that holds the working folder, and in an editable install the checkout."""
+def import_folders() -> list[Path]:
+    """Where the libraries are. `sys.path` holds the working folder too, and perhaps the whole checkout."""
     return list(dict.fromkeys([*map(Path, site.getsitepackages()), *packages().values()]))

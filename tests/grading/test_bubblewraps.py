@@ -31,7 +31,7 @@ set -- "${{words[@]}}" """
 @pytest.fixture
 def bwrap(need, tmp_path, monkeypatch):
     real = need("bwrap")
-    if (machine := this_machine()) != bubblewrap.Support("", forks=True):
+    if (machine := this_machine()) != launch.Support("", forks=True):
         stop = pytest.fail if machine.obstacle and os.environ.get("LOOPCRAFT_REQUIRE_TOOLS") else pytest.skip
         stop(machine.obstacle or "namespaces don't nest here")
 
@@ -51,10 +51,10 @@ def scratch_of(process):
 @pytest.mark.parametrize(("part", "forks"), [(OLD, True), (NOT_NESTING, False)], ids=["old", "not nesting"])
 def test_the_scratch_folder_has_its_size(bwrap, part, forks):
     bwrap(part)
-    assert launch.support() == bubblewrap.Support("", forks)
+    assert launch.support() == launch.Support("", forks)
     if not forks and "--size" not in bubblewrap.bubblewrap(()):
         pytest.skip("this machine's own bubblewrap is old")
-    sandbox = launch.Sandbox(Settings(), (), (), trying=launch.support())
+    sandbox = launch.Sandbox(Settings(), (), (), launch.support(), is_trial=True)
     with closing(sandbox), closing(sandbox.notebook()) as process:
         assert sandbox.walled and process.reader.readline() == b"\n" and process.usage()[1]
         folder = os.statvfs(scratch_of(process))
@@ -63,8 +63,8 @@ def test_the_scratch_folder_has_its_size(bwrap, part, forks):
 
 def test_a_scratch_folder_without_a_size_counts_as_memory(bwrap):
     bwrap(OLD, NOT_NESTING)
-    assert launch.support() == bubblewrap.Support("", forks=False)
-    sandbox = launch.Sandbox(Settings(), (), (), trying=launch.support())
+    assert launch.support() == launch.Support("", forks=False)
+    sandbox = launch.Sandbox(Settings(), (), (), launch.support(), is_trial=True)
     with closing(sandbox), closing(sandbox.notebook()) as process:
         process.reader.readline()
         before = process.usage()[1]

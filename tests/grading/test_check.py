@@ -18,7 +18,7 @@ from course_utils.grading.rehearsal import Rehearsal
 from course_utils.grading.release import KeptStarter
 from course_utils.grading.saved import WrittenAnswer, read_saved
 from course_utils.launcher import validate, validation_page
-from course_utils.processes import bubblewrap, launch
+from course_utils.processes import launch
 from course_utils.report import Finding
 from tests.grading.classroom import NAME, WRONG_CLIP, Notebook, solved
 from tests.grading.submissions import FILE, SCRIPT, SEGFAULT, other_assignment
@@ -68,7 +68,7 @@ def test_a_student_checks_from_the_bundle_without_bubblewrap(course, tmp_path):
 
 @pytest.mark.whole_lessons
 def test_check_works_where_nothing_forks(course, monkeypatch):
-    monkeypatch.setattr(launch, "support", lambda: bubblewrap.Support("not Linux", forks=False))
+    monkeypatch.setattr(launch, "support", lambda: launch.Support("not Linux", forks=False))
     course.starter(NAME).write_text(rough(course).replace("import lib.mine", "pass"))
     assert_is_told(CliRunner().invoke(main, ["check", str(course.starter(NAME))]).output)
 

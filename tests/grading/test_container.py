@@ -13,14 +13,14 @@ import psutil
 import pytest
 
 from autograder.export.gradescope import container, packing, run
-from course_utils.processes import bubblewrap, launch, other_user
+from course_utils.processes import launch, other_user
 from course_utils.processes.launch import Sandbox
 from course_utils.settings import Settings
 from tests.grading.classroom import CLIP, NAME, solved
 from tests.grading.submissions import FILE
 
 as_root = pytest.mark.skipif(bool(other_user.obstacle()), reason="only root can become another user")
-FORBIDDEN = bubblewrap.Support("bubblewrap can't start here (no namespaces)", forks=True)
+FORBIDDEN = launch.Support("bubblewrap can't start here (no namespaces)", forks=True)
 
 LOOK = """import ctypes, json, socket, time
 
@@ -107,7 +107,7 @@ def test_students_code_runs_as_a_user_who_reaches_nothing(course, root, tmp_path
 
 @as_root
 def test_each_process_has_its_own_user_and_ends_with_its_sandbox():
-    sandbox = Sandbox(Settings(), (), (), trying=bubblewrap.Support("", forks=True, by_user=True))
+    sandbox = Sandbox(Settings(), (), (), launch.Support("", forks=True, by_user=True), is_trial=True)
     try:
         processes = [sandbox.notebook(), sandbox.notebook()]
         assert [process.reader.readline() for process in processes] == [b"\n", b"\n"]

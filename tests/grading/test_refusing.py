@@ -28,7 +28,7 @@ from course_utils.processes import bubblewrap, launch
 from tests.grading.classroom import CLIP, NAME, command, in_this_process, run, submit
 from tests.grading.submissions import FILE, beside, first
 
-NONE = bubblewrap.Support("bubblewrap (bwrap) is not installed", forks=sys.platform == "linux")
+NONE = launch.Support("bubblewrap (bwrap) is not installed", forks=sys.platform == "linux")
 
 
 @pytest.fixture

@@ -113,7 +113,7 @@ def test_a_forged_reply_earns_nothing(course, grade):
 
 
 def test_grading_requires_the_sandbox(course, grade, pretend):
-    pretend(bubblewrap.Support("it is not installed", forks=True))
+    pretend(launch.Support("it is not installed", forks=True))
     submit(course, "a", first(CLIP)(course))
     with pytest.raises(CourseError, match="requires a sandbox.*not installed"):
         grade(course)
@@ -123,7 +123,7 @@ def test_grading_requires_the_sandbox(course, grade, pretend):
 def test_after_opting_out_grading_works_and_says_so(course, grade, pretend, forks):
     if forks and sys.platform != "linux":
         pytest.skip("only Linux forks")
-    pretend(bubblewrap.Support("it is not installed", forks))
+    pretend(launch.Support("it is not installed", forks))
     path = course.root / "loopcraft.toml"
     path.write_text(path.read_text().replace("[grading]", "[grading]\nrequire_sandbox = false"))
     notebook = solved(course).set("share_memory", clip(SEGFAULT)) if forks else first(CLIP)(course)

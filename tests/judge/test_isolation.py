@@ -1,5 +1,7 @@
 """Whatever compiled code does is a finding, and the caller lives."""
 
+import os
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -12,7 +14,8 @@ from course_utils.judge.cases import Case, case
 from course_utils.judge.exercise import Exercise
 from course_utils.judge.forms import Module, Scheduled
 from course_utils.judge.verdict import cases_of, judge
-from course_utils.processes.local import Spawner
+from course_utils.processes.inside import Setup
+from course_utils.processes.launch import Launcher
 from course_utils.processes.process import Limits
 
 RELU = Exercise(
@@ -108,9 +111,9 @@ def test_the_next_check_works_after(func, code):
 
 
 def test_without_fork():
-    launcher = Spawner()
-    assert verdict(wild_store, launcher=launcher).findings[0].code == "crash"
-    assert verdict(right, launcher=launcher).passed
+    with closing(Launcher(Setup(os.getpid()), forks=False, ahead=True)) as launcher:
+        assert verdict(wild_store, launcher=launcher.throwaway).findings[0].code == "crash"
+        assert verdict(right, launcher=launcher.throwaway).passed
 
 
 def test_an_endless_python_loop_is_interrupted():

@@ -11,7 +11,7 @@ from autograder.commands.kit import run_demo as command
 from autograder.demo import CLASS, submission
 from autograder.gradebook.book import Book
 from course_utils.grading import regions
-from course_utils.processes.bubblewrap import Support
+from course_utils.processes.launch import Support
 from tests.build.sample import NAME, make_course
 
 

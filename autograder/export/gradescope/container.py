@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from course_utils.processes import launch, other_user
-from course_utils.processes.bubblewrap import Support
-from course_utils.processes.launch import quick_failure
+from course_utils.processes.launch import Support, quick_failure
 
 _BY_USER = Support("", forks=True, by_user=True)
 #: What students' code must not open: the secret seed, the results, and the records of their submissions.
