@@ -9,9 +9,8 @@ ROOT = Path(__file__).resolve().parents[1]
 def main() -> None:
     sys.path.insert(0, str(ROOT))
     from course_utils.installer.environment import Environment
-    from course_utils.installer.progress import Progress
     from course_utils.installer.project import Project
-    from course_utils.installer.tools import Tools
+    from course_utils.installer.tools import Progress, Tools
 
     environment, project = Environment(Path(sys.prefix)), Project(ROOT)
     tools = Tools(environment, ROOT, Progress(environment.log), compile=False)

@@ -7,7 +7,7 @@ go on to nbgrader's own.
 
 import glob
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from functools import partial, wraps
 from typing import Any
@@ -24,6 +24,7 @@ from autograder.build.assignment import built_assignments
 from autograder.configuration import find_alembic
 from autograder.course import SETTINGS_FILE, Course, CourseError
 from autograder.gradebook.book import Book, sole_writer
+from autograder.gradebook.results import Result
 from autograder.grading import isolation
 from autograder.terminal import explained
 from course_utils.launcher import validate
@@ -112,29 +113,31 @@ def _as_stock(_step: Any, book: Book, label: str, stock: Stock) -> None:
 
 
 def _autograde(converter: Autograde, book: Book, label: str, assignment: str) -> int:
-    from autograder.gradebook.term import admitted
-    from autograder.grading.batch import Batch
+    from autograder.grading.batch import grade_class, grader_for
     from autograder.grading.summary import attention, before_use
 
-    log, batch = converter.log, Batch(book, assignment)
+    def track(results: Iterator[Result], total: int) -> Iterator[Result]:
+        for number, result in enumerate(results, 1):
+            log.info("[%d/%d] Judged %r, %s", number, total, result.student, assignment)
+            yield result
+
+    log, grader, pattern = converter.log, grader_for(book, assignment), converter.coursedir.student_id
     converter.run_pre_convert_hook()
-    with book.changing(label):
-        students, kept_out = admitted(book, assignment, converter.coursedir.student_id)
-        unknown = set() if converter.create_student else set(students) - book.students()
-        for number, result in enumerate(batch.run(s for s in students if s not in unknown), 1):
-            log.info("[%d/%d] Judged %r, %s", number, len(students), result.student, assignment)
+    done = grade_class(book, grader, label, pattern, only_known=not converter.create_student, track=track)
     converter.run_post_convert_hook()
-    results = [result for result in book.results(assignment) if result.student in {*students} - unknown]
+    results = [result for result in book.results(assignment) if result.student in done.students]
     for result in results:
         marks = f"{result.score:g} of {result.max_score:g}" if result.is_sure else "no score"
         log.info("%r, %s: %s", result.student, assignment, marks)
         for repair in result.repairs:
             log.info("    %r", repair)
-    problems = kept_out | dict.fromkeys(unknown, "There is no student with this id in the database.")
+    problems = done.kept_out | dict.fromkeys(
+        done.unknown, "There is no student with this id in the database."
+    )
     lines = list(attention(results, problems))
     for line in (*before_use(results), *lines):
         log.warning("%s", line)
-    if unknown or any(result.status == "error" for result in results):
+    if done.unknown or any(result.status == "error" for result in results):
         raise CourseError("Some submissions have no score through no fault of their own: see above.")
     # The formgrader's button is for one student, and its success would say that they have a score.
     is_button = isinstance(converter.parent, NbGraderAPI) and not glob.has_magic(
@@ -142,7 +145,7 @@ def _autograde(converter: Autograde, book: Book, label: str, assignment: str) ->
     )
     if is_button and lines and not any(result.status == "graded" for result in results):
         raise CourseError(lines[0])
-    return len(students) + len(kept_out)
+    return len(done.students) + len(problems)
 
 
 def _generate_feedback(step: Any, book: Book, assignment: str, only_existing: bool = False) -> int:

@@ -1,9 +1,11 @@
 """The marks that `check` gave, kept across restarts, and whether each answer has changed since."""
 
+import ast
+import hashlib
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,16 +13,63 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from course_utils import lessons
-from course_utils.definitions import Definitions, Runs, definitions, reached
 from course_utils.grading.reading import Refused, read_cells
 from course_utils.grading.release import KeptStarter
 from course_utils.grading.saved import read_saved
-from course_utils.grading.statements import defines
+from course_utils.grading.statements import Statement, defines, parse
 from course_utils.judge.exercise import Assignment, Exercise
 from course_utils.report import Report, Standing, Status
 
+#: By name: the statement, and a digest of it that ignores comments and layout.
+Definitions = dict[str, tuple[Statement, str]]
 # Git, nbgrader and JupyterLab's file list all pass over this folder.
 _SHELF, _ENDING = ".ipynb_checkpoints", "-marks.json"
+
+
+def definitions(cells: Iterable[str]) -> Definitions:
+    """Each name's last definition."""
+    found: Definitions = {}
+    for parsed in map(parse, cells):
+        for statement, node in zip(parsed.statements, ast.parse(parsed.python).body, strict=True):
+            if not isinstance(node, ast.Import | ast.ImportFrom):
+                digest = hashlib.sha256(ast.dump(node).encode()).hexdigest()[:16]
+                registered = statement.strings if statement.registers else ()
+                names = [*statement.binds, *map(repr, registered)]
+                found |= dict.fromkeys(names, (statement, digest))
+    return found
+
+
+def reached(known: Definitions, name: str) -> dict[str, str]:
+    """The digests of all that `name` rests on. An answer reaches a registered function through a string."""
+    found, waiting = {}, [name]
+    while waiting:
+        if (name := waiting.pop()) in known and name not in found:
+            statement, found[name] = known[name]
+            waiting += [*statement.uses_later, *map(repr, statement.strings)]
+            waiting += statement.uses if statement.defines else ()
+    return found
+
+
+class Runs:
+    """What IPython's history lacks: which save of the notebook a cell ran after, and whether it failed."""
+
+    def __init__(self) -> None:
+        #: By name, the saved file's time of change when its cell last ran. No two clocks are compared.
+        self.saves: dict[str, int] = {}
+        #: Functions that are as they were, because their cell failed before it came to them.
+        self.failed: set[str] = set()
+        self._before: dict[str, object] = {}
+
+    def begin(self, source: str, namespace: Mapping[str, object], save: int) -> None:
+        self.saves |= dict.fromkeys(definitions([source]), save)
+        names = re.findall(r"^(?:def|class) +(\w+)", source, re.MULTILINE)  # It may have a syntax error.
+        self._before = {name: namespace[name] for name in names if name in namespace}
+        self.failed -= set(names)
+
+    def end(self, namespace: Mapping[str, object], has_failed: bool) -> None:
+        if has_failed:
+            self.failed |= {name for name, was in self._before.items() if namespace.get(name) is was}
+        self._before = {}
 
 
 @dataclass(frozen=True)

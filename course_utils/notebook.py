@@ -15,14 +15,13 @@ from IPython import get_ipython
 from IPython.display import display
 
 from course_utils import exercises, lessons
-from course_utils.definitions import Runs
 from course_utils.diagnose import slips
 from course_utils.diagnose.errors import explain, recognise
 from course_utils.diagnose.frames import Raised
 from course_utils.interrupts import interruptible
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.verdict import judge
-from course_utils.marks import Marks
+from course_utils.marks import Marks, Runs
 from course_utils.processes.launch import local_launcher
 from course_utils.render.report import finding_html, hints_html, progress_view, report_html
 from course_utils.report import Finding, Report

@@ -22,7 +22,7 @@ from course_utils.files import replacing
 COLAB = "colab"
 
 #: Jupyter reads this from the environment's etc/, so installing the wheel is all that Validate needs.
-_SERVER_CONFIG = {"ServerApp": {"jpserver_extensions": {"course_utils.launcher.hub": True}}}
+_SERVER_CONFIG = {"ServerApp": {"jpserver_extensions": {"course_utils.launcher": True}}}
 
 #: The course breaks with any other release of these.
 _EXACT = ("apache-tvm", "apache-tvm-ffi")

@@ -1,12 +1,16 @@
 """`loopcraft grade`."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
 from autograder import ignoring
 from autograder.course import Course, CourseError
 from autograder.terminal import say
+
+T = TypeVar("T")
 
 
 @click.command()
@@ -42,58 +46,46 @@ def command(
     <student>/*.ipynb, or nbgrader's exchange. Without it, what is already in submitted/ is graded.
     Unchanged work is not run again.
     """
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     from autograder.export.writing import write_views
-    from autograder.gradebook import receiving
     from autograder.gradebook.book import Book, sole_writer
-    from autograder.gradebook.term import Intake, admitted
+    from autograder.gradebook.term import Intake, submitters
     from autograder.grading import isolation
-    from autograder.grading.batch import Batch
+    from autograder.grading.batch import grade_class, grader_for, take_in
     from autograder.grading.summary import attention, before_use, overview
-    from autograder.intake.collecting import Collected, collect
     from autograder.sheets.grade_sheet import read_sheet
 
-    course, assignment, console = Course.find(), Path(assignment).name, Console(stderr=True)
+    course, assignment = Course.find(), Path(assignment).name
     out = (out or course.root).resolve()
-    bars = Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=console,
-        disable=not console.is_terminal,
-    )
     ignoring.keep_out(course, source, sheet)
     if no_sandbox:
         isolation.waive(course)
     with Book.of(course) as book, sole_writer(course):
-        batch, collected = Batch(book, assignment), Collected()
-        if not (scheduler or course.settings.grading.scheduler):
-            batch.grader.require_sandbox()
+        grader, problems = grader_for(book, assignment), dict[str, str]()
         rows = read_sheet(course, assignment, sheet, column) if sheet else None
-        with book.changing(f"grade {assignment}"):
-            with book.learning() as facts:
-                fresh = []
-                if source:
-                    has_work = bool(facts.of(assignment).uploads)
-                    collected = collect(source, course, book.submitted, assignment, batch.recognise, has_work)
-                    fresh = receiving.receive(facts, assignment, collected)
-                if rows:
-                    receiving.take_in_sheet(facts, course, assignment, rows, fresh)
-            intake = Intake.of(book, assignment)
-            say([*collected.notes, *intake.notes, *receiving.passed_over(book.plan.of(assignment), fresh)])
-            students, kept_out = admitted(book, assignment)
-            if not students and not kept_out:
+
+        def first() -> None:
+            say(take_in(book, grader, source, rows))
+            problems.update(Intake.of(book, assignment).problems)
+            if not submitters(book, assignment):
                 raise CourseError(
                     f"Nobody has handed in {assignment}. Name a zip or a folder of submissions."
                 )
-            with bars:
-                grading = bars.add_task("Grading", total=len(students))
-                for _ in batch.run(students, jobs, scheduler):
-                    bars.advance(grading)
+
+        done = grade_class(
+            book, grader, f"grade {assignment}", first=first, jobs=jobs, scheduler=scheduler, track=_with_bar
+        )
         results = book.results(assignment)
-        say([*overview(results, batch.judged), *book.tell()])
-        say([*before_use(results), *attention(results, kept_out | intake.problems)], "Needs your attention:")
+        say([*overview(results, done.judged), *book.tell()])
+        say([*before_use(results), *attention(results, done.kept_out | problems)], "Needs your attention:")
         say(f"Wrote {path}" for path in write_views(book, assignment, results, out, sheet, column))
     if any(result.status == "error" for result in results):
         raise CourseError("The grader itself failed on some submissions. Mend the cause and run this again.")
+
+
+def _with_bar(results: Iterator[T], total: int) -> Iterator[T]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console, columns = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+        yield from bar.track(results, total, description="Grading")

@@ -74,7 +74,7 @@ def verify(names: tuple[str, ...], mutants: int, seeds: int, jobs: int | None) -
                 ]:
                     counts[trial.kind] += 1
                     faults += trial.objections(verdict := future.result())
-                    if trial.kind == "mutant" and any(j.result.status == "passed" for j in verdict.exercises):
+                    if trial.kind == "mutant" and any(r.status == "passed" for r in verdict.exercises):
                         passing.append(trial.label)
             except CourseError as error:
                 faults.append(error.message)

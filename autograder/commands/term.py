@@ -1,5 +1,6 @@
 """The commands that change the term's record without grading a class."""
 
+import glob
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -114,15 +115,14 @@ def attempt(
 
 def _grade(book: "Book", name: str, student: str) -> None:
     """Where that can't be done here, the score is held back until `loopcraft grade` has run."""
-    from autograder.gradebook.term import admitted
-    from autograder.grading.batch import Batch
+    from autograder.grading.batch import grade_class, grader_for
 
     try:
-        batch = Batch(book, name)
-        batch.grader.require_sandbox()
+        grader = grader_for(book, name)
+        grader.require_sandbox()
     except CourseError:
         return
-    list(batch.run(own for own in admitted(book, name)[0] if own == student))
+    grade_class(book, grader, f"grade {name}", glob.escape(student))
 
 
 def _totals(book: "Book", name: str, students: list[str]) -> list[str]:

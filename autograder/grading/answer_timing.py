@@ -10,8 +10,8 @@ from autograder.course import CourseError
 from autograder.grading.grader import Grader
 from autograder.grading.workers import warm_sandbox
 from course_utils.exercises import assignment
-from course_utils.grading.holding import Held
 from course_utils.grading.plan import Plan
+from course_utils.grading.reach import Held
 from course_utils.grading.reading import Refused, clip
 from course_utils.grading.runner import NotebookRunner
 from course_utils.judge.attempt import Attempt

@@ -1,7 +1,7 @@
-"""Grades a class. Workers judge, and this process then enters all the marks in one transaction."""
+"""`grade_class`, the one way to grade a class. Workers judge, and this process then enters all the marks."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import asdict, dataclass, field, replace
 from itertools import takewhile
@@ -10,15 +10,17 @@ from pathlib import Path
 from sqlalchemy import make_url
 
 from autograder import store
-from autograder.gradebook import cells, placing
+from autograder.gradebook import cells, placing, receiving
 from autograder.gradebook.book import Book
 from autograder.gradebook.facts import Cell, Grading
 from autograder.gradebook.results import Result
+from autograder.gradebook.term import Intake, admitted
 from autograder.grading import workers
 from autograder.grading.grader import Grader, Work
 from autograder.grading.marked import UNSANDBOXED, marked_notebook
+from autograder.intake.collecting import Collected, collect
+from autograder.sheets.grade_sheet import Sheet
 from autograder.store import FolderStore
-from course_utils.grading.find_notebook import Misplaced
 from course_utils.grading.jobs import JobOutcome, digest
 from course_utils.grading.reading import Refused, clip
 from course_utils.processes.launch import support
@@ -28,12 +30,72 @@ from course_utils.settings import Settings
 SECRET = "submission_secret.txt"
 
 
-def private_paths(book: Book) -> list[Path | str]:
-    """Where nbgrader keeps students' work and marks, which may lie outside the course folder."""
+#: Is given the results as they come, and their number. It passes each on, and may show the progress.
+Tracker = Callable[[Iterator[Result], int], Iterable[Result]]
+
+
+@dataclass(frozen=True)
+class GradedClass:
+    students: list[str]  #: Those whose work was graded.
+    kept_out: dict[str, str]  #: For each other submitter, the reason why it was not.
+    unknown: set[str]  #: Those who were passed over because the gradebook lacks them.
+    judged: int  #: How many notebooks had to be run. The others' verdicts were known.
+
+
+def grader_for(book: Book, assignment: str) -> Grader:
+    """A grader that hides nbgrader's folders and gradebook too, which may lie outside the course folder."""
     folders = book.folders
     steps = (folders.submitted_directory, folders.autograded_directory, folders.feedback_directory)
     others = filter(None, [make_url(folders.db_url).database, book.config.Exchange.get("root")])
-    return [*(book.course.root / step for step in steps), *others]
+    return Grader(book.course, assignment, [*(book.course.root / step for step in steps), *others])
+
+
+def grade_class(
+    book: Book,
+    grader: Grader,
+    command: str,
+    pattern: str = "*",
+    *,
+    first: Callable[[], None] = lambda: None,
+    only_known: bool = False,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    track: Tracker = lambda results, _total: results,
+) -> GradedClass:
+    """Grades the students whose ids match `pattern`, in one transaction that the history calls `command`.
+
+    `first` runs at the start of that transaction, and may take in a download. A run that is killed keeps its
+    verdicts, and enters none.
+    """
+    assignment, grading = grader.lesson.name, book.course.settings.grading
+    if not (scheduler := scheduler or grading.scheduler):
+        grader.require_sandbox()
+    with book.changing(command):
+        first()
+        students, kept_out = admitted(book, assignment, pattern)
+        unknown = set(students) - book.students() if only_known else set()
+        students = [student for student in students if student not in unknown]
+        book.disk.keep()
+        with workers.open_workers(jobs or grading.jobs, scheduler) as pool:
+            run = _ClassRun(book, grader, pool)
+            for _ in track(run.judge(students), len(students)):
+                pass
+        run.enter()
+    return GradedClass(students, kept_out, unknown, run.judged)
+
+
+def take_in(book: Book, grader: Grader, source: Path | None, sheet: Sheet | None) -> list[str]:
+    """Adds a download and a grade sheet to the record, and gives what there is to say about them."""
+    course, assignment, collected, fresh = book.course, grader.lesson.name, Collected(), []
+    with book.learning() as facts:
+        if source:
+            has_work = bool(facts.of(assignment).uploads)
+            collected = collect(source, course, book.submitted, assignment, grader.recognise, has_work)
+            fresh = receiving.receive(facts, assignment, collected)
+        if sheet:
+            receiving.take_in_sheet(facts, course, assignment, sheet, fresh)
+    passed_over = receiving.passed_over(book.plan.of(assignment), fresh)
+    return [*collected.notes, *Intake.of(book, assignment).notes, *passed_over]
 
 
 @dataclass
@@ -44,45 +106,28 @@ class _Task:
     retried: bool = False
 
 
-class Batch:
-    def __init__(self, book: Book, assignment: str) -> None:
-        self._book, self._assignment = book, assignment
-        self.grader = Grader(book.course, assignment, private_paths(book))
-        self.judged = 0  #: How many notebooks had to be run; the others' verdicts were known.
+class _ClassRun:
+    def __init__(self, book: Book, grader: Grader, pool: workers.Workers) -> None:
+        self._book, self._grader, self._workers, self._assignment = book, grader, pool, grader.lesson.name
+        self._tasks: dict[str, _Task] = {}
+        self._running: dict[Future[JobOutcome], str] = {}
+        self._done: dict[str, tuple[Grading, dict[str, Cell]]] = {}
+        self.judged = 0
 
-    def recognise(self, folder: Path) -> str | None:
-        """A `Recogniser` for collecting."""
-        try:
-            return self._assignment if self.grader.choose(folder).is_certain else None
-        except Refused as refusal:
-            return refusal.other if isinstance(refusal, Misplaced) else None
-
-    def run(
-        self, students: Iterable[str], jobs: int | None = None, scheduler: str | None = None
-    ) -> Iterator[Result]:
-        """Yields each result, without its total. A run that is killed keeps its verdicts, and enters none."""
-        book, grading = self._book, self._book.course.settings.grading
-        if not (scheduler := scheduler or grading.scheduler):
-            self.grader.require_sandbox()
-        with book.changing(f"grade {self._assignment}"):
-            book.disk.keep()
-            self._tasks: dict[str, _Task] = {}
-            self._running: dict[Future[JobOutcome], str] = {}
-            self._done: dict[str, tuple[Grading, dict[str, Cell]]] = {}
-            # A worker is warm for one release's settings at a time, so each release gets a round of its own.
-            self._later = list(students)
-            with workers.open_workers(jobs or grading.jobs, scheduler) as self._workers:
-                while self._later:
-                    students, self._later = self._later, []
-                    self._round: Settings | None = None
-                    for student in students:
-                        yield from self._start(student)
-                        # Reading only a little ahead keeps memory flat however large the class is.
-                        while self._running and len(self._running) >= 2 * self._workers.slots():
-                            yield from self._collect()
-                    while self._running:
-                        yield from self._collect()
-            self._enter()
+    def judge(self, students: list[str]) -> Iterator[Result]:
+        """Yields each student's result as it comes, without its total."""
+        # A worker is warm for one release's settings at a time, so each release gets a round of its own.
+        self._later = students
+        while self._later:
+            students, self._later = self._later, []
+            self._round: Settings | None = None
+            for student in students:
+                yield from self._start(student)
+                # Reading only a little ahead keeps memory flat however large the class is.
+                while self._running and len(self._running) >= 2 * self._workers.slots():
+                    yield from self._collect()
+            while self._running:
+                yield from self._collect()
 
     def _cache(self, key: str) -> Path:
         return self._book.course.state / "verdicts" / f"{key}.json"
@@ -98,7 +143,7 @@ class Batch:
                     yield self._note(student, JobOutcome(fault="Its files are lost. Collect it again."))
                     return
             try:
-                work = self.grader.prepare(folder)
+                work = self._grader.prepare(folder)
             except Refused as refusal:
                 yield self._note(student, JobOutcome(refusal=str(refusal)))
                 return
@@ -147,16 +192,16 @@ class Batch:
     def _note(
         self, student: str, verdict: JobOutcome, work: Work | None = None, secret: bytes = b""
     ) -> Result:
-        """Keeps the marked notebook, and of the rest only what `_enter` needs."""
+        """Keeps the marked notebook, and of the rest only what `enter` needs."""
         verdict = work.settled(verdict) if work else verdict
         # As it will be read back, with 2.0 for 2, so that a page that is drawn from it does not change then.
-        result = store.adapter(Result).validate_python(asdict(self.grader.result(student, work, verdict)))
+        result = store.adapter(Result).validate_python(asdict(self._grader.result(student, work, verdict)))
         attempt = self._book.plan.of(self._assignment).rows[student].counted
         grading, automatic = Grading(attempt.id, attempt.upload.now, result), {}
         if work and verdict.exercises:
             grading.work, grading.answers = digest([asdict(c) for c in work.submission.cells]), _answers(work)
             grading.unasked = [
-                name for name in self.grader.lesson.all_points if name not in work.lesson.all_points
+                name for name in self._grader.lesson.all_points if name not in work.lesson.all_points
             ]
             automatic = _automatic(work, verdict, grading.unasked)
             remarks = [*result.repairs, *([] if verdict.sandboxed else [UNSANDBOXED])]
@@ -169,12 +214,13 @@ class Batch:
         self._done[student] = grading, automatic
         return result
 
-    def _enter(self) -> None:
+    def enter(self) -> None:
+        """Writes all the marks into the gradebook."""
         book, work = self._book, self._book.facts.of(self._assignment)
         book.place()
-        cells.register(book.gradebook, self.grader.lesson, work)
+        cells.register(book.gradebook, self._grader.lesson, work)
         marks = cells.Marks(book.gradebook, self._assignment)
-        terms = self.grader.terms
+        terms = self._grader.terms
         work.checks = digest([terms.grader, terms.lesson_digest(self._assignment)])[:16]
         for student, (grading, automatic) in sorted(self._done.items()):
             before, held = work.gradings.get(student), marks.read(student)
@@ -184,9 +230,8 @@ class Batch:
                 placing.shelve(work, book.plan.of(self._assignment), marks, student)
             if before:
                 grading.omitted, grading.outdated = before.omitted, before.outdated
-            if (
-                not automatic
-            ):  # Its marks are withdrawn. A marker's stay, with the answers that they were for.
+            if not automatic:
+                # Its marks are withdrawn. A marker's stay, with the answers that they were for.
                 grading.work, grading.answers = (before.work, before.answers) if before else ("", {})
                 held = {name: replace(cell, auto_score=None) for name, cell in held.items()}
             else:
@@ -199,7 +244,7 @@ class Batch:
 def _automatic(work: Work, verdict: JobOutcome, unasked: list[str]) -> dict[str, Cell]:
     """An exercise's mark is on its check cell, and the comment on its answer's."""
     found = {name: Cell(0) for key in unasked for name in (key, f"{key}_check")}
-    for result in (judged.result for judged in verdict.exercises):
+    for result in verdict.exercises:
         found[f"{result.id}_check"] = Cell(None if result.status == "error" else result.score)
         is_blank = result.status == "unanswered" and not work.layout.is_answered(result.id)
         found[result.id] = Cell(auto_comment="No response." if is_blank else None)

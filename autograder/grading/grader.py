@@ -1,7 +1,8 @@
 """From a student's folder to a job, and from its verdict to a result. No gradebook is involved."""
 
+import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,18 +12,22 @@ from autograder.build.source import source_notebook
 from autograder.build.stamp import content_digest, read_notebook
 from autograder.course import Course, CourseError
 from autograder.gradebook.results import Result
-from autograder.grading import isolation
-from autograder.grading.given import Build, Builds, Given
-from autograder.grading.jobs import fingerprint
-from autograder.grading.parts import job_for
+from autograder.grading import isolation, workers
+from autograder.grading.given import Build, Builds, Given, Way
+from autograder.grading.jobs import JobInParts, Try, fingerprint
 from course_utils import lessons
 from course_utils.grading.cell_roles import Layout
-from course_utils.grading.find_notebook import Submission, choose
+from course_utils.grading.find_notebook import Misplaced, Submission, choose
 from course_utils.grading.jobs import Job, JobOutcome, Terms
+from course_utils.grading.reading import Refused
+from course_utils.processes.launch import Support
+from course_utils.settings import Settings
 
 
 @dataclass(frozen=True)
 class Work:
+    """One student's notebook, read and ready to be judged."""
+
     submission: Submission
     layout: Layout
     job: Job
@@ -35,13 +40,13 @@ class Work:
     def settled(self, verdict: JobOutcome) -> JobOutcome:
         """A notebook that has only some names in common with the lesson must earn a mark to count."""
         cause = self.submission.doubt(self.job.terms.assignment)
-        if not cause or verdict.fault or any(judged.result.score for judged in verdict.exercises):
+        if not cause or verdict.fault or any(result.score for result in verdict.exercises):
             return verdict
         return JobOutcome(refusal=cause, sandboxed=verdict.sandboxed)
 
 
 class Grader:
-    """`hidden` names further paths that students' code must not see."""
+    """Grades one assignment. `hidden` names further paths that students' code must not see."""
 
     def __init__(self, course: Course, assignment: str, hidden: Iterable[Path | str] = ()) -> None:
         built = Lesson.of(course, assignment)
@@ -71,13 +76,20 @@ class Grader:
         isolation.require_sandbox(self.course)
 
     def choose(self, folder: Path) -> Submission:
-        """Raises `Refused`."""
+        """Finds the notebook to grade among a student's files. Raises `Refused`."""
         megabytes = self.course.settings.grading.notebook_megabytes
         current, *earlier = (build.lesson for build in self._builds.all)
         return choose(folder, current, lambda: self._others, megabytes, earlier)
 
+    def recognise(self, folder: Path) -> str | None:
+        """The assignment that these files are work on, "" for none of the course's, or None if unsure."""
+        try:
+            return self.lesson.name if self.choose(folder).is_certain else None
+        except Refused as refusal:
+            return refusal.other if isinstance(refusal, Misplaced) else None
+
     def prepare(self, folder: Path) -> Work:
-        """Raises `Refused`."""
+        """Reads a student's files, and makes the job for them. Raises `Refused`."""
         submission = self.choose(folder)
         given = Given(submission, self._builds, self.lesson)
         made_from, judged_by, notes = given.made_from, given.releases[0], []
@@ -94,7 +106,7 @@ class Grader:
             )
         if spared := given.spared:
             notes.append(f"Its release did not ask for {', '.join(spared)}, so its maximum leaves that out.")
-        job, lesson = job_for(given, self.terms, self.course.settings), self.lesson.only(given.asked)
+        job, lesson = _job_for(given, self.terms, self.course.settings), self.lesson.only(given.asked)
         is_current = made_from is self._builds.current
         return Work(submission, given.layout, job, lesson, is_current, tuple(notes), given.uncertain)
 
@@ -107,7 +119,7 @@ class Grader:
         unsure = [
             f"`{result.id}` was worded otherwise in its release, whose checks are lost. Today's judged it: "
             "see whether the answer is right for what was asked."
-            for result in (judged.result for judged in verdict.exercises)
+            for result in verdict.exercises
             if work and result.id in work.uncertain and result.status in ("failed", "partial")
         ]
         return Result(
@@ -118,7 +130,7 @@ class Grader:
             cause=verdict.refusal or verdict.fault,
             repairs=(*work.submission.repairs, *work.layout.repairs, *verdict.notes) if work else (),
             sandboxed=verdict.sandboxed,
-            exercises=tuple(judged.result for judged in verdict.exercises),
+            exercises=verdict.exercises,
             file=work.submission.file if work else "",
             notes=(*work.notes, *unsure) if work else (),
         )
@@ -152,3 +164,76 @@ def _lesson_files(course: Course, assignment: str) -> dict[str, bytes]:
 
 def _spelled(build: Build) -> str:
     return ", ".join(f"{key} = {value}" for key, value in build.handout.settings.items())
+
+
+def grade_folder(course: Course, assignment: str, folder: Path, kind: Support | None = None) -> Result:
+    """Grades one student in this process, as a platform's own autograder needs.
+
+    The score is the sum of the exercises' marks; `max_score` includes the written questions.
+    """
+    grader = Grader(course, assignment, [folder])
+    if not kind:
+        grader.require_sandbox()
+    try:
+        work = grader.prepare(folder)
+    except Refused as refusal:
+        return grader.result(folder.name, None, JobOutcome(refusal=str(refusal)))
+    verdict = workers.work(work.job, kind)
+    result = grader.result(folder.name, work, work.settled(verdict))
+    if result.status != "graded":
+        return result
+    return replace(
+        result,
+        score=round(sum(exercise.score for exercise in result.exercises), 6),
+        needs_manual_grade=any(map(work.layout.is_answered, work.lesson.questions)),
+    )
+
+
+def _job_for(given: Given, today: Terms, settings: Settings) -> Job:
+    """Makes a job, with a part for each set of checks that may judge some of its answers.
+
+    `today` are the terms for work on the current starter, and `settings` are the course's.
+    """
+    submission, now, newest = given.submission, given.builds.now, given.releases[0]
+    cells = (cell for build in (given.made_from, *given.releases) for cell in build.lesson.starter.cells)
+    starter = tuple(dict.fromkeys(cell.source for cell in cells if cell.cell_type == "code"))
+    parts: dict[object, Job] = {}
+
+    def job(build: Build, way: Way) -> Job:
+        terms = replace(today, settings=build.settings(settings))
+        if way.version is not now or way.helpers:
+            terms = _with_checks(terms, way, given.lesson.points)
+        code = given.layout_for(build).code
+        return Job(terms, code, submission.modules, data=submission.helpers.data, starter=starter)
+
+    def as_try(key: str, build: Build, way: Way) -> Try:
+        if (part := (build, way.version, way.helpers and id(way.helpers))) not in parts:
+            parts[part] = job(build, way)
+        is_earlier = build is not newest or way.version is not now
+        note = f"`{key}` has its mark for what an earlier release asked." if is_earlier else ""
+        spare = as_try(key, build, way.spare) if way.spare else None
+        return Try(list(parts).index(part), way.id, spare, note)
+
+    tries = {
+        key: tuple(as_try(key, build, way) for build, way in ways) for key, ways in given.ways.items() if ways
+    }
+    plain = job(newest, Way(now, ""))
+    if [plain] == list(parts.values()) and tries == {key: (Try(0, key),) for key in today.points}:
+        return plain
+    return JobInParts(**vars(plain), parts=tuple(parts.values()), tries=tries)
+
+
+def _with_checks(terms: Terms, way: Way, points: dict[str, float]) -> Terms:
+    """The terms with those checks in place of today's, at today's points."""
+    files, inside = way.files, f"{terms.assignment}/"
+    judged = {key: points.get(key, own) for key, own in way.version.release.points.items()}
+    listed = [entry["id"] for entry in json.loads(files[lessons.MANIFEST])["exercises"]]
+    changes = {"points": judged, "omit": tuple(key for key in listed if key not in judged)}
+    others = {name: data for name, data in terms.lessons.items() if not name.startswith(inside)}
+    return replace(
+        terms,
+        points=judged,
+        settings=terms.settings.model_copy(update=changes),
+        preload=way.version.release.imports,
+        lessons=others | {inside + name: data for name, data in files.items()},
+    )

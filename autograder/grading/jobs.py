@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 import course_utils
-from course_utils.grading.jobs import Job, JobOutcome, Judged, digest
+from course_utils.grading.jobs import ExerciseResult, Job, JobOutcome, digest
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Try:
 
 @dataclass(frozen=True)
 class JobInParts(Job):
-    """For work on an earlier release. Each exercise gets the best mark of its tries."""
+    """The job for work on an earlier release. Each exercise gets the best mark of its tries."""
 
     parts: tuple[Job, ...] = field(default=(), repr=False)
     tries: dict[str, tuple[Try, ...]] = field(default_factory=dict)
@@ -35,47 +35,50 @@ class JobInParts(Job):
 
 
 def in_parts(job: Job, work_one: Callable[[Job], JobOutcome]) -> JobOutcome:
-    """A part is run only if some mark still depends on it."""
+    """Does a job with `work_one`. Of one in parts, it runs only those on which some mark still depends."""
     if not isinstance(job, JobInParts) or not job.tries:
         return work_one(job)
     outcomes: dict[int, JobOutcome] = {}
 
-    def attempt(way: Try) -> tuple[Try, Judged | None]:
+    def attempt(way: Try) -> tuple[Try, ExerciseResult | None]:
         if way.part not in outcomes:
             outcomes[way.part] = work_one(job.parts[way.part])
-        found = next((j for j in outcomes[way.part].exercises if j.result.id == way.id), None)
-        is_broken = not found or found.result.status == "error"
+        found = next((r for r in outcomes[way.part].exercises if r.id == way.id), None)
+        is_broken = not found or found.status == "error"
         return attempt(way.spare) if is_broken and way.spare else (way, found)
 
     chosen, sources, notes, faults = [], Counter[int](), [], []
+    html, text = {}, {}
     for key, tries in job.tries.items():
-        made: list[tuple[Try, Judged]] = []
+        made: list[tuple[Try, ExerciseResult]] = []
         for first in tries:
-            way, judged = attempt(first)
-            if not judged:  # The notebook was refused or held as a whole, or the grader failed.
+            way, result = attempt(first)
+            if not result:  # The notebook was refused or held as a whole, or the grader failed.
                 return outcomes[way.part]
-            made.append((way, judged))
-            if judged.result.status == "passed":
+            made.append((way, result))
+            if result.status == "passed":
                 break
         way, best = max(made, key=lambda entry: _rank(entry[1]))
-        faults += [outcomes[way.part].fault] if best.result.status == "error" else []
-        notes += [way.note] if way.note and best.result.score > made[0][1].result.score else []
+        faults += [outcomes[way.part].fault] if best.status == "error" else []
+        notes += [way.note] if way.note and best.score > made[0][1].score else []
         sources[way.part] += 1
-        chosen.append(replace(best, result=replace(best.result, id=key)))
+        chosen.append(replace(best, id=key))
+        html[key], text[key] = outcomes[way.part].html[way.id], outcomes[way.part].text[way.id]
     main = outcomes[sources.most_common(1)[0][0]]
     if any(not replace(outcome, fault="").is_final for outcome in outcomes.values() if outcome is not main):
         notes.append("One run of the notebook was ended by SIGKILL.")  # So the verdict is not reused.
-    return replace(main, exercises=tuple(chosen), notes=(*main.notes, *notes), fault=next(iter(faults), ""))
+    main = replace(main, exercises=tuple(chosen), html=html, text=text)
+    return replace(main, notes=(*main.notes, *notes), fault=next(iter(faults), ""))
 
 
-def _rank(judged: Judged) -> tuple[bool, bool, float]:
+def _rank(result: ExerciseResult) -> tuple[bool, bool, float]:
     """A check that broke might have given full marks, so only full marks outrank it."""
-    return judged.result.status == "passed", judged.result.status == "error", judged.result.score
+    return result.status == "passed", result.status == "error", result.score
 
 
 @cache
 def fingerprint() -> str:
-    """Of all the code and data that a mark or a feedback page depends on: both packages, whole."""
+    """A digest of all the code and data that a mark or a feedback page depends on: both packages, whole."""
     total = hashlib.sha256()
     for folder in (Path(course_utils.__file__).parent, Path(__file__).parents[1]):
         for path in sorted(folder.rglob("*")):

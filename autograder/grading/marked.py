@@ -13,7 +13,7 @@ from markupsafe import escape
 from autograder.build.assignment import Lesson
 from autograder.build.source import INSTALL_TAG
 from course_utils.grading.cell_roles import Layout
-from course_utils.grading.jobs import JobOutcome, Judged
+from course_utils.grading.jobs import ExerciseResult, JobOutcome
 from course_utils.grading.reading import Cell, clip, is_shown
 from course_utils.grading.release import grade_id
 
@@ -61,12 +61,12 @@ def inert(cell: Cell) -> str:
 
 
 def marked_notebook(lesson: Lesson, layout: Layout, verdict: JobOutcome, remarks: list[str]) -> Node:
-    judged = {entry.result.id: entry for entry in verdict.exercises}
+    judged = {result.id: result for result in verdict.exercises}
     name_at = {at: name for name, at in layout.places.items() if name in lesson.graded}
 
     def graded(name: str, node: Node) -> list[Node]:
         node["metadata"] = {"nbgrader": dict(lesson.graded[name].metadata.nbgrader)}
-        return [node, _check(lesson, name, judged[name])] if name in judged else [node]
+        return [node, _check(lesson, judged[name], verdict)] if name in judged else [node]
 
     nodes = [_opening(verdict, remarks)]
     for at, (cell, original) in enumerate(zip(layout.cells, layout.originals, strict=True)):
@@ -97,7 +97,7 @@ def marked_notebook(lesson: Lesson, layout: Layout, verdict: JobOutcome, remarks
 def _opening(verdict: JobOutcome, remarks: list[str]) -> Node:
     """nbgrader's own list at the top of the page names neither the exercises nor what went wrong."""
     rows = ""
-    for result in (judged.result for judged in verdict.exercises):
+    for result in verdict.exercises:
         mark = "no mark" if result.status == "error" else f"{result.score:g} / {result.points:g}"
         cause = clip(result.findings[0].message, 300) if result.findings else result.status
         link = f'<a href="#{result.id}_check">{_remark(result.title)}</a>'
@@ -128,16 +128,16 @@ def _code(source: str, outputs: list[Node]) -> Node:
     }
 
 
-def _check(lesson: Lesson, exercise: str, judged: Judged) -> Node:
-    """As the cell looks after `check` has run in it."""
-    html = f'<div class="tex2jax_ignore">{judged.html}</div>'
+def _check(lesson: Lesson, result: ExerciseResult, verdict: JobOutcome) -> Node:
+    """An exercise's check cell, as it looks after `check` has run in it."""
+    html = f'<div class="tex2jax_ignore">{verdict.html[result.id]}</div>'
     report = {
         "output_type": "display_data",
         "metadata": {},
-        "data": {"text/html": html, "text/plain": judged.text},
+        "data": {"text/html": html, "text/plain": verdict.text[result.id]},
     }
-    mark = {"text/plain": repr(float(judged.result.score)), "text/html": "<span></span>"}
+    mark = {"text/plain": repr(float(result.score)), "text/html": "<span></span>"}
     value = {"output_type": "execute_result", "metadata": {}, "execution_count": None, "data": mark}
-    original = lesson.check(exercise)
-    node = _code(original.source, [report] if judged.result.status == "error" else [report, value])
+    original = lesson.check(result.id)
+    node = _code(original.source, [report] if result.status == "error" else [report, value])
     return node | {"metadata": {"nbgrader": dict(original.metadata.nbgrader)}}

@@ -39,10 +39,11 @@ class Trial:
         """What is not as it must be. A mutant that passes is only listed, since it may well be right."""
         if cause := verdict.refusal or verdict.fault:
             yield f"{self.label} can't be judged: {cause}"
-        for judged in () if cause else verdict.exercises:
-            result, first = judged.result, next(iter(judged.result.findings), None)
+            return
+        yield from (f"{self.label}: {fault}" for fault in verdict.hook_faults)
+        for result in verdict.exercises:
+            first, report = next(iter(result.findings), None), verdict.text[result.id]
             got = f"{self.label} gets {result.score:g} of {result.points:g} for `{result.id}`"
-            yield from (f"{self.label}: {fault}" for fault in judged.faults)
             if self.kind in ("solution", "right") and result.status != "passed":
                 yield f"{got}: {first.message if first else result.status}"
             elif (self.kind == "starter" and result.score) or (
@@ -54,11 +55,11 @@ class Trial:
             elif self.code and self.code != (first and first.code):
                 found = f"{first.code!r}: {first.message}" if first else "no finding."
                 yield f"{self.label} should be diagnosed as {self.code!r}, and gets {found}"
-            elif unsaid := [text for text in self.says if text not in judged.text]:
+            elif unsaid := [text for text in self.says if text not in report]:
                 yield f"{self.label} should be told {unsaid[0]!r}, and is told: {first and first.message}"
             elif self.share is not None and abs(result.score - self.share * result.points) > 0.01:
                 yield f"{got}, and should get {self.share * result.points:.3g}."
-            elif self.code and (lines := len(judged.text.splitlines())) > _MOST_LINES:
+            elif self.code and (lines := len(report.splitlines())) > _MOST_LINES:
                 yield f"{self.label} gets a report of {lines} lines. Keep it to {_MOST_LINES}."
 
 

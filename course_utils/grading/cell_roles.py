@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
-from course_utils.grading.reading import Cell
-from course_utils.grading.release import Release, grade_id, normal
+from course_utils.grading.reading import Cell, normal
+from course_utils.grading.release import Release, grade_id
 from course_utils.grading.statements import defines, parse
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def lay_out(cells: list[Cell], lesson: Release) -> Layout:
     """`lesson` is the release that the notebook was made from."""
     cells, repairs = [_unmixed(cell, lesson) for cell in cells], []
     places: dict[str, int] = {}
-    originals = [lesson.by_text.get((cell.kind, normal(cell.source))) for cell in cells]
+    originals = [lesson.by_text.get(cell.text) for cell in cells]
     for exercise, function in lesson.answers.items():
         claims = claiming(cells, lesson.graded[exercise])
         defining = [

@@ -6,9 +6,9 @@ from dataclasses import replace
 from course_utils import lessons
 from course_utils.exercises import assignment
 from course_utils.grading.causes import not_followed, with_causes
-from course_utils.grading.holding import Held
-from course_utils.grading.jobs import ExerciseResult, Job, JobOutcome, Judged, clipped
+from course_utils.grading.jobs import ExerciseResult, Job, JobOutcome, clipped
 from course_utils.grading.plan import Plan, Stop
+from course_utils.grading.reach import Held
 from course_utils.grading.reading import Refused, clip
 from course_utils.grading.runner import NotebookRunner
 from course_utils.judge.exercise import Exercise
@@ -39,12 +39,19 @@ def _examine(job: Job, sandbox: Sandbox) -> JobOutcome:
     except (Refused, Held) as refusal:
         return JobOutcome(refusal=str(refusal), sandboxed=sandbox.isolated)
     faults = (f"{r.exercise}: {r.findings[0].message}" for r in reports.values() if r.status == "error")
+    kept = {
+        e.id: replace(reports[e.id], findings=tuple(map(clipped, reports[e.id].findings[:8])))
+        for e in exercises
+    }
     return JobOutcome(
-        tuple(_judged(exercise, reports[exercise.id]) for exercise in exercises),
+        tuple(_result(exercise, kept[exercise.id]) for exercise in exercises),
         dict(examination.kernel.outputs),
         tuple(clip(note, 900) for note in examination.notes()),
         sandbox.isolated,
         fault=clip(next(faults, ""), 500),
+        html={key: _html(report) for key, report in kept.items()},
+        text={key: clip(str(report), 20_000) for key, report in kept.items()},
+        hook_faults=tuple(fault for report in kept.values() for fault in report.faults),
     )
 
 
@@ -68,7 +75,7 @@ class _Examination:
             self.kernel.close()
 
     def _better(self, exercise: Exercise, known: Report, stop: Stop) -> Report:
-        """Cells are not always run in the order in which they stand."""
+        """Tries a further stop, since cells are not always run in the order in which they stand."""
         first, is_blank = self._plan.stops[exercise.id], known.status == "unanswered"
         if known.status in ("passed", "error") or (is_blank and stop.any_order and not first.changes_later):
             return known
@@ -111,12 +118,13 @@ class _Examination:
                 yield f"`{exercise}` was graded as it stood before it was changed further down."
 
 
-def _judged(exercise: Exercise, report: Report) -> Judged:
-    findings = tuple(map(clipped, report.findings[:8]))
-    report = replace(report, findings=findings)
+def _result(exercise: Exercise, report: Report) -> ExerciseResult:
+    brief = tuple(replace(finding, detail="") for finding in report.findings)
+    return ExerciseResult(exercise.id, exercise.title, report.status, report.score, report.points, brief)
+
+
+def _html(report: Report) -> str:
     html = report_html(report)
     if len(html) > _MOST_HTML:
         html = report_html(replace(report, pictures=(), properties=(), notes=()))
-    brief = tuple(replace(finding, detail="") for finding in findings)
-    result = ExerciseResult(exercise.id, exercise.title, report.status, report.score, report.points, brief)
-    return Judged(result, clip(html, len(html)), clip(str(report), 20_000), report.faults)
+    return clip(html, len(html))

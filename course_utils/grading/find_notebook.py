@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from course_utils.grading.helper_files import HelperFiles, helper_files
-from course_utils.grading.reading import Cell, Refused, clip, read_cells
-from course_utils.grading.release import STARTER, Release, normal
+from course_utils.grading.reading import Cell, Refused, clip, normal, read_cells
+from course_utils.grading.release import STARTER, Release
 from course_utils.grading.statements import defines
 
 _MOST_NOTEBOOKS = 20
@@ -50,7 +50,7 @@ def closest(cells: list[Cell], releases: Sequence[Release]) -> Release:
 
 
 def all_closest(cells: list[Cell], releases: Sequence[Release]) -> list[Release]:
-    texts = {(cell.kind, normal(cell.source)) for cell in cells}
+    texts = {cell.text for cell in cells}
     distances = [len(texts ^ release.by_text.keys()) for release in releases]
     return [release for release, own in zip(releases, distances, strict=True) if own == min(distances)]
 
@@ -153,7 +153,7 @@ def _likeness(cells: list[Cell], lesson: Release) -> tuple[int, int]:
     code = "\n".join(cell.source for cell in cells)
     claimed = {cell.grade_id for cell in cells}
     answers = sum(exercise in claimed or defines(code, name) for exercise, name in lesson.answers.items())
-    return answers, len({(cell.kind, normal(cell.source)) for cell in cells} & lesson.by_text.keys())
+    return answers, len({cell.text for cell in cells} & lesson.by_text.keys())
 
 
 def _confirm(cells: list[Cell], lesson: Release, others: Callable[[], Sequence[Release]]) -> None:
@@ -176,12 +176,12 @@ def _bears_traces(cells: list[Cell], releases: Sequence[Release]) -> bool:
         call = re.compile(rf"""^(?:start|check)\(\s*["'](?:{names})["']""", re.MULTILINE)
         ids = {cell.id for cell in release.graded.values()}
         for cell in cells:
-            is_ours = len(cell.source) > _TELLING and (cell.kind, normal(cell.source)) in release.by_text
+            is_ours = len(cell.source) > _TELLING and cell.text in release.by_text
             if is_ours or cell.id in ids or call.search(cell.source):
                 return True
     return False
 
 
 def _has_work(cells: list[Cell], releases: Sequence[Release]) -> bool:
-    texts = {(cell.kind, normal(cell.source)) for cell in cells if cell.source.strip()}
+    texts = {cell.text for cell in cells if cell.source.strip()}
     return not any(texts <= release.by_text.keys() for release in releases)

@@ -16,7 +16,7 @@ class Terms:
     """What all jobs of a run share."""
 
     assignment: str
-    points: dict[str, float]  #: By exercise, as the built notebook has them.
+    points: dict[str, float]  #: Each exercise's points in the built notebook.
     settings: Settings
     secret: int | None = field(repr=False)
     preload: tuple[str, ...]
@@ -26,7 +26,7 @@ class Terms:
     lessons: dict[str, bytes] = field(default_factory=dict, repr=False)
 
     def lesson_digest(self, name: str = "") -> str:
-        """Of one lesson's files, or of all."""
+        """A digest of one lesson's files, or with no name of every lesson's."""
         files = [
             (path, data) for path, data in self.lessons.items() if not name or path.startswith(f"{name}/")
         ]
@@ -46,7 +46,7 @@ class Job:
 
     @property
     def key(self) -> str:
-        """Equal for two jobs only if they must get the same verdict."""
+        """A digest that two jobs share only if they must get the same verdict."""
         terms = self.terms
         settings = terms.settings.model_dump(
             exclude={"grading": {"jobs", "scheduler", "require_sandbox"}, "late": True, "colab": True}
@@ -59,6 +59,8 @@ class Job:
 
 @dataclass(frozen=True)
 class ExerciseResult:
+    """What is kept of the judge's `Report`. It goes unchanged from the worker into the term's record."""
+
     id: str
     title: str
     status: Status
@@ -68,31 +70,28 @@ class ExerciseResult:
 
 
 @dataclass(frozen=True)
-class Judged:
-    result: ExerciseResult
-    html: str
-    text: str
-    faults: tuple[str, ...] = ()  #: Hooks of the lesson's that raised, and cost no mark.
-
-
-@dataclass(frozen=True)
 class JobOutcome:
-    exercises: tuple[Judged, ...] = ()
-    outputs: dict[int, str] = field(default_factory=dict)  #: By cell number.
+    """The verdict on one notebook."""
+
+    exercises: tuple[ExerciseResult, ...] = ()
+    outputs: dict[int, str] = field(default_factory=dict)  #: What was printed, by cell number.
     notes: tuple[str, ...] = ()
     sandboxed: bool = True
     refusal: str = ""  #: The limit that the notebook as a whole is past.
     fault: str = ""  #: A failure of the grader's own.
+    html: dict[str, str] = field(default_factory=dict)  #: Each exercise's report, as `check` shows it.
+    text: dict[str, str] = field(default_factory=dict)  #: The same reports as plain text.
+    hook_faults: tuple[str, ...] = ()  #: A sentence for each hook of the lesson's that raised, at no cost.
 
     @property
     def is_final(self) -> bool:
         """Whether it may be reused. SIGKILL can be the work of a machine that ran out of memory."""
-        findings = (finding.message for judged in self.exercises for finding in judged.result.findings)
+        findings = (finding.message for result in self.exercises for finding in result.findings)
         return not self.fault and not any("SIGKILL" in text for text in (*self.notes, *findings))
 
 
 def clipped(finding: Finding) -> Finding:
-    """Its text is untrusted."""
+    """Cuts a finding's untrusted text to length."""
     return Finding(
         clip(finding.code, 100),
         clip(finding.message, 2000),

@@ -1,4 +1,4 @@
-"""Finds, in the text of a student's code, the lines that reach into the judge or the checks.
+"""Finds the lines of a student's code that reach into the judge or the checks, and holds such work.
 
 An answer shares its process with a part of the judge, which Python can't wall off. No honest answer needs
 what is listed here.
@@ -9,6 +9,9 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from course_utils.grading.jobs import Job
+from course_utils.grading.reading import clip
+from course_utils.grading.statements import parse
 from course_utils.processes.wire import message
 
 #: Notebooks of earlier releases know `grading` and `processes` as `sandbox`, `marking` and `submission`.
@@ -36,6 +39,7 @@ _FRAMES = ("inspect.currentframe", "inspect.stack", "sys._getframe")
 _PLACES = ("f_lineno", "co_name", "co_qualname", "co_filename", "function", "lineno", "filename")
 #: The one part of the judge that is there for notebooks to use.
 PUBLIC = "course_utils.judge.watch.Allocations"
+HELD = "Such work gets no score, and waits for a person."
 
 
 @message
@@ -48,7 +52,7 @@ class Reach:
 
 
 def is_allowed(name: str, allowed: Collection[str]) -> bool:
-    """So is whatever lies within an allowed name, unless it leads out again."""
+    """Whether the name is allowed, or lies within an allowed one without leading out again."""
     is_within = any(f"{name}.".startswith(f"{start}.") for start in (PUBLIC, *allowed))
     return name in allowed or (is_within and not _PRYING.search(name))
 
@@ -164,3 +168,37 @@ def _text(node: ast.expr) -> str:
         case ast.Name("__name__"):
             return "__main__"
     return "?"
+
+
+class Held(BaseException):
+    """The work waits for a person. This is no `Exception`, which the judge would take for its own failure."""
+
+    def __init__(self, reach: Reach, job: Job) -> None:
+        cells = {f"<cell {at}>": f"Cell {code.number}" for at, code in enumerate(job.cells)}
+        owner = cells.get(reach.file) or _short(reach.file) or "The notebook"
+        place = f"{owner}, line {reach.line} (`{_short(reach.text)}`)," if reach.line else owner
+        super().__init__(
+            f"{place} reaches into the judge or the checks: {_short(reach.name).replace('?', '<name>')}. "
+            f"{HELD} Take that out to have it graded."
+        )
+
+
+def screen(job: Job) -> set[str]:
+    """Raises `Held` for what the cells' text shows. Gives what the lesson's own cells reach, as any may."""
+    reader = Reader()
+    for source in (*job.starter, *(code.source for code in job.cells if code.role != "student")):
+        reader.allowed |= {reach.name for reach in reader.reaches(_tree(source))}
+    own = [(at, code.source) for at, code in enumerate(job.cells) if code.role == "student"]
+    for at, source in own * 2:  # A name may get its meaning further down.
+        for reach in reader.reaches(_tree(source)):
+            text = "".join(source.split("\n")[reach.line - 1 : reach.line])
+            raise Held(Reach(reach.name, reach.line, f"<cell {at}>", text), job)
+    return reader.allowed
+
+
+def _tree(source: str) -> ast.AST:
+    return ast.parse(parse(source).python)
+
+
+def _short(text: str) -> str:
+    return clip(re.sub(r"[`\s]+", " ", text).strip(), 100)

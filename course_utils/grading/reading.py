@@ -3,7 +3,10 @@
 import json
 import re
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
+
+from course_utils.migration import migrated
 
 MOST_CELLS = 2000
 MOST_CHARACTERS = 500_000
@@ -38,6 +41,16 @@ class Cell:
     grade_id: str = ""
     pictures: dict[str, str] = field(default_factory=dict)  #: Attachments, as data URIs by name.
 
+    @cached_property
+    def text(self) -> tuple[str, str]:
+        """Its kind and its `normal` source, by which a cell of the lesson's is recognised."""
+        return self.kind, normal(self.source)
+
+
+def normal(source: str) -> str:
+    """A cell's text without the white space that editors change, and with today's imports."""
+    return "\n".join(line.rstrip() for line in migrated(source).strip().splitlines())
+
 
 def read_cells(data: bytes) -> tuple[list[Cell], list[str]]:
     """The cells, and what had to be mended. `Refused` is to follow the file's name."""
@@ -52,7 +65,7 @@ def read_cells(data: bytes) -> tuple[list[Cell], list[str]]:
 
 def began_as(data: bytes) -> str:
     """The digest of the starter that a notebook says it began as. `update` leaves that as it is."""
-    return _text(_table(_table(read_json(data)[0].get("metadata")).get("loopcraft")).get("cells"))
+    return _text(as_table(as_table(read_json(data)[0].get("metadata")).get("loopcraft")).get("cells"))
 
 
 def read_json(data: bytes) -> tuple[dict[str, Any], list[dict[str, Any]], list[str]]:
@@ -132,7 +145,7 @@ def _text(value: Any) -> str:
     return "".join(part for part in parts if isinstance(part, str))
 
 
-def _table(value: Any) -> dict[str, Any]:
+def as_table(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
@@ -143,9 +156,9 @@ def as_cell(entry: dict[str, Any]) -> Cell:
         kind = "code" if "outputs" in entry or "execution_count" in entry else "markdown"
     pictures = {
         name: f"data:{mime};base64,{''.join(data.split())}"
-        for name, bundle in _table(entry.get("attachments")).items()
+        for name, bundle in as_table(entry.get("attachments")).items()
         for mime in _SHOWN
-        if _PICTURE.fullmatch(data := _text(_table(bundle).get(mime)))
+        if _PICTURE.fullmatch(data := _text(as_table(bundle).get(mime)))
     }
-    claimed = _table(_table(entry.get("metadata")).get("nbgrader")).get("grade_id")
+    claimed = as_table(as_table(entry.get("metadata")).get("nbgrader")).get("grade_id")
     return Cell(kind, clip(source, len(source)), _text(entry.get("id")), _text(claimed), pictures)

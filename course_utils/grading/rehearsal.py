@@ -8,11 +8,10 @@ from course_utils import lessons
 from course_utils.grading.jobs import ExerciseResult, Job, JobOutcome, Terms
 from course_utils.grading.reading import Refused, clip
 from course_utils.grading.release import STARTER
-from course_utils.grading.saved import Saved, WrittenAnswer, read_saved
+from course_utils.grading.saved import Saved, WrittenAnswer, course_of_handed_in, has_opted_out, read_saved
 from course_utils.processes import launch
 from course_utils.processes.launch import Sandbox
 from course_utils.settings import Settings
-from course_utils.teaching import course_of_handed_in, has_opted_out
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ def _rehearse(path: Path, course: Path | None) -> Rehearsal:
         ) from None
     if outcome.refusal or not outcome.exercises:
         raise Refused(outcome.refusal or outcome.fault)
-    results = tuple(judged.result for judged in outcome.exercises)
+    results = outcome.exercises
     if (doubt := submission.doubt(name)) and not any(result.score for result in results):
         raise Refused(doubt)
     notes = [*submission.repairs, *saved.layout.repairs, *outcome.notes]

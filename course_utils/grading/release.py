@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from course_utils import lessons
 from course_utils.grading import regions
+from course_utils.grading.reading import normal
 from course_utils.migration import migrated
 from course_utils.settings import Grading
 
@@ -39,11 +40,6 @@ def as_node(value: Any) -> Any:
     if isinstance(value, dict):
         return _Node({key: as_node(item) for key, item in value.items()})
     return list(map(as_node, value)) if isinstance(value, list) else value
-
-
-def normal(source: str) -> str:
-    """A cell's text without the white space that editors change, and with today's imports."""
-    return "\n".join(line.rstrip() for line in migrated(source).strip().splitlines())
 
 
 def grade_id(cell: NotebookNode) -> str:

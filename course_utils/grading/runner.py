@@ -12,10 +12,9 @@ import numpy as np
 
 from course_utils.diagnose.externs import ANSWER_PREFIX
 from course_utils.diagnose.locate import sentence
-from course_utils.grading.holding import Held, screen
 from course_utils.grading.jobs import Job, clipped
 from course_utils.grading.plan import Plan, Step, Stop
-from course_utils.grading.reach import Reach
+from course_utils.grading.reach import Held, Reach, screen
 from course_utils.grading.reading import Refused, clip
 from course_utils.grading.session import MOST_OUTPUT, Checks
 from course_utils.grading.statements import parse

@@ -1,5 +1,6 @@
-"""One saved notebook on a student's own machine, read as grading will read it."""
+"""One saved notebook outside of grading: whether it is the user's own, and how grading will read it."""
 
+import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,9 @@ from course_utils.grading.cell_roles import Layout, lay_out
 from course_utils.grading.find_notebook import Submission, open_one
 from course_utils.grading.reading import Refused
 from course_utils.grading.release import STARTER, KeptStarter
+
+_SETTINGS = "loopcraft.toml"
+_SIGNS_OF_A_CLASS = ("gradebook.db", "submitted", ".loopcraft/results", ".loopcraft/releases")
 
 
 @dataclass(frozen=True)
@@ -60,3 +64,22 @@ def _kept_starters(here: Path) -> dict[str, tuple[Path, KeptStarter]]:
         if kept := KeptStarter.of(folder):
             found.setdefault(kept.release.name, (folder, kept))
     return found
+
+
+def course_of_handed_in(notebook: Path) -> Path | None:
+    """The course with a class around this notebook or the working folder, unless the notebook is its own."""
+    notebook, here = notebook.resolve(), Path.cwd()
+    # From the outside in, since a student can hand in a folder that looks like a course.
+    for top in (*reversed(notebook.parents), *reversed(here.parents), here):
+        if (top / _SETTINGS).is_file() and any((top / sign).exists() for sign in _SIGNS_OF_A_CLASS):
+            is_own = any(notebook.is_relative_to(top / name) for name in ("solutions", "assignments"))
+            return None if is_own else top
+    return None
+
+
+def has_opted_out(course: Path) -> bool:
+    try:
+        settings = tomllib.loads((course / _SETTINGS).read_text(encoding="utf-8-sig"))
+        return settings["grading"]["require_sandbox"] is False
+    except (ValueError, KeyError, TypeError):
+        return False

@@ -3,12 +3,11 @@
 import ast
 import re
 import symtable
+import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-
-from course_utils.grading import magics
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _DEFINITIONS = (*_FUNCTIONS, ast.ClassDef, ast.Import, ast.ImportFrom)
@@ -20,6 +19,20 @@ _ASKING = {"solved", "check", "assess"}
 _RUNNING_FILES = {"exec", "run_path"}
 #: Calls and attributes by which a statement changes what another finds, with no name to show it.
 _OPAQUE = {*_RUNNING_FILES, "globals", "setattr", "reload", "chdir", "environ", "write_text", "write"}
+#: The notebook's process does what these magics ask: see `shell.py`.
+FOLLOWED = frozenset({"run", "writefile", "file", "cd", "env", "set_env"})
+#: These only show something or set up the display, so nothing is lost without them.
+_FOR_THE_EYE = frozenset(
+    {
+        *("matplotlib", "config", "load_ext", "reload_ext", "xmode", "precision", "pprint"),
+        *("pinfo", "pinfo2", "psource", "pdoc", "who", "whos", "history", "pwd", "ls", "cat", "lsmagic"),
+        *("html", "HTML", "markdown", "latex", "svg", "javascript", "js"),
+    }
+)
+# These run their code in the notebook's namespace, so the code stays.
+_TRANSPARENT = re.compile(
+    r"\A(\s*)%%(?:time|capture|prun)\b.*|^([ \t]*(?:[\w, ]+= *)?)%(?:time|prun)[ \t]+(?!-)", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -74,7 +87,7 @@ def parse(source: str) -> Parsed:
             try:
                 python, tree = source, ast.parse(source)
             except SyntaxError:
-                python = magics.as_python(source)
+                python = _as_python(source)
                 tree = ast.parse(python)
             return Parsed(python, tuple(read_statement(*entry) for entry in enumerate(tree.body)))
         except SyntaxError as error:
@@ -91,7 +104,7 @@ def read_statement(index: int, node: ast.stmt) -> Statement:
     registers = any("register" in _last_name(function) for function in _called(running))
     own_call = node.value if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) else None
     parts = list(ast.walk(node))
-    used_magics = [(call.lineno, magics.magic_of(call)) for call in calls]
+    used_magics = [(call.lineno, _magic_of(call)) for call in calls]
     later = frozenset(symbol.get_name() for symbol in _inner_globals(table))
     assigned_later = frozenset(symbol.get_name() for symbol in _inner_globals(table) if symbol.is_assigned())
     every_call = {_last_name(part.func) for part in parts if isinstance(part, ast.Call)}
@@ -121,7 +134,7 @@ def read_statement(index: int, node: ast.stmt) -> Statement:
         is_block=isinstance(node, BLOCKS),
         opaque=_is_opaque(running),
         runs_file=any(magic == "run" for _, magic in used_magics) or bool(every_call & _RUNNING_FILES),
-        passed_over=tuple(line for line, magic in used_magics if magics.is_passed_over(magic)),
+        passed_over=tuple(line for line, magic in used_magics if _is_passed_over(magic)),
         effects=Effects(
             assigned_later,
             (_stored(parts) | _touched(parts)) & later,
@@ -152,7 +165,7 @@ def _is_opaque(parts: list[ast.AST]) -> bool:
                 return True
             case ast.Attribute(attr=name) | ast.Call(ast.Name(name)) if name in _OPAQUE:
                 return True
-            case ast.Call() if magics.magic_of(part) in magics.FOLLOWED:
+            case ast.Call() if _magic_of(part) in FOLLOWED:
                 return True
     return False
 
@@ -187,3 +200,34 @@ def _last_name(node: ast.AST) -> str:
 def _checked(call: ast.Call) -> str:
     first = call.args[0] if call.args else None
     return str(first.value) if _last_name(call.func) == "check" and isinstance(first, ast.Constant) else ""
+
+
+def _as_python(source: str) -> str:
+    """Turns IPython's own syntax into Python, with each line where it was."""
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    plain, count = source, 1
+    while count:  # One may stand under another.
+        plain, count = _TRANSPARENT.subn(lambda match: match[1] or match[2] or "", plain)
+    # IPython drops leading blank lines, and the messages' line numbers would be off.
+    blank = "\n" * plain[: len(plain) - len(plain.lstrip())].count("\n")
+    try:
+        return blank + TransformerManager().transform_cell(textwrap.dedent(plain))
+    except Exception:  # Its tokenizer fails in many ways on broken code; Python's own message is better.
+        return plain
+
+
+def _magic_of(call: ast.Call) -> str:
+    """The name of the magic that this call stands for, "!" for a shell command, or ""."""
+    match call:
+        case ast.Call(ast.Attribute(ast.Call(ast.Name("get_ipython")), method), [first, *_]):
+            if method in ("system", "getoutput"):
+                return "!"
+            if method.endswith("_magic") and isinstance(first, ast.Constant):
+                return str(first.value)
+    return ""
+
+
+def _is_passed_over(magic: str) -> bool:
+    """Whether it does something in a notebook, and nothing in grading."""
+    return bool(magic) and magic not in FOLLOWED | _FOR_THE_EYE

@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from course_utils.installer import InstallError, pytorch
+from course_utils.installer import InstallError
 from course_utils.installer.environment import Environment
-from course_utils.installer.progress import Progress
 from course_utils.installer.project import Project, off_pin, pins
-from course_utils.installer.tools import Tools
+from course_utils.installer.tools import Progress, Tools, fetch_pytorch
 
 LESSON_EXTRAS = ("gpu", "llm", "peers", "tune")
 
@@ -129,7 +128,7 @@ class _Plan:
         progress.say("[2/3] Finding PyTorch")
         if "torch" in self._off_pin(project.requirements()):
             version = pins(project.requirements())["torch"]
-            pytorch.fetch(tools, progress, version, self._stamp["torch_index"], wishes.default_torch_index)
+            fetch_pytorch(tools, progress, version, self._stamp["torch_index"], wishes.default_torch_index)
 
         progress.say("[3/3] Installing the pinned packages")
         later = [name for name in self._extras if self._can_wait and self._off_pin(project.extras[name])]

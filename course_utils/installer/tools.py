@@ -1,14 +1,17 @@
 """Installing packages: with uv, which is several times as fast, and with pip wherever uv won't do."""
 
 import os
+import platform
 import re
 import subprocess
+import sys
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from course_utils.installer import InstallError, pip_settings
 from course_utils.installer.environment import Environment
-from course_utils.installer.progress import Progress
 from course_utils.installer.project import off_pin
 
 #: A test holds this to the pin in the `dev` extra, which the students' pyproject.toml lacks.
@@ -25,6 +28,52 @@ _ADVICE = {
     ),
     "": "It may work on a second try.",
 }
+#: In place of an index's address: the ordinary index only.
+NONE = "none"
+#: How long the default index has to say what it offers.
+PATIENCE_SECONDS = 15
+
+_ORDINARY = """\
+Going on with the ordinary index. Its PyTorch for Linux brings several GB of CUDA libraries that this course
+never uses. To go without, press Ctrl-C and either run `python run.py --torch-index URL ...` with a mirror of
+PyTorch's CPU index, or use conda: `conda env create -f environment.yml`."""
+
+
+class Progress:
+    """Runs an installer, and passes what it prints to stderr and to the log."""
+
+    def __init__(self, log: Path) -> None:
+        self.log, self._start = log, time.monotonic()
+
+    def elapsed(self) -> str:
+        minutes, seconds = divmod(int(time.monotonic() - self._start), 60)
+        return f"{minutes}:{seconds:02}"
+
+    def say(self, message: str) -> None:
+        print(message, file=sys.stderr, flush=True)
+        self.note(f"== {self.elapsed()} {message}")
+
+    def note(self, text: str) -> None:
+        with self.log.open("a", encoding="utf-8") as log:
+            log.write(f"{text}\n")
+
+    def run(
+        self, command: Sequence[str], folder: Path, variables: Mapping[str, str]
+    ) -> subprocess.CompletedProcess[str]:
+        lines = []
+        with subprocess.Popen(
+            command, cwd=folder, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ) as process:
+            try:
+                for raw in process.stdout or ():
+                    lines.append(raw.decode("utf-8", "replace").strip())
+                    print(f"  {lines[-1]}", file=sys.stderr, flush=True)
+                    self.note(lines[-1])
+                process.wait()
+            finally:
+                process.kill()
+                process.wait()
+        return subprocess.CompletedProcess(command, process.returncode, "\n".join(lines))
 
 
 class Tools:
@@ -100,3 +149,42 @@ def _for_pip(settings: Mapping[str, str]) -> dict[str, str]:
     if "timeout" in ours:
         ours["default-timeout"] = ours["timeout"]  # The same setting, by its other name.
     return os.environ | {f"PIP_{name.upper().replace('-', '_')}": value for name, value in ours.items()}
+
+
+def fetch_pytorch(tools: Tools, progress: Progress, version: str, named: str | None, default: str) -> None:
+    """Installs PyTorch from the index that the user `named` or the `default` one, or leaves it to the rest.
+
+    On Linux, the ordinary index has only a build with gigabytes of CUDA.
+    """
+    cpu = f"{version}+cpu"
+    if named and named != NONE:
+        progress.say("It comes from your index.")
+        tools.install(["--no-deps", f"torch=={version}"], {"index-url": named})
+    elif platform.system() != "Linux" or NONE in (named, default) or "no-index" in tools.settings:
+        progress.say("It comes with the other packages.")
+    elif folder := _folder_with(cpu, tools.settings.get("find-links", "")):
+        progress.say(f"pip's find-links has the CPU build, in {folder}.")
+    else:
+        progress.say(f"Asking {default} for the CPU build.")
+        if fault := _fetch_cpu_build(tools, cpu, default):
+            progress.say(f"{fault}\n{_ORDINARY}")
+
+
+def _fetch_cpu_build(tools: Tools, cpu: str, index: str) -> str:
+    """What went wrong, if anything."""
+    # A blank replaces the user's further indexes, where an empty value would be passed over.
+    settings = {"index-url": index, "extra-index-url": " ", "timeout": str(PATIENCE_SECONDS)}
+    if cpu not in tools.versions("torch", settings | {"retries": "0"}, PATIENCE_SECONDS):
+        return f"That index can't be reached, or has no torch {cpu} for this Python."
+    try:
+        tools.install(["--no-deps", f"torch=={cpu}"], settings | {"retries": "1"})
+    except InstallError:
+        return "The download from that index failed."
+    return ""
+
+
+def _folder_with(cpu: str, links: str) -> str | None:
+    python = f"cp{sys.version_info[0]}{sys.version_info[1]}"
+    wheel = f"torch-{cpu}-{python}-{python}-*linux*_{platform.machine()}.whl"
+    folders = [unquote(link.removeprefix("file://")) for link in links.split()]
+    return next((folder for folder in folders if any(Path(folder).expanduser().glob(wheel))), None)

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
-from importlib import import_module, metadata
+from importlib import metadata
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
@@ -167,11 +167,6 @@ def check_compiler() -> Result:
         "Windows": "Install LLVM's clang and put it on PATH, or work in WSL.",
     }.get(platform.system(), "Run: sudo apt install g++ (or dnf install gcc-c++)")
     return Result("note", "C compiler", "none found; no lesson needs one, but `torch.compile` does", remedy)
-
-
-def check_sandbox() -> Result:
-    """Only the instructor's package has a sandbox to try."""
-    return import_module("autograder.commands.doctor").check_sandbox()
 
 
 def _version(pin: Requirement) -> str | None:

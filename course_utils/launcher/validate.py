@@ -17,7 +17,7 @@ from nbgrader.validator import Validator
 from tornado import web
 
 from course_utils.grading.release import STARTER, KeptStarter
-from course_utils.teaching import course_of_handed_in, has_opted_out
+from course_utils.grading.saved import course_of_handed_in, has_opted_out
 
 _stock_validate, _stock_print = Validator.validate, Validator.validate_and_print
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from course_utils.grading.reading import Cell, as_cell, read_json
-from course_utils.grading.release import Release, as_node, normal
+from course_utils.grading.reading import Cell, as_cell, as_table, read_json
+from course_utils.grading.release import Release, as_node
 from course_utils.migration import migrated
 from course_utils.updating.manifest import digest
 
@@ -25,7 +25,7 @@ class Document:
     def read(cls, data: bytes) -> "Document":
         """Raises `Refused`, with words that are to follow the file's name."""
         notebook, entries, _ = read_json(data)
-        return cls(list(map(whole, entries)), _metadata(notebook))
+        return cls(list(map(whole, entries)), as_table(notebook.get("metadata")))
 
     @classmethod
     def of(cls, release: Release) -> "Document":
@@ -40,7 +40,7 @@ class Document:
 
     def work(self, release: Release) -> set[Text]:
         """The cells that the student wrote or changed."""
-        return {text(cell) for cell in self.cells if cell.source.strip()} - release.by_text.keys()
+        return {cell.text for cell in self.cells if cell.source.strip()} - release.by_text.keys()
 
     def with_todays_imports(self) -> "Document":
         entries = [
@@ -64,17 +64,14 @@ class Document:
         return f"{written}\n".encode(errors="backslashreplace")  # Half of a surrogate pair has no UTF-8.
 
 
-def text(cell: Cell) -> Text:
-    return cell.kind, normal(cell.source)
-
-
 def whole(entry: Entry) -> Entry:
     """With all that the format asks of a cell."""
     cell = as_cell(entry)
     unrun: Entry = {"outputs": [], "execution_count": None} if cell.kind == "code" else {}
-    known = {"cell_type": cell.kind, "id": cell.id, "source": cell.source, "metadata": _metadata(entry)}
+    known = {
+        "cell_type": cell.kind,
+        "id": cell.id,
+        "source": cell.source,
+        "metadata": as_table(entry.get("metadata")),
+    }
     return unrun | {key: entry[key] for key in (*unrun, "attachments") if key in entry} | known
-
-
-def _metadata(holder: dict[str, Any]) -> dict[str, Any]:
-    return found if isinstance(found := holder.get("metadata"), dict) else {}

@@ -11,7 +11,7 @@ from course_utils.grading.reading import Cell, as_cell
 from course_utils.grading.release import Release
 from course_utils.grading.statements import defines
 from course_utils.updating import notes
-from course_utils.updating.document import Document, Entry, text
+from course_utils.updating.document import Document, Entry
 from course_utils.updating.pairing import pair
 
 _LESSONS_KEYS = ("nbgrader", "deletable", "editable", "needs", "tags")
@@ -47,7 +47,7 @@ class _Merge:
         self.was = pair(notebook.cells, old)
         self.becomes = pair(self.before.cells, new)
         kept = self.becomes.items()
-        self.same = {to for at, to in kept if text(self.before.cells[at]) == text(self.after.cells[to])}
+        self.same = {to for at, to in kept if self.before.cells[at].text == self.after.cells[to].text}
         self.clashes: list[str] = []
         self.answered: list[str] = []
         self.returned: dict[int, Entry] = {}  #: Answers to what was once dropped, and is back.
@@ -75,7 +75,7 @@ class _Merge:
         awaited = set(range(len(cells))) - self.same - {self.becomes.get(at) for at in self.was.values()}
         for at, (cell, entry) in enumerate(zip(self.notebook.cells, self.notebook.entries, strict=True)):
             was = self.was.get(at)
-            twins = [to for to in sorted(awaited) if text(cell) == text(cells[to])]
+            twins = [to for to in sorted(awaited) if cell.text == cells[to].text]
             returned = [to for to in awaited if cell.id == cells[to].id and _is_answer(self.new, cells[to])]
             if was in self.becomes:
                 blocks.append(_Block(self.becomes[was], self._carried(entry, was, self.becomes[was])))
@@ -94,13 +94,13 @@ class _Merge:
     def _carried(self, entry: Entry, was: int, to: int) -> list[Entry]:
         cell, old, new = as_cell(entry), self.before.cells[was], self.after.cells[to]
         fresh = self.after.entries[to]
-        is_worked = text(cell) not in (text(old), text(new)) and bool(cell.source.strip())
+        is_worked = cell.text not in (old.text, new.text) and bool(cell.source.strip())
         is_answer = _is_answer(self.old, old) and _is_answer(self.new, new)
         if is_worked and is_answer:
             self.answered.append(new.grade_id)
-        if to in self.same or text(cell) == text(new):
+        if to in self.same or cell.text == new.text:
             return [entry if self.before.entries[was] == fresh else _standing_for(entry, fresh)]
-        if not is_worked or (text(cell) in self.old.by_text and text(cell) not in self.new.by_text):
+        if not is_worked or (cell.text in self.old.by_text and cell.text not in self.new.by_text):
             return [fresh]
         function = self.new.answers.get(new.grade_id)
         if (is_answer and self.old.answers.get(old.grade_id) == function) or (
@@ -117,7 +117,7 @@ class _Merge:
 
     def _dropped(self, entry: Entry, was: int) -> list[Entry]:
         cell, old = as_cell(entry), self.before.cells[was]
-        if text(cell) in self.old.by_text or not cell.source.strip():
+        if cell.text in self.old.by_text or not cell.source.strip():
             return []
         self.clashes.append(
             f"The cell {notes.named(old)} is no longer in the lesson. What you wrote there is kept."
@@ -126,10 +126,10 @@ class _Merge:
 
     def _added(self, entry: Entry) -> Iterator[Entry]:
         """A second copy of one of the lesson's cells fares as the first does."""
-        written = text(as_cell(entry))
+        written = as_cell(entry).text
         if written not in self.old.by_text or written in self.new.by_text:
             yield entry
-        elif (was := list(map(text, self.before.cells)).index(written)) in self.becomes:
+        elif (was := [cell.text for cell in self.before.cells].index(written)) in self.becomes:
             yield unbound(self.after.entries[self.becomes[was]]) | {"id": ""}
 
     def _insert(self, blocks: list[_Block], to: int) -> None:
@@ -188,11 +188,11 @@ def bring_back(earlier: Document, notebook: Document, lesson: Release) -> Merged
     for number, (cell, entry) in enumerate(zip(earlier.cells, earlier.entries, strict=True)):
         at = where.get(was.get(number, -1))
         last = last if at is None else at
-        if text(cell) not in wanted:
+        if cell.text not in wanted:
             continue
         if at is None:
             groups[last].append(entry)
-        elif text(notebook.cells[at]) in lesson.by_text:
+        elif notebook.cells[at].text in lesson.by_text:
             groups[at][0] = entry
         elif _is_answer(lesson, asked := own[was[number]]):
             clashes.append(

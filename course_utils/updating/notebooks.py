@@ -1,13 +1,15 @@
 """Brings the notebooks in one lesson's folder up to a release, with any work that was overwritten."""
 
+import sqlite3
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from course_utils.files import write_whole
 from course_utils.grading.reading import Refused
 from course_utils.grading.release import Release
-from course_utils.updating import trust
 from course_utils.updating.copies import Copies
-from course_utils.updating.document import Document, text
+from course_utils.updating.document import Document
 from course_utils.updating.merging import Merged, bring_back, merge
 from course_utils.updating.pairing import made_from
 
@@ -49,7 +51,9 @@ class Notebooks:
         if (notebook := notebook.with_todays_imports()) != found:
             if not lost or found.work(self._release):
                 self._folder.back_up(path, data)
-            if not trust.hand_on([data, *(copy.read_bytes() for copy in lost)], written := notebook.dumped()):
+            if not _hand_on_trust(
+                [data, *(copy.read_bytes() for copy in lost)], written := notebook.dumped()
+            ):
                 clashes.append(
                     "Jupyter does not trust this notebook, so its pictures have no sliders until you run "
                     "their cells again."
@@ -80,7 +84,7 @@ class Notebooks:
         if not path.is_file() or (self._copies.notebook.exists() and path.samefile(self._copies.notebook)):
             return False
         try:
-            texts = set(map(text, Document.read(path.read_bytes()).cells))
+            texts = {cell.text for cell in Document.read(path.read_bytes()).cells}
         except Refused:
             return False
         return any(len(texts & r.by_text.keys()) >= len(r.by_text) / 2 for r in (*self._known, self._release))
@@ -104,3 +108,32 @@ class Notebooks:
             f"{path.name} {refusal}, so it was left as it is. {remedy}. Then run `update` again."
         )
         self.is_damaged = True
+
+
+def _hand_on_trust(sources: Iterable[bytes], merged: bytes) -> bool:
+    """Signs `merged` if each of its outputs comes from a trusted source. Gives False if sliders stay off.
+
+    Jupyter runs a saved picture's sliders only if it has signed the file, and a merge changes the file.
+    """
+    if not (outputs := _rich_outputs(merged)):
+        return True
+    # It is slow to load, and most notebooks that are merged have no picture yet.
+    from nbformat import ValidationError, reader, sign
+
+    with suppress(OSError, sqlite3.Error), sign.NotebookNotary() as notary:
+        trusted = []
+        for source in sources:
+            # Jupyter has signed no file that it can't read.
+            with suppress(ValueError, AttributeError, KeyError, TypeError, ValidationError):
+                if notary.check_signature(reader.reads(source.decode())):
+                    trusted += _rich_outputs(source)
+        if all(output in trusted for output in outputs):
+            notary.sign(reader.reads(merged.decode()))
+            return True
+    return b"lc-controls" not in merged
+
+
+def _rich_outputs(data: bytes) -> list[object]:
+    lists = (entry.get("outputs") for entry in Document.read(data).entries)
+    outputs = (output for own in lists if isinstance(own, list) for output in own)
+    return [output for output in outputs if isinstance(output, dict) and "data" in output]

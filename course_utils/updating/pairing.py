@@ -9,7 +9,7 @@ from course_utils.grading.cell_roles import Layout, claiming, lay_out
 from course_utils.grading.find_notebook import closest
 from course_utils.grading.reading import Cell
 from course_utils.grading.release import Release, as_node
-from course_utils.updating.document import Document, Entry, text
+from course_utils.updating.document import Document, Entry
 
 _BUILT_ID = re.compile(r"[0-9a-f]{12}")
 _ALIKE = 0.5  #: The share of their words that two versions of a cell have in common, at least.
@@ -27,7 +27,7 @@ def pair(cells: list[Cell], lesson: Release) -> dict[int, int]:
         if at not in pairs and len(names) < 2 and to not in pairs.values():
             pairs[at] = to
 
-    texts, own_texts = list(map(text, cells)), list(map(text, own))
+    texts, own_texts = [cell.text for cell in cells], [cell.text for cell in own]
     for at, to, size in SequenceMatcher(None, texts, own_texts, autojunk=False).get_matching_blocks():
         for step in range(size):
             offer(at + step, to + step)
@@ -90,9 +90,9 @@ def made_from(notebook: Document, known: Sequence[Release], latest: Release) -> 
     if signs & set(map(_sign, latest.starter.cells)) - {_sign(c) for r in known for c in r.starter.cells}:
         known = [*known, latest]  # An update that was cut short has merged it already.
     base = closest(notebook.cells, sorted(known, key=lambda r: len(set(map(_sign, r.starter.cells)) - signs)))
-    texts = set(map(text, notebook.cells))
-    missing = [cell for cell in Document.of(base).cells if text(cell) not in texts]
-    strange = (cell for cell in notebook.cells if text(cell) not in base.by_text and _is_as_built(cell))
+    texts = {cell.text for cell in notebook.cells}
+    missing = [cell for cell in Document.of(base).cells if cell.text not in texts]
+    strange = (cell for cell in notebook.cells if cell.text not in base.by_text and _is_as_built(cell))
     is_other = any(_likeness(cell, lost) >= _ALIKE for cell in strange for lost in missing)
     return _inferred(notebook, latest) if is_other else base
 
@@ -118,7 +118,7 @@ def _inferred(notebook: Document, latest: Release) -> Release:
     for at, (cell, entry) in enumerate(zip(notebook.cells, notebook.entries, strict=True)):
         now = own.entries[pairs[at]] if at in pairs else None
         is_answer = at in pairs and own.cells[pairs[at]].grade_id in (*latest.answers, *latest.questions)
-        is_same = now and (_sign(now) == _sign(entry) or text(cell) in latest.by_text)
+        is_same = now and (_sign(now) == _sign(entry) or cell.text in latest.by_text)
         if now and (is_same or (is_answer and not cell.grade_id)):
             entries[now["id"]] = now
         elif now or _BUILT_ID.fullmatch(cell.id):

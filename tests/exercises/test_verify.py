@@ -4,13 +4,13 @@ import pytest
 
 from autograder.gradebook.results import ExerciseResult
 from autograder.verify.trials import Trial
-from course_utils.grading.jobs import JobOutcome, Judged
+from course_utils.grading.jobs import JobOutcome
 from course_utils.report import Finding
 
 
 def objections(kind, status="partial", score=1, text="Loop order: found rows first.", **expected):
     result = ExerciseResult("tile", "Tile", status, score, 4, (Finding("order", "Rows come first."),))
-    return list(Trial(kind, "It", None, **expected).objections(JobOutcome((Judged(result, "", text),))))
+    return list(Trial(kind, "It", None, **expected).objections(JobOutcome((result,), text={"tile": text})))
 
 
 def test_a_wrong_answer_with_its_verdict_raises_no_objection():

@@ -6,9 +6,8 @@ import pytest
 from autograder.course import Course
 from autograder.gradebook import cells
 from autograder.gradebook.book import Book
-from autograder.gradebook.term import submitters
 from autograder.grading import workers
-from autograder.grading.batch import Batch
+from autograder.grading.batch import grade_class, grader_for
 from course_utils.processes import launch
 from tests.grading.classroom import NAME, in_this_process, make_course
 
@@ -28,7 +27,7 @@ def copy_of(tmp_path_factory):
 def _workspace(built, copy_of):
     course = copy_of(built)
     with Book.of(course) as book, book.changing("register"):
-        cells.register(book.gradebook, Batch(book, NAME).grader.lesson, book.facts.of(NAME))
+        cells.register(book.gradebook, grader_for(book, NAME).lesson, book.facts.of(NAME))
     return course.root, copy_of(course).root
 
 
@@ -47,8 +46,7 @@ def grade(monkeypatch):
 
     def run(course, name=NAME):
         with Book.of(Course(course.root)) as book:
-            run.batch = Batch(book, name)
-            list(run.batch.run(submitters(book, name)))
+            run.batch = grade_class(book, grader_for(book, name), f"grade {name}")
             return {result.student: result for result in book.results(name)}
 
     return run

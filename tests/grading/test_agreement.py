@@ -32,7 +32,7 @@ def judged(course):
 
 def marks(outcome):
     assert not outcome.refusal and not outcome.fault
-    return tuple(entry.result.score for entry in outcome.exercises)
+    return tuple(entry.score for entry in outcome.exercises)
 
 
 def renamed(text, name):
@@ -58,7 +58,7 @@ def needing(course, ways):
 def test_every_way_to_define_a_name_is_followed(course, judged):
     notebook, files = needing(course, [*WAYS, *SLOW_WAYS])
     outcome = judged({FILE: notebook, **files})
-    assert marks(outcome) == (1, 2), (outcome.notes, outcome.exercises[1].text)
+    assert marks(outcome) == (1, 2), (outcome.notes, outcome.text)
 
 
 @settings(
@@ -97,7 +97,7 @@ def test_ordinary_edits_leave_the_mark_alone(course, judged, ways, experiments, 
     for change, name in zip(changes, EXERCISES, strict=True):
         CHANGES[change](notebook, name)
     outcome = judged({FILE: notebook.strip() if stripped else notebook, **files})
-    assert marks(outcome) == (1, 2 * is_right), (outcome.notes, outcome.exercises[1].text)
+    assert marks(outcome) == (1, 2 * is_right), (outcome.notes, outcome.text)
 
 
 def test_a_loop_under_the_answer_is_cut_off_alone_and_named(course, judged):
@@ -118,7 +118,7 @@ def test_many_experiments_that_crash_cost_no_mark(course, judged):
 def test_solved_is_false_for_a_wrong_answer(course, judged):
     notebook, _ = needing(course, ["if solved"])
     outcome = judged(notebook.set("share_memory", WRONG_CLIP))
-    assert marks(outcome) == (0, 0) and "ONE0" in outcome.exercises[1].text
+    assert marks(outcome) == (0, 0) and "ONE0" in outcome.text["call_extern"]
 
 
 def test_a_cell_that_needs_one_below_it_runs_again(course, judged):
@@ -143,12 +143,12 @@ def test_a_check_may_be_given_another_function(course, judged):
 )
 def test_the_line_that_explains_a_failure_comes_first(course, judged, line, says):
     outcome = judged(first(USES_HELPER)(course).add("start(", f"print(1 / 0)\n{line}"))
-    assert says in outcome.exercises[0].result.findings[0].message
+    assert says in outcome.exercises[0].findings[0].message
 
 
 def test_a_line_that_explains_nothing_is_not_blamed(course, judged):
     outcome = judged(first(f"from torch import from_dlpack, nonsense\n{clip('from_dlpack(tensor)')}")(course))
-    assert "nothing was written" in outcome.exercises[0].result.findings[0].message
+    assert "nothing was written" in outcome.exercises[0].findings[0].message
 
 
 @pytest.mark.parametrize("kilobytes", [1, 600])

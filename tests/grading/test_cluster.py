@@ -9,9 +9,8 @@ import pytest
 
 from autograder.course import CourseError
 from autograder.gradebook.book import Book
-from autograder.gradebook.term import submitters
 from autograder.grading import workers
-from autograder.grading.batch import Batch
+from autograder.grading.batch import grade_class, grader_for
 from autograder.grading.grader import Grader
 from autograder.grading.jobs import fingerprint
 from tests.grading.classroom import CLIP, NAME, WRONG_CLIP, in_this_process, submit
@@ -48,10 +47,16 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_grades(course, copy_of, gr
         patch.setattr(workers, "open_workers", lambda _, address: workers._cluster(address))
         (nanny,) = cluster.workers.values()
         victim = nanny.pid
-        batch = Batch(book, NAME)
-        for done, _ in enumerate(batch.run(submitters(book, NAME), scheduler=cluster.scheduler_address)):
-            if done == 2:
-                psutil.Process(victim).kill()
+
+        def track(results, _total):
+            for done, result in enumerate(results):
+                if done == 2:
+                    psutil.Process(victim).kill()
+                yield result
+
+        batch = grade_class(
+            book, grader_for(book, NAME), "grade", scheduler=cluster.scheduler_address, track=track
+        )
         assert nanny.pid != victim and batch.judged == 9
         assert book.results(NAME) == list(local.values())
     assert [result.score for result in local.values()] == [1, 0, 0] * 3

@@ -49,8 +49,8 @@ def test_temporaries_are_counted_from_outside_a_process_that_denies_them(grader,
     job = grader.prepare(hand_in(tmp_path / "a", notebook)).job
     assert "Allocations.bytes" in workers.work(job).refusal
     (judged,) = workers.work(replace(job, may_be_held=False, only="linear_out")).exercises
-    assert judged.result.score == score
-    assert score or judged.result.findings[0].code == "extern-temporary"
+    assert judged.score == score
+    assert score or judged.findings[0].code == "extern-temporary"
 
 
 @pytest.mark.whole_lessons
@@ -59,7 +59,7 @@ def test_a_change_to_allocations_that_holds_nobody_does_not_reach_the_judge(grad
     notebook = Notebook(grader.course).set("linear_out", hidden.format(WASTEFUL))
     job = grader.prepare(hand_in(tmp_path / "a", notebook)).job
     (judged,) = workers.work(replace(job, only="linear_out")).exercises
-    assert judged.result.score == 0 and "160 kB" in judged.result.findings[0].message
+    assert judged.score == 0 and "160 kB" in judged.findings[0].message
 
 
 def in_a_thread(work, *given):

@@ -16,7 +16,7 @@ from autograder.course import Course, CourseError
 from autograder.export.writing import publish
 from autograder.gradebook.book import Book
 from autograder.grading import grader
-from autograder.grading.single import grade_folder
+from autograder.grading.grader import grade_folder
 from course_utils.grading import examine
 from course_utils.report import Finding, Report
 from tests.grading.classroom import CLIP, NAME, Notebook, gradebook, rows, solved, submit

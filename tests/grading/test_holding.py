@@ -11,11 +11,10 @@ from click.testing import CliRunner
 from autograder import kit
 from autograder.cli import main
 from autograder.export.gradescope import run
-from autograder.grading.single import grade_folder
+from autograder.grading.grader import grade_folder
 from course_utils.grading.cell_roles import Code
-from course_utils.grading.holding import HELD, Held, screen
 from course_utils.grading.jobs import Job
-from course_utils.grading.reach import Reader
+from course_utils.grading.reach import HELD, Held, Reader, screen
 from course_utils.grading.regions import unmarked
 from course_utils.grading.statements import parse
 from tests.grading.classroom import CLIP, NAME, submit

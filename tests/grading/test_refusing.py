@@ -18,10 +18,9 @@ from autograder.course import Course, CourseError
 from autograder.gradebook.book import Book
 from autograder.grading import isolation, workers
 from autograder.grading.answer_timing import AnswerTimer
-from autograder.grading.batch import Batch
-from autograder.grading.grader import Grader
-from autograder.grading.single import grade_folder
-from course_utils import teaching
+from autograder.grading.batch import grade_class, grader_for
+from autograder.grading.grader import Grader, grade_folder
+from course_utils.grading import saved as teaching
 from course_utils.grading.jobs import JobOutcome
 from course_utils.launcher import validate
 from course_utils.processes import bubblewrap, launch
@@ -148,8 +147,7 @@ def test_a_verdict_from_outside_a_sandbox_is_not_reused(course, monkeypatch, pre
         if waived:
             isolation.waive(fresh)
         with Book.of(fresh) as book:
-            list((batch := Batch(book, NAME)).run(["a"], scheduler=scheduler))
-        return batch.judged
+            return grade_class(book, grader_for(book, NAME), "grade", "a", scheduler=scheduler).judged
 
     assert [judged(waived=True), judged(waived=True)] == [1, 0]
     with pytest.raises(CourseError, match="requires a sandbox"):

@@ -10,8 +10,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from course_utils import lessons, notebook
-from course_utils.definitions import definitions, reached
-from course_utils.marks import Marks
+from course_utils.marks import Marks, definitions, reached
 from course_utils.report import Report
 from tests.handed_out import hand_out
 

@@ -14,10 +14,9 @@ from shutil import rmtree
 import pytest
 from uv import find_uv_bin
 
-from course_utils.installer import InstallError, pip_settings, pytorch
+from course_utils.installer import InstallError, pip_settings
 from course_utils.installer.environment import Environment
-from course_utils.installer.progress import Progress
-from course_utils.installer.tools import UV, Tools
+from course_utils.installer.tools import UV, Progress, Tools, fetch_pytorch
 
 slow = pytest.mark.whole_lessons
 
@@ -113,12 +112,12 @@ def installed(environment, *names):
 def test_the_cpu_build_comes_or_the_ordinary_index_takes_over(environment, server, config, capsys, index):
     config.setenv("PIP_EXTRA_INDEX_URL", f"{server}/ordinary")  # It must not pass for the CPU index.
     if index == "hangs":
-        config.setattr(pytorch, "PATIENCE_SECONDS", 2)
+        config.setattr("course_utils.installer.tools.PATIENCE_SECONDS", 2)
     tools, progress = start(environment)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"http://127.0.0.1:{closed.getsockname()[1]}" if index == "closed" else f"{server}/{index}"
-        pytorch.fetch(tools, progress, "1.0", None, address)
+        fetch_pytorch(tools, progress, "1.0", None, address)
     said = capsys.readouterr().err
     assert ("Going on with the ordinary index" in said) == (index != "cpu")
     tools.install(["torch==1.0"])
@@ -130,8 +129,8 @@ def test_the_cpu_build_comes_or_the_ordinary_index_takes_over(environment, serve
 def test_an_index_that_the_user_names_has_no_stand_in(environment, server):
     tools, progress = start(environment)
     with pytest.raises(InstallError, match="the index lacks it"):
-        pytorch.fetch(tools, progress, "1.0", f"{server}/absent", f"{server}/cpu")
-    pytorch.fetch(tools, progress, "1.0", f"{server}/cpu", f"{server}/absent")
+        fetch_pytorch(tools, progress, "1.0", f"{server}/absent", f"{server}/cpu")
+    fetch_pytorch(tools, progress, "1.0", f"{server}/cpu", f"{server}/absent")
     assert installed(environment, "torch") == ["1.0+cpu"]
 
 

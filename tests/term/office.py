@@ -25,7 +25,7 @@ from autograder.configuration import find_alembic
 from autograder.course import Course
 from autograder.gradebook.results import ExerciseResult
 from autograder.grading import workers
-from course_utils.grading.jobs import JobOutcome, Judged
+from course_utils.grading.jobs import JobOutcome
 from course_utils.render.report import report_html
 from course_utils.report import Finding, Report
 from tests.grading.classroom import Notebook, gradebook
@@ -105,6 +105,7 @@ def assignments(settings):
 def judge(job):
     """`easy` must give 1, and `tiled` the channels of the tile that the job names."""
     code, judged = "\n".join(cell.source for cell in job.cells), []
+    html, text = {}, {}
     for name, points in job.terms.points.items():
         given = re.search(rf"def {name}\(\): return (\d+)", code)
         wanted = 1 if name.startswith("easy") else job.terms.settings.tile[1]
@@ -112,8 +113,9 @@ def judge(job):
         findings = (Finding("wrong-number", f"It gives {given[1]}."),) if status == "failed" else ()
         report = Report(name, status, points * (status == "passed"), points, findings)
         result = ExerciseResult(name, name.title(), status, report.score, points, findings)
-        judged.append(Judged(result, report_html(report), str(report)))
-    return JobOutcome(tuple(judged))
+        judged.append(result)
+        html[name], text[name] = report_html(report), str(report)
+    return JobOutcome(tuple(judged), html=html, text=text)
 
 
 @contextmanager

@@ -16,10 +16,10 @@ from autograder.build import checks, handouts, sync
 from autograder.build.versions import only_typos
 from autograder.course import Course
 from autograder.grading import workers
+from autograder.grading.grader import grade_folder
 from autograder.grading.jobs import fingerprint, in_parts
-from autograder.grading.single import grade_folder
 from course_utils import exercises, lessons
-from course_utils.grading.jobs import ExerciseResult, JobOutcome, Judged
+from course_utils.grading.jobs import ExerciseResult, JobOutcome
 from course_utils.grading.release import Release
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.verdict import judge
@@ -114,7 +114,8 @@ def work_one(job):
                     exec("" if isinstance(node, ast.Expr) else ast.unparse(node), space)
             reports = [judge(e, LocalAnswer(space.get(e.answer), e)) for e in found]
     results = (ExerciseResult(r.exercise, "", r.status, r.score, r.points, r.findings) for r in reports)
-    return JobOutcome(tuple(Judged(result, "", "") for result in results))
+    blank = {report.exercise: "" for report in reports}
+    return JobOutcome(tuple(results), html=blank, text=blank)
 
 
 @contextmanager

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from autograder.grading.grader import grade_folder
 from autograder.grading.jobs import in_parts
-from autograder.grading.single import grade_folder
 from tests.grading.classroom import hand_in
 from tests.term.office import A, judge
 

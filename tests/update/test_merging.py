@@ -12,7 +12,7 @@ from course_utils.grading.cell_roles import lay_out
 from course_utils.grading.find_notebook import closest
 from course_utils.grading.statements import defines
 from course_utils.updating import notes
-from course_utils.updating.document import Document, text
+from course_utils.updating.document import Document
 from course_utils.updating.merging import bring_back, merge
 from course_utils.updating.pairing import made_from
 from tests.update.student import (
@@ -237,9 +237,9 @@ def test_no_work_is_lost_every_correction_arrives_and_a_second_merge_changes_not
 ):
     notebook, old, new = edited(old, edits, stripped), release(old), release(new)
     once = Document.read(merge(notebook, old, new).notebook.dumped())
-    texts = set(map(text, once.cells))
+    texts = {cell.text for cell in once.cells}
     assert notebook.work(old) <= texts
-    stubs = {text(c) for c in Document.of(new).cells if c.grade_id in (*new.answers, *new.questions)}
+    stubs = {c.text for c in Document.of(new).cells if c.grade_id in (*new.answers, *new.questions)}
     assert new.by_text.keys() - old.by_text.keys() - stubs <= texts
     assert not texts & (old.by_text.keys() - new.by_text.keys())
     before, after = (lay_out(n.cells, r) for n, r in ((notebook, old), (once, new)))
@@ -250,7 +250,7 @@ def test_no_work_is_lost_every_correction_arrives_and_a_second_merge_changes_not
     assert merge(once, made_from(once, [new, old], new), new).notebook == once
     # As when the first was interrupted before starter.json was replaced.
     again = merge(once, made_from(once, [old], new), new).notebook
-    assert sorted(map(text, again.cells)) == sorted(map(text, once.cells))
+    assert sorted((cell.text for cell in again.cells)) == sorted((cell.text for cell in once.cells))
 
 
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
@@ -258,7 +258,7 @@ def test_no_work_is_lost_every_correction_arrives_and_a_second_merge_changes_not
 def test_bringing_work_back_loses_none_from_either_side(lesson, before, after, stripped):
     earlier, later = edited(lesson, before, stripped), edited(lesson, after, stripped, "later")
     both = bring_back(earlier, later, lesson := release(lesson)).notebook
-    whole = "\n".join(text(cell)[1] for cell in both.cells)
+    whole = "\n".join(cell.text[1] for cell in both.cells)
     assert all(source in whole for _, source in earlier.work(lesson) | later.work(lesson))
     assert bring_back(earlier, both, lesson).notebook.cells == both.cells
 
@@ -269,5 +269,5 @@ def test_no_work_is_lost_where_the_starter_is_gone(old, new, edits, stripped):
     notebook, new = edited(old, edits, stripped), release(new)
     once = merge(notebook, made_from(notebook, [], new), new).notebook
     assert {(kind, words) for kind, words in notebook.work(release(old)) if "mine" in words} <= set(
-        map(text, once.cells)
+        (cell.text for cell in once.cells)
     )

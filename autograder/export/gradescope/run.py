@@ -24,7 +24,7 @@ def main(root: Path) -> None:
     replace_file(path, json.dumps(_no_score("Grading did not finish. Tell your instructor.")).encode())
     try:
         from autograder.export.gradescope.container import isolate
-        from autograder.grading.single import grade_folder
+        from autograder.grading.grader import grade_folder
         from autograder.grading.workers import close_sandbox
 
         assignment = (root / "source" / "assignment.txt").read_text(encoding="utf-8")
@@ -46,7 +46,7 @@ def main(root: Path) -> None:
 
 
 def as_results(result: Result) -> dict[str, Any]:
-    from course_utils.grading.holding import HELD  # Not above: a failure to load must still leave results.
+    from course_utils.grading.reach import HELD  # Not above: a failure to load must still leave results.
 
     if result.status == "flagged" and HELD in result.cause:
         return _no_score(result.cause)

@@ -44,7 +44,7 @@ fi
 
 # Better a failed build now than a failure for the first student.
 export PYTHONPATH="$PWD/packages"
-../venv/bin/python -P -c 'import tvm, autograder.grading.single'
+../venv/bin/python -P -c 'import tvm, autograder.grading.grader'
 
 # No sandbox is no reason to fail: submissions run in another container, which may allow more, or less.
 ../venv/bin/python -P -c '
