@@ -250,7 +250,7 @@ def test_no_work_is_lost_every_correction_arrives_and_a_second_merge_changes_not
     assert merge(once, made_from(once, [new, old], new), new).notebook == once
     # As when the first was interrupted before starter.json was replaced.
     again = merge(once, made_from(once, [old], new), new).notebook
-    assert sorted((cell.text for cell in again.cells)) == sorted((cell.text for cell in once.cells))
+    assert sorted(cell.text for cell in again.cells) == sorted(cell.text for cell in once.cells)
 
 
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
@@ -269,5 +269,5 @@ def test_no_work_is_lost_where_the_starter_is_gone(old, new, edits, stripped):
     notebook, new = edited(old, edits, stripped), release(new)
     once = merge(notebook, made_from(notebook, [], new), new).notebook
     assert {(kind, words) for kind, words in notebook.work(release(old)) if "mine" in words} <= set(
-        (cell.text for cell in once.cells)
+        cell.text for cell in once.cells
     )
