@@ -12,7 +12,7 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def interruptible(sentence: str) -> Iterator[None]:
-    """An interrupt still stops the cell, and "Run All" with it."""
+    """Shows this sentence for an interrupt, which still stops the cell, and "Run All" with it."""
     try:
         yield
     except KeyboardInterrupt:

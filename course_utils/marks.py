@@ -87,7 +87,7 @@ _FILE = TypeAdapter(dict[str, _Mark])
 
 
 class Marks:
-    """With no `notebook`, as in a script, they last as long as the process.
+    """A notebook's marks. With no `notebook`, as in a script, they last as long as the process.
 
     `run`, in each method, holds the cells that have been run so far.
     """
@@ -106,7 +106,7 @@ class Marks:
 
     @property
     def _notebook(self) -> Path | None:
-        """Not every editor names it, and none tells a running kernel that it has been renamed."""
+        """Finds the notebook's file. Not every editor names it, and none tells a kernel of a new name."""
         if not self._named or not self._folder or self._named.is_file():
             return self._named
         with suppress(OSError):
@@ -122,7 +122,7 @@ class Marks:
         return 0
 
     def keep(self, report: Report, name: str, run: Iterable[str]) -> str:
-        """`name` is that of the function that was checked. Says so if the notebook has newer code."""
+        """Keeps the mark of the function `name`. Gives a caution if the notebook has newer code."""
         kernel = definitions(run)
         code = reached(kernel, name)
         caution = self._caution(kernel, code)
@@ -164,7 +164,7 @@ class Marks:
     def _rows(
         self, exercises: Iterable[Exercise], kernel: Definitions
     ) -> Iterator[tuple[Standing, dict[str, str]]]:
-        """Each with the code that its mark is for."""
+        """Yields each exercise's row, with the code that its mark is for."""
         saved, saved_at = definitions(self._saved_cells()), self.last_save() / 1e9
         checks, (own, others) = self._checks(), self._kept()
 

@@ -176,7 +176,7 @@ def _show_error(
 
 @contextmanager
 def _captured_stderr() -> Iterator[StringIO]:
-    """TVM's C++ warnings too. nbgrader gives no marks to a cell that writes to stderr."""
+    """Captures stderr, with TVM's C++ warnings. nbgrader gives no marks to a cell that writes there."""
     written = StringIO()
     sys.stderr.flush()
     with tempfile.TemporaryFile() as file, redirect_stderr(written):

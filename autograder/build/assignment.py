@@ -15,7 +15,7 @@ from course_utils.grading.release import Release, grade_id
 
 
 def built_assignments(course: Course) -> list[str]:
-    """Those that `loopcraft build` made. Any other in solutions/ is an ordinary nbgrader assignment."""
+    """The assignments that `loopcraft build` made. Any other in solutions/ is an ordinary nbgrader one."""
     names = sorted(folder.name for folder in course.solutions.glob("*"))
     return [name for name in names if is_built(course, name)]
 
@@ -25,7 +25,7 @@ def is_built(course: Course, name: str) -> bool:
 
 
 def points_now(course: Course, name: str) -> dict[str, float] | None:
-    """With what loopcraft.toml has changed since the build. None for an ordinary nbgrader assignment."""
+    """The points, with loopcraft.toml's changes since the build. An ordinary nbgrader assignment has None."""
     solution = read_notebook(course.solution(name))
     if solution is None or not is_stamped(solution):
         return None
@@ -46,7 +46,7 @@ def max_now(course: Course, name: str) -> float | None:
 
 
 def other_lessons(course: Course, name: str) -> "list[Lesson]":
-    """For telling whose notebook is whose. The released starters are quicker to read than to derive."""
+    """The other lessons, to tell notebooks apart. Released starters are quicker to read than to derive."""
     names = (other for other in built_assignments(course) if other != name)
     starters = ((other, read_notebook(course.starter(other))) for other in names)
     return [Lesson(other, starter) if starter else Lesson.of(course, other) for other, starter in starters]
@@ -64,7 +64,7 @@ class Lesson(Release):
         raise CourseError(f"There is no assignment {name!r}.{suggest(name, built_assignments(course))}")
 
     def with_released(self, course: Course) -> "Lesson":
-        """With the exercises and questions that only an earlier release has, which count for its students."""
+        """Adds the exercises and questions that only an earlier release has, which count for its students."""
         lesson, settings = self, course.settings
         for handout in handouts.kept(course, self.name):
             earlier = Lesson(self.name, handout.starter)
@@ -79,7 +79,7 @@ class Lesson(Release):
         return lesson
 
     def only(self, keys: Collection[str]) -> "Lesson":
-        """Without the other exercises and questions."""
+        """The lesson with only these exercises and questions."""
         gone = {name for key in self.all_points if key not in keys for name in (key, f"{key}_check")}
         return self._with([c for c in self.starter.cells if grade_id(c) not in gone]) if gone else self
 

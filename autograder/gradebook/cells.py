@@ -86,7 +86,7 @@ class Marks:
         self.write(student, cells)
 
     def clear(self, student: str) -> None:
-        """An extension stays."""
+        """Removes a student's marks. Their extension stays."""
         if notebook := self.notebooks.pop(student, None):
             for table in map(_TABLES.__getitem__, _COLUMNS):
                 self._db.execute(table.delete().where(table.c.notebook_id == notebook))

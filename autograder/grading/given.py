@@ -78,7 +78,7 @@ class Builds:
 
     @cached_property
     def allowed(self) -> list[Build]:
-        """Otherwise the kit's published solution would pass in a course that asks for something else."""
+        """The builds that may judge. With any, the kit's published solution would pass in another course."""
         settings = [b.handout.settings for b in self.all if b.handout.released or b is self.current]
         return [
             build
@@ -88,7 +88,7 @@ class Builds:
         ]
 
     def closest(self, cells: list[Cell], among: list[Build]) -> list[Build]:
-        """Of those that fit alike, the released ones, if there are any."""
+        """The builds that fit these cells best. If some of them were released, only those count."""
         found = all_closest(cells, [build.lesson for build in among])
         alike = [build for build in among if any(build.lesson is lesson for lesson in found)]
         return [build for build in alike if build.handout.released] or alike
@@ -111,7 +111,7 @@ class Builds:
         return list(dict.fromkeys([*latest, *(b for b in earlier if b.handout.released or b.versions)]))
 
     def ways(self, build: Build, key: str) -> list[Way]:
-        """For an exercise of this build, today's first. The best mark counts."""
+        """The ways to judge an exercise of this build, with today's first. The best mark counts."""
         if (build, key) not in self._ways:
             self._ways[build, key] = list(self._find_ways(build, key))
         return self._ways[build, key]
@@ -138,7 +138,7 @@ class Builds:
 
     @staticmethod
     def _with_helpers(way: Way, build: Build, key: str) -> Iterator[Way]:
-        """An answer may rely on a helper as the student had it."""
+        """Yields this way with the student's helpers too, since an answer may rely on them as they were."""
         seen: list[Edition] = [way.version.edition]
         for theirs in reversed(build.versions):
             if not any(edition.extends(theirs.edition) for edition in seen):

@@ -38,7 +38,7 @@ class Work:
     uncertain: tuple[str, ...] = ()
 
     def settled(self, verdict: JobOutcome) -> JobOutcome:
-        """A notebook that has only some names in common with the lesson must earn a mark to count."""
+        """Refuses a notebook that has only some names in common with the lesson, unless it earned a mark."""
         cause = self.submission.doubt(self.job.terms.assignment)
         if not cause or verdict.fault or any(result.score for result in verdict.exercises):
             return verdict
@@ -111,7 +111,7 @@ class Grader:
         return Work(submission, given.layout, job, lesson, is_current, tuple(notes), given.uncertain)
 
     def result(self, student: str, work: Work | None, verdict: JobOutcome) -> Result:
-        """A result with no total. The first one puts the checks that gave it on record."""
+        """Makes a result with no total. The first one puts the checks that gave it on record."""
         if work and not {True, work.is_current} & self._noted:
             self._noted.add(work.is_current)
             # Students have a starter that they hand in, however it reached them.
@@ -152,7 +152,7 @@ def _require_built(course: Course, built: Lesson) -> None:
 
 
 def _lesson_files(course: Course, assignment: str) -> dict[str, bytes]:
-    """Of other lessons only the code, so that an answer which imports it fares as it does in a notebook."""
+    """The lesson's files, and other lessons' code, so an answer that imports it fares as in a notebook."""
     names = {assignment, *(path.name for path in course.solutions.glob("*")), *lessons.stock()}
     return {
         f"{name}/{file}": data

@@ -95,7 +95,7 @@ def marked_notebook(lesson: Lesson, layout: Layout, verdict: JobOutcome, remarks
 
 
 def _opening(verdict: JobOutcome, remarks: list[str]) -> Node:
-    """nbgrader's own list at the top of the page names neither the exercises nor what went wrong."""
+    """Makes the table of marks, as nbgrader's own list names neither the exercises nor what went wrong."""
     rows = ""
     for result in verdict.exercises:
         mark = "no mark" if result.status == "error" else f"{result.score:g} / {result.points:g}"

@@ -11,7 +11,7 @@ from course_utils.processes.launch import support
 
 
 def attention(results: Sequence[Result], problems: Mapping[str, str]) -> Iterator[str]:
-    """`problems` holds the causes that are known from before grading, by student or file."""
+    """Says who has no score, or had no sandbox. `problems` are causes from before grading, by name."""
     graded = {result.student for result in results if result.status == "graded"}
     excused = {result.student for result in results if result.excused}
     causes = {result.student: result.cause for result in results} | dict(problems)

@@ -54,7 +54,7 @@ def work_one(job: Job, kind: Support | None = None) -> JobOutcome:
 
 @cache
 def _examiner() -> Callable[[Job, Sandbox], JobOutcome]:
-    """Importing TVM and PyTorch makes a host of lasting objects, which every full collection would visit."""
+    """Imports `examine`, and freezes TVM's and PyTorch's objects, which each full collection would visit."""
     gc.disable()
     try:
         from course_utils.grading.examine import examine
@@ -85,7 +85,7 @@ def warm_sandbox(terms: Terms, kind: Support | None = None) -> Sandbox:
 
 
 def close_sandbox() -> None:
-    """Returns once its processes have ended."""
+    """Closes the warm sandboxes, and returns once their processes have ended."""
     while _warm:
         _warm.popitem()[1].close()
 
@@ -108,7 +108,7 @@ def _default_jobs() -> int:
 
 @contextmanager
 def _local(count: int) -> Iterator[Workers]:
-    """Not multiprocessing: that runs the main script again in each worker, and one death ends its pool."""
+    """Starts local workers. multiprocessing would rerun the main script, and one death would end its pool."""
     own = threading.local()
     started: list[subprocess.Popen[bytes]] = []
 

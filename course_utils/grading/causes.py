@@ -17,7 +17,7 @@ _MOST_LINES = 8
 def with_causes(
     report: Report, stop: Stop, cells: Sequence[Code], plan: Plan, runner: NotebookRunner
 ) -> Report:
-    """Why something that the answer needs is missing comes first. What may only be related comes last."""
+    """Adds the lines that did not run to a report: a sure cause before its findings, a possible one after."""
     sure, unsure = [], []
     is_blank, has_mark = report.status == "unanswered", report.status == "partial"
     for code in cells:
@@ -72,7 +72,7 @@ def _mishap(at: int, plan: Plan, runner: NotebookRunner) -> Finding | None:
 
 
 def not_followed(cells: Sequence[Code], plan: Plan, runner: NotebookRunner) -> Iterator[str]:
-    """A sentence for each of the student's cells, and each reason."""
+    """Yields a sentence for each of the student's cells that did not run as in a kernel, and each reason."""
     for code in cells:
         if code.role == "student" and (error := parse(code.source).error):
             yield f"{_cell(code)} has {error}, and was left out."

@@ -42,7 +42,7 @@ class Layout:
 
 
 def lay_out(cells: list[Cell], lesson: Release) -> Layout:
-    """`lesson` is the release that the notebook was made from."""
+    """Works out each cell's role. `lesson` is the release that the notebook was made from."""
     cells, repairs = [_unmixed(cell, lesson) for cell in cells], []
     places: dict[str, int] = {}
     originals = [lesson.by_text.get(cell.text) for cell in cells]

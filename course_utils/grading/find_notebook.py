@@ -62,7 +62,7 @@ def choose(
     megabytes: float,
     earlier: Sequence[Release] = (),
 ) -> Submission:
-    """Raises `Refused` rather than guess.
+    """Finds the notebook to grade in a student's folder. It raises `Refused` rather than guess.
 
     `others` gives the course's other lessons, and `earlier` this lesson's other builds.
     """
@@ -111,7 +111,7 @@ def choose(
 
 
 def open_one(path: Path, releases: Sequence[Release], megabytes: float) -> tuple[Submission, Release]:
-    """This very file, and the one of several lessons that it was made from. Raises `Refused`."""
+    """Reads this very file, and finds which of several lessons it was made from. Raises `Refused`."""
     try:
         cells, repairs = _read(path, megabytes)
         release = max(releases, key=lambda release: sum(_likeness(cells, release)))
@@ -126,7 +126,7 @@ def open_one(path: Path, releases: Sequence[Release], megabytes: float) -> tuple
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    """No links, since one could lead to the solutions; and nothing that an editor or an archiver left."""
+    """Lists a student's files, without programs' litter, and without links, which could reach solutions."""
     for parent, folders, names in [] if folder.is_symlink() else os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
         for path in (Path(parent, name) for name in sorted(names)):

@@ -21,7 +21,7 @@ _NUMBERED = re.compile(r"(\w+)(?:-\d+| \(\d+\))(\.py)")
 
 @dataclass
 class HelperFiles:
-    """By their paths from the notebook's folder."""
+    """The files that go with a notebook, by their paths from its folder."""
 
     code: dict[str, str] = field(default_factory=dict)
     data: dict[str, bytes] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class HelperFiles:
 
 
 def helper_files(notebook: Path, cells: list[Cell], top: Path) -> HelperFiles:
-    """No file outside `top` is taken. Nor is a folder that the code never names, such as an environment."""
+    """Finds them within `top`. A folder that the code never names, such as an environment, is left out."""
     found, seen = HelperFiles(), {notebook}
     own = "\n".join(cell.source for cell in cells if cell.kind == "code")
     while True:  # Helpers have helpers.
@@ -60,7 +60,7 @@ def helper_files(notebook: Path, cells: list[Cell], top: Path) -> HelperFiles:
 
 
 def _within(folder: Path, words: set[str], depth: int) -> Iterator[Path]:
-    """No links, since one could lead to the solutions."""
+    """Lists files here and in subfolders that `words` name. It skips links, which may reach solutions."""
     with suppress(OSError):
         for path in sorted(folder.iterdir(), key=lambda path: (len(path.name), path.name), reverse=True):
             if path.is_symlink() or path.name.startswith(".") or clip(path.name, 255) != path.name:

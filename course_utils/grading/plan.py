@@ -52,7 +52,7 @@ class Stop:
 
 
 class Plan:
-    """`answers` gives each exercise's function name, and `files` the code that lies beside the notebook."""
+    """A notebook's steps and stops. `answers` names each exercise's function; `files` is code beside it."""
 
     def __init__(
         self, cells: Sequence[Code], answers: dict[str, str], files: Mapping[str, str] | None = None

@@ -53,7 +53,7 @@ def normal(source: str) -> str:
 
 
 def read_cells(data: bytes) -> tuple[list[Cell], list[str]]:
-    """The cells, and what had to be mended. `Refused` is to follow the file's name."""
+    """Gives the cells, and what had to be mended. A refusal's text is to follow the file's name."""
     _, entries, repairs = read_json(data)
     cells = list(map(as_cell, entries))
     if _length(cells) > MOST_CHARACTERS:

@@ -33,7 +33,7 @@ class Rehearsal:
 
 
 def rehearse(path: Path) -> Rehearsal:
-    """Raises `Refused`, with a sentence, where there are no marks to give."""
+    """Grades a saved notebook. Raises `Refused`, with a sentence, where there are no marks to give."""
     if not (course := course_of_handed_in(path)):
         return _rehearse(path, None)
     if (obstacle := launch.support().obstacle) and not has_opted_out(course):
@@ -78,7 +78,7 @@ def _rehearse(path: Path, course: Path | None) -> Rehearsal:
 
 
 def _is_changed(folder: Path) -> bool:
-    """Where the lesson has no helpers.py or settings.py, a file of that name is the student's own."""
+    """Whether the checks were edited. A helpers.py or settings.py that the lesson lacks is the student's."""
     own = ((), ("helpers.py",), ("settings.py",), ("helpers.py", "settings.py"))
     return lessons.manifest(folder).get("checks") not in [lessons.digest(folder, names) for names in own]
 

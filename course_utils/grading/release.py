@@ -36,7 +36,7 @@ class _Node(dict[str, Any]):
 
 
 def as_node(value: Any) -> Any:
-    """As nbformat's `from_dict`. Importing nbformat would add over a second to the start of every kernel."""
+    """Works as nbformat's `from_dict`, whose import would add over a second to the start of every kernel."""
     if isinstance(value, dict):
         return _Node({key: as_node(item) for key, item in value.items()})
     return list(map(as_node, value)) if isinstance(value, list) else value
@@ -72,7 +72,7 @@ class Release:
 
     @cached_property
     def all_points(self) -> dict[str, float]:
-        """Of the exercises and the written questions."""
+        """The points of the exercises and of the written questions."""
         written = {name: float(self.graded[name].metadata.nbgrader.points) for name in self.questions}
         return self.points | written
 
@@ -97,7 +97,7 @@ class Release:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """The term's, which the build writes into the starter's `start` call."""
+        """The term's settings, which the build writes into the starter's `start` call."""
         for cell in self.setup:
             for node in ast.parse(cell.source).body if _START.search(cell.source) else ():
                 match node:
@@ -118,7 +118,7 @@ class KeptStarter:
     files: tuple[str, ...]  #: The lesson's own data, which its checks may read.
 
     def dumped(self) -> bytes:
-        """A cell a line, so that a change to the lesson is a short one here."""
+        """Writes a cell a line, so that a change to the lesson is a short one in the file."""
         limits = self.limits.model_dump(exclude=_NO_LIMITS, exclude_defaults=True)
         head = json.dumps({"name": self.release.name, "limits": limits, "files": self.files})
         cells = (
@@ -129,7 +129,7 @@ class KeptStarter:
 
     @classmethod
     def of(cls, folder: Path) -> KeptStarter | None:
-        """From the built solution in a course, and elsewhere from the folder's file. None if that fails."""
+        """Derives it from the solution in a course, and elsewhere reads the folder's file, or gives None."""
         if not (source := lessons.original(folder)).is_dir():
             return None
         if (source / "lesson.md").is_file():

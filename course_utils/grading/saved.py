@@ -39,7 +39,7 @@ class Saved:
 
 
 def read_saved(path: Path, course: Path | None = None) -> Saved:
-    """Raises `Refused`, with a sentence. With a `course`, the lesson is never one beside the notebook."""
+    """Reads a notebook, or raises `Refused`. With a `course`, its lesson is never one that lies beside it."""
     if path.is_dir():
         raise Refused(f"{path} is a folder. Name the notebook in it.")
     if not path.is_file():
@@ -56,7 +56,7 @@ def read_saved(path: Path, course: Path | None = None) -> Saved:
 
 
 def _kept_starters(here: Path) -> dict[str, tuple[Path, KeptStarter]]:
-    """By lesson. Of two, the one nearer to the notebook counts."""
+    """Finds each lesson's starter and folder. Of two, the one nearer to the notebook counts."""
     tops = (top for start in (here, Path.cwd()) for top in (start, *start.parents))
     near = (folder for top in dict.fromkeys(tops) for folder in sorted(top.glob("assignments/*/")))
     found: dict[str, tuple[Path, KeptStarter]] = {}

@@ -101,7 +101,7 @@ class Session:
         return self._answer.ask(request)
 
     def write(self, files: dict[str, str], data: dict[str, np.ndarray] | None = None) -> None:
-        """By their paths from the notebook's folder, which may lead upwards."""
+        """Writes the student's files, whose paths start at the notebook's folder and may lead upwards."""
         contents = {name: text.encode() for name, text in files.items()}
         contents |= {name: array.tobytes() for name, array in (data or {}).items()}
         for _ in range(max((name.split("/").count("..") for name in contents), default=0)):

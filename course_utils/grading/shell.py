@@ -120,7 +120,7 @@ class Shell:
 
 
 def _words(line: str) -> list[str]:
-    """A path from Windows has backslashes."""
+    """Splits a magic's line into words. A path from Windows has backslashes, which become slashes."""
     return shlex.split(line.replace("\\", "/"), comments=True)
 
 

@@ -76,7 +76,7 @@ class Parsed:
 
 
 def defines(source: str, name: str) -> bool:
-    """Judged by the text alone, so that it works for a cell with a syntax error too."""
+    """Whether a cell defines this name. It goes by the text alone, so a syntax error does not matter."""
     return bool(re.search(rf"^(?:(?:def|class) +{name}\b|{name} *=)", source, re.MULTILINE))
 
 

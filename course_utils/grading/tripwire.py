@@ -26,7 +26,7 @@ _TELLING = 200  #: A file of fewer characters may be the same as one of the chec
 
 
 class Tripwire:
-    """It stays until the process ends. `allowed` is as for `Reader`, and `lessons` are folders."""
+    """Calls `trip` on a reach, for good. `allowed` is as for `Reader`, and `lessons` are folders."""
 
     def __init__(self, allowed: Collection[str], lessons: Iterable[Path], trip: Callable[[Reach], None]):
         self._allowed, self._trip, self._top = allowed, trip, os.getcwd()
@@ -62,7 +62,7 @@ class Tripwire:
         return type("module", (ModuleType,), actions)
 
     def _is_students(self, file: str) -> bool:
-        """By where it lies, so that a library in an odd place is never taken for theirs."""
+        """Goes by where the file lies, so that a library in an odd place is never taken for theirs."""
         is_near = file.startswith(("<cell ", "<string>", self._top, "/tmp/")) or ".ipy" in file
         return is_learners(file) and (is_near or not (os.path.isabs(file) or file.startswith("<")))
 
@@ -116,7 +116,7 @@ class Tripwire:
         return any(self._is_students(frame.f_code.co_filename) for frame in islice(_frames(), 1))
 
     def _is_asked_by_student(self) -> bool:
-        """Through any library, but not through the course's own code."""
+        """Whether the student's code led here, through any library but not through the course's own code."""
         for frame in _frames():
             if self._is_students(frame.f_code.co_filename):
                 return True
@@ -134,7 +134,7 @@ class Tripwire:
 
 
 def _frames() -> Iterator[FrameType]:
-    """From the innermost outwards, without this module's own."""
+    """The stack's frames from the innermost outwards, without this module's own."""
     frame: FrameType | None = sys._getframe()
     while frame:
         if frame.f_globals is not globals():

@@ -2,4 +2,4 @@
 
 
 class InstallError(Exception):
-    """Its text is for the user, and says what to do."""
+    """An install has failed. The message is for the user, and says what to do."""

@@ -60,7 +60,7 @@ class Environment:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """Around an installer's run. Unless the block ends well, `mend` disowns what it has added."""
+        """Wraps an installer's run. Unless the block ends well, `mend` disowns what it has added."""
         self.mend()
         self._before.write_text("\n".join(self._records()), encoding="utf-8")
         yield

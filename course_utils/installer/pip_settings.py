@@ -50,7 +50,7 @@ def untranslated(settings: Mapping[str, str]) -> list[str]:
 
 
 def for_uv(settings: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
-    """Arguments and variables. Addresses go in the variables, since they may hold a password."""
+    """Gives uv's arguments and variables. Addresses go in the variables, since they may hold a password."""
     # pip takes the best version from all of its indexes, where uv would stop at the first that has one.
     arguments = ["--no-config", "--index-strategy", "unsafe-best-match", "--system-certs"]
     if "cert" in settings:

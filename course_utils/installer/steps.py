@@ -59,7 +59,7 @@ def add_later(environment: Environment, names: Sequence[str]) -> None:
 
 
 def add_later_in_background(environment: Environment) -> None:
-    """While the student reads. It says nothing: if it fails, the lesson that needs an extra tries again."""
+    """Installs the extras while the student reads. If that fails, the lesson that needs one tries again."""
     if later := environment.stamp().get("later"):
         print(f"The later lessons' extras ({', '.join(later)}) install in the background.", file=sys.stderr)
         quiet = subprocess.DEVNULL

@@ -77,7 +77,7 @@ class Progress:
 
 
 class Tools:
-    """With `compile`, every Python file is byte-compiled now, and not when it is first imported."""
+    """Runs uv and pip. With `compile`, Python files are byte-compiled now, and not on their first import."""
 
     def __init__(self, environment: Environment, root: Path, progress: Progress, compile: bool) -> None:
         self._environment, self._root, self._progress, self._compile = environment, root, progress, compile
@@ -95,7 +95,7 @@ class Tools:
                 self._progress.say("uv can't be installed. Going on with pip, which is slower.")
 
     def install(self, arguments: Sequence[str], settings: Mapping[str, str] | None = None) -> None:
-        """`settings` are pip's, and replace the user's."""
+        """Installs with uv, or else with pip. `settings` are pip's, and replace the user's."""
         if self._has_uv():
             try:
                 return self._uv(arguments, settings or {})
@@ -104,7 +104,7 @@ class Tools:
         self._pip(arguments, settings or {})
 
     def versions(self, package: str, settings: Mapping[str, str], limit: float) -> list[str]:
-        """Those on offer for this Python, or none if there is no answer in `limit` seconds."""
+        """The versions on offer for this Python, or none if there is no answer in `limit` seconds."""
         command = [*self._python, "pip", "index", "versions", package]
         try:
             done = subprocess.run(
@@ -171,7 +171,7 @@ def fetch_pytorch(tools: Tools, progress: Progress, version: str, named: str | N
 
 
 def _fetch_cpu_build(tools: Tools, cpu: str, index: str) -> str:
-    """What went wrong, if anything."""
+    """Installs the CPU build from this index, and says what went wrong, if anything."""
     # A blank replaces the user's further indexes, where an empty value would be passed over.
     settings = {"index-url": index, "extra-index-url": " ", "timeout": str(PATIENCE_SECONDS)}
     if cpu not in tools.versions("torch", settings | {"retries": "0"}, PATIENCE_SECONDS):

@@ -59,7 +59,7 @@ def as_text(found: "Rehearsal") -> str:
 
 
 def printable(text: str) -> str:
-    """A notebook's own text must not steer the terminal."""
+    """Blanks control characters, since a notebook's own text must not steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
 
@@ -88,7 +88,7 @@ def state(result: "ExerciseResult") -> str:
 
 
 def written_state(answer: "WrittenAnswer") -> tuple[str, str]:
-    """Its mark so far, and why."""
+    """Gives a written answer's mark so far, and the reason for it."""
     if answer.is_blank:
         return "0", "written answer: blank"
     return "?", f"written answer: {'a person marks it' if answer.is_found else 'its cell was not found'}"

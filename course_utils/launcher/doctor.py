@@ -130,7 +130,7 @@ def check_tvm() -> Iterator[Result]:
 
 
 def check_xgboost() -> Iterator[Result]:
-    """Its wheel for macOS installs without complaint, but needs a library from Homebrew."""
+    """Tries to load xgboost, whose wheel for macOS installs well but needs a library from Homebrew."""
     if find_spec("xgboost") is None:
         if sys.platform == "darwin":
             remedy = "On macOS it will need the OpenMP library, libomp. Run: brew install libomp"

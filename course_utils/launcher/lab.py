@@ -101,7 +101,7 @@ def _put_first(variable: str, folder: str) -> None:
 
 
 def _has_exchange() -> bool:
-    """By nbgrader's configuration. One of another kind than a folder is taken on trust."""
+    """Whether nbgrader is configured with an exchange. One that is not a folder is taken on trust."""
     from nbgrader.apps.baseapp import NbGrader
     from nbgrader.exchange import default
 

@@ -52,7 +52,7 @@ def command(bundle: Path | None, force: bool) -> None:
 
 
 def _folder(bundle: Path | None) -> "Folder":
-    """Where the student stands, or else where this code lies; but not the bundle, if there is a choice."""
+    """Finds the folder to update: where the student stands, or else where this code lies; the bundle last."""
     from course_utils.updating.folder import Folder
 
     here, home = Folder.around(Path.cwd()), Folder(Path(__file__).resolve().parents[2])

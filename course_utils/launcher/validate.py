@@ -23,7 +23,7 @@ _stock_validate, _stock_print = Validator.validate, Validator.validate_and_print
 
 
 def is_lesson(path: Path) -> bool:
-    """By the build's stamp, or the call that every lesson opens with. A damaged file goes by its folder."""
+    """Tells a lesson's notebook by the build's stamp or its `start` call, and a damaged one by its folder."""
     try:
         data = path.read_bytes()
     except OSError:
@@ -58,7 +58,7 @@ def validation(path: Path) -> dict[str, Any]:
 
 
 def _for_nbgrader(found: dict[str, Any], kind: str = "failed") -> dict[str, Any]:
-    """An empty list would still count as a failure."""
+    """Leaves an empty list out, since nbgrader would still count it as a failure."""
     return {kind: found[kind]} if found[kind] else {}
 
 

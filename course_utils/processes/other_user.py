@@ -66,7 +66,7 @@ def become_parent() -> Iterator[int]:
 
 
 def become(user: int) -> None:
-    """For good, with the working folder as its home."""
+    """Makes this process that user for good, with the working folder as its home."""
     os.chown(".", user, user)
     os.chmod(".", 0o700)
     os.umask(0o077)
@@ -99,7 +99,7 @@ def _filter(cpu: int, barred: tuple[int, ...]) -> list[tuple[int, int, int, int]
 
 
 def within_reach(closed: Iterable[str]) -> Iterator[str]:
-    """Those of these paths that this user can open, or could put another in the place of."""
+    """Yields each of these paths that this user can open or replace."""
     for path in map(Path, closed):
         is_open = any(os.access(path, right) for right in (os.R_OK, os.W_OK, os.X_OK))
         if is_open or any(

@@ -160,7 +160,7 @@ class ProcessWithScratch(Process):
 
 
 class ProcessGroup(Process):
-    """With no namespace, an orphan leaves the tree. It can't leave the group."""
+    """Measures a process group. With no namespace an orphan leaves the tree, but it can't leave the group."""
 
     def _list(self) -> list[psutil.Process]:
         members = []

@@ -27,7 +27,7 @@ class Outcome:
 
 
 def update(folder: Folder, bundle: dict[str, Part], force: bool = False) -> Outcome:
-    """With an empty `bundle`, the notebooks are brought up to the lessons that are here. Raises `Refused`."""
+    """Takes a bundle in. An empty one brings the notebooks up to the lessons here. Raises `Refused`."""
     with folder.locked(30):
         files, here = Files(folder), folder.lessons()
         files.notice_unpacking()
@@ -106,7 +106,7 @@ def _older(files: Files, bundle: dict[str, Part]) -> Iterator[str]:
 
 
 def _refuse_stranding(folder: Folder, parts: dict[str, Part]) -> None:
-    """In the first bundles, the lessons' checks were part of the engine."""
+    """Refuses to strand lessons of the first bundles, whose checks were part of the engine."""
     inside = f"{PACKAGE}/exercises/__init__.py"
     if not (folder.root / inside).is_file() or inside in parts[ENGINE].files:
         return

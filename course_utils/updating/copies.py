@@ -19,7 +19,7 @@ from course_utils.updating.pairing import made_from
 
 
 class Copies:
-    """Use it with the folder locked."""
+    """The copies of one lesson's notebook and starters. Use it with the folder locked."""
 
     def __init__(self, folder: Folder, name: str) -> None:
         self.folder, self.name = folder, name
@@ -39,7 +39,7 @@ class Copies:
         return kept.release if kept else None
 
     def releases(self) -> list[Release]:
-        """All that have been here, the latest first."""
+        """All the releases that have been here, the latest first."""
         paths = sorted(self._shelf.glob("starter-*.json"), key=_changed, reverse=True)
         return [kept.release for path in paths if (kept := KeptStarter.read(path.read_bytes()))]
 
@@ -85,7 +85,7 @@ class Copies:
         write_whole(self._shelf / f"starter-{manifest.digest(data)}.json", data)
 
     def _lost_copy(self, now: Document, lesson: Release) -> Path | None:
-        """JupyterLab's checkpoint serves too, but may lag far behind a notebook that nothing has harmed."""
+        """Finds a copy with lost work. JupyterLab's checkpoint may be one, but can lag far behind."""
         checkpoint = self.notebook.parent / ".ipynb_checkpoints" / f"{self.name}-checkpoint.ipynb"
         if _changed(checkpoint) > _changed(self.latest) and self._has_lost(
             now, checkpoint, lesson, wholly=True

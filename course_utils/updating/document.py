@@ -50,7 +50,7 @@ class Document:
         return Document(entries, self.metadata)
 
     def dumped(self) -> bytes:
-        """As Jupyter writes it, with an id of its own for each cell."""
+        """The file as Jupyter would write it, with an id of its own for each cell."""
         entries: list[Entry] = []
         taken = set()
         for entry in self.entries:
@@ -65,7 +65,7 @@ class Document:
 
 
 def whole(entry: Entry) -> Entry:
-    """With all that the format asks of a cell."""
+    """Completes a saved cell with all that the notebook format asks of one."""
     cell = as_cell(entry)
     unrun: Entry = {"outputs": [], "execution_count": None} if cell.kind == "code" else {}
     known = {

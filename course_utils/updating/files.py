@@ -19,7 +19,7 @@ _RECORD = TypeAdapter(dict[str, Manifest])
 
 
 class Files:
-    """All but the notebooks. A file that is not known to be a bundle's own is backed up before it goes."""
+    """A folder's files other than notebooks. One not known to be a bundle's is backed up before it goes."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder, self._root, self._record = folder, folder.root, folder.state / "received.json"
@@ -31,7 +31,7 @@ class Files:
         return (self._root / "assignments" / name).is_dir()
 
     def notice_unpacking(self) -> None:
-        """Unpacking removes nothing, and a file that is left over may hide the one that replaces it."""
+        """Tidies up after a zip was unpacked here, since a file that is left over may hide its successor."""
         try:
             listed = Manifest.model_validate_json((self._root / manifest.FILE).read_bytes())
         except (OSError, ValueError):
@@ -48,7 +48,7 @@ class Files:
                 self._note(name, part)
 
     def replace(self, name: str, part: Part) -> list[str]:
-        """Gives the paths that changed."""
+        """Replaces one part's files, and gives the paths that changed."""
         digests = part.manifest.files
         obsolete = self._obsolete(name, digests)
         changed = [
@@ -95,7 +95,7 @@ class Files:
         return sorted(file for file in gone if (self._root / file).is_file() and not is_current(file))
 
     def _swap_package(self, files: dict[str, bytes]) -> None:
-        """All at once, since half an engine could not finish its own update. run.py knows `incoming` too."""
+        """Swaps the engine at once, as half of one could not finish its update. run.py knows `incoming`."""
         incoming, outgoing = self._folder.state / "incoming", self._folder.state / "outgoing"
         for leftover in incoming, outgoing:
             if leftover.exists():

@@ -26,7 +26,7 @@ class Folder:
 
     @classmethod
     def around(cls, path: Path) -> "Folder | None":
-        """The nearest at or above `path`, be it a student's or an instructor's."""
+        """The nearest course folder at or above `path`, be it a student's or an instructor's."""
         path = path.resolve()
         folders = map(cls, (path, *path.parents))
         return next((folder for folder in folders if folder.is_instructors or folder.is_students), None)
@@ -42,7 +42,7 @@ class Folder:
 
     @property
     def is_from_zip(self) -> bool:
-        """Unlike a hub's, which git keeps up to date."""
+        """Whether it was unpacked from a zip. A hub's folder was not, and git keeps that up to date."""
         return self.is_students and (self.root / manifest.FILE).is_file()
 
     def lessons(self) -> list[str]:
@@ -50,7 +50,7 @@ class Folder:
 
     @contextmanager
     def locked(self, seconds: float) -> Iterator[None]:
-        """JupyterLab, each kernel and each command all come here. Raises `TimeoutError`."""
+        """Locks the folder against JupyterLab, other kernels and other commands. Raises `TimeoutError`."""
         self.state.mkdir(exist_ok=True)
         with FileLock(self.state / "update.lock", timeout=seconds):
             yield
@@ -71,7 +71,7 @@ class Folder:
             print(line, file=file)
 
     def tell(self) -> list[str]:
-        """Each line that was left, once."""
+        """Gives the lines that were left, and forgets them."""
         if not self._untold.exists():
             return []
         lines = self._untold.read_text(encoding="utf-8", errors="replace").splitlines()

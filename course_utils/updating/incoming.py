@@ -31,7 +31,7 @@ class Part:
 
 
 def read(path: Path) -> dict[str, Part]:
-    """By lesson, with the engine first. Raises `Refused`, with a sentence."""
+    """Reads a bundle's parts: the engine, and then each lesson. Raises `Refused`, with a sentence."""
     try:
         return _parts(_from_folder(path) if path.is_dir() else _from_zip(path), is_unpacked=path.is_dir())
     except Refused as refusal:

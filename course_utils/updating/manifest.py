@@ -44,7 +44,7 @@ def digest(data: bytes) -> str:
 
 
 def by_part(files: Mapping[str, T]) -> dict[str, dict[str, T]]:
-    """The engine first, and then each lesson by its name."""
+    """Groups a bundle's files: the engine's first, and then each lesson's under its name."""
     parts: dict[str, dict[str, T]] = {}
     for name, value in files.items():
         top, *rest = name.split("/")

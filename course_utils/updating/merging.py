@@ -34,7 +34,7 @@ class _Block:
 
 
 def merge(notebook: Document, old: Release, new: Release) -> Merged:
-    """`old` is the release that the notebook was made from."""
+    """Brings a notebook up to `new`. `old` is the release that it was made from."""
     if Document.of(old).entries == Document.of(new).entries:
         return Merged(notebook, 0, [])
     return _Merge(notebook, old, new).result()
@@ -169,7 +169,7 @@ def _is_answer(lesson: Release, cell: Cell) -> bool:
 
 
 def unbound(entry: Entry) -> Entry:
-    """As a cell of the student's own, which they may change or delete."""
+    """Makes it a cell of the student's own, which they may change or delete."""
     return entry | {"metadata": {k: v for k, v in entry["metadata"].items() if k not in _LESSONS_KEYS}}
 
 

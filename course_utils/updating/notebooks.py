@@ -15,7 +15,7 @@ from course_utils.updating.pairing import made_from
 
 
 class Notebooks:
-    """`starter` is the release as a file, where a bundle brings it."""
+    """One lesson's notebooks. `starter` is the release as a file, where a bundle brings it."""
 
     def __init__(self, copies: Copies, release: Release, starter: bytes | None = None) -> None:
         self._copies, self._folder, self._release = copies, copies.folder, release
@@ -25,7 +25,7 @@ class Notebooks:
         self.is_changed = self.is_damaged = False
 
     def update(self, lost: list[Path]) -> None:
-        """The student may work in a copy, or have renamed the notebook."""
+        """Updates each of them, since the student may work in a copy, or have renamed the notebook."""
         main = self._copies.notebook
         others = [path for path in sorted(main.parent.glob("[!.]*.ipynb")) if self._is_copy(path)]
         for path in others:

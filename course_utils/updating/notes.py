@@ -44,13 +44,13 @@ def note(words: str, about: str = "") -> Entry:
 
 
 def beside(entry: Entry, words: str) -> list[Entry]:
-    """Above code, but below text: grading takes the first text under a question for its answer."""
+    """Puts a note above code but below text, since the first text under a question is its answer."""
     pair = [note(words, entry["source"]), entry]
     return pair if entry["cell_type"] == "code" else pair[::-1]
 
 
 def once(entries: list[Entry]) -> list[Entry]:
-    """An update that was interrupted, and is run again, makes the same notes again."""
+    """Drops repeated notes, which an update makes when it is run again after an interruption."""
     first: dict[tuple[str, str], int] = {}
     return [
         entry

@@ -17,7 +17,7 @@ _MOST_WORDS = 400
 
 
 def pair(cells: list[Cell], lesson: Release) -> dict[int, int]:
-    """For each cell that is one of the lesson's, changed or not: that one's place. Sure signs go first."""
+    """Maps each cell that is the lesson's, changed or not, to its place there. Sure signs are used first."""
     own, layout = Document.of(lesson).cells, lay_out(cells, lesson)
     place = {cell.grade_id: at for at, cell in enumerate(own)}
     pairs = dict(_graded(layout, lesson, place))
@@ -82,7 +82,7 @@ def _likeness(cell: Cell, other: Cell) -> float:
 
 
 def made_from(notebook: Document, known: Sequence[Release], latest: Release) -> Release:
-    """Of releases that fit alike, the first. Where none of them is its own, the notebook itself tells."""
+    """Finds the notebook's release: the first that fits best, or else one inferred from the notebook."""
     if not known:
         return _inferred(notebook, latest)
     # Text alone can't tell two releases apart that differ only in cells which the student has written over.
@@ -109,7 +109,7 @@ def _is_as_built(cell: Cell) -> bool:
 
 
 def _inferred(notebook: Document, latest: Release) -> Release:
-    """For a notebook with no starter.json. Its ids and checksums say which cells are as they were built.
+    """Infers a release with no starter.json. Ids and checksums say which cells are as they were built.
 
     Without them, any difference from the latest release may be the student's, and is taken to be.
     """
@@ -139,7 +139,7 @@ def _has_its_checksum(entry: Entry) -> bool:
 
 
 def _consistent(entries: list[Entry], latest: Release) -> Release:
-    """In a release each exercise has its answer and its check, but the student may have spoilt either."""
+    """Makes a release in which each exercise has its answer and its check, even if the student spoilt one."""
     names = {cell.grade_id for cell in Document(entries, {}).cells}
     checks = (latest.check(name) for name in latest.answers if name in names and f"{name}_check" not in names)
     whole = []

@@ -15,7 +15,7 @@ _EVERY_SECONDS = 2
 
 
 def look(place: Path, lesson: str = "") -> list[str]:
-    """At one lesson or all, in the folder around `place`. Gives what the student has to know, if anything."""
+    """Copies one lesson's notebook or all, in the folder around `place`. Gives warnings for the student."""
     folder, warnings = Folder.around(place), []
     if not folder or not folder.is_from_zip:
         return []
@@ -40,7 +40,7 @@ def look(place: Path, lesson: str = "") -> list[str]:
 
 
 def news(place: Path, lesson: str = "") -> list[str]:
-    """As `look`, for a caller that prints: with what has happened while nobody was reading."""
+    """Does as `look` for a caller that prints, and adds what has happened while nobody was reading."""
     lines, folder = look(place, lesson), Folder.around(place)
     if folder and folder.is_from_zip:
         with suppress(OSError), folder.locked(1):
@@ -49,7 +49,7 @@ def news(place: Path, lesson: str = "") -> list[str]:
 
 
 def watch(assignment: str) -> None:
-    """For a kernel, whichever editor started it."""
+    """Starts to copy the notebook from within its kernel, whichever editor started that."""
     folder = Folder.around(Path.cwd())
     if folder and folder.is_from_zip:
         for warning in news(folder.root, assignment):
@@ -59,7 +59,7 @@ def watch(assignment: str) -> None:
 
 @cache
 def _keep_watching(root: Path, assignment: str) -> None:
-    """On the kernel's own loop, which runs only between cells, so that no timing is disturbed."""
+    """Polls on the kernel's own loop, which runs only between cells, so that no timing is disturbed."""
     notebook = Copies(Folder(root), assignment).notebook
 
     def tick(before: int) -> None:
@@ -84,7 +84,7 @@ def _load_jupyter_server_extension(server: Any) -> None:
 
 
 async def _start_jupyter_server_extension(server: Any) -> None:
-    """Before a save too, since that may be the last moment at which the file is a bare starter."""
+    """Copies after each save, and before it: that may be the last moment when the file is a bare starter."""
 
     def on_save(path: Path) -> None:
         try:

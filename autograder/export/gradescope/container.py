@@ -13,7 +13,7 @@ _CLOSED = ("source/course", "results", "submission", "submission_metadata.json",
 
 
 def isolate(root: Path) -> Support:
-    """Bubblewrap where it starts, and else other users, to whom this closes the files under `root`."""
+    """Chooses bubblewrap where it starts, and else other users, to whom it closes the files under `root`."""
     machine = launch.support()
     if not machine.obstacle:
         return machine

@@ -86,7 +86,7 @@ def _test(number: int, exercise: ExerciseResult) -> dict[str, Any]:
 
 
 def _no_score(cause: str) -> dict[str, Any]:
-    """With no score, Gradescope reports a failed run, which is the truth of a fault of the grader's own."""
+    """Makes results with no score, which Gradescope rightly reports as a failed run."""
     output = f"This submission was not graded. {cause}"
     test = {"name": "Submission", "status": "failed", "output": output, "output_format": "text"}
     return {"output": output, "output_format": "text", "tests": [test], "extra_data": {"status": "ungraded"}}
