@@ -37,7 +37,7 @@ def check_sandbox() -> Result:
     if not support.forks:
         found = "starts, but is the slower kind: without nested namespaces, each exercise takes seconds more"
         remedy = (
-            "For the faster kind, give bwrap an unconfined AppArmor profile: see docs/install.md."
+            "For the faster kind, give bwrap an unconfined AppArmor profile: see docs/sandbox.md."
             if isolation.apparmor_restricts()
             else "For the faster kind, ask the administrator to allow user namespaces within bwrap's."
         )
