@@ -6,11 +6,11 @@ from pathlib import Path
 from autograder.export.summary import template
 from autograder.export.tables import as_csv, as_text
 from autograder.export.writing import write_files
-from autograder.grading.answer_timing import Entry
+from autograder.grading.answer_timing import TimedAnswer
 from course_utils.render.charts import duration
 
 
-def write(assignment: str, case: str, entries: Sequence[Entry], out: Path) -> list[Path]:
+def write(assignment: str, case: str, entries: Sequence[TimedAnswer], out: Path) -> list[Path]:
     """Writes the page, which names only those with a time, and the table, which says why others have none."""
     entries = sorted(entries, key=lambda entry: (-entry.speedup, entry.student))
     rows = [["student", "speedup", "seconds", "baseline_seconds", "cause"]]

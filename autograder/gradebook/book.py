@@ -19,8 +19,8 @@ from autograder.build.assignment import is_built, max_now, points_now
 from autograder.course import Course
 from autograder.gradebook import database, entries, migration, placing, standing
 from autograder.gradebook.database import Database, LostGradebook
-from autograder.gradebook.entries import Entry, Key
-from autograder.gradebook.facts import Facts, Work
+from autograder.gradebook.entries import Key, SubmissionRow
+from autograder.gradebook.facts import AssignmentFacts, Facts
 from autograder.gradebook.folders import Folders, notice
 from autograder.gradebook.history import History, lowered, renamed
 from autograder.gradebook.lateness import Policy
@@ -189,7 +189,7 @@ class Book:
             self._database.commit()
         return facts
 
-    def _welcome(self, facts: Facts, found: dict[Key, Entry]) -> None:
+    def _welcome(self, facts: Facts, found: dict[Key, SubmissionRow]) -> None:
         """Takes in those whom nbgrader's own commands have added, described or graded."""
         roster, table = facts.roster, Base.metadata.tables["student"]
         elsewhere = {s for (name, s), entry in found.items() if entry.parts and name not in self._ours}
@@ -223,14 +223,14 @@ class Book:
     def policy(self) -> Policy:
         return Policy(self.course.settings.late, self.config)
 
-    def current(self, assignment: str | None = None) -> dict[Key, Entry]:
+    def current(self, assignment: str | None = None) -> dict[Key, SubmissionRow]:
         """Reads the gradebook's rows, and works out times, partners' marks and late penalties anew."""
         found = entries.read(self.gradebook, assignment)
         for name in {name for name, _ in found}:
             for student, own in self.plan.of(name).rows.items():
                 if entry := found.get((name, student)):
                     standing.take_time(entry, own.counted.timing, self.plan.of(name).extensions.get(student))
-            for student, grading in self.facts.assignments.get(name, Work()).gradings.items():
+            for student, grading in self.facts.assignments.get(name, AssignmentFacts()).gradings.items():
                 if entry := found.get((name, student)):
                     standing.take_grading(entry, grading)
             for partners in self.plan.of(name).partners():
@@ -260,7 +260,10 @@ class Book:
     def results(self, assignment: str) -> list[Result]:
         """Gives a result for everyone in the class who has handed something in, in order of id."""
         found, wanted = self.current(assignment), self.plan.of(assignment)
-        points, work = points_now(self.course, assignment), self.facts.assignments.get(assignment, Work())
+        points, work = (
+            points_now(self.course, assignment),
+            self.facts.assignments.get(assignment, AssignmentFacts()),
+        )
         handed_in = {student for student, own in wanted.rows.items() if not own.held}
         if assignment not in self._ours:
             handed_in = self.students_in("submitted", assignment)

@@ -10,7 +10,7 @@ from nbgrader.utils import is_locked
 from sqlalchemy import select
 
 from autograder.build.assignment import Lesson
-from autograder.gradebook.facts import Cell, Grading, Work
+from autograder.gradebook.facts import AssignmentFacts, GradingRecord, StoredCell
 
 _TABLES = Base.metadata.tables
 _HANDED, _NOTEBOOK = _TABLES["submitted_assignment"], _TABLES["submitted_notebook"]
@@ -20,7 +20,7 @@ _COLUMNS = {
 }
 
 
-class Marks:
+class MarkTables:
     """Every student's cells, by name. It writes plain SQL, as nbgrader's objects take many queries each."""
 
     def __init__(self, gradebook: Gradebook, assignment: str) -> None:
@@ -40,16 +40,16 @@ class Marks:
         self._handed = {student: handed for student, handed, _ in rows}
         self.notebooks = {student: own for student, _, own in rows if own}
 
-    def read(self, student: str) -> dict[str, Cell]:
-        cells: dict[str, Cell] = {}
+    def read(self, student: str) -> dict[str, StoredCell]:
+        cells: dict[str, StoredCell] = {}
         for kind, columns in _COLUMNS.items():
             for row in self._rows(kind, student):
                 if name := self._cells[kind].get(row["cell_id"]):
-                    cell = cells.setdefault(name, Cell(points=self.points.get(name)))
+                    cell = cells.setdefault(name, StoredCell(points=self.points.get(name)))
                     vars(cell).update({column: row[column] for column in columns})
         return cells
 
-    def write(self, student: str, cells: Mapping[str, Cell]) -> None:
+    def write(self, student: str, cells: Mapping[str, StoredCell]) -> None:
         """A cell that is not given is emptied, and waits for a mark."""
         if student not in self._handed:
             self._handed[student] = self._insert(_HANDED, assignment_id=self._assignment, student_id=student)
@@ -61,7 +61,7 @@ class Marks:
         for kind, columns in _COLUMNS.items():
             table, held, new = _TABLES[kind], {row["cell_id"]: row for row in self._rows(kind, student)}, []
             for cell, name in self._cells[kind].items():
-                whole = asdict(cells.get(name) or Cell(needs_manual_grade=True))
+                whole = asdict(cells.get(name) or StoredCell(needs_manual_grade=True))
                 values = {column: whole[column] for column in columns}
                 if cell not in held:
                     new.append(values | {"cell_id": cell, "notebook_id": self.notebooks[student]})
@@ -70,7 +70,7 @@ class Marks:
             if new:
                 self._db.execute(table.insert(), new)
 
-    def put(self, student: str, cells: dict[str, Cell], grading: Grading | None) -> None:
+    def put(self, student: str, cells: dict[str, StoredCell], grading: GradingRecord | None) -> None:
         """Writes marks that were given when the lesson may have had other cells and points."""
         if grading:
             cells = grading.omitted | cells
@@ -103,7 +103,7 @@ class Marks:
         return self._db.execute(table.insert().values(values)).inserted_primary_key[0]
 
 
-def register(gradebook: Gradebook, lesson: Lesson, work: Work) -> None:
+def register(gradebook: Gradebook, lesson: Lesson, work: AssignmentFacts) -> None:
     """Brings the cells and points into line with the lesson. nbgrader refuses to, once there is work."""
     where = (lesson.name, lesson.name)
     if not (given := gradebook.update_or_create_assignment(lesson.name)).notebooks:
@@ -113,7 +113,7 @@ def register(gradebook: Gradebook, lesson: Lesson, work: Work) -> None:
     wanted = {name: cell.metadata.nbgrader.checksum for name, cell in lesson.graded.items()}
     if {cell.name: cell.checksum for cell in notebook.source_cells} == wanted:
         return
-    old = Marks(gradebook, lesson.name)
+    old = MarkTables(gradebook, lesson.name)
     before = {student: old.read(student) for student in old.notebooks}
     gone = [c for c in (*notebook.grade_cells, *notebook.solution_cells) if c.name not in lesson.graded]
     rows = [row for cell in gone for row in (*cell.grades, *cell.comments)]
@@ -128,6 +128,6 @@ def register(gradebook: Gradebook, lesson: Lesson, work: Work) -> None:
             gradebook.update_or_create_solution_cell(name, *where)
         about = {"locked": is_locked(cell), "source": cell.source, "checksum": options.checksum}
         gradebook.update_or_create_source_cell(name, *where, cell_type=kind, **about)
-    new = Marks(gradebook, lesson.name)
+    new = MarkTables(gradebook, lesson.name)
     for student, cells in before.items():
         new.put(student, cells, work.gradings.get(student))

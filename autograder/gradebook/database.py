@@ -13,7 +13,7 @@ from sqlalchemy.orm import scoped_session, sessionmaker
 
 from autograder import configuration, store
 from autograder.course import CourseError
-from autograder.gradebook.facts import Facts, Work
+from autograder.gradebook.facts import AssignmentFacts, Facts
 from autograder.people.person import Roster
 
 _FACTS = Table(
@@ -88,7 +88,9 @@ def load(connection: Connection) -> Facts | None:
         return None
     try:
         roster = store.adapter(Roster).validate_python(json.loads(stored.pop(_ROSTER)))
-        works = {name: store.adapter(Work).validate_python(json.loads(t)) for name, t in stored.items()}
+        works = {
+            name: store.adapter(AssignmentFacts).validate_python(json.loads(t)) for name, t in stored.items()
+        }
         return Facts(roster, works)
     except (KeyError, ValueError):
         raise LostGradebook("The gradebook's record of the term can't be read.") from None

@@ -13,7 +13,7 @@ Key = tuple[str, str]  #: An assignment and a student.
 
 
 @dataclass
-class Part:
+class NotebookRow:
     """One submitted notebook. An ordinary nbgrader assignment may have several."""
 
     id: str
@@ -31,13 +31,13 @@ class Part:
 
 
 @dataclass
-class Entry:
+class SubmissionRow:
     """One student's row for one assignment. An extension alone makes a row, with no parts."""
 
     timestamp: datetime | None
     deadline: datetime | None  #: The student's own.
     is_extended: bool = False
-    parts: list[Part] = field(default_factory=list)
+    parts: list[NotebookRow] = field(default_factory=list)
     id: str = ""
 
     @property
@@ -69,7 +69,7 @@ class Entry:
         return round(max(0, sum(part.score for part in self.parts) - self.penalty), 6)
 
 
-def read(gradebook: Gradebook, assignment: str | None = None) -> dict[Key, Entry]:
+def read(gradebook: Gradebook, assignment: str | None = None) -> dict[Key, SubmissionRow]:
     tables = Base.metadata.tables
     given, handed, notebook = (
         tables[n] for n in ("assignment", "submitted_assignment", "submitted_notebook")
@@ -92,14 +92,14 @@ def read(gradebook: Gradebook, assignment: str | None = None) -> dict[Key, Entry
     keys, entries = {}, {}
     for row, name, who, timestamp, due, extension in rows(submissions, *columns, handed.c.extension):
         keys[row] = key = (name, who)
-        entries[key] = Entry(
+        entries[key] = SubmissionRow(
             timestamp, due and due + (extension or timedelta()), extension is not None, id=row
         )
     parts = {}
     for row, owner, penalty in rows(
         notebooks, notebook.c.id, handed.c.id, notebook.c.late_submission_penalty
     ):
-        entries[keys[owner]].parts.append(part := Part(row, penalty))
+        entries[keys[owner]].parts.append(part := NotebookRow(row, penalty))
         parts[row] = part
 
     cells = {row.id: row for row in gradebook.db.execute(select(cell))}
@@ -132,7 +132,7 @@ def read(gradebook: Gradebook, assignment: str | None = None) -> dict[Key, Entry
     return entries
 
 
-def write(gradebook: Gradebook, entries: dict[Key, Entry]) -> list[str]:
+def write(gradebook: Gradebook, entries: dict[Key, SubmissionRow]) -> list[str]:
     """Stores times, penalties and partners' marks. Gives those whose penalty was lifted."""
     stored, lifted = read(gradebook), []
 

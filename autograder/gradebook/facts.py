@@ -18,7 +18,7 @@ class Decisions:
 
 
 @dataclass
-class Cell:
+class StoredCell:
     """What nbgrader's tables hold for one cell of one student's notebook."""
 
     auto_score: float | None = None
@@ -42,7 +42,7 @@ class Cell:
 
 
 @dataclass
-class Grading:
+class GradingRecord:
     """How a student's automatic marks came about. No view takes a mark from here."""
 
     upload: str
@@ -54,18 +54,18 @@ class Grading:
     #: The manual marks that stood when their answer, or its points, last changed.
     outdated: dict[str, float] | None = None
     #: What a marker had entered for cells that are now left out. It comes back if they do.
-    omitted: dict[str, Cell] = field(default_factory=dict)
+    omitted: dict[str, StoredCell] = field(default_factory=dict)
     unasked: list[str] = field(default_factory=list)  #: What only other releases of the lesson ask.
     checks: str = ""  #: A digest of the lesson's checks and the grader's code.
     is_stale: bool = False  #: The class was graded with other checks while this was on the shelf.
 
-    def is_alike(self, other: "Grading", answer: str) -> bool:
+    def is_alike(self, other: "GradingRecord", answer: str) -> bool:
         """Whether the two notebooks have the same answer. Where one can't be found, all must be the same."""
         if answer in self.answers and answer in other.answers:
             return self.answers[answer] == other.answers[answer]
         return self.work == other.work
 
-    def outdate(self, name: str, cell: Cell) -> None:
+    def outdate(self, name: str, cell: StoredCell) -> None:
         """Asks for another look at what a marker gave for this cell."""
         if cell.by_hand is not None:
             cell.needs_manual_grade = True
@@ -76,12 +76,12 @@ class Grading:
 class Shelved:
     """The marks of an attempt that does not count now, or whose owner is in doubt."""
 
-    grading: Grading
-    cells: dict[str, Cell]
+    grading: GradingRecord
+    cells: dict[str, StoredCell]
 
 
 @dataclass
-class Work:
+class AssignmentFacts:
     """One assignment's facts."""
 
     uploads: dict[str, Upload] = field(default_factory=dict)  #: By an id that never changes.
@@ -92,9 +92,9 @@ class Work:
     decisions: dict[str, Decisions] = field(default_factory=dict)
     #: Whose each upload was in a record of format 1 or 2, which did not keep the reason.
     inherited: dict[str, list[str]] = field(default_factory=dict)
-    gradings: dict[str, Grading] = field(default_factory=dict)  #: By the student who has the marks.
+    gradings: dict[str, GradingRecord] = field(default_factory=dict)  #: By the student who has the marks.
     shelf: dict[str, dict[str, Shelved]] = field(default_factory=dict)  #: By upload and former holder.
-    checks: str = ""  #: `Grading.checks` as the class was last graded.
+    checks: str = ""  #: `GradingRecord.checks` as the class was last graded.
 
     @property
     def downloads(self) -> int:
@@ -107,7 +107,7 @@ class Work:
 @dataclass
 class Facts:
     roster: Roster = field(default_factory=Roster)
-    assignments: dict[str, Work] = field(default_factory=dict)
+    assignments: dict[str, AssignmentFacts] = field(default_factory=dict)
 
     @property
     def marked(self) -> list[str]:
@@ -118,5 +118,5 @@ class Facts:
         )
         return sorted({g.marked for g in (*shelved, *(g for work in works for g in work.gradings.values()))})
 
-    def of(self, assignment: str) -> Work:
-        return self.assignments.setdefault(assignment, Work())
+    def of(self, assignment: str) -> AssignmentFacts:
+        return self.assignments.setdefault(assignment, AssignmentFacts())

@@ -17,7 +17,7 @@ from nbgrader.utils import rmtree
 from autograder import encoding, store
 from autograder.course import Course
 from autograder.gradebook import receiving
-from autograder.gradebook.facts import Facts, Work
+from autograder.gradebook.facts import AssignmentFacts, Facts
 from autograder.gradebook.plan import TermPlan
 from autograder.gradebook.which import TimedAttempt
 from autograder.intake.collecting import Upload
@@ -255,7 +255,7 @@ def notice(disk: Folders, facts: Facts, assignment: str, scored: set[str], plan:
         journal.laid[key] = Laid(files, text, stamp.time, upload, listing)
 
 
-def _forget(disk: Folders, work: Work, ending: str) -> None:
+def _forget(disk: Folders, work: AssignmentFacts, ending: str) -> None:
     """Leaves out each of a student's uploads whose folder is gone."""
     laid = disk.journal.laid
     for key in [key for key in laid if key.endswith(ending) and not key.startswith("autograded/")]:
@@ -263,7 +263,9 @@ def _forget(disk: Folders, work: Work, ending: str) -> None:
             upload.deleted, upload.mended = True, "" if upload.files else upload.mended
 
 
-def _take(facts: Facts, work: Work, student: str, key: str, found: Upload, files: bool, time: bool) -> str:
+def _take(
+    facts: Facts, work: AssignmentFacts, student: str, key: str, found: Upload, files: bool, time: bool
+) -> str:
     """Enters a changed folder, and gives its upload's id. `files` and `time` say what has changed."""
     old = work.uploads.get(key)
     if old and not (files and time and found.stamp.text):

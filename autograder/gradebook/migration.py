@@ -17,7 +17,7 @@ from autograder.build import release
 from autograder.course import Course
 from autograder.gradebook import receiving
 from autograder.gradebook.database import LostGradebook
-from autograder.gradebook.facts import Cell, Facts, Grading
+from autograder.gradebook.facts import Facts, GradingRecord, StoredCell
 from autograder.gradebook.folders import EARLIER, Folders, Laid, stamp_in
 from autograder.gradebook.history import History
 from autograder.gradebook.results import Result
@@ -282,10 +282,12 @@ class _Migration:
         old = old or _Graded(Result(student, assignment, "graded"))
         graded = (old.files or {}).get("content")
         is_same = folder.is_as_graded or not folder.files or graded in (None, folder.whole)
-        grading = Grading(upload, folder.files if is_same else "changed", old.result, old.work)
+        grading = GradingRecord(upload, folder.files if is_same else "changed", old.result, old.work)
         grading.marked, grading.outdated = self.autograded(assignment, student), old.outdated
         omitted = json.loads(self.files.get(f"omitted/{assignment}.json", b"{}")).get("entries", {})
-        grading.omitted = {name: Cell(**held) for name, held in omitted.get(student, {}).items() if held}
+        grading.omitted = {
+            name: StoredCell(**held) for name, held in omitted.get(student, {}).items() if held
+        }
         self.facts.of(assignment).gradings[student] = grading
 
 

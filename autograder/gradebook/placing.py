@@ -7,9 +7,9 @@ from functools import cache
 from nbgrader.api import Gradebook, Student, SubmittedAssignment
 from sqlalchemy import select
 
-from autograder.gradebook.cells import Marks
+from autograder.gradebook.cells import MarkTables
 from autograder.gradebook.entries import Key
-from autograder.gradebook.facts import Cell, Facts, Grading, Shelved, Work
+from autograder.gradebook.facts import AssignmentFacts, Facts, GradingRecord, Shelved, StoredCell
 from autograder.gradebook.plan import AssignmentPlan, Own, TermPlan
 
 
@@ -32,7 +32,7 @@ def place(gradebook: Gradebook, facts: Facts, plan: TermPlan) -> dict[Key, Key]:
     return moved
 
 
-def shelve(work: Work, wanted: AssignmentPlan, marks: Marks, student: str) -> None:
+def shelve(work: AssignmentFacts, wanted: AssignmentPlan, marks: MarkTables, student: str) -> None:
     """Keeps a copy of the student's marks with the attempt that they were given to."""
     grading, cells = work.gradings.get(student), marks.read(student)
     if not grading or not (cells or grading.result.status == "flagged"):
@@ -49,10 +49,12 @@ def shelve(work: Work, wanted: AssignmentPlan, marks: Marks, student: str) -> No
 
 
 class _Moves:
-    def __init__(self, gradebook: Gradebook, name: str, work: Work, wanted: AssignmentPlan) -> None:
+    def __init__(
+        self, gradebook: Gradebook, name: str, work: AssignmentFacts, wanted: AssignmentPlan
+    ) -> None:
         self.gradebook, self.work, self.wanted = gradebook, work, wanted
         self.rows = {student: own for student, own in wanted.rows.items() if not own.held}
-        self.marks = cache(lambda: Marks(gradebook, name))  # Most commands move nothing.
+        self.marks = cache(lambda: MarkTables(gradebook, name))  # Most commands move nothing.
 
     def run(self, removed: set[str]) -> dict[str, str]:
         work, moved = self.work, {}
@@ -94,7 +96,7 @@ class _Moves:
             shelve(self.work, self.wanted, self.marks(), student)
             # What a marker has since given to the very same answer is the newer word.
             for name, cell in (before.omitted | now).items():
-                answer, own = name.removesuffix("_check"), cells.get(name, Cell())
+                answer, own = name.removesuffix("_check"), cells.get(name, StoredCell())
                 is_stale = cell.needs_manual_grade and cell.by_hand is not None
                 if cell.is_touched and not is_stale and before.is_alike(grading, answer):
                     cells[name] = replace(cell, auto_score=own.auto_score, auto_comment=own.auto_comment)
@@ -105,12 +107,12 @@ class _Moves:
         for partner, grading in self.work.gradings.items():
             if grading.upload == own.counted.id and (theirs := self.marks().read(partner)):
                 cells = {
-                    name: Cell(cell.auto_score, None, None, cell.auto_score is None, cell.auto_comment)
+                    name: StoredCell(cell.auto_score, None, None, cell.auto_score is None, cell.auto_comment)
                     for name, cell in theirs.items()
                 }
                 return self._enter(student, replace(deepcopy(grading), omitted={}, outdated={}), cells)
 
-    def _enter(self, student: str, grading: Grading, cells: dict[str, Cell]) -> None:
+    def _enter(self, student: str, grading: GradingRecord, cells: dict[str, StoredCell]) -> None:
         self.gradebook.update_or_create_student(student)
         if cells:  # Work that is flagged has none.
             self.marks().put(student, cells, grading)

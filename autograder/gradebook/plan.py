@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from autograder.gradebook import when, which
-from autograder.gradebook.facts import Decisions, Facts, Work
+from autograder.gradebook.facts import AssignmentFacts, Decisions, Facts
 from autograder.gradebook.which import Choice, TimedAttempt
 from autograder.intake.collecting import Upload
 from autograder.intake.identity import Identity
@@ -118,7 +118,9 @@ def _settle(upload: Upload, claim: Claim, chosen: dict[str, str], newcomer_of: d
         claim.owners, claim.doubt = [*claim.owners, *chose], ""
 
 
-def _assignment(facts: Facts, work: Work, claims: dict[str, Claim], plan: TermPlan) -> AssignmentPlan:
+def _assignment(
+    facts: Facts, work: AssignmentFacts, claims: dict[str, Claim], plan: TermPlan
+) -> AssignmentPlan:
     found, decisions, shown = AssignmentPlan(), _decisions(work, plan), _worksheets(work, claims)
     keys = defaultdict(list)
     for key, claim in claims.items():
@@ -164,7 +166,7 @@ def _the_one(directory: Directory, row: Person) -> list[str]:
     return fit.students if len(fit.students) == 1 and fit.by != "clash" else []
 
 
-def _decisions(work: Work, plan: TermPlan) -> dict[str, Decisions]:
+def _decisions(work: AssignmentFacts, plan: TermPlan) -> dict[str, Decisions]:
     """Gathers the decisions under today's ids. One made under that id overrules one under a former id."""
     found: dict[str, Decisions] = defaultdict(Decisions)
     for given, decided in sorted(work.decisions.items(), key=lambda entry: entry[0] in plan.people):
@@ -174,7 +176,7 @@ def _decisions(work: Work, plan: TermPlan) -> dict[str, Decisions]:
     return found
 
 
-def _worksheets(work: Work, claims: dict[str, Claim]) -> dict[str, list[when.Timing]]:
+def _worksheets(work: AssignmentFacts, claims: dict[str, Claim]) -> dict[str, list[when.Timing]]:
     senders = defaultdict(list)
     for key in claims if work.worksheet else ():
         if work.uploads[key].who.kind == "moodle":

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from autograder.course import Course
-from autograder.gradebook.facts import Facts, Work
+from autograder.gradebook.facts import AssignmentFacts, Facts
 from autograder.gradebook.plan import AssignmentPlan
 from autograder.intake.collecting import Collected, Upload
 from autograder.intake.identity import made_up_id
@@ -151,7 +151,7 @@ def _note(
         said[key] = max(said.get(key, (0, False)), (saved, plain(row[column]) in headers.EXCUSED))
 
 
-def _see(work: Work, sheet: Sheet, row: SheetRow, person: Person, fresh: list[str]) -> None:
+def _see(work: AssignmentFacts, sheet: Sheet, row: SheetRow, person: Person, fresh: list[str]) -> None:
     participant = work.worksheet.setdefault(sheet.id_of(row), Participant(person))
     if person.ids or person.names or person.group:  # A blind worksheet takes no name back.
         participant.person = person

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from autograder.gradebook.entries import Entry
-from autograder.gradebook.facts import Grading
+from autograder.gradebook.entries import SubmissionRow
+from autograder.gradebook.facts import GradingRecord
 from autograder.gradebook.lateness import Policy
 from autograder.gradebook.plan import AssignmentPlan, Own
 from autograder.gradebook.results import Mark, Result
@@ -16,13 +16,13 @@ _LATE = "The platform marks this as late but gives no time, so no late penalty w
 _EXTENDED = "Moodle shows an extension"
 
 
-def take_time(entry: Entry, timing: Timing, shown: Extension | None) -> None:
+def take_time(entry: SubmissionRow, timing: Timing, shown: Extension | None) -> None:
     entry.timestamp = timing.stamp.time and timing.stamp.time.replace(tzinfo=None)
     if shown and entry.deadline and not shown.withdrawn and (shown.until or not entry.is_extended):
         entry.deadline = shown.until and max(shown.until.replace(tzinfo=None), entry.deadline)
 
 
-def take_grading(entry: Entry, grading: Grading) -> None:
+def take_grading(entry: SubmissionRow, grading: GradingRecord) -> None:
     for part in entry.parts:
         part.marks = [mark for mark in part.marks if mark.id not in grading.unasked]
         # A program that sets a mark may leave nbgrader's flag up, so the mark must be the same too.
@@ -35,7 +35,7 @@ def take_grading(entry: Entry, grading: Grading) -> None:
                 part.marks[at] = replace(mark, look_again=is_same and not is_earned)
 
 
-def share_written_marks(partners: Iterable[Entry]) -> None:
+def share_written_marks(partners: Iterable[SubmissionRow]) -> None:
     """Joint work is read once: a written answer's mark goes to each partner who has none of their own."""
     parts = [part for entry in partners if entry.is_marked for part in entry.parts]
     for name in {mark.id for part in parts for mark in part.marks if mark.is_written}:
@@ -58,8 +58,8 @@ def share_written_marks(partners: Iterable[Entry]) -> None:
 
 def standing(
     blank: Result,
-    entry: Entry | None,
-    grading: Grading | None,
+    entry: SubmissionRow | None,
+    grading: GradingRecord | None,
     own: Own | None,
     points: Mapping[str, float] | None,
 ) -> Result:
@@ -118,7 +118,7 @@ def standing(
     )
 
 
-def with_the_rules(result: Result, entry: Entry, found: AssignmentPlan, policy: Policy) -> Result:
+def with_the_rules(result: Result, entry: SubmissionRow, found: AssignmentPlan, policy: Policy) -> Result:
     """Adds what the rules have to say of whose the work is, which attempt counts, and when it came."""
     choice, shown = found.rows[result.student].choice, found.extensions.get(result.student)
     timing, rival = choice.attempt.timing, found.doubts.get(result.student, "")

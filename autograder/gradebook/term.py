@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from nbgrader.api import Student
 
 from autograder.gradebook.book import Book
-from autograder.gradebook.facts import Work
+from autograder.gradebook.facts import AssignmentFacts
 from autograder.gradebook.plan import AssignmentPlan
 from autograder.gradebook.results import Result
 from autograder.intake.identity import Identity
@@ -28,7 +28,7 @@ class Intake:
     @classmethod
     def of(cls, book: Book, assignment: str) -> "Intake":
         left, rows = book.left_out(), book.plan.of(assignment).rows
-        intake = cls(dict(book.facts.assignments.get(assignment, Work()).strays))
+        intake = cls(dict(book.facts.assignments.get(assignment, AssignmentFacts()).strays))
         for student, own in rows.items():
             upload = own.counted.upload
             if student not in left:

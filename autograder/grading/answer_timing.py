@@ -23,7 +23,7 @@ _SECONDS = 0.3
 
 
 @dataclass(frozen=True)
-class Entry:
+class TimedAnswer:
     student: str
     seconds: float | None = None
     baseline: float | None = None  #: Measured just before and after, so that both met the same machine.
@@ -46,8 +46,8 @@ class AnswerTimer:
         self.exercise = ranked[0]
         torch.set_num_threads(1)  # As for the answers.
 
-    def time(self, student: str, folder: Path) -> Entry:
-        entries: list[Entry] = []
+    def time(self, student: str, folder: Path) -> TimedAnswer:
+        entries: list[TimedAnswer] = []
 
         def measure(attempt: Attempt) -> list[Property]:
             if entries:  # Only the first case is timed.
@@ -56,7 +56,9 @@ class AnswerTimer:
             baseline = {"": self.exercise.baseline(attempt.case)}
             before = compare(baseline, seconds=_SECONDS / 2)[""]
             seconds = attempt.time(_SECONDS)
-            entries.append(Entry(student, seconds, min(before, compare(baseline, seconds=_SECONDS / 2)[""])))
+            entries.append(
+                TimedAnswer(student, seconds, min(before, compare(baseline, seconds=_SECONDS / 2)[""]))
+            )
             return []
 
         # Right numbers on every case are the entry ticket; structure is not. The timing takes its place,
@@ -80,8 +82,8 @@ class AnswerTimer:
             finally:
                 kernel.close()
         except (Refused, Held) as refusal:
-            return Entry(student, cause=str(refusal))
+            return TimedAnswer(student, cause=str(refusal))
         is_explained = report.findings and report.status != "unanswered"
-        return Entry(
+        return TimedAnswer(
             student, cause=clip(report.findings[0].message, 300) if is_explained else "Not answered."
         )

@@ -12,7 +12,7 @@ from sqlalchemy import make_url
 from autograder import store
 from autograder.gradebook import cells, placing, receiving
 from autograder.gradebook.book import Book
-from autograder.gradebook.facts import Cell, Grading
+from autograder.gradebook.facts import GradingRecord, StoredCell
 from autograder.gradebook.results import Result
 from autograder.gradebook.term import Intake, admitted
 from autograder.grading import workers
@@ -111,7 +111,7 @@ class _ClassRun:
         self._book, self._grader, self._workers, self._assignment = book, grader, pool, grader.lesson.name
         self._tasks: dict[str, _Task] = {}
         self._running: dict[Future[JobOutcome], str] = {}
-        self._done: dict[str, tuple[Grading, dict[str, Cell]]] = {}
+        self._done: dict[str, tuple[GradingRecord, dict[str, StoredCell]]] = {}
         self.judged = 0
 
     def judge(self, students: list[str]) -> Iterator[Result]:
@@ -197,7 +197,7 @@ class _ClassRun:
         # As it will be read back, with 2.0 for 2, so that a page that is drawn from it does not change then.
         result = store.adapter(Result).validate_python(asdict(self._grader.result(student, work, verdict)))
         attempt = self._book.plan.of(self._assignment).rows[student].counted
-        grading, automatic = Grading(attempt.id, attempt.upload.now, result), {}
+        grading, automatic = GradingRecord(attempt.id, attempt.upload.now, result), {}
         if work and verdict.exercises:
             grading.work, grading.answers = digest([asdict(c) for c in work.submission.cells]), _answers(work)
             grading.unasked = [
@@ -219,7 +219,7 @@ class _ClassRun:
         book, work = self._book, self._book.facts.of(self._assignment)
         book.place()
         cells.register(book.gradebook, self._grader.lesson, work)
-        marks = cells.Marks(book.gradebook, self._assignment)
+        marks = cells.MarkTables(book.gradebook, self._assignment)
         terms = self._grader.terms
         work.checks = digest([terms.grader, terms.lesson_digest(self._assignment)])[:16]
         for student, (grading, automatic) in sorted(self._done.items()):
@@ -241,25 +241,30 @@ class _ClassRun:
             work.gradings[student] = replace(grading, checks=work.checks)
 
 
-def _automatic(work: Work, verdict: JobOutcome, unasked: list[str]) -> dict[str, Cell]:
+def _automatic(work: Work, verdict: JobOutcome, unasked: list[str]) -> dict[str, StoredCell]:
     """An exercise's mark is on its check cell, and the comment on its answer's."""
-    found = {name: Cell(0) for key in unasked for name in (key, f"{key}_check")}
+    found = {name: StoredCell(0) for key in unasked for name in (key, f"{key}_check")}
     for result in verdict.exercises:
-        found[f"{result.id}_check"] = Cell(None if result.status == "error" else result.score)
+        found[f"{result.id}_check"] = StoredCell(None if result.status == "error" else result.score)
         is_blank = result.status == "unanswered" and not work.layout.is_answered(result.id)
-        found[result.id] = Cell(auto_comment="No response." if is_blank else None)
+        found[result.id] = StoredCell(auto_comment="No response." if is_blank else None)
     for question in work.lesson.questions:
-        found[question] = Cell(0, auto_comment="No response.") if question in work.layout.blank else Cell()
+        found[question] = (
+            StoredCell(0, auto_comment="No response.") if question in work.layout.blank else StoredCell()
+        )
     return found
 
 
 def _with_automatic(
-    held: dict[str, Cell], automatic: dict[str, Cell], before: Grading | None, grading: Grading
-) -> dict[str, Cell]:
+    held: dict[str, StoredCell],
+    automatic: dict[str, StoredCell],
+    before: GradingRecord | None,
+    grading: GradingRecord,
+) -> dict[str, StoredCell]:
     """Manual marks and comments stay. One whose answer has changed asks to be looked at again."""
     found = {}
     for name, new in automatic.items():
-        answer, old = name.removesuffix("_check"), held.get(name, Cell())
+        answer, old = name.removesuffix("_check"), held.get(name, StoredCell())
         cell = found[name] = replace(old, auto_score=new.auto_score, auto_comment=new.auto_comment)
         if old.by_hand is None or (old.manual_score, new.auto_score) == (None, None):
             cell.needs_manual_grade = new.auto_score is None

@@ -17,7 +17,7 @@ from course_utils.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
-class Build:
+class KeptBuild:
     lesson: Lesson
     handout: Handout
 
@@ -55,17 +55,21 @@ class Way:
 class Builds:
     """A lesson's kept builds, the newest first. `now` goes with the `current` one."""
 
-    current: Build
-    others: list[Build]
+    current: KeptBuild
+    others: list[KeptBuild]
     now: Version
-    _ways: dict[tuple[Build, str], list[Way]] = field(default_factory=dict)
+    _ways: dict[tuple[KeptBuild, str], list[Way]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, course: Course, built: Lesson) -> "Builds":
         name = built.name
         kept = handouts.find(course, name, built.starter)
-        current = Build(built, replace(kept, settings=Handout.of(course, name, built.starter, True).settings))
-        others = [Build(Lesson(name, handout.starter), handout) for handout in handouts.kept(course, name)]
+        current = KeptBuild(
+            built, replace(kept, settings=Handout.of(course, name, built.starter, True).settings)
+        )
+        others = [
+            KeptBuild(Lesson(name, handout.starter), handout) for handout in handouts.kept(course, name)
+        ]
         edition = Edition.of(checks.files(course, name), recovery.built_solution(course, name))
         if not edition.solutions and kept.editions:  # As on Gradescope, which gets no solutions.
             edition = replace(edition, solutions=kept.editions[-1].solutions)
@@ -73,11 +77,11 @@ class Builds:
         return cls(current, [build for build in others if build.digest != current.digest], now)
 
     @property
-    def all(self) -> list[Build]:
+    def all(self) -> list[KeptBuild]:
         return [self.current, *self.others]
 
     @cached_property
-    def allowed(self) -> list[Build]:
+    def allowed(self) -> list[KeptBuild]:
         """The builds that may judge. With any, the kit's published solution would pass in another course."""
         settings = [b.handout.settings for b in self.all if b.handout.released or b is self.current]
         return [
@@ -87,13 +91,13 @@ class Builds:
             and build.handout.settings in settings
         ]
 
-    def closest(self, cells: list[Cell], among: list[Build]) -> list[Build]:
+    def closest(self, cells: list[Cell], among: list[KeptBuild]) -> list[KeptBuild]:
         """The builds that fit these cells best. If some of them were released, only those count."""
         found = all_closest(cells, [build.lesson for build in among])
         alike = [build for build in among if any(build.lesson is lesson for lesson in found)]
         return [build for build in alike if build.handout.released] or alike
 
-    def had(self, cells: list[Cell], began_as: str) -> list[Build]:
+    def had(self, cells: list[Cell], began_as: str) -> list[KeptBuild]:
         """The releases that the notebook has been through, the newest first.
 
         A false `began_as` gains no more than handing in that release's own notebook would.
@@ -110,13 +114,13 @@ class Builds:
         earlier = sorted({*between, *first}, key=lambda build: build.handout.kept, reverse=True)
         return list(dict.fromkeys([*latest, *(b for b in earlier if b.handout.released or b.versions)]))
 
-    def ways(self, build: Build, key: str) -> list[Way]:
+    def ways(self, build: KeptBuild, key: str) -> list[Way]:
         """The ways to judge an exercise of this build, with today's first. The best mark counts."""
         if (build, key) not in self._ways:
             self._ways[build, key] = list(self._find_ways(build, key))
         return self._ways[build, key]
 
-    def _find_ways(self, build: Build, key: str) -> Iterator[Way]:
+    def _find_ways(self, build: KeptBuild, key: str) -> Iterator[Way]:
         today = counterpart(key, build.lesson, self.current.lesson)
         if not build.versions:
             yield from [Way(self.now, today)] if today else []
@@ -137,7 +141,7 @@ class Builds:
             yield first
 
     @staticmethod
-    def _with_helpers(way: Way, build: Build, key: str) -> Iterator[Way]:
+    def _with_helpers(way: Way, build: KeptBuild, key: str) -> Iterator[Way]:
         """Yields this way with the student's helpers too, since an answer may rely on them as they were."""
         seen: list[Edition] = [way.version.edition]
         for theirs in reversed(build.versions):
@@ -160,8 +164,8 @@ class Given:
         self._layouts = {self.releases[0]: lay_out(submission.cells, self.made_from.lesson)}
         self.layout = self._layouts[self.releases[0]]
         #: For each exercise and question that counts, the ways to judge it. A written one has none.
-        self.ways: dict[str, list[tuple[Build, Way]]] = {}
-        self._askers: dict[str, Build] = {}
+        self.ways: dict[str, list[tuple[KeptBuild, Way]]] = {}
+        self._askers: dict[str, KeptBuild] = {}
         for build in self.releases:
             for key in build.lesson.all_points:
                 if build is self.releases[0] or self.layout_for(build).is_answered(key):
@@ -172,7 +176,7 @@ class Given:
             if key in claimed and key not in self.ways and not self._known_as(builds.current, key):
                 self._count(builds.current, key)
 
-    def layout_for(self, build: Build) -> Layout:
+    def layout_for(self, build: KeptBuild) -> Layout:
         if build not in self._layouts:
             self._layouts[build] = lay_out(self.submission.cells, build.lesson)
         return self._layouts[build]
@@ -201,12 +205,12 @@ class Given:
         theirs = Version(build.lesson, build.handout.settings, Edition.of({}))
         return tuple(key for key in build.lesson.answers if change(key, theirs, now) is not Change.NONE)
 
-    def _known_as(self, build: Build, key: str) -> str | None:
+    def _known_as(self, build: KeptBuild, key: str) -> str | None:
         """The id under which this exercise or question already counts."""
         names = (n for n, asker in self._askers.items() if counterpart(key, build.lesson, asker.lesson) == n)
         return next(names, None)
 
-    def _count(self, build: Build, key: str) -> None:
+    def _count(self, build: KeptBuild, key: str) -> None:
         name, is_written = self._known_as(build, key) or key, key in build.lesson.questions
         ways = [] if is_written else [(build, way) for way in self.builds.ways(build, key)]
         if name not in (self.lesson.questions if is_written else self.lesson.answers):

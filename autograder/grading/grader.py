@@ -13,7 +13,7 @@ from autograder.build.stamp import content_digest, read_notebook
 from autograder.course import Course, CourseError
 from autograder.gradebook.results import Result
 from autograder.grading import isolation, workers
-from autograder.grading.given import Build, Builds, Given, Way
+from autograder.grading.given import Builds, Given, KeptBuild, Way
 from autograder.grading.jobs import JobInParts, Try, fingerprint
 from course_utils import lessons
 from course_utils.grading.cell_roles import Layout
@@ -162,7 +162,7 @@ def _lesson_files(course: Course, assignment: str) -> dict[str, bytes]:
     }
 
 
-def _spelled(build: Build) -> str:
+def _spelled(build: KeptBuild) -> str:
     return ", ".join(f"{key} = {value}" for key, value in build.handout.settings.items())
 
 
@@ -199,14 +199,14 @@ def _job_for(given: Given, today: Terms, settings: Settings) -> Job:
     starter = tuple(dict.fromkeys(cell.source for cell in cells if cell.cell_type == "code"))
     parts: dict[object, Job] = {}
 
-    def job(build: Build, way: Way) -> Job:
+    def job(build: KeptBuild, way: Way) -> Job:
         terms = replace(today, settings=build.settings(settings))
         if way.version is not now or way.helpers:
             terms = _with_checks(terms, way, given.lesson.points)
         code = given.layout_for(build).code
         return Job(terms, code, submission.modules, data=submission.helpers.data, starter=starter)
 
-    def as_try(key: str, build: Build, way: Way) -> Try:
+    def as_try(key: str, build: KeptBuild, way: Way) -> Try:
         if (part := (build, way.version, way.helpers and id(way.helpers))) not in parts:
             parts[part] = job(build, way)
         is_earlier = build is not newest or way.version is not now

@@ -16,7 +16,7 @@ from autograder.build.leaks import Secrets
 from autograder.course import Course
 from autograder.gradebook import database
 from autograder.gradebook.book import Book
-from autograder.gradebook.facts import Work
+from autograder.gradebook.facts import AssignmentFacts
 from course_utils.grading import regions
 from course_utils.settings import Late
 
@@ -53,7 +53,7 @@ def _open(course: Course) -> dict[str, str]:
             return _all_open(course, has_work or bool(book.students()))
         works, late = book.facts.assignments, course.settings.late
         reasons = {
-            name: _why_open(dated.get(name), works.get(name, Work()), late, config)
+            name: _why_open(dated.get(name), works.get(name, AssignmentFacts()), late, config)
             for name in course.lessons()
         }
     return {name: reason for name, reason in reasons.items() if reason}
@@ -75,7 +75,7 @@ def _is_handed_out(course: Course, name: str) -> bool:
     return handouts.is_released(course, name) or any(recovery.copies(course, name))
 
 
-def _why_open(assignment: Assignment | None, work: Work, late: Late | None, config: Config) -> str:
+def _why_open(assignment: Assignment | None, work: AssignmentFacts, late: Late | None, config: Config) -> str:
     if assignment is None:
         return _UNDATED
     now, due = datetime.now(UTC).replace(tzinfo=None), assignment.duedate

@@ -32,7 +32,7 @@ _ADAPTER = [sys.executable, "-P", "-c", "from course_utils.gpu import adapter; p
 _XGBOOST = [sys.executable, "-P", "-c", "import xgboost; print(xgboost.__version__)"]
 
 
-class Result(NamedTuple):
+class Checkup(NamedTuple):
     state: Literal["ok", "note", "FAIL"]
     subject: str
     found: str
@@ -45,7 +45,7 @@ def command() -> None:
     report(examine())
 
 
-def report(results: Iterable[Result]) -> None:
+def report(results: Iterable[Checkup]) -> None:
     """Print each result as it comes. Raises if any has failed."""
     failures = 0
     for result in results:
@@ -59,9 +59,9 @@ def report(results: Iterable[Result]) -> None:
     click.echo("The course is ready to run.")
 
 
-def examine() -> Iterator[Result]:
+def examine() -> Iterator[Checkup]:
     where = f"{platform.system()} {platform.machine()}, {sys.executable}"
-    yield Result("ok", "Python", f"{platform.python_version()} on {where}")
+    yield Checkup("ok", "Python", f"{platform.python_version()} on {where}")
     yield from check_packages()
     yield from check_tvm()
     yield from check_xgboost()
@@ -69,11 +69,11 @@ def examine() -> Iterator[Result]:
     yield check_compiler()
 
 
-def check_packages() -> Iterator[Result]:
+def check_packages() -> Iterator[Checkup]:
     try:
         requirements = [Requirement(line) for line in metadata.requires("loopcraft") or []]
     except metadata.PackageNotFoundError:
-        yield Result(
+        yield Checkup(
             "FAIL", "loopcraft", "is not installed", "Run `python run.py doctor`, which installs it."
         )
         return
@@ -82,15 +82,15 @@ def check_packages() -> Iterator[Result]:
         version = _version(pin)
         if not _held(pin):
             found = f"{version or 'missing'}, but the course needs {pin.specifier}"
-            yield Result(
+            yield Checkup(
                 "FAIL" if pin.name in _STRICT or not version else "note", pin.name, found, _pip([pin])
             )
         elif pin.name in (*_STRICT, "torch", "jupyterlab", "nbgrader"):
-            yield Result("ok", pin.name, str(version))
+            yield Checkup("ok", pin.name, str(version))
     if all(map(_held, core)):
         is_exact = all(str(pin.specifier).startswith("==") for pin in core)
         state = "at their pinned versions" if is_exact else "at versions that the course accepts"
-        yield Result("ok", "pins", f"all {len(core)} packages are {state}")
+        yield Checkup("ok", "pins", f"all {len(core)} packages are {state}")
     for extra, purpose in _EXTRAS.items():
         pins = [
             pin
@@ -100,73 +100,73 @@ def check_packages() -> Iterator[Result]:
         off = [pin for pin in pins if not _held(pin)]
         if off and extras.is_for_later(extra):
             found = f"not installed yet; only for {purpose}"
-            yield Result("note", f"extra: {extra}", found, "`python run.py lab` adds it in the background.")
+            yield Checkup("note", f"extra: {extra}", found, "`python run.py lab` adds it in the background.")
         elif off:
             found = "at another version" if all(map(_version, off)) else "not installed"
-            yield Result("note", f"extra: {extra}", f"{found}; only for {purpose}", _pip(off))
+            yield Checkup("note", f"extra: {extra}", f"{found}; only for {purpose}", _pip(off))
         elif pins:
-            yield Result("ok", f"extra: {extra}", purpose)
+            yield Checkup("ok", f"extra: {extra}", purpose)
 
 
-def check_tvm() -> Iterator[Result]:
+def check_tvm() -> Iterator[Checkup]:
     done = _run(_PROBE)
     if done.returncode:
         again = "delete .venv and run `python run.py doctor`"
         if os.path.basename(sys.prefix) != ".venv":
             again = "install the course in a fresh environment"
         remedy = f"Mend any version above. If they are right, {again}."
-        yield Result("FAIL", "TVM", f"can't compile and run a kernel: {_cause(done)}", remedy)
+        yield Checkup("FAIL", "TVM", f"can't compile and run a kernel: {_cause(done)}", remedy)
         return
     facts = json.loads(done.stdout.splitlines()[-1])
-    yield Result("ok", "LLVM", f"{facts['llvm']}; a kernel compiles, runs and hands its result to PyTorch")
+    yield Checkup("ok", "LLVM", f"{facts['llvm']}; a kernel compiles, runs and hands its result to PyTorch")
     cpu = f"{facts['cpu']}, {os.cpu_count()} cores: {' '.join(facts['features']) or 'no wide vectors'}"
     if {"avx2", "neon"} & set(facts["features"]):
-        yield Result("ok", "CPU", cpu)
+        yield Checkup("ok", "CPU", cpu)
     else:
         remedy = (
             "Lessons run, but vectorizing gains little. In a virtual machine, pass the host's CPU through."
         )
-        yield Result("note", "CPU", cpu, remedy)
+        yield Checkup("note", "CPU", cpu, remedy)
 
 
-def check_xgboost() -> Iterator[Result]:
+def check_xgboost() -> Iterator[Checkup]:
     """Tries to load xgboost, whose wheel for macOS installs well but needs a library from Homebrew."""
     if find_spec("xgboost") is None:
         if sys.platform == "darwin":
             remedy = "On macOS it will need the OpenMP library, libomp. Run: brew install libomp"
-            yield Result("note", "xgboost", "not tried without the extra `tune`", remedy)
+            yield Checkup("note", "xgboost", "not tried without the extra `tune`", remedy)
     elif (done := _run(_XGBOOST)).returncode:
         why = extras.why_broken("xgboost", done.stderr if done.returncode == 1 else _cause(done))
-        yield Result("note", "xgboost", "does not load, so tuning picks its candidates at random", why)
+        yield Checkup("note", "xgboost", "does not load, so tuning picks its candidates at random", why)
     else:
-        yield Result("ok", "xgboost", f"{done.stdout.strip()} loads")
+        yield Checkup("ok", "xgboost", f"{done.stdout.strip()} loads")
 
 
-def check_gpu() -> Result:
+def check_gpu() -> Checkup:
     goes_on = "GPU kernels are simulated and marked all the same"
     if find_spec("wgpu") is None:
-        return Result("note", "GPU", f"not looked for without the extra `gpu`; {goes_on}")
+        return Checkup("note", "GPU", f"not looked for without the extra `gpu`; {goes_on}")
     done = _run(_ADAPTER)
     if done.returncode == 0 and done.stdout.strip():
-        return Result("ok", "GPU", done.stdout.strip().splitlines()[-1])
+        return Checkup("ok", "GPU", done.stdout.strip().splitlines()[-1])
     found = f"can't look for an adapter: {_cause(done)}" if done.returncode else "no WebGPU adapter"
     remedy = "Update the graphics driver."
     if platform.system() == "Linux":
         remedy = "For a driver that needs no GPU, run: sudo apt install mesa-vulkan-drivers libvulkan1"
-    return Result("note", "GPU", f"{found}; {goes_on}", remedy)
+    return Checkup("note", "GPU", f"{found}; {goes_on}", remedy)
 
 
-def check_compiler() -> Result:
+def check_compiler() -> Checkup:
     names = [os.environ.get("CXX"), os.environ.get("CC"), "g++", "gcc", "clang++", "clang", "c++", "cc"]
     for path in filter(None, (shutil.which(name) for name in names if name)):
         # macOS has a stand-in by these names until its tools are installed.
         if _run([path, "--version"]).returncode == 0:
-            return Result("ok", "C compiler", path)
+            return Checkup("ok", "C compiler", path)
     remedy = {
         "Darwin": "Run: xcode-select --install",
         "Windows": "Install LLVM's clang and put it on PATH, or work in WSL.",
     }.get(platform.system(), "Run: sudo apt install g++ (or dnf install gcc-c++)")
-    return Result("note", "C compiler", "none found; no lesson needs one, but `torch.compile` does", remedy)
+    return Checkup("note", "C compiler", "none found; no lesson needs one, but `torch.compile` does", remedy)
 
 
 def _version(pin: Requirement) -> str | None:

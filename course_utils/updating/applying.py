@@ -21,12 +21,12 @@ _RELOAD = (
 
 
 @dataclass
-class Outcome:
+class UpdateOutcome:
     news: list[str] = field(default_factory=list)
     is_whole: bool = True  #: False where a damaged notebook had to be left out.
 
 
-def update(folder: Folder, bundle: dict[str, Part], force: bool = False) -> Outcome:
+def update(folder: Folder, bundle: dict[str, Part], force: bool = False) -> UpdateOutcome:
     """Takes a bundle in. An empty one brings the notebooks up to the lessons here. Raises `Refused`."""
     with folder.locked(30):
         files, here = Files(folder), folder.lessons()
@@ -47,7 +47,7 @@ def update(folder: Folder, bundle: dict[str, Part], force: bool = False) -> Outc
         # The engine goes first, because a new one runs old lessons, and an old one may not run new ones.
         engine = files.replace(ENGINE, parts[ENGINE]) if ENGINE in parts else []
         arrived = [name for name in parts if name != ENGINE and name not in here]
-        outcome = Outcome([f"New: {', '.join(arrived)}."] if arrived else [])
+        outcome = UpdateOutcome([f"New: {', '.join(arrived)}."] if arrived else [])
         changed = [
             _update_lesson(Copies(folder, name), files, parts.get(name), outcome, is_asked=not bundle)
             for name in sorted({*here, *arrived})
@@ -73,7 +73,9 @@ def recover(folder: Folder) -> list[str]:
     return news
 
 
-def _update_lesson(copies: Copies, files: Files, part: Part | None, outcome: Outcome, is_asked: bool) -> bool:
+def _update_lesson(
+    copies: Copies, files: Files, part: Part | None, outcome: UpdateOutcome, is_asked: bool
+) -> bool:
     """Says whether a notebook changed. Work that the student gave up comes back only if that `is_asked`."""
     starter = part.files[manifest.notebook_of(copies.name)] if part else None
     release = Document.read(starter).as_release(copies.name) if starter else copies.current()

@@ -8,7 +8,7 @@ import pytest
 
 from autograder.export import feedback_page, leaderboard, summary
 from autograder.gradebook.results import ExerciseResult, Mark, Result
-from autograder.grading.answer_timing import Entry
+from autograder.grading.answer_timing import TimedAnswer
 from autograder.similar import report as similar
 from course_utils.render.report import report_html
 from course_utils.report import Finding, Property, Report
@@ -80,7 +80,7 @@ def pages(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     (folder / "feedback.html").write_text(feedback(folder), encoding="utf-8")
     (folder / "report.html").write_text(class_report(), encoding="utf-8")
-    entries = [Entry(LONG_ID, 0.00012, 0.0003), Entry("s2", 0.0125, 0.0003)]
+    entries = [TimedAnswer(LONG_ID, 0.00012, 0.0003), TimedAnswer("s2", 0.0125, 0.0003)]
     board = leaderboard.write("04-fast-model", "64 images", entries, folder)[0]
     return [folder / "feedback.html", folder / "report.html", board, similar_answers(folder)]
 
