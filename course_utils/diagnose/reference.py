@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from course_utils.diagnose.mistakes import Mistake, tried
+from course_utils.diagnose.numbers import region
 
 Compute = Callable[..., torch.Tensor]
 
@@ -29,6 +30,10 @@ class Layer:
 
     def with_mistakes(self, *mistakes: Mistake) -> Self:
         return replace(self, mistakes=(*self.mistakes, *mistakes))
+
+    def region(self, mask: np.ndarray) -> str:
+        """Says where the marked elements of this layer's value lie, in the words of its axes."""
+        return region(mask, self.axes)
 
 
 def sources(layers: Sequence[Layer], number: int) -> tuple[str | int, ...]:

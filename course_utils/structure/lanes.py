@@ -56,7 +56,7 @@ def contiguous_lanes(
 def vector_lanes(kernel: Kernel, placed: Placed, name: str, least: int = 4) -> Property:
     """`contiguous_lanes`, for vectors that are written out (`C[i, 0:16]`) as well as for vectorized loops."""
     looped = contiguous_lanes(kernel, placed, least, name)
-    lanes = max(access.lanes for access in placed.block.writes)
+    lanes = max((access.lanes for access in placed.block.writes), default=1)
     if lanes == 1:
         return looped
     apart = [a for a in (*placed.block.writes, *placed.block.reads) if a.lanes > 1 and a.stride != 1]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from tvm import te
 
-from course_utils.authoring import Finding, MistakeTable, Tensors, Value, alike, case, exercise, note
+from course_utils.authoring import Finding, Layer, MistakeTable, Tensors, Value, alike, case, exercise, note
 from course_utils.judge.answer import LocalAnswer
 from course_utils.judge.verdict import judge
 
@@ -144,3 +144,9 @@ def test_a_note_reaches_the_hook_with_its_type(times, code):
 
     made = exercise(Value(call), requires=once)(lambda draw: [case()])
     assert verdict(made, lambda: 1).findings[0].code == code
+
+
+def test_a_layer_places_elements_in_the_words_of_its_axes():
+    mask = np.zeros((3, 4), bool)
+    mask[1] = True
+    assert Layer("the copy", np.copy, axes=("row", "column")).region(mask) == "4 of 12 elements (row 1)"
