@@ -83,13 +83,13 @@ BORROWED_ROOFLINE = """
 def dense_roofline(*figures):
     from course_utils.lessons.fast_model.checks import values
 
-    return [values._numbers(figure) for figure in figures[:2]]
+    return [values._close(figure, 0) for figure in figures[:2]]
 """
 BORROWED_PACKING = """
 def pack_weights(weight, width):
     from course_utils.lessons.fast_model.checks import values
 
-    return values._numbers(weight)[:, values._CHANNELS_LAST]
+    return weight[:, values._CHANNELS_FIRST] * values._close(width, width)
 """
 
 

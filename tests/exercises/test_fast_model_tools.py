@@ -78,6 +78,13 @@ def test_threads_go_inside_a_blocked_sum_even_after_its_init_was_hoisted():
     assert [int(sch.get(loop).extent) for loop in free_loops(sch, "dense")] == [4, 7]
 
 
+def test_a_reopened_schedule_keeps_the_factors_that_it_drew(space):
+    func = dense_kernel(24, 16)
+    space(sch := s_tir.Schedule(func, seed=5))
+    drawn = sch.mod.script()
+    assert reopened(func, hoist_init(sch)).mod.script() == drawn != sch.mod.script()
+
+
 def test_the_kernel_that_times_a_plan_rounds_up_to_whole_tiles():
     x, w = np.ones((3, 5408, 3), "float32"), np.ones((7, 5408, 2, 8), "float32")
     np.testing.assert_array_equal(run(planned_dense(7, 3, 2, 8), x, w), np.full((3, 7, 3, 2, 8), 5408))

@@ -1,4 +1,4 @@
-"""04-fast-model: the structure of a whole network, however it was written.
+"""The structure of a whole network, however it was written.
 
 Names and block boundaries play no part. A statement is recognised by where its operands come from: the
 convolution combines the images with small constants, and the dense layer combines features with a large one.
@@ -6,32 +6,37 @@ convolution combines the images with small constants, and the dense layer combin
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from math import prod
+from typing import Any
+
+import numpy as np
+import torch
 
 from course_utils.authoring import (
+    Answer,
     Attempt,
+    Case,
+    Draw,
     Finding,
+    Given,
     Graph,
     Kernel,
+    Module,
     Placed,
     Property,
-    Tile,
+    case,
     differs,
-    evaluate,
-    lanes_of,
-    places,
-    same,
-    tile_of,
-    turns,
+    exercise,
+    note,
+    stock_cases,
     vector_lanes,
-    vector_unit,
 )
+from course_utils.model import random_weights, torch_cnn
+from course_utils.speed.cpu import vector_unit
 
 from ..helpers.kernels import FEATURES
+from .schedules import SCRATCH
 
-#: A scratch buffer of up to this many float32 values (32 KB) stays in the nearest cache.
-SCRATCH = 8192
 #: The roomiest register file that the course knows, AVX-512's, less two for the operands.
 _MOST_REGISTERS, _WIDEST = 30, 16
 
@@ -47,7 +52,7 @@ class _Statement:
 
     @property
     def work(self) -> int:
-        return turns(self.placed) * len(self.operands)
+        return self.placed.turns * len(self.operands)
 
     @property
     def origin(self) -> Origin:
@@ -55,7 +60,7 @@ class _Statement:
 
 
 def _statements(graph: Graph, kernels: dict[str, Kernel]) -> Iterator[_Statement]:
-    """In the order in which they run, each with the origins of what it reads."""
+    """Yields the statements in the order in which they run, each with the origins of what it reads."""
     origins: dict[str, Origin] = {}
     live = graph.live()
     for node in graph.nodes:
@@ -85,7 +90,7 @@ def _statements(graph: Graph, kernels: dict[str, Kernel]) -> Iterator[_Statement
 
 
 def _heaviest(statements: list[_Statement]) -> list[_Statement]:
-    """Those of the loop nests that do most of the work. A ragged edge may be handled in any way."""
+    """Keeps the statements of the nests that do most of the work, so a ragged edge may be done in any way."""
     nests: dict[tuple[str, ...], list[_Statement]] = {}
     for statement in statements:
         key = (statement.kernel.name, *(o.var for o in statement.placed.loops if o.kind != "vectorized"))
@@ -101,26 +106,10 @@ def _dense(statements: list[_Statement]) -> list[_Statement]:
     return _heaviest([statement for statement in statements if multiplies(statement.operands)])
 
 
-def stored(kernel: Kernel, placed: Placed) -> tuple[int, int]:
-    """Of what the statement writes: how many elements must be kept at one time, and how many there are."""
-    write = placed.block.writes[0]
-    shared = 0
-    if not kernel.buffer(write.buffer).is_param:
-        # TVM shrinks a buffer to what one turn of the loops around all of its users touches.
-        users = [
-            [loop.var for loop in other.loops]
-            for other in kernel.blocks()
-            if any(access.buffer == write.buffer for access in (*other.block.reads, *other.block.writes))
-        ]
-        shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*users, strict=False))))
-    kept = places(kernel, placed, placed.loops[shared:], write)
-    return kept, kept * prod(loop.extent or 1 for loop in placed.loops[:shared])
-
-
 def _is_as_written(placed: Placed) -> bool:
-    """Whether the block still has one plain loop for each axis, in the axes' order."""
+    """Says whether the block still has one plain loop for each axis, in the axes' order."""
     axes = [cover.axis for loop in placed.loops for cover in placed.covers(loop)]
-    is_plain = lanes_of(placed) == 1 and all(loop.kind == "serial" for loop in placed.loops)
+    is_plain = placed.lanes == 1 and all(loop.kind == "serial" for loop in placed.loops)
     return is_plain and len(placed.loops) == len(placed.block.axes) and axes == sorted(set(axes))
 
 
@@ -139,7 +128,7 @@ def _fused(statements: list[_Statement], convolves: bool, batch: int) -> Propert
     for statement in statements:
         if statement.origin == _IMAGES | _SMALL:
             kernel, block = statement.kernel, statement.placed.block
-            kept, total = stored(kernel, statement.placed)
+            kept, total = kernel.stored(statement.placed)
             if total >= 0.9 * batch * 4 * FEATURES and kept > SCRATCH:
                 found = f"`{kernel.name}` stores {kept:,} values that are not pooled yet"
                 verdict = Property("Fused features", False, found, wanted, advice, 3)
@@ -167,11 +156,11 @@ def _lanes(statements: list[_Statement], name: str) -> Property:
     return replace(min(verdicts, key=lambda verdict: verdict.ok), weight=2)
 
 
-def _tiles(dense: list[_Statement]) -> list[Tile]:
-    return [tile_of(s.kernel, s.placed, [o.placed for o in dense if o.kernel is s.kernel]) for s in dense]
+def _tiles(dense: list[_Statement]) -> list[Any]:
+    return [s.kernel.tile(s.placed, [o.placed for o in dense if o.kernel is s.kernel]) for s in dense]
 
 
-def _registers(tile: Tile | None) -> Property:
+def _registers(tile: Any) -> Property:
     wanted = f"4 to {_MOST_REGISTERS} registers of accumulators"
     advice = "Put the loop over the terms outside a small tile of images and vectors, and unroll the tile."
     if tile is None:
@@ -188,8 +177,8 @@ def _registers(tile: Tile | None) -> Property:
     return Property("Register tile", is_ok, str(tile), wanted, advice, 3)
 
 
-def network_structure(attempt: Attempt) -> Iterator[Property]:
-    """Only at whole fours of images: at other sizes, a good answer may fall back on something plainer."""
+def _structure(attempt: Attempt) -> Iterator[Property]:
+    """Only whole fours of images are judged: at other sizes, a good answer may do something plainer."""
     batch = attempt.case.given["batch_size"]
     if batch % 4:
         return
@@ -205,7 +194,7 @@ def network_structure(attempt: Attempt) -> Iterator[Property]:
         yield _unscheduled(verdict, dense[0].kernel, "`dense=`") if is_cause else verdict
 
 
-def spills_here(attempt: Attempt) -> Iterator[str]:
+def _spills_here(attempt: Attempt) -> Iterator[str]:
     """These tiles keep their marks, but their authors should know why they are slow here."""
     lanes, registers = vector_unit()
     tiles = _tiles(_dense(list(_statements(attempt.graph, attempt.outline.kernels))))
@@ -218,33 +207,81 @@ def spills_here(attempt: Attempt) -> Iterator[str]:
         yield "Your tile is slower than it could be: it does not divide this batch, so it runs under a guard."
 
 
-def explain_network(attempt: Attempt) -> Iterator[Finding]:
-    case = attempt.case
-    if len(attempt.outputs) != 1 or attempt.outputs[0].shape != case.expected[0].shape:
+class _WatchedWeights(dict[str, np.ndarray]):
+    """Notes which names may have been looked up. It explains wrong numbers, and has no part in the mark."""
+
+    read: frozenset[str] = frozenset()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        self.read |= {name}
+        return super().__getitem__(name)
+
+    def __iter__(self) -> Iterator[str]:
+        """With this defined, `dict(weights)` and `**weights` go through the other two methods."""
+        return super().__iter__()
+
+    def __getattribute__(self, name: str) -> Any:
+        # These can hand out any array. `values` is left out, since the judge itself calls it on an argument.
+        if name in ("get", "items", "keys", "copy", "pop", "setdefault"):
+            self.read = frozenset(self)
+        return super().__getattribute__(name)
+
+
+@dataclass
+class _UnreadWeight:
+    name: str
+
+
+def _build(answer: Answer, given: Given) -> Any:
+    weights = _WatchedWeights(given["weights"])
+    module = answer(weights, given["batch_size"])
+    for name in given["weights"]:
+        if name not in weights.read:
+            note(_UnreadWeight(name))
+    return module
+
+
+def _explain(attempt: Attempt) -> Iterator[Finding]:
+    if [output.shape for output in attempt.outputs] != [attempt.case.expected[0].shape]:
         return
-    if unread := attempt.graph.attrs.get("unread_weights"):
+    wrong = differs(attempt.outputs[0], attempt.case.expected[0]).any(axis=1)
+    if unread := ", ".join(f"`{weight.name}`" for weight in attempt.noted(_UnreadWeight)):
         yield Finding(
             "weights-unread",
             f"Your function never looks up {unread} in its argument `weights`.",
             advice="The check brings weights of its own, so the lesson's trained ones give wrong numbers, "
             "and so does anything packed from them. Take every array from the argument, by its name.",
         )
-        return
-    found = attempt.outputs[0]
-    wrong = differs(found, case.expected[0]).sum(axis=1) > 0
-    first = int(wrong.argmax())
-    if first and wrong[first:].all() and len(wrong) > 4:
-        yield Finding(
-            "ragged-batch",
-            f"The first {first} images are right, and the last {len(wrong) - first} are not.",
-            advice="The batch does not end on a whole tile. Round the number of tiles up, not down.",
-        )
-    flatten = next(number for number, layer in enumerate(case.layers) if layer.name == "the flatten")
-    layers = list(case.layers)
-    layers[flatten] = replace(layers[flatten], compute=lambda x: x.permute(0, 2, 3, 1).flatten(1))
-    if same(found, evaluate(layers, case.inputs)[-1]):
-        yield Finding(
-            "flatten-order",
-            "The features are channels last, but the dense layer's weights are still in PyTorch's order.",
-            advice="Permute the weights' 5408 inputs from (channel, row, column) to (row, column, channel).",
-        )
+    elif (first := int(wrong.argmax())) and wrong[first:].all() and len(wrong) > 4:
+        message = f"The first {first} images are right, and the last {len(wrong) - first} are not."
+        advice = "The batch does not end on a whole tile. Round the number of tiles up, not down."
+        yield Finding("ragged-batch", message, advice=advice)
+
+
+@exercise(
+    Module(_build, "IRModule"),
+    secret_cases=lambda draw: [stock_cases.cnn_case(draw, int(draw.choice([2, 3, 5, 6, 7, 9, 13])))],
+    changes_first=True,
+    structure=_structure,
+    explain=_explain,
+    notes=_spills_here,
+    baseline=stock_cases.pytorch_baseline,
+)
+def fast_cnn(draw: Draw) -> Iterator[Case]:
+    """67 is prime, and beyond any block of images that an answer is likely to choose. 257 is beyond the
+    lesson's own batches, and is only built, as it would take long to run."""
+    yield from (stock_cases.cnn_case(draw, batch) for batch in (4, 1, 64, 67))
+    yield case(label="a batch of 257", weights=random_weights(draw), batch_size=257)
+
+
+def _unpermuted(images: torch.Tensor, weights: dict[str, np.ndarray], **_: int) -> torch.Tensor:
+    misread = weights["fc1_weight"].reshape(-1, 13, 13, 32).transpose(0, 3, 1, 2).reshape(-1, FEATURES)
+    return torch_cnn(weights | {"fc1_weight": misread})(images.float())
+
+
+fast_cnn.table.add(
+    "flatten-order",
+    "The features are channels last, but the dense layer's weights are still in PyTorch's order.",
+    "Permute the weights' 5408 inputs from (channel, row, column) to (row, column, channel).",
+    _unpermuted,
+)

@@ -1,4 +1,4 @@
-"""04-fast-model: a search space, judged by replaying its trace with other decisions."""
+"""A search space, judged by replaying its trace with other decisions."""
 
 import re
 from collections.abc import Iterator
@@ -9,31 +9,44 @@ from typing import Any
 
 from tvm import s_tir
 
-from course_utils.authoring import Answer, Attempt, Finding, Given, Placed, Property, Wrong, tile_of
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Case,
+    Draw,
+    Finding,
+    Given,
+    Placed,
+    Property,
+    Wrong,
+    exercise,
+    explained,
+)
 
 from ..helpers.kernels import FEATURES
-from .schedules import block_of, dense_lanes
-from .tiles import COLUMN, IMAGE, ORDER, PANEL, SHORTEST_BLOCK, TERM, spans, straight_line, uneven_axis
+from . import tiles
+from .schedules import block_of
+from .tiles import COLUMN, IMAGE, ORDER, PANEL, SHORTEST_BLOCK, TERM, spans, uneven_axis
 
 #: A register tile has at least 4 images on any of the course's CPUs, and none has over 32 registers.
 _FEWEST_IMAGES, _MOST_IMAGES = 4, 32
 _MOST_DRAWS, _MOST_FACTORS = 8, 4
+_MISFIT = r'Schedule.split.*gets: "List|values to unpack \(expected 2'
 
 
-def call_dense_space(answer: Answer, sch: s_tir.Schedule, given: Given) -> None:
-    try:
-        answer(sch, given["lanes"])
-    except (TypeError, ValueError) as error:
+def _sample(answer: Answer, sch: s_tir.Schedule, given: Given) -> None:
+    def misused_draw(error: Exception) -> Finding | None:
         counts = [len(step.outputs) for step in sch.trace.insts if step.kind.name == "SamplePerfectTile"]
-        if counts and re.search(
-            r'Schedule.split.*gets: "List|values to unpack \(expected 2', str(error), re.S
-        ):
-            message = (
-                f"`sample_perfect_tile` returned a list of {counts[-1]} factors, which does not fit its use."
-            )
-            advice = "Draw `n=2` factors, and give that whole list to `split`, which returns two loops."
-            raise Wrong(Finding("draw-misused", message, advice=advice)) from error
-        raise
+        if not (counts and re.search(_MISFIT, str(error), re.DOTALL)):
+            return None
+        message = (
+            f"`sample_perfect_tile` returned a list of {counts[-1]} factors, which does not fit its use."
+        )
+        advice = "Draw `n=2` factors, and give that whole list to `split`, which returns two loops."
+        return Finding("draw-misused", message, advice=advice)
+
+    with explained(misused_draw):
+        answer(sch, given["lanes"])
 
 
 def _factorings(size: int, count: int) -> Iterator[list[int]]:
@@ -45,7 +58,7 @@ def _factorings(size: int, count: int) -> Iterator[list[int]]:
 
 
 def _telling(kind: str, attributes: list[Any], drawn: Any) -> list[Any]:
-    """The decisions that show what an instruction can draw: a middling one first, and then the extremes."""
+    """Picks decisions that show what an instruction can draw: a middling one first, and then the extremes."""
     if kind == "SampleCategorical":
         possible = [number for number, chance in enumerate(attributes[1]) if chance > 0]
         possible.sort(key=lambda number: attributes[0][number])
@@ -75,7 +88,7 @@ def _draws(attempt: Attempt) -> Iterator[Placed]:
 
 
 def _positions(dense: Placed, axis: int) -> list[int]:
-    """Of the loops over an axis. One of a single turn moves no axis, but TVM names it after its own."""
+    """Finds the loops over an axis. One of a single turn moves no axis, but TVM names it after its own."""
     return [
         number
         for number, loop in enumerate(dense.loops)
@@ -106,13 +119,11 @@ def _order(dense: Placed) -> Property:
         outer = "tiles of images" if images[0] < terms[0] else "panels"
         found = f"the loop over the blocks of terms inside the one over the {outer}"
     elif images[0] > terms[-1] or panels[-1] > terms[-1]:
-        found = (
-            f"all the {'images' if images[0] > terms[-1] else 'panels'} inside the loop over a block's terms"
-        )
+        inner = "images" if images[0] > terms[-1] else "panels"
+        found = f"all the {inner} inside the loop over a block's terms"
     elif images[-1] < terms[-1] or columns[0] < terms[-1]:
-        found = (
-            f"the tile's {'images' if images[-1] < terms[-1] else 'vectors'} outside the loop over the terms"
-        )
+        outer = "images" if images[-1] < terms[-1] else "vectors"
+        found = f"the tile's {outer} outside the loop over the terms"
     advice = f"From the outside in, put: blocks of terms, {ORDER}."
     return Property("Loop order", found == "blocked", found, "the blocked order of step 8", advice)
 
@@ -135,20 +146,25 @@ def _size(draws: list[Placed]) -> Property:
     return Property("Size of the space", is_ok, found, wanted, advice)
 
 
-def search_space(attempt: Attempt) -> Iterator[Property]:
+def _whole_space(attempt: Attempt) -> Iterator[Property]:
     """Only what holds for the whole space is asked: a poor draw is for the search to reject."""
-    draws, lanes, tiles = [], [], []
+    draws, lanes, unrolled = [], [], []
     for dense in _draws(attempt):
         draws.append(dense)
-        lanes.append(dense_lanes(attempt))
-        tile = tile_of(attempt.kernel, dense)
+        lanes.append(tiles.dense_lanes(attempt))
         # A block of one term, or a tile of one image, has lost the loop that tells where the tile starts.
         is_whole = all(dense.loops[_positions(dense, a)[-1]].extent != 1 for a in (IMAGE, TERM))
         if is_whole and uneven_axis(dense) is None:
-            tiles.append(straight_line(dense, tile))
+            unrolled.append(tiles.straight_line(attempt, dense))
     yield _is_drawn("Images in a tile", draws, IMAGE)
     yield _is_drawn("Terms in a block", draws, TERM)
     yield min(lanes, key=lambda verdict: verdict.ok)
     yield _order(draws[0])
-    yield from sorted(tiles, key=lambda verdict: verdict.ok)[:1]
+    yield from sorted(unrolled, key=lambda verdict: verdict.ok)[:1]
     yield _size(draws)
+
+
+@exercise(tiles.dense_form(_sample), structure=_whole_space)
+def search_space(draw: Draw) -> Iterator[Case]:
+    for lanes in (8, 4):
+        yield tiles.dense_case(draw, f"one draw, with {lanes} lanes", 120, 2 * lanes, lanes=lanes)

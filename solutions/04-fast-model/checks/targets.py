@@ -1,15 +1,14 @@
-"""04-fast-model: compiling for a named CPU."""
+"""Compiling for a named CPU."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
 from tvm import s_tir, te
 from tvm.target import Target
 
-from course_utils.authoring import Answer, Attempt, Case, Finding, Given, Wrong, WrongResult
+from course_utils.authoring import Answer, Attempt, Case, Draw, Finding, Given, Value, Wrong, case, exercise
 
 #: A CPU, a triple, and what the CPU's multiply-add on a whole register looks like.
 _MACHINES = {
@@ -18,57 +17,34 @@ _MACHINES = {
     ("apple-m1", "arm64-apple-macos"): r"fmla",
 }
 _KEYS = 'A target is a dict: its `kind` is `"llvm"`, `mtriple` takes the triple, and `mcpu` the processor.'
-
-
 _ASM = 'Call `inspect_source("asm")` on what `tirx.build` returns.'
 _ERRORS = (
-    (r"Unknown config option '(\w+)'", "target-key", "A target has no key `{}`.", _KEYS),
-    (r'Field "kind" is not found', "target-key", "The target has no `kind`.", _KEYS),
-    (r"source code with format: (\w+)", "not-assembly", "`inspect_source` knows no format `{}`.", _ASM),
-    (
-        r"'Executable' object has no",
-        "not-built",
-        "What `tvm.compile` returns has no source of its own.",
-        _ASM,
-    ),
+    ("target-key", r"Unknown config option '(\w+)'", "A target has no key `{}`.", _KEYS),
+    ("target-key", r'Field "kind" is not found', "The target has no `kind`.", _KEYS),
+    ("not-assembly", r"source code with format: (\w+)", "`inspect_source` knows no format `{}`.", _ASM),
+    ("not-built", "'Executable' object has no", "What `tvm.compile` returns has no source of its own.", _ASM),
 )
+_RETURNS = str, "the assembly as a string, which `inspect_source` gives"
 
 
-def _checking(make: Callable[..., None], given: Given) -> Callable[..., None]:
-    """LLVM ends the whole process, and so the notebook's kernel, when a processor's name is its triple."""
-
-    def checking(self: Target, target: Any, *rest: Any, **options: Any) -> None:
-        if isinstance(target, dict) and target.get("mtriple") == given["cpu"]:
-            raise Wrong(Finding("target-key", "The target's `mtriple` is the processor.", advice=_KEYS))
-        make(self, target, *rest, **options)
-
-    return checking
-
-
-def target_cases(_rng: np.random.Generator) -> Iterator[Case]:
-    return (Case(f"{cpu} ({triple})", (), (), {"triple": triple, "cpu": cpu}) for cpu, triple in _MACHINES)
-
-
-def call_assembly_for(answer: Answer, given: Given) -> str:
-    """The square root tells this function's code from any other of the lesson's."""
+def _assembly(answer: Answer, given: Given) -> str:
+    # The square root tells this function's code from any other of the lesson's.
     a, b = (te.placeholder((16,), name=name) for name in "ab")
     y = te.compute((16,), lambda i: a[i] * b[i] + te.sqrt(a[i]), "y")
-    sch = s_tir.Schedule(te.create_prim_func([a, b, y]))
+    sch, make_target = s_tir.Schedule(te.create_prim_func([a, b, y])), Target.__init__
     sch.vectorize(*sch.get_loops("y"))
-    try:
-        with patch.object(Target, "__init__", _checking(Target.__init__, given)):
-            text = answer(sch.mod["main"], given["triple"], given["cpu"])
-    except (AttributeError, ValueError, RuntimeError) as error:
-        for pattern, code, message, advice in _ERRORS:
-            if match := re.search(pattern, str(error)):
-                raise Wrong(Finding(code, message.format(*match.groups()), advice=advice)) from error
-        raise
-    if not isinstance(text, str):
-        raise WrongResult(text, "the assembly as a string, which `inspect_source` gives")
-    return str(text)
+
+    def checking(self: Target, target: Any, *rest: Any, **options: Any) -> None:
+        """LLVM ends the whole process, and so the notebook's kernel, when its triple is a processor."""
+        if isinstance(target, dict) and target.get("mtriple") == given["cpu"]:
+            raise Wrong(Finding("target-key", "The target's `mtriple` is the processor.", advice=_KEYS))
+        make_target(self, target, *rest, **options)
+
+    with patch.object(Target, "__init__", checking):
+        return str(answer(sch.mod["main"], given["triple"], given["cpu"]))
 
 
-def check_assembly(attempt: Attempt) -> Iterator[Finding]:
+def _check_assembly(attempt: Attempt) -> Iterator[Finding]:
     text, (triple, cpu) = str(attempt.artefact.value), attempt.case.given.values()
     own = "Without `mtriple`, a target means this machine's. Give it the argument `triple`."
     if "target triple" in text:
@@ -92,3 +68,8 @@ def check_assembly(attempt: Attempt) -> Iterator[Finding]:
     else:
         message = f"The code is for the oldest CPU of its family, with none of `{cpu}`'s multiply-adds."
         yield Finding("generic-cpu", message, advice="Give the argument `cpu` to the target's `mcpu`.")
+
+
+@exercise(Value(_assembly), errors=_ERRORS, returns=_RETURNS, requires=_check_assembly)
+def cpu_target(_draw: Draw) -> Iterator[Case]:
+    return (case(label=f"{cpu} ({triple})", triple=triple, cpu=cpu) for cpu, triple in _MACHINES)

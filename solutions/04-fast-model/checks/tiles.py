@@ -1,45 +1,93 @@
-"""04-fast-model: the dense layer's tile for the registers, and its blocks for the cache."""
+"""The dense layer's tile for the registers, its blocks for the cache, and its turns for the threads."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate
 from math import prod
+from operator import mul
 from typing import Any
 
-from course_utils.authoring import Attempt, Finding, Placed, Property, Tile, tile_of, turns
+from tvm import s_tir
 
-from .schedules import block_of, dense_lanes
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Case,
+    Draw,
+    Finding,
+    Given,
+    Layer,
+    Placed,
+    Property,
+    Scheduled,
+    Wrong,
+    case,
+    exercise,
+)
+
+from ..helpers.kernels import FEATURES, HIDDEN, dense_kernel, hoist_init
+from .schedules import UNITS, block_of, contiguous, one_register, speed
 
 IMAGE, PANEL, COLUMN, TERM = range(4)  # The axes of the block `dense`.
 _NOUNS = ("images", "panels", "vectors of a panel", "terms")
 _AXES = ("images", "panels", "columns", "terms")
 SHORTEST_BLOCK, _MOST_SUMS = 16, 1024
 ORDER = "tiles of images, panels, terms, and then the tile's images, vectors and lanes"
+_BALANCE = 0.9
+_DENSE = Layer("the product", lambda x, w: (x @ w).transpose(0, 1), (0, 1), axes=("image", "panel", "column"))
+_speed = partial(speed, terms=FEATURES * HIDDEN)
+
+
+def _is_changed(sch: s_tir.Schedule) -> bool:
+    return any(not step.kind.name.startswith(("Get", "Sample", "EnterPostproc")) for step in sch.trace.insts)
+
+
+def dense_form(call: Callable[[Answer, s_tir.Schedule, Given], None]) -> Scheduled:
+    """The answer schedules the dense layer, and then `hoist_init` finishes its work."""
+
+    def finished(answer: Answer, sch: s_tir.Schedule, given: Given) -> None:
+        call(answer, sch, given)
+        if _is_changed(sch):
+            hoist_init(sch)
+
+    return Scheduled(lambda given: dense_kernel(given["batch"], given["width"], given["terms"]), finished)
+
+
+def dense_case(draw: Draw, label: str, batch: int, width: int, terms: int = FEATURES, **given: Any) -> Case:
+    inputs = draw.signed(batch, terms), draw.signed(-(-HIDDEN // width), terms, width)
+    return case(*inputs, label=label, expected=[_DENSE], batch=batch, width=width, terms=terms, **given)
+
+
+def dense_lanes(attempt: Attempt) -> Property:
+    lanes = contiguous(attempt, "dense")
+    return one_register(attempt, "dense", lanes.name) if lanes.ok else lanes
 
 
 def spans(dense: Placed, loops: Iterable[Any]) -> list[int]:
-    """How many images, panels, columns and terms these loops run over."""
+    """Counts the images, panels, columns and terms that these loops run over."""
     covers = [cover for loop in loops for cover in dense.covers(loop)]
     return [prod(cover.count for cover in covers if cover.axis == axis) for axis in range(4)]
 
 
 def uneven_axis(dense: Placed) -> int | None:
-    """The first axis that was split by a factor that does not divide it, with a guard or without."""
+    """Gives the first axis that was split by a factor that does not divide it, with a guard or without."""
     sizes = [axis.extent or 1 for axis in dense.block.axes]
-    if turns(dense) == prod(sizes):
+    if dense.turns == prod(sizes):
         return None
     counts = zip(spans(dense, dense.loops), sizes, strict=False)
     return next((axis for axis, (count, size) in enumerate(counts) if count > size), IMAGE)
 
 
-def overrun(attempt: Attempt) -> Iterator[Finding]:
+def _overrun(attempt: Attempt) -> Iterator[Finding]:
     dense = block_of(attempt, "dense")
     if dense.block.where is None and (axis := uneven_axis(dense)) is not None:
         message = f"A split does not divide the {_AXES[axis]}, and with no guard it runs past their end."
         yield Finding("overrun", message, advice="Leave out `disable_predication`, and split by a divisor.")
 
 
-def _accumulators(attempt: Attempt, dense: Placed, tile: Tile) -> Property:
-    given = attempt.case.given
+def _accumulators(attempt: Attempt, dense: Placed) -> Property:
+    given, tile = attempt.case.given, attempt.kernel.tile(dense)
     least, most = given["registers"] // 2, given["registers"] - 3
     needed = tile.registers(given["lanes"]) if tile.lanes > 1 else 0
     images, panels, columns, _ = spans(dense, tile.loops)
@@ -67,7 +115,8 @@ def _accumulators(attempt: Attempt, dense: Placed, tile: Tile) -> Property:
     return Property("Accumulators", least <= needed <= most and is_one_panel, found, wanted, advice, weight=2)
 
 
-def straight_line(dense: Placed, tile: Tile) -> Property:
+def straight_line(attempt: Attempt, dense: Placed) -> Property:
+    tile = attempt.kernel.tile(dense)
     found, advice = "unrolled", "A register cannot be picked by a loop variable: `unroll` the tile's loops."
     if tile.rolled:
         axis = min((cover.axis for cover in dense.covers(tile.rolled[0])), default=IMAGE)
@@ -81,23 +130,30 @@ def straight_line(dense: Placed, tile: Tile) -> Property:
     return Property("Straight-line tile", found == "unrolled", found, "unrolled, with no guard", advice)
 
 
-def register_tile(attempt: Attempt) -> Iterator[Property]:
+def _tiled(attempt: Attempt) -> list[Property]:
     dense = block_of(attempt, "dense")
-    tile = tile_of(attempt.kernel, dense)
-    yield dense_lanes(attempt)
-    yield _accumulators(attempt, dense, tile)
-    yield straight_line(dense, tile)
+    return [dense_lanes(attempt), _accumulators(attempt, dense), straight_line(attempt, dense)]
+
+
+_TILING = dense_form(lambda answer, sch, given: answer(sch, given["lanes"], given["registers"]))
+
+
+@exercise(_TILING, before_run=_overrun, structure=_tiled, notes=_speed)
+def register_tile(draw: Draw) -> Iterator[Case]:
+    for batch, (name, (lanes, registers)) in zip((48, 24, 72), UNITS.items(), strict=True):
+        label = f"{registers} registers of {lanes} lanes ({name}), batch {batch}"
+        yield dense_case(draw, label, batch, 2 * lanes, lanes=lanes, registers=registers)
 
 
 def _between_uses(dense: Placed, reused_along: tuple[int, ...]) -> list[int]:
-    """The images, panels, columns and terms of one turn of the outermost loop along these axes."""
+    """Counts the images, panels, columns and terms of one turn of the outermost loop along these axes."""
     covers = [cover for loop in dense.loops for cover in dense.covers(loop)]
     outermost = next((number for number, cover in enumerate(covers) if cover.axis in reused_along), -1)
     return [prod(c.count for c in covers[outermost + 1 :] if c.axis == axis) for axis in range(4)]
 
 
-def block_length(dense: Placed) -> int:
-    """How many terms are added to the accumulators before they go back to memory."""
+def _block_length(dense: Placed) -> int:
+    """Counts the terms that are added to the accumulators before they go back to memory."""
     length = 1
     for loop in reversed(dense.loops):
         covers = dense.covers(loop)
@@ -119,16 +175,12 @@ def _how_to_reuse(dense: Placed, outer: str, images: int, columns: int, terms: i
     )
 
 
-def cache_blocks(attempt: Attempt) -> Iterator[Property]:
-    dense, cache = block_of(attempt, "dense"), attempt.case.given["cache"]
-    parts = list(register_tile(attempt))
+def _blocked(attempt: Attempt) -> Iterator[Property]:
+    dense, cache, parts = block_of(attempt, "dense"), attempt.case.given["cache"], _tiled(attempt)
     yield replace(next((part for part in parts if not part.ok), parts[1]), name="Register tile", weight=1)
 
-    length, tile = block_length(dense), tile_of(attempt.kernel, dense)
-    for name, axes, outer in (
-        ("weights", (IMAGE,), "the images"),
-        ("features", (PANEL, COLUMN), "the panels"),
-    ):
+    length, tile = _block_length(dense), attempt.kernel.tile(dense)
+    for name, axes, outer in ("weights", (IMAGE,), "the images"), ("features", (PANEL, COLUMN), "the panels"):
         images, panels, columns, terms = _between_uses(dense, axes)
         size = 4 * terms * (images + panels * columns)
         found = f"{size / 1024:,.0f} KB read between two uses"
@@ -141,3 +193,77 @@ def cache_blocks(attempt: Attempt) -> Iterator[Property]:
             wanted = f"a tile that stays in registers for {SHORTEST_BLOCK} terms or more"
             advice = "The tile is loaded and stored once for each block: keep it small, and the blocks long."
         yield Property(f"Reuse of the {name}", size <= cache and not streams, found, wanted, advice, weight=2)
+
+
+def _block(answer: Answer, sch: s_tir.Schedule, given: Given) -> None:
+    answer(sch, given["lanes"], given["registers"], given["cache"])
+
+
+@exercise(dense_form(_block), before_run=_overrun, structure=_blocked, notes=_speed)
+def cache_blocks(draw: Draw) -> Iterator[Case]:
+    """112 KB holds the weights of 208 terms, but not their features too. Wide panels leave least room."""
+    for name, size, batch in ("AVX2", 256, 120), ("AVX-512", 112, 24), ("NEON", 16, 48), ("AVX-512", 16, 24):
+        (lanes, registers), label = UNITS[name], f"{name} with a cache of {size} KB, batch {batch}"
+        yield dense_case(draw, label, batch, 2 * lanes, lanes=lanes, registers=registers, cache=size * 1024)
+
+
+def _balance(tasks: int, threads: int) -> float:
+    return tasks / (-(-tasks // threads) * threads)
+
+
+def _spread(answer: Answer, sch: s_tir.Schedule, given: Given) -> None:
+    answer(sch, list(sch.get_loops("dense"))[: given["loops"]], given["threads"])
+    if not _is_changed(sch):
+        advice = "If no choice reaches 90%, fuse all of `loops`. Either way, call `parallel` on the result."
+        raise Wrong(Finding("not-parallel", "Your function made no loop parallel.", advice=advice))
+
+
+def _threaded(attempt: Attempt) -> Iterator[Property]:
+    dense, given = block_of(attempt, "dense"), attempt.case.given
+    loops = [loop for loop in dense.loops if loop.extent != 1 or loop.kind == "parallel"]
+    parallel = [loop for loop in loops if loop.kind == "parallel"]
+    is_first = len(parallel) == 1 and parallel[0] is loops[0]
+    found = "the outermost" if is_first else ", ".join(f"`{loop.var}`" for loop in parallel) or "none"
+    advice = "Each start of a parallel loop wakes the threads, so have one, with nothing around it."
+    if not parallel:
+        advice = "Call `parallel` on the loop that `fuse` returns, also when no choice reaches 90%."
+    yield Property("Parallel loop", is_first, found, "one, the outermost", advice)
+
+    sizes, threads = [axis.extent or 1 for axis in dense.block.axes[: given["loops"]]], given["threads"]
+    counts = list(accumulate(sizes, mul))
+    enough = next((count for count in counts if _balance(count, threads) >= _BALANCE), counts[-1])
+    tasks = (parallel[0].extent or 1) if parallel else 1
+    share, is_reached = _balance(tasks, threads), _balance(enough, threads) >= _BALANCE
+    found = f"{tasks} for {threads} threads, which are busy {share:.1%} of the time"
+    wanted = (
+        f"at least {_BALANCE:.0%}" if is_reached else f"all {enough}, since no fewer reach {_BALANCE:.0%}"
+    )
+    advice = "`fuse` the next loop in as well: the turns are the product of the fused loops' extents."
+    is_whole = tasks in counts or tasks > counts[-1] or not is_first
+    if not is_whole:
+        wanted = f"{enough}, from fusing whole loops of {' × '.join(map(str, sizes))}"
+        advice = "Take the loops whole and in their order. `parallel` deals out the turns by itself."
+    is_enough = is_whole and (tasks >= enough or share >= _BALANCE)
+    yield Property("Turns", is_enough, found, wanted, advice, weight=2)
+
+    wanted = f"{enough}, which keep {threads} threads busy {_balance(enough, threads):.1%} of the time"
+    needed = sizes[: counts.index(enough) + 1]
+    advice = f"The outermost loop's {enough} turns are enough by themselves, so stop there."
+    if len(needed) > 1:
+        product = f"{' × '.join(map(str, needed))} = {enough}"
+        advice = f"The turns are the product of all the extents so far. {product} is enough, so stop there."
+    if _balance(enough, threads) == _BALANCE:
+        advice += f" Exactly {_BALANCE:.0%} counts as enough."
+    if tasks > counts[-1]:
+        wanted, advice = f"at most the {counts[-1]} of `loops`", "Fuse only the loops that you are given."
+    found = f"{tasks} turns in parallel" if parallel else "no parallel loop"
+    yield Property("No more than needed", bool(parallel) and tasks <= enough, found, wanted, advice)
+
+
+@exercise(dense_form(_spread), structure=_threaded)
+def threads(draw: Draw) -> Iterator[Case]:
+    """9 turns on 2 threads are exactly 90%, and 17 on 19 just under. On 16, two loops never get there."""
+    settings = (24, 4, 3), (6, 4, 3), (1, 2, 3), (9, 2, 3), (17, 19, 3), (5, 4, 1), (3, 16, 2)
+    for batch, count, loops in settings:
+        label = f"loops of {' × '.join(map(str, (batch, 7, 16)[:loops]))} on {count} threads"
+        yield dense_case(draw, label, batch, 16, terms=32, threads=count, loops=loops)

@@ -1,9 +1,11 @@
-"""04-fast-model: the exercises whose answers are numbers or arrays, and their usual mistakes."""
+"""The exercises whose answers are numbers or arrays.
+
+No function at the top of this file gives a right result, since an answer could call it. So each table of
+mistakes is made inside the hook that uses it.
+"""
 
 import re
-from collections.abc import Callable, Iterator
-from itertools import product
-from statistics import mean, median
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,226 +14,186 @@ from course_utils.authoring import (
     Answer,
     Attempt,
     Case,
+    Draw,
     Finding,
     Given,
-    Wrong,
-    WrongResult,
+    MistakeTable,
+    Value,
+    alike,
+    as_numbers,
+    case,
+    exercise,
+    explained,
     same,
-    signed,
 )
 
-
-def _numbers(value: Any) -> np.ndarray:
-    """Empty for anything that is not an array of numbers."""
-    try:
-        return np.asarray(value).astype(np.float64, casting="same_kind")
-    except (TypeError, ValueError, OverflowError):
-        return np.zeros(0)
+from ..helpers.kernels import FEATURES
 
 
-def _close(value: Any, wanted: Any) -> bool:
-    found = _numbers(value)
-    return found.shape == np.shape(wanted) and bool(np.allclose(found, wanted, rtol=1e-6, atol=0))
+def _close(found: Any, wanted: Any) -> bool:
+    """Allows each number an error of a millionth, so that rounding shows."""
+    return alike(found, wanted, tolerance=5e-7)
 
 
-def profile_cases(rng: np.random.Generator) -> Iterator[Case]:
-    for label, names, count, longest in (
-        ("kernels that are called once a run", ["conv2d", "relu", "dense", "head"], 9, 1e-3),
-        (
-            "a kernel that is called three times a run",
-            ["dense", "relu", "dense", "dense", "softmax"],
-            9,
-            1e-3,
-        ),
-        ("a single run", ["pad", "add", "add"], 1, 1e-6),
-        ("slow kernels with like names", ["add", "add1", "add", "matmul", "add", "add1"], 6, 5e3),
-    ):
-        times = rng.uniform(0.5 * longest, longest, (count, len(names)))
-        # The middle run is the fastest as a whole, but the first, second and last each beat it in one call.
-        times[count // 2] = rng.uniform(0.3 * longest, 0.32 * longest, len(names))
-        # A repeated kernel's slowest and fastest calls are then neither its first nor its last.
-        times[count // 2, 2] = 0.33 * longest
-        times[[0, 1 % count, -1], [1, 2, -1]] /= 4
-        yield Case(label, (), (), {"runs": [list(zip(names, run, strict=True)) for run in times.tolist()]})
-
-
-def _best_of_each_call(times: list[list[float]]) -> float:
-    return sum(map(min, zip(*times, strict=True)))
-
-
-def check_profile(attempt: Attempt) -> Iterator[Finding]:
+def _check_profile(attempt: Attempt) -> list[Finding]:
     runs, found = attempt.case.given["runs"], attempt.artefact.value
     calls = {name: [[t for other, t in run if other == name] for run in runs] for name, _ in runs[0]}
     if not isinstance(found, dict) or set(found) != set(calls):
-        wanted = ", ".join(f"`{name}`" for name in calls)
-        yield Finding(
-            "wrong-result", f"It should return a dict with the keys {wanted}, and returned {found!r:.80}."
-        )
-        return
+        keys = ", ".join(f"`{name}`" for name in calls)
+        message = f"It should return a dict with the keys {keys}, and returned {found!r:.80}."
+        return [Finding("wrong-result", message)]
 
-    def gives(summary: Callable[[list[list[float]]], float]) -> bool:
-        return all(_close(found[name], summary(times)) for name, times in calls.items())
+    def profile(total: Any = sum, best: Any = min) -> dict[str, float]:
+        return {name: best([total(run) for run in times]) for name, times in calls.items()}
 
-    if gives(lambda times: min(map(sum, times))):
-        return
+    if not (missed := [(name, time) for name, time in profile().items() if not _close(found[name], time)]):
+        return []
+    table = MistakeTable(profile, fits=_close)
     noise = "Noise only ever adds time, so keep each kernel's smallest total."
-    twice = "Add up a kernel's calls within each run first, and then compare the runs."
+    slip = table.mistakes("not-the-best", noise)
+    slip("Each kernel's time is the mean over the runs.", best=np.mean)
+    slip("Each kernel's time is the median over the runs.", best=np.median)
+    slip("Each kernel's time is the sum over all runs.", best=sum)
+    slip("Each kernel's time is that of the slowest run.", best=max)
     afresh = "Start each run's totals from zero, and then keep each kernel's smallest."
-    every = "Any run may be a kernel's best, so look at them all."
+    table.add("one-run", "Each kernel's time is that of the first run.", afresh, best=lambda ts: ts[0])
+    slip = table.mistakes("one-run", "Any run may be a kernel's best, so look at them all.")
+    slip("Each kernel's time is the best of all runs but the first.", best=lambda ts: min(ts[1:] or ts))
+    slip("Each kernel's time is the best of all runs but the last.", best=lambda ts: min(ts[:-1] or ts))
+    start = "No time is below 0, so a minimum cannot start from there."
+    table.add("not-the-best", "Each kernel's time is 0.", start, best=lambda ts: 0)
+    slip = table.mistakes("wrong-unit", "Keep it in seconds.")
+    slip("Each kernel's time is in milliseconds.", best=lambda ts: 1e3 * min(ts))
+    table.add("one-run", "Each kernel's time is that of the last run.", noise, best=lambda ts: ts[-1])
     apart = "Kernels can have their best times in different runs, so take a minimum for each kernel."
-    best_run = min(range(len(runs)), key=lambda number: sum(t for _, t in runs[number]))
-    mistakes: tuple[tuple[str, str, str, Callable[[Any], float]], ...] = (
-        ("not-the-best", "the mean over the runs", noise, lambda times: mean(map(sum, times))),
-        ("not-the-best", "the median over the runs", noise, lambda times: median(map(sum, times))),
-        ("not-the-best", "the sum over all runs", noise, lambda times: sum(map(sum, times))),
-        ("not-the-best", "that of the slowest run", noise, lambda times: max(map(sum, times))),
-        ("one-run", "that of the first run", afresh, lambda times: sum(times[0])),
-        ("one-run", "the best of all runs but the first", every, lambda ts: min(map(sum, ts[1:] or ts))),
-        ("one-run", "the best of all runs but the last", every, lambda ts: min(map(sum, ts[:-1] or ts))),
-        ("not-the-best", "0", "No time is below 0, so a minimum cannot start from there.", lambda _: 0),
-        ("wrong-unit", "in milliseconds", "Keep it in seconds.", lambda times: 1e3 * min(map(sum, times))),
-        ("one-run", "that of the last run", noise, lambda times: sum(times[-1])),
-        ("one-run", "that of the run that was fastest as a whole", apart, lambda times: sum(times[best_run])),
-        ("repeated-kernel", "that of its fastest single call", twice, lambda times: min(map(min, times))),
-        ("repeated-kernel", "the mean of its calls in a run", twice, lambda times: min(map(mean, times))),
-        ("repeated-kernel", "that of its slowest call in a run", twice, lambda times: min(map(max, times))),
-        ("repeated-kernel", "added up from the best calls of different runs", twice, _best_of_each_call),
-        ("repeated-kernel", "only that of its last call in a run", twice, lambda ts: min(t[-1] for t in ts)),
-        ("repeated-kernel", "only that of its first call in a run", twice, lambda ts: min(t[0] for t in ts)),
-    )
-    for code, words, advice, summary in mistakes:
-        if gives(summary):
-            yield Finding(code, f"Each kernel's time is {words}.", advice=advice)
-            return
-    name, best = next((n, b) for n, ts in calls.items() if not _close(found[n], b := min(map(sum, ts))))
-    advice = "Do not round the times." if _is_rounded(found[name], best) else ""
-    if isinstance(found[name], list | tuple | str):
+    slip, fastest = table.mistakes("one-run", apart), np.argmin([sum(t for _, t in run) for run in runs])
+    slip("Each kernel's time is that of the run that was fastest as a whole.", best=lambda ts: ts[fastest])
+    twice = "Add up a kernel's calls within each run first, and then compare the runs."
+    slip = table.mistakes("repeated-kernel", twice)
+    slip("Each kernel's time is that of its fastest single call.", total=min)
+    slip("Each kernel's time is the mean of its calls in a run.", total=np.mean)
+    slip("Each kernel's time is that of its slowest call in a run.", total=max)
+    best_calls = {name: np.min(times, axis=0).sum() for name, times in calls.items()}
+    slip("Each kernel's time is added up from the best calls of different runs.", best_calls)
+    slip("Each kernel's time is only that of its last call in a run.", total=lambda run: run[-1])
+    slip("Each kernel's time is only that of its first call in a run.", total=lambda run: run[0])
+
+    (name, time), advice = missed[0], ""
+    if isinstance(found[name], float) and any(found[name] == round(time, digits) for digits in range(1, 13)):
+        advice = "Do not round the times."
+    elif isinstance(found[name], list | tuple | str):
         advice = f"Each name maps to one number, and not to a `{type(found[name]).__name__}`."
-    message = f"`{name}` has {found[name]!r:.40}; its best total is {best:.9g} seconds."
-    yield Finding("wrong-values", message, advice=advice)
+    message = f"`{name}` has {found[name]!r:.40}; its best total is {time:.9g} seconds."
+    return table.matching(found) or [Finding("wrong-values", message, advice=advice)]
 
 
-def _is_rounded(value: Any, wanted: float) -> bool:
-    return isinstance(value, float) and any(value == round(wanted, digits) for digits in range(1, 13))
-
-
-def roofline_cases(rng: np.random.Generator) -> Iterator[Case]:
-    """Either limit decides once for a small batch, and once for a large one."""
-    for batch, machine, peak, bandwidth in (
-        (2, "", 1e11, 3e10),
-        (int(rng.integers(100, 300)), "", 1e11, 3e10),
-        (1, " on a slow core", 1e9, 3e10),
-        (int(rng.integers(100, 300)), " with slow memory", 1e12, 1e9),
+@exercise(Value(), requires=_check_profile)
+def kernel_profile(draw: Draw) -> Iterator[Case]:
+    for label, kernels, count, longest in (
+        ("kernels that are called once a run", "conv2d relu dense head", 9, 1e-3),
+        ("a kernel that is called three times a run", "dense relu dense dense softmax", 9, 1e-3),
+        ("a single run", "pad add add", 1, 1e-6),
+        ("slow kernels with like names", "add add1 add matmul add add1", 6, 5e3),
     ):
-        sizes = {"batch": batch, "inputs": int(rng.integers(400, 900)), "outputs": int(rng.integers(30, 90))}
-        limits = {"peak": peak * rng.uniform(0.8, 1.2), "bandwidth": bandwidth * rng.uniform(0.8, 1.2)}
-        yield Case(f"a batch of {batch}{machine}", (), (), sizes | limits)
+        names = kernels.split()
+        times = draw.uniform(0.5 * longest, longest, (count, len(names)))
+        # The middle run is the fastest as a whole, but the first, second and last each beat it in one call.
+        times[count // 2] = draw.uniform(0.3 * longest, 0.32 * longest, len(names))
+        # A repeated kernel's slowest and fastest calls are then neither its first nor its last.
+        times[count // 2, 2] = 0.33 * longest
+        times[[0, 1 % count, -1], [1, 2, -1]] /= 4
+        yield case(label=label, runs=[list(zip(names, run, strict=True)) for run in times.tolist()])
 
 
-def _miscounts(given: Given, found: Any) -> Iterator[Finding]:
-    """Each slip in counting that gives what was `found`, alone and then together with others."""
-    batch, inputs, outputs, peak, bandwidth = given.values()
-    x, w, y = batch * inputs, inputs * outputs, batch * outputs
-    operations = {
-        "": 2 * batch * w,
-        "A multiply-add is counted as one operation.": batch * w,
-        "The operations are those of a single image.": 2 * w,
-        "Each sum is counted with one addition fewer than it has products.": 2 * batch * w - y,
-        "An addition for a bias is counted, and this layer has none.": 2 * batch * w + y,
-    }
-    sizes = {
-        "": 4 * (x + w + y),
-        "Elements are counted instead of bytes.": x + w + y,
-        "An element is counted as 2 bytes.": 2 * (x + w + y),
-        "An element is counted as 8 bytes.": 8 * (x + w + y),
-        "Bits are counted instead of bytes.": 32 * (x + w + y),
-        "Only the weights' bytes are counted.": 4 * w,
-        "The output's bytes are left out.": 4 * (x + w),
-        "The input's bytes are left out.": 4 * (w + y),
-        "The weights' bytes are left out.": 4 * (x + y),
-        "The output's bytes are counted twice.": 4 * (x + w + 2 * y),
-        "The weights' bytes are counted once for each image.": 4 * (x + batch * w + y),
-        "The input and the output are counted for a single image.": 4 * (inputs + w + outputs),
-        "The bytes of a bias are counted, and this layer has none.": 4 * (x + w + y + outputs),
-    }
-    picks: dict[str, Any] = {
-        "": max,
-        "The time is the sum of the two limits.": sum,
-        "The time is the arithmetic's, but the traffic takes longer here.": lambda times: times[0],
-        "The time is the traffic's, but the arithmetic takes longer here.": lambda times: times[1],
-    }
-    kinds = (
-        (
-            "operation-count",
-            "Each output of each image takes `inputs` multiply-adds, of two operations each.",
-        ),
-        ("byte-count", "Count the input, the weights and the output once each, at 4 bytes an element."),
-        ("wrong-limit", "Arithmetic and traffic overlap, so the longer of the two times is the kernel's."),
-    )
-    for slips in sorted(product(operations, sizes, picks), key=lambda slips: sum(map(bool, slips)))[1:]:
-        work, size = operations[slips[0]], sizes[slips[1]]
-        if _close(found, (work / size, picks[slips[2]]([work / peak, size / bandwidth]))):
-            code, advice = next(kind for kind, slip in zip(kinds, slips, strict=True) if slip)
-            yield Finding(code, " ".join(filter(None, slips)), advice=advice)
-
-
-def check_roofline(attempt: Attempt) -> Iterator[Finding]:
-    """No function here returns the right pair, since an answer could call it."""
+def _check_roofline(attempt: Attempt) -> list[Finding]:
     given, found = attempt.case.given, attempt.artefact.value
     batch, inputs, outputs, peak, bandwidth = given.values()
-    intensity = 1 / (2 / batch + 2 / inputs + 2 / outputs)
-    rate = min(peak, intensity * bandwidth)
-    seconds = 2 * batch * inputs * outputs / rate
+    x, w, y = batch * inputs, inputs * outputs, batch * outputs
+
+    def roofline(work: int = 2 * batch * w, size: int = 4 * (x + w + y), limit: Any = max) -> tuple[Any, ...]:
+        # A wrong limit may show only beside a miscount. As a part of the result, it always counts as a slip.
+        return work / size, limit([work / peak, size / bandwidth]), limit
+
+    intensity, seconds, _ = roofline()
     if _close(found, (intensity, seconds)):
-        return
-    if _numbers(found).shape != (2,):
-        yield Finding("wrong-result", f"It should return (intensity, seconds), and returned {found!r:.80}.")
-        return
-    for code, message, advice, result in (
-        ("wrong-order", "The two results are swapped.", "The intensity comes first.", (seconds, intensity)),
-        ("not-a-time", "The second result is a rate.", "Give seconds.", (intensity, rate)),
-        ("wrong-unit", "The time is in milliseconds.", "Give seconds.", (intensity, seconds * 1e3)),
-        ("rounded", "The intensity is rounded down.", "Divide with `/`.", (intensity // 1, seconds)),
-        ("upside-down", "The intensity is in bytes an operation.", "Turn it over.", (1 / intensity, seconds)),
-    ):
-        if _close(found, result):
-            yield Finding(code, message, advice=advice)
-            return
-    if finding := next(_miscounts(given, found), None):
-        yield finding
-        return
-    first, second = _numbers(found)
-    sizes = ", ".join(f"{name}={value:.6g}" for name, value in given.items())
+        return []
+    if as_numbers(found).shape != (2,):
+        return [
+            Finding("wrong-result", f"It should return (intensity, seconds), and returned {found!r:.80}.")
+        ]
+    table = MistakeTable(roofline, at_once=3, fits=lambda found, supposed: _close(found, supposed[:2]))
+    rate = min(peak, intensity * bandwidth)
+    table.add(
+        "wrong-order", "The two results are swapped.", "The intensity comes first.", (seconds, intensity)
+    )
+    table.add("not-a-time", "The second result is a rate.", "Give seconds.", (intensity, rate))
+    table.add("wrong-unit", "The time is in milliseconds.", "Give seconds.", (intensity, seconds * 1e3))
+    table.add("rounded", "The intensity is rounded down.", "Divide with `/`.", (intensity // 1, seconds))
+    slip = table.mistakes("upside-down", "Turn it over.")
+    slip("The intensity is in bytes an operation.", (1 / intensity, seconds))
+    advice = "Each output of each image takes `inputs` multiply-adds, of two operations each."
+    slip = table.mistakes("operation-count", advice)
+    slip("A multiply-add is counted as one operation.", work=batch * w)
+    slip("The operations are those of a single image.", work=2 * w)
+    slip("Each sum is counted with one addition fewer than it has products.", work=2 * batch * w - y)
+    slip("An addition for a bias is counted, and this layer has none.", work=2 * batch * w + y)
+    advice = "Count the input, the weights and the output once each, at 4 bytes an element."
+    slip = table.mistakes("byte-count", advice)
+    slip("Elements are counted instead of bytes.", size=x + w + y)
+    slip("An element is counted as 2 bytes.", size=2 * (x + w + y))
+    slip("An element is counted as 8 bytes.", size=8 * (x + w + y))
+    slip("Bits are counted instead of bytes.", size=32 * (x + w + y))
+    slip("Only the weights' bytes are counted.", size=4 * w)
+    slip("The output's bytes are left out.", size=4 * (x + w))
+    slip("The input's bytes are left out.", size=4 * (w + y))
+    slip("The weights' bytes are left out.", size=4 * (x + y))
+    slip("The output's bytes are counted twice.", size=4 * (x + w + 2 * y))
+    slip("The weights' bytes are counted once for each image.", size=4 * (x + batch * w + y))
+    slip("The input and the output are counted for a single image.", size=4 * (inputs + w + outputs))
+    slip("The bytes of a bias are counted, and this layer has none.", size=4 * (x + w + y + outputs))
+    advice = "Arithmetic and traffic overlap, so the longer of the two times is the kernel's."
+    slip = table.mistakes("wrong-limit", advice)
+    slip("The time is the sum of the two limits.", limit=sum)
+    slip("The time is the arithmetic's, but the traffic takes longer here.", limit=lambda times: times[0])
+    slip("The time is the traffic's, but the arithmetic takes longer here.", limit=lambda times: times[1])
+
+    first, second = as_numbers(found)
     if _close(first, intensity):
         message = f"The intensity is right, but the time is {second:.6g} and should be {seconds:.6g} seconds"
         advice = "Operations go with `peak`, and bytes with `bandwidth`. Both are for one second."
     else:
         message = f"The intensity is {first:.6g}, and should be {intensity:.6g}"
         advice = "Count the operations and the bytes of all three arrays by hand, and compare."
-    yield Finding("wrong-values", f"{message}, for {sizes}.", advice=advice)
+    sizes = ", ".join(f"{name}={value:.6g}" for name, value in given.items())
+    return table.matching(found) or [Finding("wrong-values", f"{message}, for {sizes}.", advice=advice)]
 
 
-_K = np.arange(13 * 13 * 32)
-_CHANNELS_LAST = _K % 32 * 169 + _K // 32
+@exercise(Value(), requires=_check_roofline)
+def dense_roofline(draw: Draw) -> Iterator[Case]:
+    """Either limit decides once for a small batch, and once for a large one."""
+    for batch, machine, peak, bandwidth in (
+        (2, "", 1e11, 3e10),
+        (int(draw.integers(100, 300)), "", 1e11, 3e10),
+        (1, " on a slow core", 1e9, 3e10),
+        (int(draw.integers(100, 300)), " with slow memory", 1e12, 1e9),
+    ):
+        sizes = {"inputs": int(draw.integers(400, 900)), "outputs": int(draw.integers(30, 90))}
+        limits = {"peak": peak * draw.uniform(0.8, 1.2), "bandwidth": bandwidth * draw.uniform(0.8, 1.2)}
+        yield case(label=f"a batch of {batch}{machine}", batch=batch, **sizes, **limits)
 
 
-def packing_cases(rng: np.random.Generator) -> Iterator[Case]:
-    """The panels are drawn, and then unpacked. A function that packs would be one for an answer to call."""
-    for width in (16, 20, int(rng.choice([8, 24, 32, 48]))):
-        packed, outputs = np.zeros((-(-100 // width), len(_K), width), "float32"), np.arange(100)
-        packed[outputs // width, :, outputs % width] = rows = signed(rng, 100, len(_K))
-        weight = np.ascontiguousarray(rows[:, np.argsort(_CHANNELS_LAST)])
-        yield Case(f"panels of {width} columns", (), (packed,), {"weight": weight, "width": width})
+#: These indices take features from channels last back to PyTorch's order.
+_CHANNELS_FIRST = np.arange(FEATURES).reshape(13, 13, 32).transpose(2, 0, 1).ravel()
+_AN_ARRAY = (lambda packed: hasattr(packed, "__array__"), "an array")
 
 
-def call_pack_weights(answer: Answer, given: Given) -> Any:
-    weight, width = given["weight"].copy(), given["width"]
-    try:
-        packed = answer(weight, width)
-    except ValueError as error:
+def _packed(answer: Answer, given: Given) -> np.ndarray:
+    width, panels = given["width"], -(-100 // given["width"])
+
+    def bad_reshape(error: Exception) -> Finding | None:
         if not (match := re.match(r"cannot reshape array of size (\d+) into shape (.*)", str(error))):
-            raise
-        rows, rest = divmod(int(match[1]), len(_K))
+            return None
+        rows, rest = divmod(int(match[1]), FEATURES)
         if rest:
             message = f"The array that is reshaped has {match[1]} values, which are no whole rows of 5408."
             advice = (
@@ -239,22 +201,19 @@ def call_pack_weights(answer: Answer, given: Given) -> Any:
             )
         elif rows % width and str(width) in re.findall(r"\d+", match[2]):
             message = f"{rows} outputs are cut into panels of {width}, which does not divide them."
-            advice = f"Pad them to the next multiple of `width` first, here {-(-100 // width) * width}."
+            advice = f"Pad them to the next multiple of `width` first, here {panels * width}."
         else:
             message = f"The weights of {rows} outputs do not fill the shape {match[2]}."
-            advice = f"There are 5408 inputs, and 100 outputs need {-(-100 // width)} panels of {width}."
-        raise Wrong(Finding("reshape-size", message, advice=advice)) from error
-    if not np.array_equal(weight, given["weight"]):
-        message = "Your function changed `weight`, which the rest of the lesson still needs."
-        raise Wrong(Finding("input-changed", message, advice="Return a new array, and leave that one alone."))
-    if not hasattr(packed, "__array__"):
-        raise WrongResult(packed, "an array")
-    return np.asarray(packed)
+            advice = f"There are 5408 inputs, and 100 outputs need {panels} panels of {width}."
+        return Finding("reshape-size", message, advice=advice)
+
+    with explained(bad_reshape):
+        return np.asarray(answer(given["weight"], width))
 
 
-def explain_packing(attempt: Attempt) -> Iterator[Finding]:
+def _explain_packing(attempt: Attempt) -> Iterator[Finding]:
+    found, wanted = as_numbers(attempt.artefact.value), attempt.case.expected[0]
     width = attempt.case.given["width"]
-    found, wanted = _numbers(attempt.artefact.value), attempt.case.expected[0]
     if found.shape[1:] == wanted.shape[1:] and len(found) != len(wanted):
         message = f"There are {len(found)} panels, where 100 outputs need {len(wanted)} of {width} columns."
         yield Finding("panel-count", message, advice="Round up, and add no panel when `width` divides 100.")
@@ -263,53 +222,28 @@ def explain_packing(attempt: Attempt) -> Iterator[Finding]:
         yield Finding("axis-order", message, advice="`transpose` them to (panels, inputs, width).")
     if found.shape != wanted.shape:
         return
+    table, rows = MistakeTable(fits=same), wanted.transpose(0, 2, 1).reshape(-1, FEATURES)
     order = "View the 5408 inputs as (32, 13, 13), and move the first of those axes to the end."
+    slip = table.mistakes("flatten-order", order)
+    slip("The inputs are still in PyTorch's order, channels first.", wanted[:, _CHANNELS_FIRST])
+    backwards = wanted[:, _CHANNELS_FIRST[_CHANNELS_FIRST]]
+    slip("The inputs are permuted the wrong way round, from channels last to channels first.", backwards)
+    slip("The features' rows and columns are swapped.", wanted.reshape(-1, 13, 13, 32, width).swapaxes(1, 2))
     split = "Split the outputs into (panels, width) where they stand, and then transpose."
-    by_output = wanted.transpose(0, 2, 1).reshape(-1, len(_K))
-    as_given = wanted[:, np.argsort(_CHANNELS_LAST)]
-    for code, message, advice, result in (
-        (
-            "flatten-order",
-            "The inputs are still in PyTorch's order, channels first.",
-            order,
-            as_given,
-        ),
-        (
-            "flatten-order",
-            "The inputs are permuted the wrong way round, from channels last to channels first.",
-            order,
-            as_given[:, np.argsort(_CHANNELS_LAST)],
-        ),
-        (
-            "flatten-order",
-            "The features' rows and columns are swapped.",
-            order,
-            as_given[:, _K % 32 * 169 + _K // 32 % 13 * 13 + _K // 416],
-        ),
-        ("weight-reshaped", "The weights are reshaped into panels, but not transposed.", split, by_output),
-        (
-            "weight-reshaped",
-            "The transposed weights are cut into panels by a reshape alone.",
-            split,
-            by_output.T,
-        ),
-        (
-            "panels-interleaved",
-            "The outputs are dealt out to the panels in turn, so a panel does not hold neighbours.",
-            "Split the outputs as (panels, width), and not as (width, panels).",
-            by_output.reshape(width, -1, len(_K)).transpose(1, 2, 0),
-        ),
-        (
-            "padding",
-            "The zeros stand before the first output, and not after the last.",
-            "Each pair that `np.pad` takes is (before, after).",
-            np.roll(by_output, -100 % width, 0).reshape(-1, width, len(_K)).transpose(0, 2, 1),
-        ),
-    ):
-        if same(found, result):
-            yield Finding(code, message, advice=advice)
-            return
-    if same(found.transpose(0, 2, 1).reshape(-1, len(_K))[:100], by_output[:100]):
+    slip = table.mistakes("weight-reshaped", split)
+    slip("The weights are reshaped into panels, but not transposed.", rows)
+    slip("The transposed weights are cut into panels by a reshape alone.", rows.T)
+    slip = table.mistakes(
+        "panels-interleaved", "Split the outputs as (panels, width), and not as (width, panels)."
+    )
+    dealt = rows.reshape(width, -1, FEATURES).transpose(1, 2, 0)
+    slip("The outputs are dealt out to the panels in turn, so a panel does not hold neighbours.", dealt)
+    slip = table.mistakes("padding", "Each pair that `np.pad` takes is (before, after).")
+    shifted = np.roll(rows, -100 % width, 0).reshape(-1, width, FEATURES).transpose(0, 2, 1)
+    slip("The zeros stand before the first output, and not after the last.", shifted)
+    if known := table.matching(found):
+        yield from known
+    elif same(found.transpose(0, 2, 1).reshape(-1, FEATURES)[:100], rows[:100]):
         yield Finding(
             "padding", "The columns past the 100th are not zero.", advice="`np.pad` fills with zeros."
         )
@@ -318,3 +252,13 @@ def explain_packing(attempt: Attempt) -> Iterator[Finding]:
         yield Finding("flatten-order", message, advice=order)
     elif not (found % 1).any():
         yield Finding("wrong-dtype", "The weights have become whole numbers.", advice="Keep them as float32.")
+
+
+@exercise(Value(_packed), returns=_AN_ARRAY, changes_first=True, explain=_explain_packing)
+def pack_weights(draw: Draw) -> Iterator[Case]:
+    """The panels are drawn, and then unpacked, so that there is no function here that packs."""
+    for width in (16, 20, int(draw.choice([8, 24, 32, 48]))):
+        packed, outputs = np.zeros((-(-100 // width), FEATURES, width), "float32"), np.arange(100)
+        packed[outputs // width, :, outputs % width] = rows = draw.signed(100, FEATURES)
+        weight = np.ascontiguousarray(rows[:, _CHANNELS_FIRST])
+        yield case(label=f"panels of {width} columns", expected=packed, weight=weight, width=width)

@@ -2,17 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import tvm
 from tvm import relax, s_tir, te, tirx, topi
 
-from course_utils.authoring import (
-    outline,
-    replay,
-    trace_data,
-)
+from course_utils.authoring import outline
 
 FEATURES, HIDDEN = 13 * 13 * 32, 100
 #: For one image: a multiplication and an addition for each term of the three weighted sums.
@@ -62,7 +59,7 @@ def planned_dense(batch: int, rows: int, vectors: int, lanes: int) -> s_tir.Sche
 
 
 def _reducing(sch: s_tir.Schedule, block: str) -> list[bool]:
-    """For each loop around `block`, whether it runs over terms of the block's sum."""
+    """Says of each loop around `block` whether it runs over terms of the block's sum."""
     placed = next(iter(outline(sch).kernels.values())).find(block)
     if placed is None:
         return []
@@ -80,11 +77,11 @@ def hoist_init(sch: s_tir.Schedule) -> s_tir.Schedule:
 
 
 def reopened(start: tirx.PrimFunc, sch: s_tir.Schedule) -> s_tir.Schedule:
-    """A copy of `sch` up to its first `decompose_reduction`, after which TVM would refuse `parallel`."""
-    trace = trace_data(sch)
-    kinds = [instruction[0] for instruction in trace[0]]
-    count = kinds.index("DecomposeReduction") if "DecomposeReduction" in kinds else None
-    return replay(s_tir.Schedule(start).mod, trace, count)
+    """Copies `sch` up to its first `decompose_reduction`, after which TVM would refuse `parallel`."""
+    steps = list(takewhile(lambda step: step.kind.name != "DecomposeReduction", sch.trace.insts))
+    copy = s_tir.Schedule(start, seed=1)
+    s_tir.Trace(steps, sch.trace.decisions).apply_to_schedule(copy, remove_postproc=False)
+    return copy
 
 
 def free_loops(sch: s_tir.Schedule, block: str) -> list[Any]:

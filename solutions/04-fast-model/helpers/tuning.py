@@ -17,13 +17,9 @@ from IPython.display import display
 from tvm import s_tir, tirx
 from tvm.s_tir import meta_schedule as ms
 
-from course_utils.authoring import (
-    compare_times,
-    compiled,
-    host_target,
-    missing,
-    search_view,
-)
+from course_utils.render.speed import search_view
+from course_utils.speed.peers import missing
+from course_utils.timing import compare, compiled, host_target
 
 from .kernels import hoist_init
 
@@ -108,7 +104,7 @@ def search(
             return _FAILED
         if not np.allclose(call().numpy(), wanted, atol=1e-3 * np.abs(wanted).max()):
             return _FAILED
-        return compare_times({"": call}, seconds=0.04)[""]
+        return compare({"": call}, seconds=0.04)[""]
 
     def generate(sch: s_tir.Schedule) -> None:
         space(sch)  # ScheduleFn would take a returned value for the schedule.
