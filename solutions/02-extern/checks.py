@@ -1,6 +1,7 @@
 """02-extern: shared memory, destination passing, and registered functions in a graph."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from course_utils.authoring import (
     Attempt,
     Build,
     Case,
+    Draw,
     Extern,
     Finding,
     Given,
@@ -20,17 +22,16 @@ from course_utils.authoring import (
     Module,
     Value,
     Wrong,
-    cnn_cases,
-    dense_case,
+    case,
     exercise,
     layers,
     runs_in_extern,
     same,
-    secret_cnn_cases,
-    signed,
-    single_layers,
-    sizes,
+    stock_cases,
 )
+
+#: An exercise whose answer may call registered functions.
+_with_externs = partial(exercise, allows=("extern",))
 
 
 def _tensor_afterwards(answer: Answer, given: Given) -> np.ndarray:
@@ -39,66 +40,55 @@ def _tensor_afterwards(answer: Answer, given: Given) -> np.ndarray:
     # If the tensor is as it was, that is the greater mistake.
     if result is not None and not np.array_equal(tensor.numpy(), given["values"]):
         message = f"The function should return nothing, and it returns a `{type(result).__name__}`."
-        raise Wrong(
-            Finding("returns-a-value", message, advice="The caller has the tensor. Drop the `return`.")
-        )
+        advice = "The caller has the tensor. Drop the `return`."
+        raise Wrong(Finding("returns-a-value", message, advice=advice))
     return tensor.numpy()
 
 
-def _clip_case(rng: np.random.Generator, low: float, high: float, *shape: int) -> Case:
-    x = signed(rng, *shape) * 4
-    label = f"limits {low:g} and {high:g} on shape {shape}"
-    return Case(label, (x,), (x.clip(low, high),), {"values": x, "low": low, "high": high})
+def _clip_case(draw: Draw, low: float, high: float, *shape: int) -> Case:
+    x, label = draw.signed(*shape) * 4, f"limits {low:g} and {high:g} on shape {shape}"
+    return case(x, label=label, expected=x.clip(low, high), values=x, low=low, high=high)
 
 
-def _left_unchanged(attempt: Attempt) -> Iterator[Finding]:
-    if np.array_equal(attempt.artefact.value, attempt.case.inputs[0]):
-        yield Finding(
-            "tensor-unchanged",
-            "The TVM tensor still holds its old values: nothing was written into its memory.",
-            advice="You need both a view, which `.numpy()` is not, and an operation that works in place.",
-        )
-
-
-share_memory = exercise(
+@exercise(
     Value(_tensor_afterwards),
-    cases=lambda rng: [
-        _clip_case(rng, -1.0, 2.0, 4, 6),
-        _clip_case(rng, 0.5, 3.0, 2, 3, 5),
-        _clip_case(rng, -3, 0, 40),
-    ],
-    secret_cases=lambda rng: [_clip_case(rng, -float(rng.integers(2, 5)), 1.5, *sizes(rng, 4))],
-    explain=_left_unchanged,
+    secret_cases=lambda draw: [_clip_case(draw, -float(draw.integers(2, 5)), 1.5, *draw.sizes(4))],
 )
+def share_memory(draw: Draw) -> Iterator[Case]:
+    yield _clip_case(draw, -1.0, 2.0, 4, 6)
+    yield _clip_case(draw, 0.5, 3.0, 2, 3, 5)
+    yield _clip_case(draw, -3, 0, 40)
 
 
-def _gate_case(rng: np.random.Generator, *shape: int) -> Case:
+slip = share_memory.mistakes(
+    "tensor-unchanged", "You need both a view, which `.numpy()` is not, and an operation that works in place."
+)
+slip("The TVM tensor still holds its old values: nothing was written into its memory.", lambda x, **_: x)
+
+
+def _gate_case(draw: Draw, *shape: int) -> Case:
     formula = "The result is `x` times the SiLU of `gate`."
-    mistakes = (
+    gate = Layer("the gate", lambda x, g: x * F.silu(g), (0, 1)).with_mistakes(
         Mistake("operands-swapped", "has `x` and `gate` swapped", lambda x, g: g * F.silu(x), formula),
         Mistake("wrong-activation", "has a sigmoid for the SiLU", lambda x, g: x * g.sigmoid(), formula),
         Mistake("missing-step", "leaves out the SiLU", torch.mul, formula),
         Mistake("missing-step", "never multiplies by `x`", lambda x, g: F.silu(g), formula),
     )
-    gate = Layer("the gate", lambda x, g: x * F.silu(g), (0, 1), mistakes)
-    return Case.of(f"tensors of shape {shape}", [signed(rng, *shape), signed(rng, *shape)], [gate])
+    return case(draw.signed(*shape), draw.signed(*shape), label=f"tensors of shape {shape}", expected=[gate])
 
 
-mend_gate = exercise(
-    Extern(lambda request: request.inputs[0][0]),
-    cases=lambda rng: [_gate_case(rng, 4, 6), _gate_case(rng, 2, 3, 5), _gate_case(rng, 7)],
-    secret_cases=lambda rng: [_gate_case(rng, *sizes(rng, 4))],
-    allows=("extern",),
+@_with_externs(
+    Extern(lambda request: request.inputs[0][0]), secret_cases=lambda draw: [_gate_case(draw, *draw.sizes(4))]
 )
+def mend_gate(draw: Draw) -> Iterator[Case]:
+    for shape in (4, 6), (2, 3, 5), (7,):
+        yield _gate_case(draw, *shape)
 
 
-def _top_k_case(rng: np.random.Generator, batch: int, classes: int, k: int) -> Case:
-    softmax = layers.softmax()
+def _top_k_case(draw: Draw, batch: int, classes: int, k: int) -> Case:
     choice = Layer("the choice of the largest", lambda p: p.topk(k).values, axes=layers.ROW_AXES)
-    label = f"the best {k} of {classes} classes in a batch of {batch}"
-    return Case.of(
-        label, [signed(rng, batch, classes)], [softmax, choice], batch_size=batch, classes=classes, k=k
-    )
+    x, label = draw.signed(batch, classes), f"the best {k} of {classes} classes in a batch of {batch}"
+    return case(x, label=label, expected=[layers.softmax(), choice], batch_size=batch, classes=classes, k=k)
 
 
 def _chosen_by_extern(attempt: Attempt) -> Iterator[Finding]:
@@ -124,46 +114,26 @@ def _softmax_by_tvm(attempt: Attempt) -> Iterator[Finding]:
         )
 
 
-def _steps_swapped(attempt: Attempt) -> Iterator[Finding]:
-    best = torch.from_numpy(attempt.case.inputs[0]).topk(attempt.case.given["k"]).values
-    if same(attempt.outputs[0], best.softmax(1).numpy()):
-        yield Finding(
-            "steps-swapped",
-            "The softmax is taken after the largest scores are chosen, so it sees only `k` of the classes.",
-            advice="Take it over the whole row first, and choose among the probabilities.",
-        )
-
-
-call_extern = exercise(
+@_with_externs(
     Module(returns="IRModule"),
-    cases=lambda rng: [_top_k_case(rng, 4, 10, 3), _top_k_case(rng, 2, 7, 5), _top_k_case(rng, 1, 6, 1)],
-    secret_cases=lambda rng: [_top_k_case(rng, *map(int, rng.integers((3, 8, 2), (9, 16, 7))))],
-    allows=("extern",),
+    secret_cases=lambda draw: [_top_k_case(draw, *draw.integers((3, 8, 2), (9, 16, 7)).tolist())],
     requires=lambda attempt: list(_chosen_by_extern(attempt)) or _softmax_by_tvm(attempt),
-    explain=_steps_swapped,
+)
+def call_extern(draw: Draw) -> Iterator[Case]:
+    for batch, classes, k in (4, 10, 3), (2, 7, 5), (1, 6, 1):
+        yield _top_k_case(draw, batch, classes, k)
+
+
+slip = call_extern.mistakes(
+    "steps-swapped", "Take it over the whole row first, and choose among the probabilities."
+)
+slip(
+    "The softmax is taken after the largest scores are chosen, so it sees only `k` of the classes.",
+    lambda x, k, **_: x.topk(k).values.softmax(1),
 )
 
-#: Bytes. Python's own bookkeeping and NumPy's broadcasting buffer stay below this.
+#: Python's own bookkeeping and NumPy's broadcasting buffer stay below this many bytes.
 _NOISE = 100_000
-
-
-def _linear_cases(rng: np.random.Generator) -> Iterator[Case]:
-    """Each argument is well above `_NOISE` in some case, so a copy of any of them shows."""
-    yield dense_case(rng, 200, 200, 200)
-    yield dense_case(rng, 1, 5, 3)
-    # So is one row here. And grading can see a temporary of this output from outside the answer's process.
-    yield dense_case(rng, 20, 2, 40_000)
-    yield dense_case(rng, *sizes(rng, 3, least=200))
-
-
-def _bias_lost(attempt: Attempt) -> Iterator[Finding]:
-    x, weight, _ = attempt.case.inputs
-    if same(attempt.outputs[0], x @ weight.T):
-        yield Finding(
-            "bias-not-written",
-            "`out` holds the matrix product, but the bias never reached it.",
-            advice="Add it in place. `out = out + bias` would only rebind the name to a new tensor.",
-        )
 
 
 def _no_temporary(attempt: Attempt) -> Iterator[Finding]:
@@ -178,13 +148,22 @@ def _no_temporary(attempt: Attempt) -> Iterator[Finding]:
         )
 
 
-linear_out = exercise(
-    Extern(lambda request: (request.inputs[0][0][0], request.inputs[1][0][0])),
-    cases=_linear_cases,
-    explain=_bias_lost,
-    allows=("extern",),
-    requires=_no_temporary,
+@_with_externs(
+    Extern(lambda request: (request.inputs[0][0][0], request.inputs[1][0][0])), requires=_no_temporary
 )
+def linear_out(draw: Draw) -> Iterator[Case]:
+    """Each argument is well above `_NOISE` in some case, so a copy of any of them shows."""
+    yield stock_cases.dense_case(draw, 200, 200, 200)
+    yield stock_cases.dense_case(draw, 1, 5, 3)
+    # So is one row here. And grading can see a temporary of this output from outside the answer's process.
+    yield stock_cases.dense_case(draw, 20, 2, 40_000)
+    yield stock_cases.dense_case(draw, *draw.sizes(3, least=200))
+
+
+slip = linear_out.mistakes(
+    "bias-not-written", "Add it in place. `out = out + bias` would only rebind the name to a new tensor."
+)
+slip("`out` holds the matrix product, but the bias never reached it.", lambda x, weight, bias: x @ weight.T)
 
 
 def _conv_shape(request: Build) -> tuple[int, ...]:
@@ -192,17 +171,15 @@ def _conv_shape(request: Build) -> tuple[int, ...]:
     return batch, filters, height - rows + 1, width - columns + 1
 
 
-conv_copy = exercise(
-    Extern(_conv_shape),
-    cases=single_layers.conv_cases,
-    secret_cases=single_layers.secret_conv_cases,
-    allows=("extern",),
-)
+@_with_externs(Extern(_conv_shape), secret_cases=stock_cases.secret_conv_cases)
+def conv_copy(draw: Draw) -> Iterator[Case]:
+    return stock_cases.conv_cases(draw)
 
-extern_cnn = exercise(
+
+@_with_externs(
     Module(returns="IRModule"),
-    cases=cnn_cases,
-    secret_cases=secret_cnn_cases,
-    allows=("extern",),
-    requires=lambda attempt: runs_in_extern(attempt, layer=0),
+    secret_cases=stock_cases.secret_cnn_cases,
+    requires=partial(runs_in_extern, layer=0),
 )
+def extern_cnn(draw: Draw) -> Iterator[Case]:
+    return stock_cases.cnn_cases(draw)
