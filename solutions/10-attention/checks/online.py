@@ -25,16 +25,14 @@ def _reference(peak: torch.Tensor, norm: torch.Tensor, scores: torch.Tensor) -> 
 
 def _stepped(
     *inputs: ArrayLike,
-    highest: Step = lambda s: s.max(1),
-    raised: Step = np.maximum,
-    shift: Step = lambda old, new, s: new,
-    terms: Step = lambda s: np.exp(s).sum(1),
+    raised: Step = lambda old, s: np.maximum(old, s.max(1)),
+    terms: Step = lambda s, old, new: np.exp(s - new).sum(1),
     carry: Step = lambda old, new, norm, fresh, s: norm * np.exp(old - new) + fresh,
 ) -> np.ndarray:
     """`old` and `new` are the peaks before and after the tile, and `fresh` is the sum of its own terms."""
     old, norm, scores = map(np.asarray, inputs)
-    new = raised(old, highest(scores))
-    fresh = terms(scores - np.reshape(shift(old, new, scores), (-1, 1)))
+    new = raised(old, scores)
+    fresh = terms(scores, old[:, None], new[:, None])
     return np.stack([new, carry(old, new, norm, fresh, scores)])
 
 
@@ -91,18 +89,30 @@ def online_softmax(draw: Draw) -> Iterator[Case]:
 online_softmax.table.fits = lambda found, supposed: np.isfinite(found).all() and alike(found, supposed)
 
 slip = online_softmax.mistakes("running-peak", _PEAK)
-slip("The new peak is the tile's own maximum: the old peak is forgotten.", raised=lambda old, top: top)
-slip("The peak is never raised: the old one is returned.", raised=lambda old, top: old)
-slip("The new peak is the smaller of the two maxima.", raised=np.minimum)
-slip("The tile's maximum is added to the old peak.", raised=np.add)
-slip("The tile's maximum is taken over all rows together.", highest=np.max)
-slip("The tile's scores are summed where their maximum is wanted.", highest=lambda s: s.sum(1))
-slip("The tile's minimum is taken where its maximum is wanted.", highest=lambda s: s.min(1))
-slip("Only the tile's first score is compared with the old peak.", highest=lambda s: s[:, 0])
-slip("The maximum covers only as many scores as there are rows.", highest=lambda s: s[:, : len(s)].max(1))
+slip("The new peak is the tile's own maximum: the old peak is forgotten.", raised=lambda old, s: s.max(1))
+slip("The peak is never raised: the old one is returned.", raised=lambda old, s: old)
+slip("The new peak is the smaller of the two maxima.", raised=lambda old, s: np.minimum(old, s.max(1)))
+slip("The tile's maximum is added to the old peak.", raised=lambda old, s: old + s.max(1))
+slip("The tile's maximum is taken over all rows together.", raised=lambda old, s: np.maximum(old, s.max()))
+slip(
+    "The tile's scores are summed where their maximum is wanted.",
+    raised=lambda old, s: np.maximum(old, s.sum(1)),
+)
+slip(
+    "The tile's minimum is taken where its maximum is wanted.",
+    raised=lambda old, s: np.maximum(old, s.min(1)),
+)
+slip(
+    "Only the tile's first score is compared with the old peak.",
+    raised=lambda old, s: np.maximum(old, s[:, 0]),
+)
+slip(
+    "The maximum covers only as many scores as there are rows.",
+    raised=lambda old, s: np.maximum(old, s[:, : len(s)].max(1)),
+)
 slip(
     "The peak never goes below 0, even where every score does.",
-    raised=lambda *peaks: np.maximum(*peaks).clip(0),
+    raised=lambda old, s: np.maximum(old, s.max(1)).clip(0),
 )
 
 slip = online_softmax.mistakes("not-rescaled", _FACTOR)
@@ -153,16 +163,22 @@ slip(
 )
 
 slip = online_softmax.mistakes("tile-terms", _TERMS)
-slip("The tile's scores are shifted by the old peak, not the new one.", shift=lambda old, new, s: old)
+slip(
+    "The tile's scores are shifted by the old peak, not the new one.",
+    terms=lambda s, old, new: np.exp(s - old).sum(1),
+)
 slip(
     "The tile's scores are shifted by the tile's own maximum, not by the new peak.",
-    shift=lambda old, new, s: s.max(1),
+    terms=lambda s, old, new: np.exp(s - s.max(1)[:, None]).sum(1),
 )
-slip("The tile's scores are not shifted before `exp`.", shift=lambda old, new, s: 0)
-slip("The tile's scores are summed with no `exp`.", terms=lambda s: s.sum(1))
-slip("Only the tile's largest term is added.", terms=lambda s: np.exp(s).max(1))
-slip("The sum covers only as many scores as there are rows.", terms=lambda s: np.exp(s[:, : len(s)]).sum(1))
-slip("The tile's own terms are never added.", terms=lambda s: np.zeros(len(s)))
+slip("The tile's scores are not shifted before `exp`.", terms=lambda s, old, new: np.exp(s).sum(1))
+slip("The tile's scores are summed with no `exp`.", terms=lambda s, old, new: (s - new).sum(1))
+slip("Only the tile's largest term is added.", terms=lambda s, old, new: np.exp(s - new).max(1))
+slip(
+    "The sum covers only as many scores as there are rows.",
+    terms=lambda s, old, new: np.exp(s - new)[:, : len(s)].sum(1),
+)
+slip("The tile's own terms are never added.", terms=lambda s, old, new: np.zeros(len(s)))
 
 slip = online_softmax.mistakes("wrong-rescaling", _FACTOR)
 slip(

@@ -29,8 +29,7 @@ def rotated(
     pair: Step = lambda i, c, half: i,
     partner: Step = lambda p, c, half: p,
     position: Step = lambda t, offset, h: offset + t,
-    exponent: Step = lambda i, d: -2 * i / d,
-    power: Step = np.power,
+    speed: Step = lambda i, d, base: base ** (-2 * i / d),
     angle: Step = lambda place, speed, offset: place * speed,
     signs: tuple[int, int] = (-1, 1),
     mix: Step = lambda own, other, cos, sin, first: own * cos + other * sin,
@@ -42,7 +41,7 @@ def rotated(
     # A column outside its row lands in the next row, as it does in compiled code.
     place = (h * x.shape[1] + t) * d + partner(p, c, half)
     other = np.where((place >= 0) & (place < x.size), x.take(place, mode="wrap"), np.nan)
-    turn = angle(position(t, offset, h), power(base, exponent(pair(i, c, half), d)), offset)
+    turn = angle(position(t, offset, h), speed(pair(i, c, half), d, base), offset)
     return mix(x, other * np.where(first, *signs), np.cos(turn), np.sin(turn), first)
 
 
@@ -164,27 +163,30 @@ slip(
 )
 
 slip = rotary.mistakes("rotary-speed", _SPEED)
-slip("The exponent of the speed is -i / d: its factor 2 is missing.", exponent=lambda i, d: -i / d)
+slip(
+    "The exponent of the speed is -i / d: its factor 2 is missing.", speed=lambda i, d, base: base ** (-i / d)
+)
 slip(
     "The exponent of the speed is positive, so later pairs turn faster, not slower.",
-    exponent=lambda i, d: 2 * i / d,
+    speed=lambda i, d, base: base ** (2 * i / d),
 )
 slip(
     "The exponent of the speed is twice too large, as when 2 i is divided by d / 2.",
-    exponent=lambda i, d: -4 * i / d,
+    speed=lambda i, d, base: base ** (-4 * i / d),
 )
 slip(
-    "The exponent of the speed is i / d: its sign and its factor 2 are missing.", exponent=lambda i, d: i / d
+    "The exponent of the speed is i / d: its sign and its factor 2 are missing.",
+    speed=lambda i, d, base: base ** (i / d),
 )
-slip("Every pair turns at speed 1, as when the exponent is rounded to 0 by `//`.", exponent=lambda i, d: 0)
+slip("Every pair turns at speed 1, as when the exponent is rounded to 0 by `//`.", speed=lambda i, d, base: 1)
 slip(
     "The exponent of the speed is rounded to a whole number, as `//` does.",
-    exponent=lambda i, d: -2.0 * i // d,
+    speed=lambda i, d, base: base ** (-2.0 * i // d),
 )
-slip("The exponent of the speed is not divided by d.", exponent=lambda i, d: -2.0 * i)
-slip("The speed is a power of e: `base` plays no part.", power=lambda base, x: np.exp(x))
-slip("A fixed 10,000 stands in place of `base`.", power=lambda base, x: 1e4**x)
-slip("A fixed 100,000 stands in place of `base`.", power=lambda base, x: 1e5**x)
+slip("The exponent of the speed is not divided by d.", speed=lambda i, d, base: base ** (-2.0 * i))
+slip("The speed is a power of e: `base` plays no part.", speed=lambda i, d, base: np.exp(-2 * i / d))
+slip("A fixed 10,000 stands in place of `base`.", speed=lambda i, d, base: 1e4 ** (-2 * i / d))
+slip("A fixed 100,000 stands in place of `base`.", speed=lambda i, d, base: 1e5 ** (-2 * i / d))
 
 slip = rotary.mistakes(
     "rotary-position", "The speed multiplies the whole position: put `offset + t` in brackets."
