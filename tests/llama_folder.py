@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from course_utils.lessons.language_model.helpers import checkpoint
-from course_utils.lessons.language_model.helpers.tokens import END, START
+from course_utils.lessons.language_model.helpers.checkpoint import END, START
 
 SETTINGS = {
     "model_type": "llama",

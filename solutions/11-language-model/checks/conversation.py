@@ -1,8 +1,8 @@
-"""11-language-model: the form of the kernels that work on the cache, which are tried over a conversation."""
+"""The form of the kernels that work on the cache, which are tried over a whole conversation."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 import tvm
@@ -15,16 +15,13 @@ from course_utils.authoring import (
     Build,
     Case,
     Compiled,
-    Event,
     Finding,
     Invocation,
-    Watched,
     Wrong,
     WrongResult,
     module_artefact,
+    same,
 )
-
-from .slips import equal
 
 #: Each call's label, position and number of tokens.
 CALLS = (
@@ -38,19 +35,10 @@ CALLS = (
 )
 #: The capacities at which a step's work is counted.
 SHORT, LONG = 40, 160
-#: The codes of findings that tell what was seen, and not why.
-# A stray write can end the process in any way, or hang it.
-_SYMPTOMS = (
-    "crash",
-    "exit",
-    "timeout",
-    "out-of-memory",
-    "bad-message",
-    "heads-other",
-    "all-nan",
-    "fails-one-call",
-    "wrong-values",
-)
+#: A stray write can end the process in any way, or hang it.
+_ENDINGS = ("crash", "exit", "timeout", "out-of-memory", "bad-message")
+#: These findings tell what was seen, and not why. They are reported last, in this order.
+_SYMPTOMS = (*_ENDINGS, "heads-other", "all-nan", "fails-one-call", "wrong-values")
 
 
 def function_for(rows: int) -> str:
@@ -69,7 +57,7 @@ class OverCache(Compiled):
     """
 
     order: tuple[int, ...]
-    axes: str  #: Says how the buffers are indexed.
+    axes: str  #: This advice says how the buffers are indexed.
 
     def produce(self, answer: Answer, request: Build) -> Artefact:
         *heads, capacity, size = request.given["sizes"]
@@ -96,7 +84,7 @@ class OverCache(Compiled):
         # A race shows in the numbers only on some runs. But what strays is often better told by its numbers.
         if stops and stops[0][0].kind != "outside":
             raise Wrong(stops[0][0].finding)
-        strays = [self._stray(stop, call.label) for stop, call in stops[:1]]
+        strays = [self._stray(stop.finding, call.label) for stop, call in stops[:1]]
         try:
             super().run_sequence(attempt, case)
         except Wrong as wrong:
@@ -109,8 +97,7 @@ class OverCache(Compiled):
         if strays:
             raise Wrong(*strays)
 
-    def _stray(self, stop: Event, label: str) -> Finding:
-        found = stop.finding
+    def _stray(self, found: Finding, label: str) -> Finding:
         return replace(found, message=f"For {label}, a{found.message[1:]}", advice=self.axes)
 
     @staticmethod
@@ -122,20 +109,20 @@ class OverCache(Compiled):
         return replace(finding, message=f"{opening}{label.removeprefix(' for ')}", advice="")
 
 
-def watch_step(attempt: Attempt, call: Invocation, caches: tuple[np.ndarray, ...]) -> Watched:
-    """One token, with caches of the capacity SHORT or LONG. Its work counts only if its numbers are right."""
+def watch_step(attempt: Attempt, call: Invocation, caches: tuple[np.ndarray, ...]) -> Any:
+    """Watches one token, in caches of SHORT or LONG slots. Its work counts only if it is right."""
     function = "long" if caches[0].shape[1] == LONG else function_for(1)
     watched = attempt.watch((*call.inputs, *caches), call.expected, function)
     if watched.stop:
         raise Wrong(watched.stop.finding)
     wanted = call.expected or call.state
-    if not all(map(equal, watched.arrays[-len(wanted) :], wanted)):
+    if not all(map(same, watched.arrays[-len(wanted) :], wanted)):
         raise Wrong(Finding("wrong-values", f"It is wrong for {call.label}."))
     return watched
 
 
-def misuses(attempt: Attempt) -> Iterator[Finding]:
-    """What the numbers would show only by luck, or not at all. A kernel's last buffer is its result."""
+def misuses(attempt: Attempt) -> list[Finding]:
+    """Finds what the numbers show only by luck, or not at all. A kernel's last buffer is its result."""
     kernel = attempt.outline.kernels[attempt.case.calls[0].function]
     inputs = {buffer.name for buffer in kernel.params[:-1]}
     ready = {buffer.name for buffer in kernel.params} if not attempt.case.expected else set(inputs)
@@ -145,14 +132,13 @@ def misuses(attempt: Attempt) -> Iterator[Finding]:
         early = {access.buffer for access in block.reads if not access.conditional} & written - ready
         if changed := written & inputs:
             message = f"It writes into `{min(changed)}`, which is an input that later calls still need."
-            yield Finding(
-                "input-changed", message, where, f"The result belongs in `{kernel.params[-1].name}`."
-            )
-        elif early and not block.has_init:
+            advice = f"The result belongs in `{kernel.params[-1].name}`."
+            return [Finding("input-changed", message, where, advice)]
+        if early and not block.has_init:
             name = min(early).removesuffix("_1")  # After `mixed = 0`, a variable has the buffer's name too.
             message = f"It builds on `{name}` before giving it a value, and new memory holds anything."
-            yield Finding("no-start", message, where, "Set each element of a sum to 0 before you add to it.")
-        else:
-            ready |= written
-            continue
-        return
+            return [
+                Finding("no-start", message, where, "Set each element of a sum to 0 before you add to it.")
+            ]
+        ready |= written
+    return []

@@ -1,4 +1,4 @@
-"""11-language-model: unpacking the codes, and the product with a scale for each group."""
+"""The exercises on unpacking the codes, and on the product with a scale for each group."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,15 +6,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from course_utils.authoring import Attempt, Case, Draw, Finding, Property, Tensors, case, exercise
+from course_utils.authoring import (
+    Attempt,
+    Case,
+    Draw,
+    Finding,
+    MistakeTable,
+    Property,
+    Tensors,
+    case,
+    exercise,
+)
 
 from ..helpers.packing import GROUP, PANEL, interleave
 from .quantising import words_of
-from .slips import first_slip
 
 
 def _stages(attempt: Attempt) -> dict[str, tuple[list[Any], list[Any]]]:
-    """The extents of each block's spatial axes, and of those that it sums over."""
+    """Gives the extents of each block's spatial axes, and of those that it sums over."""
     return {
         placed.block.name: tuple(
             [axis.extent for axis in placed.block.axes if (axis.kind == "reduce") == summed]
@@ -33,7 +42,64 @@ def _named(attempt: Attempt, *names: str) -> Iterator[Property]:
     yield Property("Names", found == list(names), had, needed, advice)
 
 
-def _unpack_cases(draw: Draw) -> Iterator[Case]:
+def _unpacking_mistakes(packed: np.ndarray, wanted: np.ndarray) -> MistakeTable:
+    (inputs, outputs), k, nibbles = wanted.shape, np.arange(len(wanted)), wanted % 16
+    table = MistakeTable()
+    advice = "Element [k, j] is input k of output j."
+    table.add("transposed", "The result is (outputs, inputs).", advice, wanted.T)
+    advice = "Output `j` is in panel `j // PANEL`, at lane `j % PANEL`."
+    table.add("panels", "It reads only the first panel.", advice, wanted[:, np.arange(outputs) % PANEL])
+    if packed.dtype != np.int16:
+        advice = 'Only where `packed.dtype` is "int16" does an element hold several codes.'
+        for result in (nibbles, (wanted + 8) % 16 - 8):
+            table.add("nibble-of-byte", "It takes a nibble out of 8-bit codes too.", advice, result)
+        return table
+
+    words = np.repeat(packed.swapaxes(0, 1).reshape(-1, outputs), 4, axis=0)
+    place = (k % 4).astype("int16")[:, None]
+    order = "Input `k` is in word `k // 4`, in the four bits from `4 * (k % 4)` up."
+    slip = table.mistakes("nibbles-swapped", order)
+    slip("It takes each word's nibbles in reverse order.", wanted[k ^ 3])
+    slip("It takes the nibbles in reverse order, and unsigned.", nibbles[k ^ 3])
+    slip("It swaps the two nibbles of each byte.", wanted[k ^ 1])
+    sign = "A nibble of 8 or more stands for that number minus 16."
+    table.add("unsigned", "The codes lose their signs, and run from 0 to 15.", sign, nibbles)
+    table.add("offset", "It subtracts 8 from every nibble, so that 0000 becomes -8.", sign, nibbles - 8)
+    table.add("minus-eight", "It reads the nibble 1000 as 8, not -8.", sign, wanted + 16 * (wanted == -8))
+    table.add("sign", "Each negative code is 1 too high.", sign, wanted + (wanted < 0))
+    advice = (
+        'Keep only four bits. To shift the others out, the count needs `.astype("int16")`: '
+        "a wider count makes the word wider too."
+    )
+    table.add("no-mask", "The nibbles above each code are still there.", advice, words >> 4 * place)
+    table.add("no-nibble", "It gives whole words, and takes no nibble out of them.", order, words)
+    table.add("not-back", "Each nibble is left at the top of its word.", order, words << 12 - 4 * place)
+    for result in (words << 12 - place >> 12, (words >> place) % 16):
+        table.add("one-bit", "It moves by one bit for each code, and not by four.", order, result)
+    table.add("one-nibble", "It takes the lowest nibble for all four inputs.", order, wanted[k // 4 * 4])
+    table.add(
+        "word", "It picks the word by a remainder of `k`.", order, wanted[k % (inputs // 4) * 4 + k % 4]
+    )
+    return table
+
+
+def _explain_unpacking(attempt: Attempt) -> Iterator[Finding]:
+    (packed,), (wanted,), found = attempt.case.inputs, attempt.case.expected, attempt.outputs[0]
+    inputs, outputs = wanted.shape
+    if found.shape == (inputs // 4, outputs):
+        message = f"It gives a row for each of the {inputs // 4} words, and each word holds four inputs."
+        yield Finding("wrong-shape", message, advice='The codes are packed where `packed.dtype == "int16"`.')
+    elif found.shape == wanted.shape and found.dtype != wanted.dtype:
+        message = f"The codes are {found.dtype}, and `dtype` is {wanted.dtype}."
+        yield Finding("wrong-dtype", message, advice="End with `.astype(dtype)`.")
+    else:
+        yield from _unpacking_mistakes(packed, wanted).matching(found)
+
+
+@exercise(
+    Tensors(("packed",)), explain=_explain_unpacking, structure=lambda attempt: _named(attempt, "codes")
+)
+def unpack_codes(draw: Draw) -> Iterator[Case]:
     for bits, dtype, outputs, inputs in (
         (8, "float32", 64, 64),
         (4, "float32", 64, 64),
@@ -43,85 +109,7 @@ def _unpack_cases(draw: Draw) -> Iterator[Case]:
         codes = draw.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (outputs, inputs), dtype="int8")
         packed = interleave(codes if bits == 8 else words_of(codes))
         label = f"{outputs} outputs and {inputs} inputs, from {bits} bits to {dtype}"
-        yield Case(label, (packed,), (codes.T.astype(dtype),), {"dtype": dtype})
-
-
-def _explain_unpacking(attempt: Attempt) -> Iterator[Finding]:
-    (packed,), (wanted,), found = attempt.case.inputs, attempt.case.expected, attempt.outputs[0]
-    (inputs, outputs), k = wanted.shape, np.arange(len(wanted))
-    layout = "Output `j` is in panel `j // PANEL`, at lane `j % PANEL`."
-    slips = [
-        (
-            "transposed",
-            wanted.T,
-            "The result is (outputs, inputs).",
-            "Element [k, j] is input k of output j.",
-        ),
-        ("panels", np.tile(wanted[:, :PANEL], outputs // PANEL), "It reads only the first panel.", layout),
-    ]
-    if packed.dtype == np.int16:
-        words = np.repeat(packed.swapaxes(0, 1).reshape(-1, outputs), 4, axis=0)
-        place, nibbles = (k % 4).astype("int16")[:, None], wanted % 16
-        order = "Input `k` is in word `k // 4`, in the four bits from `4 * (k % 4)` up."
-        sign = "A nibble of 8 or more stands for that number minus 16."
-        short = "It moves by one bit for each code, and not by four."
-        slips += [
-            ("nibbles-swapped", wanted[k ^ 3], "It takes each word's nibbles in reverse order.", order),
-            (
-                "nibbles-swapped",
-                nibbles[k ^ 3],
-                "It takes the nibbles in reverse order, and unsigned.",
-                order,
-            ),
-            ("nibbles-swapped", wanted[k ^ 1], "It swaps the two nibbles of each byte.", order),
-            ("unsigned", nibbles, "The codes lose their signs, and run from 0 to 15.", sign),
-            ("offset", nibbles - 8, "It subtracts 8 from every nibble, so that 0000 becomes -8.", sign),
-            (
-                "minus-eight",
-                np.where(wanted == -8, 8, wanted),
-                "It reads the nibble 1000 as 8, not -8.",
-                sign,
-            ),
-            ("sign", np.where(wanted < 0, wanted + 1, wanted), "Each negative code is 1 too high.", sign),
-            (
-                "no-mask",
-                words >> 4 * place,
-                "The nibbles above each code are still there.",
-                'Keep only four bits. To shift the others out, the count needs `.astype("int16")`: '
-                "a wider count makes the word wider too.",
-            ),
-            ("no-nibble", words, "It gives whole words, and takes no nibble out of them.", order),
-            ("not-back", words << 12 - 4 * place, "Each nibble is left at the top of its word.", order),
-            ("one-bit", words << 12 - place >> 12, short, order),
-            ("one-bit", (words >> place) % 16, short, order),
-            ("one-nibble", wanted[k // 4 * 4], "It takes the lowest nibble for all four inputs.", order),
-            (
-                "word",
-                wanted[k % (inputs // 4) * 4 + k % 4],
-                "It picks the word by a remainder of `k`.",
-                order,
-            ),
-        ]
-    else:
-        advice = 'Only where `packed.dtype` is "int16" does an element hold several codes.'
-        for nibbles in (wanted % 16, (wanted + 8) % 16 - 8):
-            slips.append(("nibble-of-byte", nibbles, "It takes a nibble out of 8-bit codes too.", advice))
-    if found.shape == (inputs // 4, outputs):
-        message = f"It gives a row for each of the {inputs // 4} words, and each word holds four inputs."
-        yield Finding("wrong-shape", message, advice='The codes are packed where `packed.dtype == "int16"`.')
-    elif found.shape == wanted.shape and found.dtype != wanted.dtype:
-        message = f"The codes are {found.dtype}, and `dtype` is {wanted.dtype}."
-        yield Finding("wrong-dtype", message, advice="End with `.astype(dtype)`.")
-    else:
-        yield from first_slip(found, slips)
-
-
-unpack_codes = exercise(
-    Tensors(("packed",)),
-    cases=_unpack_cases,
-    explain=_explain_unpacking,
-    structure=lambda attempt: _named(attempt, "codes"),
-)
+        yield case(packed, label=label, expected=codes.T.astype(dtype), dtype=dtype)
 
 
 def _product(x: torch.Tensor, codes: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
@@ -147,24 +135,21 @@ def _product_structure(attempt: Attempt) -> Iterator[Property]:
             "The schedules need a plain loop over a group's terms. Use one `te.sum` over a `te.reduce_axis` "
             "from 0 to `GROUP`, and add the group's start in the index."
         )
-    scales = attempt.kernel.params[2].name
-    reading = [
-        p.block for p in attempt.kernel.blocks() if any(read.buffer == scales for read in p.block.reads)
-    ]
-    is_once = reading == [attempt.kernel.blocks()[-1].block]
+    scales, blocks = attempt.kernel.params[2].name, [placed.block for placed in attempt.kernel.blocks()]
+    is_once = [block for block in blocks if any(read.buffer == scales for read in block.reads)] == blocks[-1:]
     described = text(found) if found != wanted or is_once else "`scales` read for every weight"
     yield Property(
         "One scaling a group", found == wanted and is_once, described, text(wanted), advice, weight=2
     )
     yield from _named(attempt, "dots", "product")
     if found == wanted:
-        summed = attempt.kernel.buffer(attempt.kernel.blocks()[0].block.writes[0].buffer).dtype
+        summed = attempt.kernel.buffer(blocks[0].writes[0].buffer).dtype
         own, advice = attempt.case.inputs[0].dtype.name, "Convert to float32 only in `product`."
         yield Property("Type of `dots`", summed == own, summed, f"that of `x`, {own}", advice)
 
 
 @exercise(Tensors(("x", "codes", "scales")), reference=_product, structure=_product_structure)
-def grouped_product(draw: Draw) -> Iterator[Any]:
+def grouped_product(draw: Draw) -> Iterator[Case]:
     for dtype, of_scales, (rows, groups, panels) in (
         ("float32", "float16", (3, 2, 2)),
         ("int16", "float32", (1, 3, 2)),

@@ -1,4 +1,4 @@
-"""11-language-model: rotary positions for tokens that follow those in the cache."""
+"""The exercise on rotary positions, for tokens that follow those in the cache."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from course_utils.authoring import Attempt, Draw, Finding, Tensors, as_torch, case, differs, exercise
+from course_utils.authoring import (
+    Attempt,
+    Case,
+    Draw,
+    Finding,
+    Tensors,
+    as_torch,
+    case,
+    differs,
+    exercise,
+    same,
+)
 
 from .conversation import position
 
@@ -37,13 +48,13 @@ def _explain(attempt: Attempt) -> Iterator[Finding]:
         # Known mistakes are tried only after the bounds, which would say less about this one.
         x, cos, sin, start = map(as_torch, attempt.case.inputs)
         past = torch.cat([_right(x, cos, sin, start + n).chunk(2, -1)[n] for n in (0, 1)], -1)
-        if not differs(found, past.numpy()).any():
+        if same(found, past.numpy()):
             message = "The second half reads past the last column of `cos` and `sin`."
             yield Finding("column-past", message, advice="A pair's column is `c % half`.")
 
 
 @exercise(Tensors(("x", "cos", "sin", "start")), reference=_right, explain=_explain)
-def rotate_at(draw: Draw) -> Iterator[Any]:
+def rotate_at(draw: Draw) -> Iterator[Case]:
     later = int(draw.integers(300, 500))
     for rows, heads, half, start in ((3, 2, 4, 5), (4, 3, 6, 0), (1, 5, int(draw.integers(7, 10)), later)):
         angles = np.arange(512)[:, None] * draw.uniform(0.3, 1, half)

@@ -1,4 +1,4 @@
-"""11-language-model: what is asked of the product's two schedules. A case names the lanes to schedule for."""
+"""The exercises on the product's two schedules: for one token, and for a prompt."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,10 +19,8 @@ from course_utils.authoring import (
     Property,
     Scheduled,
     Wrong,
-    lanes_of,
-    places,
-    tile_of,
-    turns,
+    case,
+    exercise,
 )
 
 from ..helpers.packing import GROUP, PANEL, interleave
@@ -32,7 +30,7 @@ _TILE_ROWS = 4
 
 
 def _kernel(given: Given) -> tirx.PrimFunc:
-    """The product at 8 bits, with the blocks and loops that the student's own has."""
+    """Makes the product at 8 bits, with the blocks and loops that the student's own has."""
     rows, inputs, outputs = given["shape"]
     panels, groups = outputs // PANEL, inputs // GROUP
 
@@ -66,59 +64,27 @@ def _kernel(given: Given) -> tirx.PrimFunc:
     return main
 
 
-DECODING = Scheduled(_kernel)
-PROMPTING = Scheduled(_kernel, lambda answer, sch, given: answer(sch, given["lanes"]))
-
-
 def _case(draw: Draw, label: str, rows: int, inputs: int, outputs: int, **given: int) -> Case:
     x, codes = draw.signed(rows, inputs), draw.integers(-128, 128, (outputs, inputs), dtype="int8")
     scales = draw.uniform(0.002, 0.02, (outputs, inputs // GROUP)).astype("float16")
     expected = x @ (codes * np.repeat(scales, GROUP, 1).astype("float64")).T
-    given = {"shape": [rows, inputs, outputs], **given}
-    arrays = (x, interleave(codes), interleave(scales))
-    return Case(f"{label}{inputs} inputs and {outputs} outputs", arrays, (expected.astype("float32"),), given)
-
-
-def decode_cases(draw: Draw) -> Iterator[Case]:
-    yield _case(draw, "", 1, 192, 256)
-    yield _case(draw, "", 1, GROUP * int(draw.choice([3, 5])), PANEL * int(draw.choice([5, 7])))
-
-
-def prompt_cases(draw: Draw) -> Iterator[Case]:
-    for lanes, rows, inputs, outputs in ((8, 32, 96, 128), (16, 8, 64, 96), (4, 12, 96, 64)):
-        yield _case(draw, f"{lanes} lanes, {rows} rows, ", rows, inputs, outputs, lanes=lanes)
-
-
-def _block(attempt: Attempt, name: str) -> Placed | None:
-    """The block that does the work of `name`, even after `decompose_reduction` has renamed it."""
-    found = [p for p in attempt.kernel.blocks() if p.block.name in (name, f"{name}_update")]
-    return found[-1] if found else None
+    label = f"{label}{inputs} inputs and {outputs} outputs"
+    arrays = x, interleave(codes), interleave(scales)
+    return case(*arrays, label=label, expected=expected, shape=[rows, inputs, outputs], **given)
 
 
 def _sums(attempt: Attempt) -> tuple[Placed, Placed]:
-    dots, product = _block(attempt, "dots"), _block(attempt, "product")
+    dots, product = attempt.kernel.computing("dots"), attempt.kernel.computing("product")
     if not dots or not product:
         raise Wrong(Finding("block-missing", "The schedule should keep the blocks `dots` and `product`."))
     return dots, product
 
 
-def _stored(attempt: Attempt, placed: Placed) -> int:
-    """TVM shrinks a buffer to what one turn of the loops around all of its users touches."""
-    write = placed.block.writes[0]
-    users = [
-        [loop.var for loop in other.loops]
-        for other in attempt.kernel.blocks()
-        if any(access.buffer == write.buffer for access in (*other.block.reads, *other.block.writes))
-    ]
-    shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*users, strict=False))))
-    return places(attempt.kernel, placed, placed.loops[shared:], write)
-
-
 def _kept(attempt: Attempt, name: str) -> int:
-    """The elements that are stored in the buffer of this name, or in any copy of it."""
+    """Counts the elements that are stored in the buffer of this name, or in any copy of it."""
     writing = (placed for placed in attempt.kernel.blocks() if placed.block.writes)
     copies = [placed for placed in writing if placed.block.writes[0].buffer.startswith(name)]
-    return max((_stored(attempt, placed) for placed in copies), default=0)
+    return max((attempt.kernel.stored(placed)[0] for placed in copies), default=0)
 
 
 def _small_dots(attempt: Attempt, most: int, wanted: str) -> Property:
@@ -128,9 +94,9 @@ def _small_dots(attempt: Attempt, most: int, wanted: str) -> Property:
 
 
 def _lanes(attempt: Attempt, least: int) -> Property:
-    """Of every block that is left. A vector may also be written as several, under an unrolled loop."""
+    """Asks for lanes in every block that is left. A vector may be several under an unrolled loop."""
     wanted = f"{least} neighbouring outputs of one panel at once"
-    for placed in (*_sums(attempt), *filter(None, [_block(attempt, "codes")])):
+    for placed in (*_sums(attempt), *filter(None, [attempt.kernel.computing("codes")])):
         name = placed.block.name.removesuffix("_update")
         vectors = [
             cover for loop in placed.loops if loop.kind == "vectorized" for cover in placed.covers(loop)
@@ -141,8 +107,8 @@ def _lanes(attempt: Attempt, least: int) -> Property:
             found = f"no vectorized loop around `{name}`"
         elif any((cover.axis, cover.step) != (_OUTPUT, 1) for cover in vectors):
             found = f"lanes in `{name}` that are not neighbouring outputs"
-        elif PANEL % lanes_of(placed) or lanes_of(placed) < 4 or wide < least:
-            found = f"{lanes_of(placed)} lanes in `{name}`"
+        elif PANEL % placed.lanes or placed.lanes < 4 or wide < least:
+            found = f"{placed.lanes} lanes in `{name}`"
         else:
             continue
         advice = f"Split the outputs by {least}, and vectorize the inner piece in each block by itself."
@@ -155,20 +121,18 @@ def _threads(attempt: Attempt) -> Property:
     first = next(loop for loop in dots.loops if loop.extent != 1)
     is_shared = first.var in [loop.var for loop in product.loops]
     is_right = first.kind == "parallel" and is_shared and dots.covers(first)[0].axis == _OUTPUT
-    found = (
-        "the outermost loop, over the outputs"
-        if is_right
-        else f"the {first.kind} loop `{first.var}` outermost"
-    )
+    wanted = "one parallel loop over the outputs, around all the work"
+    if is_right:
+        found = "the outermost loop, over the outputs"
+    else:
+        found = f"the {first.kind} loop `{first.var}` outermost"
     advice = (
         "Each thread should read its own part of the weights: make the outer loop over outputs `parallel`."
     )
-    return Property(
-        "Threads", is_right, found, "one parallel loop over the outputs, around all the work", advice
-    )
+    return Property("Threads", is_right, found, wanted, advice)
 
 
-def decode(attempt: Attempt) -> Iterator[Property]:
+def _decoding(attempt: Attempt) -> Iterator[Property]:
     kept, dots = _kept(attempt, "codes"), _sums(attempt)[0]
     found = f"{kept:,} unpacked codes stored" if kept else "no unpacked code stored"
     advice = "Each code is used once, so `compute_inline` the block that unpacks it."
@@ -183,8 +147,14 @@ def decode(attempt: Attempt) -> Iterator[Property]:
     yield _threads(attempt)
 
 
+@exercise(Scheduled(_kernel), structure=_decoding)
+def decode_schedule(draw: Draw) -> Iterator[Case]:
+    yield _case(draw, "", 1, 192, 256)
+    yield _case(draw, "", 1, GROUP * int(draw.choice([3, 5])), PANEL * int(draw.choice([5, 7])))
+
+
 def _strip_advice(attempt: Attempt, lanes: int) -> str:
-    """If `dots` is computed strip by strip, but the strips have another width. Otherwise ""."""
+    """Gives advice if `dots` is computed in strips of the wrong width, and otherwise the empty string."""
     dots, product = _sums(attempt)
     shared = {loop.var for loop in product.loops}
     own = [cover for loop in dots.loops if loop.var not in shared for cover in dots.covers(loop)]
@@ -197,13 +167,12 @@ def _strip_advice(attempt: Attempt, lanes: int) -> str:
     )
 
 
-def prompt(attempt: Attempt) -> Iterator[Property]:
+def _prompting(attempt: Attempt) -> Iterator[Property]:
     (_, inputs, outputs), lanes = attempt.case.given["shape"], attempt.case.given["lanes"]
-    codes, dots, kept = _block(attempt, "codes"), _sums(attempt)[0], _kept(attempt, "codes")
-    times = turns(codes) // (inputs * outputs) if codes else 0
-    found = {0: "the unpacking inlined into the sum", 1: "once"}.get(
-        times, f"each code unpacked {times} times"
-    )
+    codes, dots, kept = attempt.kernel.computing("codes"), _sums(attempt)[0], _kept(attempt, "codes")
+    times = codes.turns // (inputs * outputs) if codes else 0
+    words = {0: "the unpacking inlined into the sum", 1: "once"}
+    found = words.get(times, f"each code unpacked {times} times")
     advice = "`compute_at` `codes` under the loop over the strips, outside the loop over the tiles of rows."
     yield Property("Unpacked once", times == 1, found, "each code unpacked once, for all the rows", advice)
     strip, of_strip = inputs * 2 * lanes, _strip_advice(attempt, lanes)
@@ -215,7 +184,7 @@ def prompt(attempt: Attempt) -> Iterator[Property]:
     small = _small_dots(attempt, sums, f"at most one tile's {sums}")
     yield replace(small, advice=of_strip or small.advice)
 
-    tile = tile_of(attempt.kernel, dots)
+    tile = attempt.kernel.tile(dots)
     covers = [cover for loop in tile.loops for cover in dots.covers(loop)]
     rows, wide = (prod(cover.count for cover in covers if cover.axis == axis) for axis in (_ROW, _OUTPUT))
     rolled = [loop.var for loop in tile.loops if loop.kind == "serial"]
@@ -229,3 +198,9 @@ def prompt(attempt: Attempt) -> Iterator[Property]:
     )
     yield _lanes(attempt, 2 * lanes)
     yield _threads(attempt)
+
+
+@exercise(Scheduled(_kernel, lambda answer, sch, given: answer(sch, given["lanes"])), structure=_prompting)
+def prompt_schedule(draw: Draw) -> Iterator[Case]:
+    for lanes, rows, inputs, outputs in ((8, 32, 96, 128), (16, 8, 64, 96), (4, 12, 96, 64)):
+        yield _case(draw, f"{lanes} lanes, {rows} rows, ", rows, inputs, outputs, lanes=lanes)

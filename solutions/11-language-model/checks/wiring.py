@@ -1,13 +1,26 @@
-"""11-language-model: the whole model. The answer builds with stand-ins, which note what flows into what."""
+"""The exercise on the whole model. The answer builds with stand-ins, which note what flows into what."""
 
 import inspect
 import linecache
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, NamedTuple
 
-from course_utils.authoring import Answer, Attempt, Case, Draw, Finding, Given, Wrong, WrongResult
+from course_utils.authoring import (
+    Answer,
+    Attempt,
+    Case,
+    Draw,
+    Finding,
+    Given,
+    Graph,
+    Node,
+    Value,
+    Wrong,
+    case,
+    exercise,
+    note,
+)
 
 from ..helpers.assembly import Ops
 
@@ -18,7 +31,7 @@ _MOST_STEPS = 2000
 
 @dataclass(frozen=True, repr=False)
 class _Tensor:
-    key: int | str  #: The number of the step that makes it, or its name as an input.
+    key: str  #: This is the name of the node that makes it, or its own name as an input.
 
     def __repr__(self) -> str:
         return "a tensor"
@@ -32,10 +45,10 @@ class _Tensor:
 
 
 class _Noting:
-    """Has the methods of `Ops`. A step is a method's name, its arguments' keys, and the line of its call."""
+    """Stands in for `Ops`, and keeps a node for each result of a method, with the line of its call."""
 
     def __init__(self) -> None:
-        self.steps: list[list[Any]] = []
+        self.nodes: list[Node] = []
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(Ops, name):
@@ -54,9 +67,10 @@ class _Noting:
             text = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
             where = f"line {frame.f_lineno}" + (f": `{text[:120]}`" if text else "")
             parts = [f"{name}:{part}" for part in _HEADS] if name == "split_heads" else [name]
-            first = len(self.steps)
-            self.steps += [[part, [value.key for value in arguments], where] for part in parts]
-            made = [_Tensor(number) for number in range(first, len(self.steps))]
+            inputs, made = tuple(value.key for value in arguments), []
+            for part in parts:
+                made.append(_Tensor(str(len(self.nodes))))
+                self.nodes.append(Node(made[-1].key, "op", part, inputs, attrs={"where": where}))
             return made if len(made) > 1 else made[0]
 
         return method
@@ -72,19 +86,13 @@ class _State(dict[str, _Tensor]):
         raise Wrong(Finding("no-such-tensor", f"`state` has no {name!r:.40}.", advice=advice))
 
 
-def trace(answer: Answer, given: Given) -> dict[str, Any]:
+def _trace(answer: Answer, given: Given) -> list[str]:
     layers = [f"{n}.{name}" for n in range(given["layers"]) for name in _OF_A_LAYER]
     state = {name: _Tensor(f'`state["{name}"]`') for name in ("embedding", "norm", "cos", "sin", *layers)}
     ops = _Noting()
     result = answer(ops, _Tensor("`tokens`"), _Tensor("`start`"), _State(state), given["layers"])
-    if not isinstance(result, _Tensor):
-        raise WrongResult(result, "one tensor: the result of the last norm")
-    return {"steps": ops.steps, "result": result.key}
-
-
-def cases(draw: Draw) -> Iterator[Case]:
-    for layers in (1, 2, int(draw.integers(3, 6))):
-        yield Case(f"{layers} layer{'s' * (layers > 1)}", (), (), {"layers": layers})
+    note(Graph("main", tuple(ops.nodes), (result.key,)))
+    return [node.callee for node in ops.nodes]
 
 
 class _Step(NamedTuple):
@@ -93,7 +101,7 @@ class _Step(NamedTuple):
 
 
 def _wanted(layers: int) -> dict[str, _Step]:
-    """Each value of the model, by what a finding calls it."""
+    """Gives the step that makes each value of the model, under the words that a finding has for it."""
     steps: dict[str, _Step] = {}
 
     def value(words: str, method: str, *arguments: str) -> str:
@@ -125,46 +133,26 @@ def _wanted(layers: int) -> dict[str, _Step]:
     return steps
 
 
-def _is_a_trace(found: Any) -> bool:
-    def is_key(key: Any, before: int) -> bool:
-        return isinstance(key, str) or (isinstance(key, int) and 0 <= key < before)
-
-    steps = found.get("steps") if isinstance(found, dict) else None
-    return (
-        isinstance(steps, list)
-        and len(steps) <= _MOST_STEPS
-        and is_key(found.get("result"), len(steps))
-        and all(isinstance(step, list) and list(map(type, step)) == [str, list, str] for step in steps)
-        and all(is_key(key, number) for number, step in enumerate(steps) for key in step[1])
-    )
-
-
-def check(attempt: Attempt) -> Iterator[Finding]:
+def _check(attempt: Attempt) -> Iterator[Finding]:
     """The kernels are the course's own, so the same flow of values is the same model."""
-    if not _is_a_trace(found := attempt.artefact.value):
+    graph = next(iter(attempt.noted(Graph)), None)
+    if not graph or not graph.outputs or len(graph.nodes) > _MOST_STEPS:
         yield Finding("wrong-result", "Your function's calls of `ops` could not be read.")
         return
-    steps, wanted = found["steps"], _wanted(attempt.case.given["layers"])
-    live = {found["result"]}
-    for number in reversed(range(len(steps))):
-        live |= set(steps[number][1]) if number in live else set()
+    wanted, names = _wanted(attempt.case.given["layers"]), dict[str, str]()
     known = {step: words for words, step in wanted.items()}
-    known |= {
-        _Step("add", step.arguments[::-1]): words for step, words in known.items() if step.method == "add"
-    }
-    names: dict[int, str] = {}
-    for number, (method, keys, where) in enumerate(steps):
-        if number in live:
-            step = _Step(method, tuple(names[key] if isinstance(key, int) else key[:60] for key in keys))
-            if step not in known:
-                yield from islice(_misplaced(step, wanted, set(names.values()), where[:200]), 1)
-                return
-            names[number] = known[step]
-    if (result := names.get(found["result"], "one of its inputs")) != "the last norm":
+    known |= {_Step("add", s.arguments[::-1]): words for s, words in known.items() if s.method == "add"}
+    for node in graph.live_calls:
+        step = _Step(node.callee, tuple(names.get(key, key[:60]) for key in node.inputs))
+        if step not in known:
+            yield _misplaced(step, wanted, set(names.values()), node.attrs.get("where", "")[:200])
+            return
+        names[node.name] = known[step]
+    if (result := names.get(graph.outputs[0], "one of its inputs")) != "the last norm":
         yield Finding("wrong-result", f"It returns {result}, and should return the last norm.")
 
 
-def _misplaced(step: _Step, wanted: dict[str, _Step], made: set[str], where: str) -> Iterator[Finding]:
+def _misplaced(step: _Step, wanted: dict[str, _Step], made: set[str], where: str) -> Finding:
     """Holds a step that the model doesn't have against the most similar one that it has."""
 
     def likeness(arguments: tuple[str, ...]) -> tuple[int, int]:
@@ -176,27 +164,37 @@ def _misplaced(step: _Step, wanted: dict[str, _Step], made: set[str], where: str
     call = f"`ops.{step.method.partition(':')[0]}`"
     if step.method == "rotate" and step.arguments[0].endswith("values") and step.arguments[0] in wanted:
         advice = "A position only decides who attends to whom: rotate the queries and the keys."
-        yield Finding("values-rotated", f"It rotates {step.arguments[0]}.", where, advice)
+        return Finding("values-rotated", f"It rotates {step.arguments[0]}.", where, advice)
     if step.method == "linear" and step.arguments[0] == "the last norm":
         advice = "Return the last norm. The logits are made for you, and only where they are needed."
-        yield Finding("goes-on", "It goes on after the last norm.", where, advice)
+        return Finding("goes-on", "It goes on after the last norm.", where, advice)
     open_steps = {
         words: s.arguments for words, s in wanted.items() if s.method == step.method and words not in made
     }
     if not open_steps:
-        yield Finding("extra-step", f"The model has no {call} of {step.arguments[0]}.", where)
+        return Finding("extra-step", f"The model has no {call} of {step.arguments[0]}.", where)
     words = max(open_steps, key=lambda words: likeness(open_steps[words]))
     right, given = open_steps[words], step.arguments
     if step.method == "add" and (given[0] == right[1] or given[1] == right[0]):
         given = given[::-1]
     if sorted(given) == sorted(right):
-        yield Finding(
-            "argument-order", f"{call} takes its arguments in this order: {'; '.join(right)}.", where
-        )
+        message = f"{call} takes its arguments in this order: {'; '.join(right)}."
+        return Finding("argument-order", message, where)
     had, needed = next(((a, b) for a, b in zip(given, right, strict=False) if a != b), ("", ""))
     advice = ""
     if step.method == "attend" and had.startswith("`state") and "cache" in needed:
         advice = "Pass on what `ops.append` returns. Otherwise nothing needs the write, and Relax drops it."
     elif step.method == "norm" and "product" in had and "sum" in needed:
         advice = "Each half of a layer is added to what went into it, with `ops.add`."
-    yield Finding("wrong-input", f"For {words}, {call} gets {had}, where it needs {needed}.", where, advice)
+    return Finding("wrong-input", f"For {words}, {call} gets {had}, where it needs {needed}.", where, advice)
+
+
+@exercise(
+    Value(_trace),
+    returns=(_Tensor, "one tensor: the result of the last norm"),
+    requires=_check,
+    may_change=(dict,),
+)
+def whole_model(draw: Draw) -> Iterator[Case]:
+    for layers in (1, 2, int(draw.integers(3, 6))):
+        yield case(label=f"{layers} layer{'s' * (layers > 1)}", layers=layers)

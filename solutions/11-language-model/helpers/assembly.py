@@ -8,7 +8,7 @@ import numpy as np
 import tvm
 from tvm import relax, s_tir, te, tirx
 
-from .config import Config
+from .checkpoint import Config
 from .packing import GROUP, PANEL, Matrix
 
 #: A prompt goes through the model so many tokens at a time.
@@ -52,13 +52,13 @@ def _kernel(compute: Callable[..., Any], inputs: tuple[Any, ...]) -> Any:
 
 
 def _input_steps(x: te.Tensor) -> te.Tensor:
-    """For each group of a token's inputs, the step that takes the largest of them to 127."""
+    """Gives, for each group of a token's inputs, the step that takes the largest of them to 127."""
     k = te.reduce_axis((0, GROUP), "k")
     return te.compute((x.shape[1] // GROUP,), lambda g: te.max(te.abs(x[0, g * GROUP + k]) / 127, k))
 
 
 def _input_codes(x: te.Tensor, steps: te.Tensor) -> te.Tensor:
-    """A group's products with 4-bit codes then add up to at most 32 * 127 * 8, which int16 holds."""
+    """Rounds the inputs. A group's sum with 4-bit codes is then at most 32 * 127 * 8, which int16 holds."""
     return te.compute(
         x.shape, lambda i, c: te.nearbyint(x[i, c] / tirx.max(steps[c // GROUP], 1e-30)).astype("int16")
     )
@@ -81,7 +81,7 @@ class Ops:
         self._made: dict[str, Any] = {}
 
     def embed(self, tokens: Any, table: Matrix) -> Any:
-        """From (rows,) tokens to (rows, width)."""
+        """Turns (rows,) tokens into (rows, width)."""
         _require("embed", table.packed, [self._config.vocabulary // PANEL, self._config.width, PANEL])
         return self._te("embed", self._parts.embed, tokens, *table)
 
@@ -90,7 +90,7 @@ class Ops:
         return self._te("rms_norm", lambda x, w: self._parts.rms_norm(x, w, self._config.epsilon), x, weight)
 
     def linear(self, x: Any, matrix: Matrix) -> Any:
-        """From (rows, inputs) to (rows, outputs)."""
+        """Turns (rows, inputs) into (rows, outputs)."""
         parts, rows = self._parts, _shape(x)[0]
         if _shape(x)[1:] != [width := _shape(matrix.scales)[1] * GROUP]:
             raise ValueError(
@@ -120,7 +120,7 @@ class Ops:
         return self._call("product", make, inputs)
 
     def split_heads(self, qkv: Any) -> list[Any]:
-        """The queries as (rows, heads, head_size), and the keys and values as (rows, kv_heads, head_size)."""
+        """Gives queries as (rows, heads, head_size), and keys and values as (rows, kv_heads, head_size)."""
         heads, kv_heads, size = self._config.heads, self._config.kv_heads, self._config.head_size
         _require("split_heads", qkv, [_shape(qkv)[0], (heads + 2 * kv_heads) * size])
 
@@ -149,7 +149,7 @@ class Ops:
         return self._bb.emit(relax.op.reshape(mixed, (rows, heads * size)))
 
     def swiglu(self, gate_up: Any) -> Any:
-        """From (rows, 2 * hidden), with the gate first, to (rows, hidden)."""
+        """Turns (rows, 2 * hidden), with the gate first, into (rows, hidden)."""
         _require("swiglu", gate_up, [_shape(gate_up)[0], 2 * self._config.hidden])
         return self._te("swiglu", self._parts.swiglu, gate_up)
 
@@ -165,7 +165,7 @@ class Ops:
         return self._bb.emit(relax.call_tir(function, inputs, output))
 
     def _function(self, name: str, make: Callable[[], Any], inputs: tuple[Any, ...]) -> Any:
-        """The kernel for inputs of these types, and the type of its last buffer."""
+        """Gives the kernel for inputs of these types, and the type of its last buffer."""
         key = repr((name, [(_shape(x), str(x.ty.dtype)) for x in inputs]))
         if key not in self._made:
             kernel = make().without_attr("global_symbol").with_attr("tirx.noalias", True)
@@ -176,7 +176,7 @@ class Ops:
 
 
 def blank_state(config: Config, capacity: int) -> dict[str, np.ndarray]:
-    """What a model holds besides its weights: each position's rotary angles, and the empty caches."""
+    """Makes what a model holds besides its weights: each position's rotary angles, and the empty caches."""
     size = config.head_size
     angles = np.arange(capacity)[:, None] * config.theta ** (-np.arange(0, size, 2) / size)
     state = {"cos": np.cos(angles).astype("float32"), "sin": np.sin(angles).astype("float32")}

@@ -1,4 +1,4 @@
-"""Talking with a model, and measuring its speed and quality. PyTorch's and the student's are alike."""
+"""Talks with a model, and measures its speed and quality. It may be PyTorch's model or the student's."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,8 +9,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from .checkpoint import Tokenizer
 from .reference import require_room
-from .tokens import Tokenizer
 
 SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 
@@ -77,14 +77,14 @@ class Chat:
 
 
 class Speed(NamedTuple):
-    """In tokens a second."""
+    """Both speeds are in tokens a second."""
 
     prompt: float
     decoding: float
 
 
 def speed_of(model: LanguageModel, prompt: Sequence[int], steps: int = 12, rounds: int = 2) -> Speed:
-    """From the best times of reading `prompt`, and of one step after it. It leaves the cache empty."""
+    """Takes the best times of reading `prompt`, and of one step after it. It leaves the cache empty."""
 
     def seconds(tokens: Sequence[int]) -> float:
         started = time.perf_counter()
@@ -101,7 +101,7 @@ def speed_of(model: LanguageModel, prompt: Sequence[int], steps: int = 12, round
 
 
 def perplexity(model: LanguageModel, tokens: Sequence[int]) -> float:
-    """Among how many equally likely tokens the model is choosing, as it reads these. It empties the cache."""
+    """Says among how many equally likely tokens the model chooses as it reads. It empties the cache."""
     model.reset()
     logits = torch.from_numpy(model.feed(tokens[:-1], every=True))
     model.reset()

@@ -1,27 +1,123 @@
-"""The sizes, weights and tokenizer of SmolLM2, from the model hub or a folder, or of a tiny seeded model."""
+"""Reads a model's sizes, weights and tokenizer from the model hub or a folder, or makes a tiny model."""
 
+import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from course_utils.authoring import extras, hub
-
-from .config import Config, read_config, read_json
-from .tokens import Letters, Tokenizer, Trained
+from course_utils import extras, hub
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONFIG, TOKENIZER, WEIGHTS = FILES = ("config.json", "tokenizer.json", "model.safetensors")
-#: Takes the place of the weights where they are split among several files, and lists those.
+#: Where the weights are split among several files, this one lists those.
 INDEX = f"{WEIGHTS}.index.json"
-#: Names a folder that holds the model's files, or is `tiny` for the tiny model and no network.
+#: This variable names a folder that holds the model's files, or is `tiny` for the tiny model and no network.
 VARIABLE = "LOOPCRAFT_LLM"
+#: The marks around each message of a conversation.
+START, END = "<|im_start|>", "<|im_end|>"
+
+
+@dataclass(frozen=True)
+class Config:
+    """The sizes of a Llama. `hidden` is the feed-forward layer's width, and `theta` the rotary base."""
+
+    layers: int
+    width: int
+    hidden: int
+    heads: int
+    kv_heads: int
+    vocabulary: int
+    theta: float = 100_000.0
+    epsilon: float = 1e-5
+    is_tied: bool = True  #: Whether the embedding also gives the logits. Otherwise a matrix `head` does.
+
+    @property
+    def head_size(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def head(self) -> str:
+        """The name of the matrix that gives the logits."""
+        return "embedding" if self.is_tied else "head"
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Gives the shape of each weight, by name. A matrix is (outputs, inputs)."""
+        width, hidden, kv_width = self.width, self.hidden, self.kv_heads * self.head_size
+        layer = {
+            "attention_norm": (width,),
+            "query": (width, width),
+            "key": (kv_width, width),
+            "value": (kv_width, width),
+            "output": (width, width),
+            "mlp_norm": (width,),
+            "gate": (hidden, width),
+            "up": (hidden, width),
+            "down": (width, hidden),
+        }
+        layers = {f"{n}.{name}": shape for n in range(self.layers) for name, shape in layer.items()}
+        table = (self.vocabulary, width)
+        return {"embedding": table, **layers, "norm": (width,), self.head: table}
+
 
 TINY = Config(layers=2, width=192, hidden=256, heads=6, kv_heads=2, vocabulary=128)
+
+
+class Tokenizer(Protocol):
+    start: int
+    end: int
+    ends: frozenset[int]  #: Each token that ends a reply. `end` is one of them.
+    path: Path | None  #: Its file, if it has one.
+
+    def encode(self, text: str) -> list[int]: ...
+
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+
+class Trained:
+    """The tokenizer that a model was trained with."""
+
+    def __init__(self, path: Path, ends: Iterable[int] = ()) -> None:
+        import tokenizers
+
+        self.path: Path | None = path
+        try:
+            self._inner = tokenizers.Tokenizer.from_file(str(path))
+        except Exception as error:  # The library raises nothing narrower.
+            raise ValueError(f"{path} is cut off or is no tokenizer ({error}). Fetch it again.") from None
+        self.start, self.end = self._inner.token_to_id(START), self._inner.token_to_id(END)
+        if self.start is None or self.end is None:
+            raise ValueError(f"{path} has no tokens {START} and {END}, which this lesson's chat relies on.")
+        self.ends = frozenset({self.end, *ends})
+        self.size: int = self._inner.get_vocab_size()
+        self._inner.encode_special_tokens = True  # A mark that the user types is only text.
+        # transformers leaves the settings of its last call in the file.
+        self._inner.no_padding()
+        self._inner.no_truncation()
+
+    def encode(self, text: str) -> list[int]:
+        return self._inner.encode(text, add_special_tokens=False).ids
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return self._inner.decode([int(token) for token in tokens])
+
+
+class Letters:
+    """The tiny model's tokenizer: a token for each ASCII character."""
+
+    start, end, ends = 1, 2, frozenset({2})
+    path: Path | None = None
+
+    def encode(self, text: str) -> list[int]:
+        return list(text.encode("ascii", "replace"))
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return "".join(chr(token) if chr(token).isprintable() else "·" for token in tokens)
 
 
 @dataclass(frozen=True)
@@ -45,7 +141,7 @@ def tiny(seed: int = 0, config: Config = TINY) -> Checkpoint:
 
 
 def load_checkpoint(folder: str | Path | None = None) -> Checkpoint:
-    """The model in `folder`, or in the one that LOOPCRAFT_LLM names, or SmolLM2 from the hub or its cache.
+    """Loads the model in `folder`, or in the one that LOOPCRAFT_LLM names, or else SmolLM2 from the hub.
 
     It prints which. Offline, or without the `llm` extra, it gives the tiny model. An unfit folder raises.
     """
@@ -66,7 +162,7 @@ def load_checkpoint(folder: str | Path | None = None) -> Checkpoint:
             f"exercise still works. For a trained one, pass a folder with the files of {MODEL}."
         )
         return tiny()
-    weights, tokenizer = _Weights(paths[2], read_config(paths[0])), Trained(paths[1], _end_tokens(paths[0]))
+    weights, tokenizer = _Weights(paths[2], _read_config(paths[0])), Trained(paths[1], _end_tokens(paths[0]))
     config = weights.config
     if tokenizer.size > config.vocabulary:
         raise ValueError(f"{paths[1]} has more tokens than the model's {config.vocabulary}: it is another's.")
@@ -87,10 +183,90 @@ def _in_folder(folder: Path) -> list[Path]:
 
 
 def _end_tokens(config: Path) -> list[int]:
-    """Those at which transformers stops writing."""
+    """Gives the tokens at which transformers stops writing."""
     own = config.with_name("generation_config.json")
-    found = read_json(own if own.is_file() else config).get("eos_token_id")
+    found = _read_json(own if own.is_file() else config).get("eos_token_id")
     return [token for token in (found if isinstance(found, list) else [found]) if isinstance(token, int)]
+
+
+_SIZES = {
+    "layers": "num_hidden_layers",
+    "width": "hidden_size",
+    "hidden": "intermediate_size",
+    "heads": "num_attention_heads",
+    "kv_heads": "num_key_value_heads",
+    "vocabulary": "vocab_size",
+}
+_PLAIN_ROTARY = (("rope_type", "default"), ("type", "default"), ("partial_rotary_factor", 1))
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        raise ValueError(f"{path} is cut off or damaged. Fetch it again.") from None
+
+
+def _read_config(path: Path) -> Config:
+    found = _read_json(path)
+    if (kind := found.get("model_type")) != "llama":
+        raise ValueError(
+            f"{path} describes a model of the type {kind!r}, and this lesson builds only 'llama'."
+        )
+    # What transformers assumes of a Llama whose file is silent.
+    defaults = {"tie_word_embeddings": False, "rms_norm_eps": 1e-6, "rope_theta": 10_000.0}
+    defaults["num_key_value_heads"] = found.get("num_attention_heads")
+    # Older files keep the rotary settings under the first of these names, and newer ones under the second.
+    key = "rope_scaling" if found.get("rope_scaling") else "rope_parameters"
+    rotary = found.get(key) or {}
+    if not isinstance(rotary, dict) or any(
+        name != "rope_theta" and (name, value) not in _PLAIN_ROTARY for name, value in rotary.items()
+    ):
+        raise ValueError(
+            f"{path} has {key} = {json.dumps(rotary):.200}, and this lesson implements only the rope_type "
+            '"default", with no scaling.'
+        )
+    given = found | rotary
+    found = defaults | {key: value for key, value in given.items() if value is not None}
+    for key in (*_SIZES.values(), "rope_theta", "rms_norm_eps"):
+        kinds = (int,) if key in _SIZES.values() else (int, float)
+        if type(found.get(key)) not in kinds or not found[key] > 0:
+            raise ValueError(f"{path} gives {found.get(key)!r} for {key}, where a positive number belongs.")
+    sizes = {name: found[key] for name, key in _SIZES.items()}
+    numbers = {"theta": float(found["rope_theta"]), "epsilon": float(found["rms_norm_eps"])}
+    config = Config(**sizes, **numbers, is_tied=bool(found["tie_word_embeddings"]))
+    _refuse_other_settings(path, found, config)
+    return config
+
+
+def _refuse_other_settings(path: Path, found: dict[str, Any], config: Config) -> None:
+    """With any of these changed the weights would load, and the model would be wrong."""
+    implemented = {
+        "hidden_act": "silu",
+        "attention_bias": False,
+        "mlp_bias": False,
+        "rope_interleaved": False,
+        "partial_rotary_factor": 1.0,
+        "head_dim": config.head_size,
+        "is_causal": True,
+        "sliding_window": None,
+        "attention_chunk_size": None,
+        "layer_types": ["full_attention"] * config.layers,
+        "per_layer_config": None,
+        "quantization_config": None,
+        "transformers_weights": None,
+    }
+    for key, value in implemented.items():
+        if found.get(key, value) != value:
+            raise ValueError(
+                f"{path} has {key} = {json.dumps(found[key]):.60}, and this lesson implements only "
+                f"{json.dumps(value):.60}."
+            )
+    if config.width % (2 * config.heads) or config.heads % config.kv_heads:
+        raise ValueError(
+            f"{path} has {config.heads} heads and {config.kv_heads} key heads, which don't divide a width of "
+            f"{config.width} into equal groups of heads of an even size."
+        )
 
 
 _PUBLISHED = {
@@ -109,7 +285,7 @@ _PUBLISHED = {
 
 
 def published_name(name: str) -> str:
-    """What a weight is called in a model's file."""
+    """Gives the name that a weight has in a model's file."""
     if name == "head":
         return "lm_head.weight"
     layer, _, part = name.rpartition(".")
@@ -130,7 +306,7 @@ class _Stored:
 
 def _stored_in(path: Path) -> Iterator[_Stored]:
     if path.name == INDEX:
-        if not isinstance(shards := read_json(path).get("weight_map"), dict):
+        if not isinstance(shards := _read_json(path).get("weight_map"), dict):
             raise ValueError(f"{path} is cut off or damaged. Fetch it again.")
         for name in sorted(set(shards.values())):
             if not (path.parent / name).is_file():

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import tvm_ffi
 
-from course_utils.authoring import device, vector_unit
+from course_utils import device
+from course_utils.speed.cpu import vector_unit
 
 from .assembly import CHUNK, Parts, assemble, blank_state
 from .checkpoint import Checkpoint
@@ -59,7 +60,7 @@ class CompiledModel:
         self.position = 0
 
     def feed(self, tokens: Sequence[int], every: bool = False) -> np.ndarray:
-        """The logits of the token that follows these; with `every`, a row of them after each token."""
+        """Gives the logits of the token that follows these, or with `every` a row after each token."""
         require_room(self.position, len(tokens), self.capacity)
         require_tokens(tokens, self.config.vocabulary)
         self.fed[self.position :] = map(int, tokens)

@@ -34,7 +34,7 @@ class Matrix(NamedTuple):
 
 
 def interleave(array: np.ndarray) -> np.ndarray:
-    """From (rows, columns) to (rows / PANEL, columns, PANEL): [j, c] goes to [j // PANEL, c, j % PANEL]."""
+    """Lays (rows, columns) out as (rows / PANEL, columns, PANEL), [j, c] at [j // PANEL, c, j % PANEL]."""
     if array.ndim != 2 or len(array) % PANEL:
         raise ValueError(
             f"`interleave` takes a matrix with a multiple of {PANEL} rows, and got {array.shape}."
@@ -45,7 +45,7 @@ def interleave(array: np.ndarray) -> np.ndarray:
 def pack_weights(
     checkpoint: Checkpoint, bits: int, quantise: Callable[..., Any], pack_nibbles: Callable[..., Any]
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Each array and its name. A matrix gives NAME.packed and NAME.scales; at 32 bits it stays floats."""
+    """Yields each name and array. A matrix gives NAME.packed and NAME.scales; at 32 bits it stays floats."""
     config, weights = checkpoint.config, checkpoint.weights
     if bits not in (4, 8, 32):
         raise ValueError(f"bits must be 4, 8 or 32, not {bits!r}.")

@@ -43,7 +43,7 @@ class TorchModel:
 
     @torch.inference_mode()
     def feed(self, tokens: Sequence[int], every: bool = False) -> np.ndarray:
-        """The logits of the token that follows these; with `every`, a row of them after each token."""
+        """Gives the logits of the token that follows these, or with `every` a row after each token."""
         require_room(self.position, len(tokens), self.capacity)
         require_tokens(tokens, self.config.vocabulary)
         self.fed[self.position :] = map(int, tokens)
