@@ -63,13 +63,13 @@ def _attend(
     divide: Callable = np.divide,
     store: Callable = np.float32,
 ) -> np.ndarray:
-    """Computes the right result. Scores and weights are indexed by (row, head, slot)."""
+    """Computes the right result. Scores, weights and `seen` are indexed by (row, head, slot)."""
     (rows, heads, size), (kv_heads, capacity, _) = q.shape, keys.shape
     head = key_head(np.arange(heads), heads // kv_heads)
     scores = dot(q[:, :, None].astype("float64") * keys[head]) * scale(size)
     seen = sees(np.arange(capacity), start + np.arange(rows)[:, None, None])
     mixed = mix(weights(scores, seen), values[head], seen)
-    total = add(summands(scores, seen), seen)
+    total = add(summands(scores, seen), seen)  # In a right answer the summands are the weights.
     return store(divide(mixed, total))
 
 
@@ -93,10 +93,8 @@ def _mistakes(q: np.ndarray, start: np.ndarray, keys: np.ndarray) -> MistakeTabl
     def unmasked(slots: Any) -> Callable:
         return lambda scores, seen: np.exp(scores - _top(scores, seen)) * slots
 
-    def zeroed(slots: Any) -> dict[str, Callable]:
-        return dict.fromkeys(
-            ("weights", "summands"), lambda s, seen: np.exp(s * seen - _top(s, seen)) * slots
-        )
+    def zeroed(slots: Any) -> Callable:
+        return lambda scores, seen: np.exp(scores * seen - _top(scores, seen)) * slots
 
     slip = family("scale", _SCALE)
     slip("none", "The scores are not scaled.", scale=lambda _: 1)
@@ -148,9 +146,10 @@ def _mistakes(q: np.ndarray, start: np.ndarray, keys: np.ndarray) -> MistakeTabl
     message = "The mask comes after the softmax, so later tokens count in its sum."
     slip("mask-after-new", message, summands=unmasked(is_filled))
     slip = family("softmax", _SEEN)
-    slip("mask-zero", "Unseen slots get a score of 0, which is a weight of exp(0), not of 0.", **zeroed(True))
+    message = "Unseen slots get a score of 0, which is a weight of exp(0), not of 0."
+    slip("mask-zero", message, weights=zeroed(True), summands=zeroed(True))
     message = "Later tokens get a score of 0, which is a weight of exp(0), not of 0."
-    slip("mask-zero-new", message, **zeroed(is_filled))
+    slip("mask-zero-new", message, weights=zeroed(is_filled), summands=zeroed(is_filled))
     slip = family("softmax", _RESCALE)
     slip("old-sum", "The running sum is not rescaled when the largest score grows.", summands=running)
     slip("old-mixture", "The running mixture is not rescaled when the largest score grows.", weights=running)
@@ -194,7 +193,7 @@ def _explain(attempt: Attempt) -> Iterator[Finding]:
     if found.shape != wanted.shape:
         return
     is_wrong = differs(found, wanted)
-    # The table comes after the extreme scores, on which unrelated mistakes give the same result.
+    # Extreme scores make unrelated mistakes give the same result, so the table is not asked about them.
     if attempt.invocation.label == _LOW:
         message = "The search for the largest score starts from a number that real scores can lie below."
         yield Finding("maximum-floor", message, advice='Start it at `T.min_value("float32")`.')

@@ -34,13 +34,13 @@ class _Enough(BaseException):
 
 @dataclass
 class _Reply:
-    """What an answer did while it generated one reply."""
+    """Records what an answer did while it generated one reply."""
 
-    prompt: list[int]  #: This is the answer's own argument, which it may have changed.
-    fed: list[list[int]] = field(default_factory=list)  #: Each call of `forward` got these tokens,
-    starts: list[int] = field(default_factory=list)  #: and this position.
-    tokens: list[int] = field(default_factory=list)  #: It yielded these,
-    fed_by_then: list[int] = field(default_factory=list)  #: each when it had fed so many tokens.
+    prompt: list[int]  #: The answer got this very list, and may have changed it.
+    fed: list[list[int]] = field(default_factory=list)  #: These are the tokens of each call of `forward`.
+    starts: list[int] = field(default_factory=list)  #: These are the positions of those calls.
+    tokens: list[int] = field(default_factory=list)  #: The answer yielded these.
+    fed_by_then: list[int] = field(default_factory=list)  #: It had fed so many tokens at each `yield`.
 
 
 def _is_integer(value: Any, dimensions: int) -> bool:

@@ -32,8 +32,6 @@ def _check_quantised(attempt: Attempt) -> Iterator[Finding]:
     weight, bits, value = *attempt.case.given.values(), attempt.artefact.value
     pair = value if isinstance(value, list) and len(value) == 2 else (None, None)
     (codes, scales), shape = map(as_numbers, pair), (len(weight), weight.shape[1] // GROUP)
-    if attempt.artefact.changed:
-        return  # The judge says so.
     if (codes.shape, scales.shape) == (shape, weight.shape):
         yield Finding("wrong-result", "It returns the scales first.", advice="Return `codes, scales`.")
     elif scales.shape != shape:
@@ -177,6 +175,7 @@ def _call_quantise(answer: Callable, given: dict[str, Any]) -> list[np.ndarray]:
 @exercise(
     Value(_call_quantise),
     returns=(lambda pair: isinstance(pair, tuple | list) and len(pair) == 2, "the pair `codes, scales`"),
+    changes_first=True,
     requires=_check_quantised,
 )
 def quantise_groups(draw: Draw) -> Iterator[Case]:

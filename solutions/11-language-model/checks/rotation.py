@@ -25,17 +25,15 @@ _POSITION = "Row `i` has the position `start[0] + i`."
 _TURN = "With a from the first half and b from the second, they become a cos - b sin and b cos + a sin."
 
 
-def _angles(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, first: Any, step: int = 1) -> torch.Tensor:
-    return torch.complex(cos, sin)[int(first) + step * torch.arange(len(x))][:, None]
+def _rotated(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, start: Any) -> torch.Tensor:
+    positions = start + torch.arange(len(x))
+    (a, b), cos, sin = x.chunk(2, -1), cos[positions, None], sin[positions, None]
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
 
 
-def _turned(x: torch.Tensor, angles: torch.Tensor) -> torch.Tensor:
-    pairs = torch.complex(*x.chunk(2, -1)) * angles
-    return torch.cat([pairs.real, pairs.imag], -1)
-
-
-def _right(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, start: torch.Tensor) -> torch.Tensor:
-    return _turned(x, _angles(x, cos, sin, start))
+def _spliced(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    """Takes the first half of each head from one result, and the second half from another."""
+    return torch.cat([first.chunk(2, -1)[0], second.chunk(2, -1)[1]], -1)
 
 
 def _explain(attempt: Attempt) -> Iterator[Finding]:
@@ -47,13 +45,12 @@ def _explain(attempt: Attempt) -> Iterator[Finding]:
             yield Finding("halves-meet", message, advice="The first half is `c < half`.")
         # Known mistakes are tried only after the bounds, which would say less about this one.
         x, cos, sin, start = map(as_torch, attempt.case.inputs)
-        past = torch.cat([_right(x, cos, sin, start + n).chunk(2, -1)[n] for n in (0, 1)], -1)
-        if same(found, past.numpy()):
+        if same(found, _spliced(_rotated(x, cos, sin, start), _rotated(x, cos, sin, start + 1)).numpy()):
             message = "The second half reads past the last column of `cos` and `sin`."
             yield Finding("column-past", message, advice="A pair's column is `c % half`.")
 
 
-@exercise(Tensors(("x", "cos", "sin", "start")), reference=_right, explain=_explain)
+@exercise(Tensors(("x", "cos", "sin", "start")), reference=_rotated, explain=_explain)
 def rotate_at(draw: Draw) -> Iterator[Case]:
     later = int(draw.integers(300, 500))
     for rows, heads, half, start in ((3, 2, 4, 5), (4, 3, 6, 0), (1, 5, int(draw.integers(7, 10)), later)):
@@ -65,44 +62,42 @@ def rotate_at(draw: Draw) -> Iterator[Case]:
 
 @rotate_at.mistake("is turned as if every call began at position 0", _POSITION)
 def start_ignored(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    return _right(x, cos, sin, 0)
+    return _rotated(x, cos, sin, 0)
 
 
 @rotate_at.mistake("is turned for a position that is one too high", _POSITION)
 def one_too_high(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    return _right(x, cos, sin, start + 1)
+    return _rotated(x, cos, sin, start + 1)
 
 
 @rotate_at.mistake("is turned for a position that is one too low", _POSITION)
 def one_too_low(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    return _right(x, cos, sin, start - 1)
+    return _rotated(x, cos, sin, start - 1)
 
 
 @rotate_at.mistake("has every row turned for the first row's position", _POSITION)
 def one_position(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    return _turned(x, _angles(x, cos, sin, start, step=0))
+    return torch.cat([_rotated(row, cos, sin, start) for row in x.split(1)])
 
 
 @rotate_at.mistake("takes the position from the head's number, and not the row's", _POSITION)
 def position_of_head(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    return _right(x.transpose(0, 1), cos, sin, start).transpose(0, 1)
+    return _rotated(x.transpose(0, 1), cos, sin, start).transpose(0, 1)
 
 
 @rotate_at.mistake("is turned the other way round", _TURN)
 def backwards(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    return _right(x, cos, -sin, start)
+    return _rotated(x, cos, -sin, start)
 
 
 @rotate_at.mistake("has the sine and the cosine in each other's places", _TURN)
 def waves_swapped(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    return _right(x, sin, cos, start)
+    return _rotated(x, sin, cos, start)
 
 
 @rotate_at.mistake("adds the partner's term in both halves, where the first should subtract it", _TURN)
 def no_minus(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    return torch.cat(
-        [_right(x, cos, -sin, start).chunk(2, -1)[0], _right(x, cos, sin, start).chunk(2, -1)[1]], -1
-    )
+    return _spliced(_rotated(x, cos, -sin, start), _rotated(x, cos, sin, start))
 
 
 @rotate_at.mistake("subtracts the partner's term in both halves, where the second should add it", _TURN)
@@ -112,8 +107,7 @@ def no_plus(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
 
 @rotate_at.mistake("multiplies the sine by the element itself, and not by its partner", _TURN)
 def no_partner(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    angles, (a, b) = _angles(x, cos, sin, start), x.chunk(2, -1)
-    return torch.cat([a * (angles.real - angles.imag), b * (angles.real + angles.imag)], -1)
+    return _spliced(*(_rotated(half.tile(2), cos, sin, start) for half in x.chunk(2, -1)))
 
 
 @rotate_at.mistake(
@@ -121,11 +115,11 @@ def no_partner(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
     "This model was trained with element `c` paired with element `c + half`.",
 )
 def neighbours(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    pairs = torch.complex(x[..., 0::2], x[..., 1::2]) * _angles(x, cos, sin, start)
-    return torch.view_as_real(pairs).flatten(2)
+    halves = torch.cat([x[..., 0::2], x[..., 1::2]], -1)
+    return torch.stack(_rotated(halves, cos, sin, start).chunk(2, -1), -1).flatten(2)
 
 
 @rotate_at.mistake("takes the angle of element `c` from column `c // 2`", "A pair's column is `c % half`.")
 def column_halved(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    angles = _angles(x, cos, sin, start).repeat_interleave(2, -1)
-    return x * angles.real + _turned(x, torch.tensor(1j)) * angles.imag
+    columns = (torch.arange(x.shape[2]) // 2).chunk(2)
+    return _spliced(*(_rotated(x, cos[:, own], sin[:, own], start) for own in columns))
