@@ -1,11 +1,9 @@
-"""A small course whose one lesson uses every feature of the format, and needs no TVM to run."""
-
-from dataclasses import dataclass, replace
-from types import SimpleNamespace
+"""A small course whose one lesson uses every feature of the format."""
 
 from click.testing import CliRunner
 
 from autograder import kit
+from autograder.build import checks
 from autograder.cli import main
 from autograder.course import Course
 
@@ -21,7 +19,7 @@ The tile has {= tile[0] * tile[1] =} planes. See the [glossary](../../docs/cours
 ```{code-cell} ipython3
 :tags: [setup]
 
-from sample_judge import check, hint, progress, solved, start
+from course_utils import check, hint, progress, solved, start
 
 start("01-sums")
 ```
@@ -32,8 +30,11 @@ start("01-sums")
 
 Add up the squares.
 
+Hint: Is `a < b`? Try a <b>loop</b>.
+
 ```{code-cell} ipython3
 :answer: squares
+:points: 2
 
 def squares(numbers):
     ### BEGIN SOLUTION
@@ -46,16 +47,21 @@ def squares(numbers):
 ```
 
 ```{code-cell} ipython3
+from sample_data import UNIT
+
 if solved("squares"):
-    print("derived", squares([100, 11]))
+    print("derived", squares([100, 11]), UNIT)
 ```
 
 +++ {"needs": "double"}
 
 ### Exercise: Double
 
+Hint: Add them up first.
+
 ```{code-cell} ipython3
 :answer: double
+:points: 2
 
 def double(numbers):
     ### BEGIN SOLUTION
@@ -78,43 +84,43 @@ MODEL_ANSWER
 ### END SOLUTION
 """.replace("SOLUTION_LINE", SOLUTION_LINE).replace("MODEL_ANSWER", MODEL_ANSWER)
 
-JUDGE = """\
-marks = {}
-start = hint = progress = lambda *args: None
-solved = marks.get
+CHECKS = """\
+from course_utils.authoring import Value, case, exercise
 
 
-def check(name, answer):
-    marks[name] = 2.0 * (answer([1, 2]) == {"squares": 5, "double": 6}[name])
-    return marks[name]
+@exercise(Value())
+def squares(draw):
+    yield case(numbers=[1, 2], expected=5)
+
+
+@exercise(Value())
+def double(draw):
+    yield case(numbers=[1, 2], expected=6)
 """
+SETTINGS = """\
+from pydantic import BaseModel
 
 
-@dataclass(frozen=True)
-class Exercise:
-    id: str
-    title: str
-    answer: str
-    points: float = 2
-    hints: tuple = ("Is `a < b`? Try a <b>loop</b>.",)
-
-
-def assignments(settings):
-    exercises = [Exercise(name, name.title(), name) for name in ("squares", "double")]
-    kept = [replace(e, points=settings.points.get(e.id, 2)) for e in exercises if e.id not in settings.omit]
-    return {NAME: SimpleNamespace(name=NAME, title="Sums", exercises=kept)}
+class Settings(BaseModel):
+    tile: tuple[int, int, int, int] = (2, 4, 2, 2)
+"""
+FILES = {
+    "lesson.md": LESSON,
+    "checks.py": CHECKS,
+    "settings.py": SETTINGS,
+    "sample_data.py": 'UNIT = "in all"\n',
+}
+#: The files of the built lesson that students get.
+GIVEN = {f"{NAME}.ipynb", "checks.py", "exercises.json", "sample_data.py", "settings.py", "starter.json"}
 
 
 def make_course(root, monkeypatch):
     course = Course(root / "my course")
-    course.lesson(NAME).parent.mkdir(parents=True)
-    course.lesson(NAME).write_text(LESSON)
-    course.lesson(NAME).with_name("sample_judge.py").write_text(JUDGE)
+    checks.lay_out({name: text.encode() for name, text in FILES.items()}, course.solutions / NAME)
     (course.root / "docs/course").mkdir(parents=True)
     (course.root / "docs/course/glossary.md").write_text("# Glossary\n\nA zebrawood is a tile.\n")
     (course.root / "loopcraft.toml").write_text("")
     (course.root / "nbgrader_config.py").write_bytes((kit.folder() / "nbgrader_config.py").read_bytes())
-    monkeypatch.setattr("course_utils.exercises.assignments", assignments)
     monkeypatch.chdir(course.root)
     return course
 

@@ -12,7 +12,7 @@ from pygments.lexers import PythonLexer
 
 from autograder.build import release
 from autograder.build.leaks import Secrets
-from tests.build.sample import LESSON, MODEL_ANSWER, NAME, SOLUTION_LINE, edit, loopcraft
+from tests.build.sample import GIVEN, LESSON, MODEL_ANSWER, NAME, SOLUTION_LINE, edit, loopcraft
 
 
 @pytest.fixture
@@ -39,11 +39,7 @@ def test_the_starter_has_stubs_checks_and_progress(built):
     assert graded["order"].source == "YOUR ANSWER HERE"
     assert cells[1].metadata.tags == ["setup"]
     assert cells[-1].source == "progress()"
-    assert sorted(path.name for path in built.starter(NAME).parent.iterdir()) == [
-        f"{NAME}.ipynb",
-        "sample_judge.py",
-        "starter.json",
-    ]
+    assert {path.name for path in built.starter(NAME).parent.iterdir()} == GIVEN
 
 
 def test_the_same_lesson_gives_the_same_bytes_however_it_was_saved(built):
@@ -78,18 +74,18 @@ def test_settings_reach_prose_cells_and_start(built):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (":answer: double", ":answer: doubel", "Did you mean 'double'"),
+        (":answer: double", ":answer: doubel", "'doubel' has no statement above it"),
         (":answer: double", ":answer: squares", "used twice"),
         (":answer: double", ":anwser: double", "Did you mean 'answer'"),
-        (":answer: double\n", "", "neither `answer` nor `question`"),
-        (LESSON[LESSON.index('+++ {"needs": "double"}') :], "", "'double' has no cell"),
-        ('"needs": "double"', '"needs": "triple"', "`needs` names 'triple'"),
+        (":answer: double\n:points: 2\n", "", "neither `answer` nor `question`"),
+        (LESSON[LESSON.index('+++ {"needs": "double"}') :], "", "no cell with `:answer: double`"),
+        ('"needs": "double"', '"needs": ["double", "triple"]', "`needs` names 'triple'"),
         ('+++ {"needs": "double"}', "", "a cell of its own"),
         ('"needs": "double"}', '"needs": double}', "could not be read"),
-        ("    ### END SOLUTION\n", "", "line 19: `### BEGIN SOLUTION` has no `### END SOLUTION`"),
+        ("    ### END SOLUTION\n", "", "line 21: `### BEGIN SOLUTION` has no `### END SOLUTION`"),
         ("    ### BEGIN SOLUTION\n", "", "has no `### BEGIN SOLUTION`"),
         ("### BEGIN SOLUTION", "# begin solution", "a line of exactly"),
-        ("def double", "def twice", "must define `double`"),
+        (":answer: double", ":answer: double\n:function: twice", "must define `twice`"),
         ("def double(numbers):", "def double(numbers)", "not Python"),
         ('start("01-sums")\n```', 'start("01-sums")', "no closing"),
         ('start("01-sums")', "", 'a line `start("01-sums")`'),

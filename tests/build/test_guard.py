@@ -12,9 +12,9 @@ from nbgrader.coursedir import CourseDirectory
 from nbgrader.exchange import abc
 
 from autograder.build import handouts, needed, release
-from tests.build.sample import LESSON, MODEL_ANSWER, NAME, edit, loopcraft
+from tests.build.sample import GIVEN, LESSON, MODEL_ANSWER, NAME, edit, loopcraft
 
-GIVEN = {f"{NAME}.ipynb", "sample_judge.py", "starter.json"}
+OWN_CODE = ("checks.py", "settings.py", "sample_data.py")
 PRIVATE = ("rubric.md", "marks.csv", "answers_old.py", "drafts/notes.txt")
 OTHER_ANSWERS = "ANSWERS = [right('squares', 'def squares(n): return sum(x**2 for x in n)')]\n"
 
@@ -188,13 +188,14 @@ def cell(code):
 def test_a_file_goes_to_students_however_the_lesson_names_it(course, text, wanted):
     put(course.solutions / NAME, *wanted, *PRIVATE, "answers.py", "LESSON.MD.orig", "notes")
     course.lesson(NAME).write_text(f"{LESSON}\n+++\n\n{text}\n")
-    assert {file.as_posix() for file in needed.side_files(course, NAME)} == {"sample_judge.py", *wanted}
+    assert {file.as_posix() for file in needed.side_files(course, NAME)} == {*OWN_CODE, *wanted}
 
 
 def test_what_the_lessons_own_files_need_comes_too(course):
     folder = course.solutions / NAME
     put(folder, *PRIVATE, "checks/rubric.md", "checks/golden.npy", "images/1.png", "images/2.png", "inner.py")
     checks = '"""See rubric.md."""\nimport inner  # Not marks.csv.\nopen("labels.txt")\nhere / "golden.npy"\n'
+    (folder / "checks.py").unlink()
     put(folder, "checks/__init__.py", text=checks)
     put(folder, "labels.txt", text="images/1.png,7\n")
     left = {file.as_posix() for file in needed.left_out(course, NAME)}
@@ -251,9 +252,9 @@ def test_a_copy_of_the_other_answers_is_refused_under_any_name(built, route):
 def test_generating_keeps_a_copy_of_all_that_it_replaces(built):
     before = built.starter(NAME).read_bytes()
     solve(built.starter(NAME))
-    put(built.assignments / NAME, "mine/notes.txt", "sample_judge.py")
-    mine = {path.name: path.read_bytes() for path in (built.assignments / NAME).rglob("*.*")}
-    del mine["starter.json"]
+    put(built.assignments / NAME, "mine/notes.txt", "sample_data.py")
+    changed = (f"{NAME}.ipynb", "mine/notes.txt", "sample_data.py")
+    mine = {path.name: path.read_bytes() for path in (built.assignments / NAME / name for name in changed)}
     outcome = formgrader(built).generate_assignment(NAME)
     assert outcome["log"].count("is kept as") == 3 and built.starter(NAME).read_bytes() == before
     assert {path.name: path.read_bytes() for path in built.state.glob("replaced/*/*")} == mine

@@ -10,7 +10,7 @@ from nbgrader.apps.dbapp import DbUpgradeApp
 from nbgrader.coursedir import CourseDirectory
 
 from autograder.build import release
-from tests.build.sample import NAME, loopcraft, make_course
+from tests.build.sample import GIVEN, NAME, loopcraft, make_course
 
 ODD = "Why compile? 100%20 #2 [1] é"
 
@@ -38,11 +38,10 @@ def test_the_gradebook_lies_in_the_course_and_nbgrader_finds_its_files(odd, tmp_
     assert api.get_source_assignments() == {NAME}
     assert api.generate_assignment(NAME)["success"] and api.release_assignment(NAME)["success"]
     assert api.get_released_assignments() == {NAME}
-    given = {f"{NAME}.ipynb", "sample_judge.py", "starter.json"}
-    assert set(os.listdir(odd.root / "exchange/loopcraft/outbound" / NAME)) == given
+    assert set(os.listdir(odd.root / "exchange/loopcraft/outbound" / NAME)) == GIVEN
     assert loopcraft("bundle").exit_code == 0
     with zipfile.ZipFile(odd.root / "loopcraft-course.zip") as archive:
-        assert {name.split("/")[-1] for name in archive.namelist() if f"/{NAME}/" in name} == given
+        assert {name.split("/")[-1] for name in archive.namelist() if f"/{NAME}/" in name} == GIVEN
 
 
 @pytest.mark.whole_lessons

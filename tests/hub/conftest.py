@@ -3,7 +3,8 @@ import shutil
 
 import pytest
 
-from tests.term.office import WEEKS, Office, make_course, use_stand_ins
+from tests.no_sandbox import skip_the_sandbox
+from tests.term.office import WEEKS, Office, make_course
 
 
 @pytest.fixture(autouse=True)
@@ -19,9 +20,7 @@ def no_identity(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def two_weeks(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        use_stand_ins(patch)
-        return make_course(tmp_path_factory.mktemp("two-weeks"), WEEKS[:2]).root
+    return make_course(tmp_path_factory.mktemp("two-weeks"), WEEKS[:2]).root
 
 
 @pytest.fixture
@@ -36,6 +35,6 @@ def engine(tmp_path, monkeypatch):
 
 @pytest.fixture
 def office(two_weeks, engine, tmp_path, monkeypatch):
-    use_stand_ins(monkeypatch)
+    skip_the_sandbox(monkeypatch)
     monkeypatch.chdir(shutil.copytree(two_weeks, tmp_path / "course"))
     return Office(tmp_path / "course")

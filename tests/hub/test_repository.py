@@ -218,7 +218,8 @@ def test_a_new_tile_is_refused_since_it_would_reach_finished_work(office, repo):
     before = (pull(repo) / NOTEBOOK).read_text()
     correct(office, repo, options=["--force"])
     office.run("grade", A, office.folders({"s01": before, "s02": (pull(repo) / NOTEBOOK).read_text()}))
-    assert office.grades() == {"s01": 6, "s02": 2}
+    # The forced merge gave s02 the new tile, but their answer is right for the one that they were asked.
+    assert office.grades() == {"s01": 6, "s02": 6}
     assert [handout.merges for handout in handouts.kept(office.course, A)] == [True, True]
 
 

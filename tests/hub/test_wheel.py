@@ -30,9 +30,10 @@ def test_it_holds_the_lessons_that_students_have_but_no_notebook(office):
         found = PathDistribution(next(p for p in zipfile.Path(archive).iterdir() if "dist-info" in p.name))
         assert found.name == "loopcraft" and Version(found.version).local.startswith("students.")
         assert {"apache-tvm-ffi==0.1.14.post1", "ipython>=7.34"} <= set(found.requires)
+    files = ("checks.py", "settings.py", "exercises.json", "starter.json")
     assert set(names) == {
         *("course_utils/__init__.py", "course_utils/old.py"),
-        *(f"course_utils/packaged/{week}/starter.json" for week in (A, B)),
+        *(f"course_utils/packaged/{week}/{file}" for week in (A, B) for file in files),
     }
 
 

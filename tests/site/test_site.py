@@ -9,7 +9,7 @@ import pytest
 
 from autograder.build import handouts, sync
 from autograder.site import publish
-from tests.build.sample import MODEL_ANSWER, NAME, assignments, edit, loopcraft, make_course
+from tests.build.sample import MODEL_ANSWER, NAME, edit, loopcraft, make_course
 from tests.site import phone
 
 PAGE = f"assignments/{NAME}/{NAME}.html"
@@ -72,16 +72,15 @@ def test_a_page_says_what_it_ran_on_and_names_nobody(published):
     assert "was not run" not in html
 
 
-def test_the_starters_are_those_that_a_build_gives_and_are_no_release(published, monkeypatch):
+def test_the_starters_are_those_that_a_build_gives_and_are_no_release(published):
     assert not published.assignments.exists() and not handouts.kept(published, NAME)
-    monkeypatch.setattr("course_utils.exercises.assignments", assignments)
     sync.build(published)
     site, starter = published.root / "site", nbformat.read(published.starter(NAME), 4)
     [offered] = re.findall(r'ipynb\+json;base64,([^"]*)', (site / PAGE).read_text())
     assert nbformat.reads(base64.b64decode(offered), 4) == starter
     with zipfile.ZipFile(site / "loopcraft-course.zip") as archive:
         assert nbformat.reads(archive.read(f"loopcraft-course/assignments/{NAME}/{NAME}.ipynb"), 4) == starter
-        assert {"loopcraft-course/run.py", f"loopcraft-course/assignments/{NAME}/sample_judge.py"} < {
+        assert {"loopcraft-course/run.py", f"loopcraft-course/assignments/{NAME}/sample_data.py"} < {
             *archive.namelist()
         }
 

@@ -18,12 +18,22 @@ from autograder.site.publish import MANIFEST, publish
 from autograder.site.withheld import withheld
 from course_utils.grading import regions
 from tests.build import sample
-from tests.build.sample import LESSON, MODEL_ANSWER, NAME, edit, loopcraft, make_course
+from tests.build.sample import MODEL_ANSWER, NAME, edit, loopcraft, make_course
 from tests.build.test_guard import put
 from tests.build.test_ignoring import git
 
 LATER = "02-more"
 LATER_ANSWER = "A tree of additions is shallow, so fewer roundings pile up on the way to its root."
+#: What makes a second lesson of the sample, with ids and solutions of its own.
+IN_THE_LATER = {
+    NAME: LATER,
+    MODEL_ANSWER: LATER_ANSWER,
+    "running_total": "so_far",
+    "number": "term",
+    "squares": "powers",
+    "double": "twice",
+    '"order"': '"depth"',
+}
 
 
 @pytest.fixture
@@ -31,14 +41,11 @@ def course(tmp_path, monkeypatch):
     monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(tmp_path / "jupyter"))
     monkeypatch.setattr("nbgrader.api.get_alembic_version", lambda: "head")  # It starts a program.
     course = make_course(tmp_path, monkeypatch)
-    text = LESSON.replace(NAME, LATER).replace("running_total", "so_far").replace("number", "term")
     course.lesson(LATER).parent.mkdir()
-    course.lesson(LATER).write_text(text.replace(MODEL_ANSWER, LATER_ANSWER))
-    course.lesson(LATER).with_name("sample_judge.py").write_text(sample.JUDGE)
-    monkeypatch.setattr(
-        "course_utils.exercises.assignments",
-        lambda settings: dict.fromkeys((NAME, LATER), sample.assignments(settings)[NAME]),
-    )
+    for file, text in sample.FILES.items():
+        for old, new in IN_THE_LATER.items():
+            text = text.replace(old, new)
+        course.lesson(LATER).with_name(file).write_text(text)
     return course
 
 

@@ -3,26 +3,25 @@ import time
 
 import pytest
 
-from tests.term.office import WEEKS, Office, make_course, use_stand_ins
+from tests.no_sandbox import skip_the_sandbox
+from tests.term.office import WEEKS, Office, make_course
 
 
 @pytest.fixture(scope="session")
 def three_weeks(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        use_stand_ins(patch)
-        return make_course(tmp_path_factory.mktemp("three-weeks"), WEEKS[:3]).root
+    return make_course(tmp_path_factory.mktemp("three-weeks"), WEEKS[:3]).root
 
 
 @pytest.fixture
-def stand_ins(tmp_path, monkeypatch):
-    use_stand_ins(monkeypatch)
+def quick_grading(tmp_path, monkeypatch):
+    skip_the_sandbox(monkeypatch)
     monkeypatch.setenv("JUPYTER_CONFIG_DIR", str(tmp_path / "jupyter"))
     (tmp_path / "jupyter").mkdir()
     (tmp_path / "jupyter/migrated").touch()
 
 
 @pytest.fixture
-def office(three_weeks, stand_ins, tmp_path, monkeypatch):
+def office(three_weeks, quick_grading, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(three_weeks, tmp_path / "course"))
     return Office(tmp_path / "course")
 

@@ -1,4 +1,4 @@
-"""An instructor's course of tiny lessons, with a stand-in for the judge so that a whole term is quick."""
+"""An instructor's course of tiny lessons, and the commands that they run in it."""
 
 import csv
 import io
@@ -7,11 +7,8 @@ import logging
 import re
 import shutil
 import zipfile
-from concurrent.futures import Future
-from contextlib import contextmanager, redirect_stderr
-from dataclasses import dataclass
+from contextlib import redirect_stderr
 from html import unescape
-from types import SimpleNamespace
 
 from click.testing import CliRunner
 from jupyter_core.application import NoStart
@@ -19,20 +16,14 @@ from nbgrader.apps import NbGraderAPI, NbGraderApp
 from nbgrader.coursedir import CourseDirectory
 
 from autograder import kit
-from autograder.build import release, sync
+from autograder.build import checks, release, sync
 from autograder.cli import main
 from autograder.configuration import find_alembic
 from autograder.course import Course
-from autograder.gradebook.results import ExerciseResult
-from autograder.grading import workers
-from course_utils.grading.jobs import JobOutcome
-from course_utils.render.report import report_html
-from course_utils.report import Finding, Report
 from tests.grading.classroom import Notebook, gradebook
 
 WEEKS = [f"week-{number:02}" for number in range(1, 13)]
 A, B, C = WEEKS[:3]
-POINTS = {"easy": 2, "tiled": 4, "why": 3}
 LESSON = """\
 # Lesson NN
 
@@ -50,6 +41,7 @@ start("week-NN")
 
 ```{code-cell} ipython3
 :answer: easyNN
+:points: 2
 
 def easyNN():
     \"\"\"Gives one.\"\"\"
@@ -66,6 +58,7 @@ The tile of week NN has {= tile[1] =} channels, as the exercise below is about t
 
 ```{code-cell} ipython3
 :answer: tiledNN
+:points: 4
 
 def tiledNN():
     ### BEGIN SOLUTION
@@ -83,60 +76,38 @@ Why did week NN go as it did? Say what you saw, and what you would do otherwise.
 It is a matter of opinion.
 ### END SOLUTION
 """
+CHECKS = """\
+from course_utils.authoring import Value, case, exercise, term_settings
 
 
-@dataclass(frozen=True)
-class Exercise:
-    id: str
-    title: str
-    answer: str
-    points: float
+@exercise(Value())
+def easyNN(draw):
+    yield case(expected=1)
 
 
-def assignments(settings):
-    def exercises(week):
-        ids = {f"{kind}{week[-2:]}": POINTS[kind] for kind in ("easy", "tiled")}
-        kept = {name: settings.points.get(name, n) for name, n in ids.items() if name not in settings.omit}
-        return [Exercise(name, name.title(), name, points) for name, points in kept.items()]
-
-    return {week: SimpleNamespace(name=week, title=week, exercises=exercises(week)) for week in WEEKS}
-
-
-def judge(job):
-    """`easy` must give 1, and `tiled` the channels of the tile that the job names."""
-    code, judged = "\n".join(cell.source for cell in job.cells), []
-    html, text = {}, {}
-    for name, points in job.terms.points.items():
-        given = re.search(rf"def {name}\(\): return (\d+)", code)
-        wanted = 1 if name.startswith("easy") else job.terms.settings.tile[1]
-        status = "unanswered" if not given else "passed" if int(given[1]) == wanted else "failed"
-        findings = (Finding("wrong-number", f"It gives {given[1]}."),) if status == "failed" else ()
-        report = Report(name, status, points * (status == "passed"), points, findings)
-        result = ExerciseResult(name, name.title(), status, report.score, points, findings)
-        judged.append(result)
-        html[name], text[name] = report_html(report), str(report)
-    return JobOutcome(tuple(judged), html=html, text=text)
+@exercise(Value())
+def tiledNN(draw):
+    yield case(expected=term_settings().tile[1])
+"""
+SETTINGS = """\
+from pydantic import BaseModel
 
 
-@contextmanager
-def stand_in(jobs, scheduler):
-    def submit(job):
-        (future := Future()).set_result(judge(job))
-        return future
-
-    yield workers.Workers(submit, lambda: 1)
+class Settings(BaseModel):
+    tile: tuple[int, int, int, int] = (2, 4, 2, 2)
+"""
 
 
-def use_stand_ins(monkeypatch):
-    monkeypatch.setattr("course_utils.exercises.assignments", assignments)
-    monkeypatch.setattr(workers, "open_workers", stand_in)
+def write_lesson(course, week):
+    files = {"lesson.md": LESSON, "checks.py": CHECKS, "settings.py": SETTINGS}
+    filled = {name: text.replace("NN", week[-2:]).encode() for name, text in files.items()}
+    checks.lay_out(filled, course.solutions / week)
 
 
 def make_course(root, weeks):
     course = Course(root)
     for week in weeks:
-        course.lesson(week).parent.mkdir(parents=True)
-        course.lesson(week).write_text(LESSON.replace("NN", week[-2:]))
+        write_lesson(course, week)
     (root / "loopcraft.toml").write_text("")
     shutil.copy(kit.folder() / "nbgrader_config.py", root)
     sync.build(course)
@@ -161,7 +132,7 @@ class Office:
         return done.output
 
     def nbgrader(self, *words):
-        """In this process, where the stand-ins are. Gives the exit status and the log."""
+        """Runs nbgrader in this process, so that the sandbox is skipped. Gives its exit status and log."""
         log, status = io.StringIO(), 0
         with redirect_stderr(log):
             app = NbGraderApp.instance()

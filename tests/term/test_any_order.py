@@ -213,7 +213,7 @@ class Term(RuleBasedStateMachine):
         self.export_the_term()
 
 
-def test_any_order_of_commands_keeps_the_true_totals(three_weeks, stand_ins, tmp_path, monkeypatch):
+def test_any_order_of_commands_keeps_the_true_totals(three_weeks, quick_grading, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     options = settings(
         max_examples=int(os.environ.get("LOOPCRAFT_FUZZ", 6)),

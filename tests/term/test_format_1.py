@@ -41,3 +41,26 @@ def test_it_takes_a_rewording_a_regrade_and_a_roster(old):
     old.run("export", NAME)
     assert old.grades() == {student[:3]: total for student, total in MARKS.items()}
     assert "Well put." in old.page(NAME, "s01")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        (":answer: share_memory", ":answer: share_memroy", "Did you mean 'share_memory'"),
+        (
+            ":answer: share_memory",
+            ":answer: share_memory\n:points: 2",
+            "takes its points from the kit's checks",
+        ),
+        ("def clip_in_place", "def clip", "must define `clip_in_place`"),
+    ],
+)
+def test_its_lesson_must_fit_the_checks_that_it_borrows(old, before, after, message):
+    old.edit(f"solutions/{NAME}/lesson.md", before, after)
+    assert message in old.run("build", code=1)
+
+
+def test_its_lesson_needs_a_cell_for_each_borrowed_exercise(old):
+    lesson = old.course.lesson(NAME)
+    lesson.write_text(lesson.read_text().rpartition('+++ {"needs"')[0])
+    assert "the exercise 'extern_cnn' has no cell" in old.run("build", code=1)

@@ -11,19 +11,25 @@ from pathlib import Path
 
 import pytest
 
+from autograder.build.checks import fresh_manifest
+from course_utils.lessons import MANIFEST
 from tests.term.crashes import FAULTS, state_of
-from tests.term.office import A, B, C, Office
+from tests.term.office import A, B, C, Office, write_lesson
 from tests.term.test_crashes import each_break
 
 TOTALS = {"fivesample_105": 6, "s01": 11.3, "s02": 14, "s03": 17.4, "s04": 6}
 
 
 @pytest.fixture
-def old(stand_ins, in_utc, tmp_path, monkeypatch):
+def old(quick_grading, in_utc, tmp_path, monkeypatch):
     with zipfile.ZipFile(Path(__file__).with_name("format-2.zip")) as archive:
         archive.extractall(tmp_path)
     monkeypatch.chdir(tmp_path / "course")
-    return Office(tmp_path / "course")
+    office = Office(tmp_path / "course")
+    for week in (A, B, C):  # The archive's lessons came without their checks.
+        write_lesson(office.course, week)
+        (office.course.solutions / week / MANIFEST).write_bytes(fresh_manifest(office.course, week))
+    return office
 
 
 def test_it_opens_whole(old):

@@ -1,12 +1,9 @@
 """A right answer to a released question keeps its marks, and a mended check applies to all."""
 
-import ast
 import json
 import shutil
 import tempfile
 import zipfile
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -15,17 +12,14 @@ from autograder import kit
 from autograder.build import checks, handouts, sync
 from autograder.build.versions import only_typos
 from autograder.course import Course
-from autograder.grading import workers
 from autograder.grading.grader import grade_folder
-from autograder.grading.jobs import fingerprint, in_parts
-from course_utils import exercises, lessons
-from course_utils.grading.jobs import ExerciseResult, JobOutcome
+from autograder.grading.jobs import fingerprint
+from course_utils import lessons
 from course_utils.grading.release import Release
-from course_utils.judge.answer import LocalAnswer
-from course_utils.judge.verdict import judge
 from course_utils.updating.document import Document
 from course_utils.updating.merging import merge
 from tests.grading.classroom import Notebook, hand_in
+from tests.no_sandbox import skip_the_sandbox
 from tests.term.office import Office
 
 NAME = "20-spread"
@@ -98,35 +92,6 @@ OVER_LESS = OVER_N.replace("/ len(values)", "/ (len(values) - 1)")
 MAX, LAST = "def largest(values): return max(values)", "def largest(values): return values[-1]"
 
 
-def work_one(job):
-    """The real judge and the job's own files, without the seconds that a sandbox takes to start."""
-    with tempfile.TemporaryDirectory() as shelf:
-        name, space = job.terms.assignment, {}
-        checks.lay_out({p: d for p, d in job.terms.lessons.items() if p.startswith(name)}, Path(shelf))
-        with lessons.using(Path(shelf, name)):
-            try:
-                found = exercises.assignment(name, job.terms.settings).exercises
-            except ImportError as error:
-                return JobOutcome(fault=str(error))
-            assert {exercise.id: exercise.points for exercise in found} == job.terms.points
-            for node in (node for cell in job.cells for node in ast.parse(cell.source).body):
-                with suppress(ImportError):
-                    exec("" if isinstance(node, ast.Expr) else ast.unparse(node), space)
-            reports = [judge(e, LocalAnswer(space.get(e.answer), e)) for e in found]
-    results = (ExerciseResult(r.exercise, "", r.status, r.score, r.points, r.findings) for r in reports)
-    blank = {report.exercise: "" for report in reports}
-    return JobOutcome(tuple(results), html=blank, text=blank)
-
-
-@contextmanager
-def light_workers(jobs, scheduler):
-    def submit(job):
-        (future := Future()).set_result(in_parts(job, work_one))
-        return future
-
-    yield workers.Workers(submit, lambda: 1)
-
-
 class Teacher(Office):
     def answered(self, variance=OVER_N, largest=MAX):
         notebook = Notebook(self.course, NAME)
@@ -192,8 +157,7 @@ def real(built, tmp_path, monkeypatch):
 
 @pytest.fixture
 def teacher(real, monkeypatch):
-    monkeypatch.setattr(workers, "open_workers", light_workers)
-    monkeypatch.setattr(workers, "work", lambda job, *_: in_parts(job, work_one))
+    skip_the_sandbox(monkeypatch)
     monkeypatch.setattr("autograder.grading.isolation.require_sandbox", lambda course: None)
     monkeypatch.setattr(lessons, "stock", dict)
     real.hand_out()

@@ -5,9 +5,8 @@ import json
 import pytest
 
 from autograder.grading.grader import grade_folder
-from autograder.grading.jobs import in_parts
 from tests.grading.classroom import hand_in
-from tests.term.office import A, judge
+from tests.term.office import A
 
 LESSON = f"solutions/{A}/lesson.md"
 TILE = "tile = [2, 8, 2, 2]"
@@ -38,7 +37,7 @@ def test_rewording_loses_no_written_answer(office, is_kept):
 
 
 @pytest.mark.parametrize("route", HANDING_OUT)
-def test_each_release_keeps_its_own_tile(office, route, monkeypatch, tmp_path):
+def test_each_release_keeps_its_own_tile(office, route, tmp_path):
     HANDING_OUT[route](office)
     early = office.work(A, tiled=4)
     office.append("loopcraft.toml", TILE)
@@ -46,11 +45,9 @@ def test_each_release_keeps_its_own_tile(office, route, monkeypatch, tmp_path):
     later, wrong, updated = (office.work(A, tiled=channels) for channels in (8, 4, 4))
     wrong.set("start(", early["start("]["source"])
     updated.data["metadata"] = early.data["metadata"]
-    monkeypatch.setattr("tests.term.office.judge", lambda job: in_parts(job, judge))
     works = {"s01": early.strip(), "s02": later, "s03": wrong, "s04": updated}
     office.run("grade", A, office.folders(works))
     assert [office.grades()[student] for student in works] == [6, 6, 2, 6]
-    monkeypatch.setattr("autograder.grading.workers.work", lambda job, _kind: judge(job))
     assert grade_folder(office.course, A, hand_in(tmp_path / "alone", early)).score == 6
 
 

@@ -141,7 +141,7 @@ class Term:
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It forks.")
 @pytest.mark.whole_lessons
-def test_every_view_ends_with_the_true_totals(stand_ins, in_utc, tmp_path, monkeypatch):
+def test_every_view_ends_with_the_true_totals(quick_grading, in_utc, tmp_path, monkeypatch):
     office = Office(make_course(tmp_path / "course", WEEKS).root)
     monkeypatch.chdir(office.root)
     term, tile, downloads = Term(office), 4, {}

@@ -25,7 +25,7 @@ WRITTEN = "Floats round, é, so the order shows."
 #: Corrections, as an old text of the lesson and a new one.
 PROSE = ("Add up the squares.", "Add up the squares of the numbers.")
 GIVEN = ("[100, 11]", "[100, 12]")
-SETUP = ("from sample_judge", "import math\n\nfrom sample_judge")
+SETUP = ("from course_utils", "import math\n\nfrom course_utils")
 STUB = ("def squares(numbers):\n", 'def squares(numbers):\n    """Of any length."""\n')
 QUESTION = ("Why does the order matter?", "Why does the order of the additions matter?")
 NEW_CELL = ('+++ {"needs": "double"}', '+++\n\nA new remark.\n\n+++ {"needs": "double"}')
