@@ -195,8 +195,8 @@ def _job_for(given: Given, today: Terms, settings: Settings) -> Job:
     `today` are the terms for work on the current starter, and `settings` are the course's.
     """
     submission, now, newest = given.submission, given.builds.now, given.releases[0]
-    cells = (cell for build in (given.made_from, *given.releases) for cell in build.lesson.starter.cells)
-    starter = tuple(dict.fromkeys(cell.source for cell in cells if cell.cell_type == "code"))
+    sources = (source for build in (given.made_from, *given.releases) for source in build.lesson.code)
+    starter = tuple(dict.fromkeys(sources))
     parts: dict[object, Job] = {}
 
     def job(build: KeptBuild, way: Way) -> Job:

@@ -74,15 +74,13 @@ def trials(course: Course, name: str, mutants: int, seeds: int = SEEDS) -> Itera
     listed = json.loads(grader.terms.lessons[f"{name}/{MANIFEST}"])["exercises"]
     points = {entry["id"]: entry["points"] for entry in listed}
 
-    starter = tuple(cell.source for cell in lesson.starter.cells if cell.cell_type == "code")
-
     def job(answers: dict[str, str], secret: int | None, only: str = "") -> Job:
         cells = [
             Cell(c.cell_type, answers.get(grade_id(c), c.source), c.id, grade_id(c))
             for c in lesson.starter.cells
         ]
         return Job(
-            replace(grader.terms, secret=secret), lay_out(cells, lesson).code, {}, only, starter=starter
+            replace(grader.terms, secret=secret), lay_out(cells, lesson).code, {}, only, starter=lesson.code
         )
 
     # Grading always tries the visible cases first.

@@ -7,6 +7,7 @@ from typing import Any
 
 from course_utils.grading.cell_roles import Code
 from course_utils.grading.reading import clip
+from course_utils.grading.release import NO_LIMITS
 from course_utils.report import Finding, Status
 from course_utils.settings import Settings
 
@@ -48,9 +49,7 @@ class Job:
     def key(self) -> str:
         """A digest that two jobs share only if they must get the same verdict."""
         terms = self.terms
-        settings = terms.settings.model_dump(
-            exclude={"grading": {"jobs", "scheduler", "require_sandbox"}, "late": True, "colab": True}
-        )
+        settings = terms.settings.model_dump(exclude={"grading": NO_LIMITS, "late": True, "colab": True})
         cells = list(map(asdict, self.cells))
         course = [terms.grader, terms.secret, terms.assignment, terms.lesson_digest(terms.assignment)]
         data = {name: hashlib.sha256(content).hexdigest() for name, content in self.data.items()}

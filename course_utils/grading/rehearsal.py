@@ -100,8 +100,9 @@ def _run(saved: Saved, folders: dict[str, Path], hidden: tuple[str, ...]) -> Job
             files[f"{name}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
     settings = Settings.model_validate(release.settings | {"grading": saved.kept.limits})
     terms = Terms(release.name, release.points, settings, None, release.imports, (), "", files)
-    starter = tuple(cell.source for cell in release.starter.cells if cell.cell_type == "code")
-    job = Job(terms, saved.layout.code, submission.modules, data=submission.helpers.data, starter=starter)
+    job = Job(
+        terms, saved.layout.code, submission.modules, data=submission.helpers.data, starter=release.code
+    )
     with closing(Sandbox(settings, terms.preload, hidden, lessons=files, first=release.name)) as sandbox:
         from course_utils.grading.examine import examine  # It loads TVM while the sandbox does.
 

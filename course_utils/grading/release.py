@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from nbformat import NotebookNode
 
 STARTER = "starter.json"
-#: These say where and how many notebooks run, and change no mark.
-_NO_LIMITS = {"jobs", "scheduler", "require_sandbox"}
+#: These settings say where and how many notebooks run, and change no mark.
+NO_LIMITS = {"jobs", "scheduler", "require_sandbox"}
 _START = re.compile(r"^start\(", re.MULTILINE)
 _CHECK = re.compile(r'^check\("([\w-]+)", (\w+)\)', re.MULTILINE)
 
@@ -81,6 +81,10 @@ class Release:
         return [cell for cell in self.starter.cells if "setup" in cell.metadata.get("tags", ())]
 
     @cached_property
+    def code(self) -> tuple[str, ...]:
+        return tuple(cell.source for cell in self.starter.cells if cell.cell_type == "code")
+
+    @cached_property
     def by_text(self) -> dict[tuple[str, str], NotebookNode]:
         return {(cell.cell_type, normal(cell.source)): cell for cell in self.starter.cells}
 
@@ -119,7 +123,7 @@ class KeptStarter:
 
     def dumped(self) -> bytes:
         """Writes a cell a line, so that a change to the lesson is a short one in the file."""
-        limits = self.limits.model_dump(exclude=_NO_LIMITS, exclude_defaults=True)
+        limits = self.limits.model_dump(exclude=NO_LIMITS, exclude_defaults=True)
         head = json.dumps({"name": self.release.name, "limits": limits, "files": self.files})
         cells = (
             json.dumps({key: cell[key] for key in ("id", "cell_type", "metadata", "source")}, sort_keys=True)
@@ -166,7 +170,7 @@ def _stubbed(source: Path) -> Release:
 
 def _limits(path: Path) -> Grading:
     table = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("grading", {}) if path.exists() else {}
-    return Grading.model_validate({key: table[key] for key in table if key not in _NO_LIMITS})
+    return Grading.model_validate({key: table[key] for key in table if key not in NO_LIMITS})
 
 
 def _data(source: Path) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Installing packages: with uv, which is several times as fast, and with pip wherever uv won't do."""
 
+import ast
 import os
 import platform
 import re
@@ -10,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
-from course_utils.installer import InstallError, pip_settings
+from course_utils.installer import InstallError
 from course_utils.installer.environment import Environment
 from course_utils.installer.project import off_pin
 
@@ -37,6 +38,25 @@ _ORDINARY = """\
 Going on with the ordinary index. Its PyTorch for Linux brings several GB of CUDA libraries that this course
 never uses. To go without, press Ctrl-C and either run `python run.py --torch-index URL ...` with a mirror of
 PyTorch's CPU index, or use conda: `conda env create -f environment.yml`."""
+#: Mirrors depend on pip's settings, which uv does not read. For each, this has the variable that tells uv
+#: the same, and what separates the values in that.
+_TRANSLATED = {
+    "index-url": ("UV_DEFAULT_INDEX", " "),
+    "extra-index-url": ("UV_INDEX", " "),
+    "find-links": ("UV_FIND_LINKS", ","),
+    "constraint": ("UV_CONSTRAINT", " "),
+    "trusted-host": ("UV_INSECURE_HOST", " "),
+    "timeout": ("UV_HTTP_TIMEOUT", " "),
+    "retries": ("UV_HTTP_RETRIES", " "),
+}
+#: Settings that have no bearing on which packages come, or from where.
+_HARMLESS = {
+    *("break-system-packages", "cache-dir", "config-file", "disable-pip-version-check", "no-color"),
+    *("no-input", "no-python-version-warning", "no-warn-script-location", "prefer-binary", "progress-bar"),
+    *("quiet", "require-virtualenv", "root-user-action", "verbose"),
+}
+#: Of the user's own settings for uv only these count, since the rest could change what is installed.
+_KEPT = ("UV_CACHE_DIR", "UV_NO_CACHE", "UV_LINK_MODE")
 
 
 class Progress:
@@ -82,8 +102,8 @@ class Tools:
     def __init__(self, environment: Environment, root: Path, progress: Progress, compile: bool) -> None:
         self._environment, self._root, self._progress, self._compile = environment, root, progress, compile
         self._python = [environment.python, "-X", "utf8", "-Pum"]
-        self.settings = pip_settings.read(environment.python, root)
-        self._untranslated = pip_settings.untranslated(self.settings)
+        self.settings = read_pip_settings(environment.python, root)
+        self._untranslated = untranslated(self.settings)
 
     def fetch_uv(self) -> None:
         if self._untranslated:
@@ -120,7 +140,7 @@ class Tools:
         return not self._untranslated and not off_pin([UV], self._environment.site())
 
     def _uv(self, arguments: Sequence[str], settings: Mapping[str, str]) -> None:
-        options, variables = pip_settings.for_uv({**self.settings, **settings})
+        options, variables = for_uv({**self.settings, **settings})
         options += ["--color", "never", "--python", self._environment.python]
         options += ["--compile-bytecode"] if self._compile else []
         # Not `-m uv`: on Windows that would be a second process, which outlives a kill.
@@ -188,3 +208,41 @@ def _folder_with(cpu: str, links: str) -> str | None:
     wheel = f"torch-{cpu}-{python}-{python}-*linux*_{platform.machine()}.whl"
     folders = [unquote(link.removeprefix("file://")) for link in links.split()]
     return next((folder for folder in folders if any(Path(folder).expanduser().glob(wheel))), None)
+
+
+def read_pip_settings(python: str, folder: Path) -> dict[str, str]:
+    """What `pip install` would go by, from its files and the PIP_* variables."""
+    listed = subprocess.run(
+        [python, "-X", "utf8", "-P", "-m", "pip", "config", "list"],
+        cwd=folder,
+        env=os.environ | {"PIP_QUIET": "0", "PIP_VERBOSE": "0"},  # `quiet` would hide the list.
+        capture_output=True,
+        encoding="utf-8",
+    )
+    settings = {}
+    for section in ("global.", "install.", ":env:."):  # Each overrides those before it.
+        for line in listed.stdout.splitlines():
+            name, _, text = line.removeprefix(section).partition("=")
+            if line.startswith(section) and (value := ast.literal_eval(text)):
+                settings[name.replace("default-timeout", "timeout")] = value
+    return settings
+
+
+def untranslated(settings: Mapping[str, str]) -> list[str]:
+    """The settings that only pip itself can be trusted to follow."""
+    return sorted(settings.keys() - _TRANSLATED.keys() - _HARMLESS - {"cert", "no-cache-dir"})
+
+
+def for_uv(settings: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    """Gives uv's arguments and variables. Addresses go in the variables, since they may hold a password."""
+    # pip takes the best version from all of its indexes, where uv would stop at the first that has one.
+    arguments = ["--no-config", "--index-strategy", "unsafe-best-match", "--system-certs"]
+    if "cert" in settings:
+        arguments += ["--cert", os.path.expanduser(settings["cert"])]
+    if "no-cache-dir" in settings:
+        arguments += ["--no-cache"]
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("UV_") or k in _KEPT}
+    for name, (variable, separator) in _TRANSLATED.items():
+        if name in settings:
+            variables[variable] = separator.join(map(os.path.expanduser, settings[name].split()))
+    return arguments, variables

@@ -26,7 +26,7 @@ _EXTRAS = {
 }
 #: Pins that the course is known to break without. Another version of the rest may well work.
 _STRICT = ("apache-tvm", "apache-tvm-ffi")
-_PROBE = [sys.executable, "-P", "-m", "course_utils.launcher.probe"]
+_PROBE = [sys.executable, "-P", "-c", f"from {__name__} import probe; probe()"]
 #: In a process of its own, because a bad graphics driver crashes.
 _ADAPTER = [sys.executable, "-P", "-c", "from course_utils.gpu import adapter; print(adapter() or '')"]
 _XGBOOST = [sys.executable, "-P", "-c", "import xgboost; print(xgboost.__version__)"]
@@ -127,6 +127,35 @@ def check_tvm() -> Iterator[Checkup]:
             "Lessons run, but vectorizing gains little. In a virtual machine, pass the host's CPU through."
         )
         yield Checkup("note", "CPU", cpu, remedy)
+
+
+def probe() -> None:
+    """Tries TVM, and prints what it found. It runs in a process of its own, as a bad install crashes."""
+    import numpy as np
+    import torch
+    import tvm
+    from tvm import te
+    from tvm.target import codegen
+
+    from course_utils import timing
+
+    x = te.placeholder((64,))
+    function = te.create_prim_func([x, te.compute((64,), lambda i: x[i] * 2)])
+    # The wrong apache-tvm-ffi crashes here.
+    function = tvm.ir.load_json(tvm.ir.save_json(function))
+    values = np.arange(64, dtype="float32")
+    result = torch.from_dlpack(timing.compiled(function, values)())
+    np.testing.assert_array_equal(result.numpy(), values * 2)
+
+    target = timing.host_target()
+    notable = ["avx2", "fma", "avx512f", "avx512vnni", "avxvnni", "neon", "dotprod", "i8mm", "sve"]
+    present = {str(feature) for feature in codegen.llvm_get_cpu_features(target)}
+    facts = {
+        "llvm": codegen.llvm_version_major(),
+        "cpu": str(target.attrs["mcpu"]),
+        "features": [feature for feature in notable if feature in present],
+    }
+    print(json.dumps(facts))
 
 
 def check_xgboost() -> Iterator[Checkup]:

@@ -61,7 +61,7 @@ def find_notebook(root: Path, name: str) -> Path:
 
 
 def _notebook_in(folder: Path) -> Path | None:
-    """The student may have renamed it."""
+    """Finds a lesson's notebook, which the student may have renamed."""
     from course_utils.grading.release import STARTER, KeptStarter
 
     is_lesson = (folder / STARTER).is_file() or KeptStarter.of(folder)

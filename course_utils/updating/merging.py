@@ -4,17 +4,21 @@ Where both have changed a given cell, both versions stay. Grading knows a releas
 corrected one has to be there word for word.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from course_utils.grading.reading import Cell, as_cell
 from course_utils.grading.release import Release
 from course_utils.grading.statements import defines
-from course_utils.updating import notes
 from course_utils.updating.document import Document, Entry
+from course_utils.updating.manifest import digest
 from course_utils.updating.pairing import pair
 
 _LESSONS_KEYS = ("nbgrader", "deletable", "editable", "needs", "tags")
+#: Opens the text cells that a merge leaves where the student has something to settle.
+OPENING = "**Note from `update`:**"
+_NOTE_ID = "note-"
 
 
 @dataclass(frozen=True)
@@ -64,9 +68,9 @@ class _Merge:
         about = {name for entry in prose for name in entry["metadata"].get("needs", ())}
         if reworded := ", ".join(f"`{name}`" for name in self.answered if name in about):
             self.clashes.append(f"The text of {reworded} has changed since you answered. Read it again.")
-        outdated = [notes.note(notes.dropped(self.after.cells[to]))["source"] for to in self.returned]
+        outdated = [_note(_about_dropped(self.after.cells[to]))["source"] for to in self.returned]
         entries = [entry for block in blocks for entry in (*block.entries, *block.below)]
-        entries = notes.once([entry for entry in entries if entry["source"] not in outdated])
+        entries = _notes_once([entry for entry in entries if entry["source"] not in outdated])
         dropped = len(self.before.cells) - len(self.becomes)
         return Merged(Document(entries, self.notebook.metadata), len(corrected) + dropped, self.clashes)
 
@@ -106,12 +110,12 @@ class _Merge:
         if (is_answer and self.old.answers.get(old.grade_id) == function) or (
             function and old.grade_id and defines(cell.source, function)
         ):
-            return notes.beside(_standing_for(entry, fresh), self._tell_of_starter(new))
+            return _with_note(_standing_for(entry, fresh), self._tell_of_starter(new))
         self.clashes.append(
-            f"You had changed the cell {notes.named(new)}, which has been corrected. Both versions are "
+            f"You had changed the cell {_named(new)}, which has been corrected. Both versions are "
             "there now, with a note."
         )
-        both = notes.beside(unbound(entry) | {"id": ""}, notes.both_versions(cell))
+        both = _with_note(unbound(entry) | {"id": ""}, _about_both(cell))
         # Corrected code runs last, so that it counts. Text written into a question goes below that question.
         return [*both, fresh] if cell.kind == "code" else [fresh, *both]
 
@@ -120,9 +124,9 @@ class _Merge:
         if cell.text in self.old.by_text or not cell.source.strip():
             return []
         self.clashes.append(
-            f"The cell {notes.named(old)} is no longer in the lesson. What you wrote there is kept."
+            f"The cell {_named(old)} is no longer in the lesson. What you wrote there is kept."
         )
-        return notes.beside(unbound(entry) | {"id": old.id}, notes.dropped(old))
+        return _with_note(unbound(entry) | {"id": old.id}, _about_dropped(old))
 
     def _added(self, entry: Entry) -> Iterator[Entry]:
         """A second copy of one of the lesson's cells fares as the first does."""
@@ -149,7 +153,7 @@ class _Merge:
         code = (source for kind, source in self.notebook.work(self.old) if kind == "code")
         if function and any(defines(source, function) for source in code):
             if function in self.old.answers.values():  # A stub would take the place of the answer.
-                return notes.note(self._tell_of_starter(cell))
+                return _note(self._tell_of_starter(cell))
             self.clashes.append(
                 f"The new exercise `{cell.grade_id}` defines `{function}`, and so does a cell of yours. "
                 "Rename yours, or make it the answer."
@@ -161,7 +165,7 @@ class _Merge:
             f"The starter of `{cell.grade_id}` has changed. Your answer is kept, and a note in the notebook "
             "shows the new starter."
         )
-        return notes.new_starter(cell)
+        return _about_starter(cell)
 
 
 def _is_answer(lesson: Release, cell: Cell) -> bool:
@@ -199,8 +203,63 @@ def bring_back(earlier: Document, notebook: Document, lesson: Release) -> Merged
                 f"You have answered `{asked.grade_id}` twice. The later answer stands, and the earlier one "
                 "is in a note beside it."
             )
-            groups[at][:1] = notes.beside(groups[at][0], notes.earlier_answer(cell))
+            groups[at][:1] = _with_note(groups[at][0], _about_earlier(cell))
         else:
             groups[at].insert(0, unbound(entry) | {"id": ""})
-    entries = notes.once([entry for group in groups.values() for entry in group])
+    entries = _notes_once([entry for group in groups.values() for entry in group])
     return Merged(Document(entries, notebook.metadata), 0, clashes)
+
+
+def _about_starter(starter: Cell) -> str:
+    return (
+        f"the starter of `{starter.grade_id}` has changed, and your answer is kept as you wrote it. The "
+        f"starter now reads:\n\n{_shown(starter)}"
+    )
+
+
+def _about_both(yours: Cell) -> str:
+    order = "Yours is below, and the corrected one follows it"
+    if yours.kind != "code":
+        order = "Yours is above, just under the corrected one"
+    return f"you had changed a cell that has since been corrected. {order}. Keep only what you need of yours."
+
+
+def _about_dropped(old: Cell) -> str:
+    return (
+        f"the cell {_named(old)} is no longer in the lesson. What you wrote there is kept beside this note."
+    )
+
+
+def _about_earlier(yours: Cell) -> str:
+    return f"before this notebook was overwritten, your answer was:\n\n{_shown(yours)}"
+
+
+def _named(cell: Cell) -> str:
+    line = cell.source.strip().partition("\n")[0]
+    return f"`{cell.grade_id}`" if cell.grade_id else f'that begins "{line[:40]}{"..." if line[40:] else ""}"'
+
+
+def _note(words: str, about: str = "") -> Entry:
+    name = _NOTE_ID + digest(f"{words} {about}".encode(errors="replace"))
+    return {"cell_type": "markdown", "id": name, "metadata": {}, "source": f"{OPENING} {words}"}
+
+
+def _with_note(entry: Entry, words: str) -> list[Entry]:
+    """Puts a note above code but below text, since the first text under a question is its answer."""
+    pair = [_note(words, entry["source"]), entry]
+    return pair if entry["cell_type"] == "code" else pair[::-1]
+
+
+def _notes_once(entries: list[Entry]) -> list[Entry]:
+    """Drops repeated notes, which an update makes when it is run again after an interruption."""
+    first: dict[tuple[str, str], int] = {}
+    return [
+        entry
+        for at, entry in enumerate(entries)
+        if not entry["id"].startswith(_NOTE_ID) or first.setdefault((entry["id"], entry["source"]), at) == at
+    ]
+
+
+def _shown(cell: Cell) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", cell.source))])
+    return f"{fence}{'python' if cell.kind == 'code' else ''}\n{cell.source}\n{fence}"

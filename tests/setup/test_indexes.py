@@ -14,9 +14,9 @@ from shutil import rmtree
 import pytest
 from uv import find_uv_bin
 
-from course_utils.installer import InstallError, pip_settings
+from course_utils.installer import InstallError
 from course_utils.installer.environment import Environment
-from course_utils.installer.tools import UV, Progress, Tools, fetch_pytorch
+from course_utils.installer.tools import UV, Progress, Tools, fetch_pytorch, for_uv, read_pip_settings
 
 slow = pytest.mark.whole_lessons
 
@@ -158,7 +158,7 @@ def test_pips_settings_override_one_another_as_in_pip(config, tmp_path):
     )
     config.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
     config.setenv("PIP_DEFAULT_TIMEOUT", "3")
-    arguments, variables = pip_settings.for_uv(pip_settings.read(sys.executable, tmp_path))
+    arguments, variables = for_uv(read_pip_settings(sys.executable, tmp_path))
     ours = [variables[f"UV_{name}"] for name in ("DEFAULT_INDEX", "FIND_LINKS", "HTTP_TIMEOUT")]
     assert ours == ["file:///b", "/one,/twö", "3"]
     assert arguments[-2:] == ["--cert", "/ours.pem"]

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from course_utils.grading.cell_roles import lay_out
 from course_utils.grading.find_notebook import closest
 from course_utils.grading.statements import defines
-from course_utils.updating import notes
 from course_utils.updating.document import Document
-from course_utils.updating.merging import bring_back, merge
+from course_utils.updating.merging import OPENING, bring_back, merge
 from course_utils.updating.pairing import made_from
 from tests.update.student import (
     DOUBLE,
@@ -90,7 +89,7 @@ def test_new_words_for_what_is_answered_are_told():
 def test_a_given_cell_that_both_changed_is_there_twice_and_the_correction_runs_last(saved):
     mine = starter().sources[1] + "\nimport itertools"
     notebook, clashes = merged(saved(starter().set("start(", mine)), starter(SETUP))
-    assert notebook.sources[1].startswith(notes.OPENING)
+    assert notebook.sources[1].startswith(OPENING)
     assert notebook.sources[2:] == [mine, *starter(SETUP).sources[1:]]
     assert 'You had changed the cell that begins "import math"' in clashes
 
@@ -110,7 +109,7 @@ def test_a_dropped_exercise_keeps_its_answer_and_has_it_again_when_it_is_back(sa
     again, _ = merged(notebook, starter(), short)
     assert found(again, starter()) == {"squares": SQUARES, "order": WRITTEN}
     assert sum(source.startswith("def squares") for source in again.sources) == 1
-    assert notes.OPENING not in "".join(again.sources)
+    assert OPENING not in "".join(again.sources)
 
 
 def test_an_answer_does_not_move_to_another_question():
@@ -126,9 +125,7 @@ def test_a_stub_never_takes_the_place_of_an_answer_in_another_cell():
     worked = starter(SWAP).set("def double", f"{DOUBLE}\n{SQUARES}")
     del worked.cells[worked.at("# your code")]
     notebook, clashes = merged(worked, starter(SWAP, STUB), starter(SWAP))
-    assert (
-        notebook.sources[notebook.at("Of any length")].startswith(notes.OPENING) and "starter of" in clashes
-    )
+    assert notebook.sources[notebook.at("Of any length")].startswith(OPENING) and "starter of" in clashes
 
 
 def test_a_new_exercise_with_a_name_that_the_student_uses_is_told():
@@ -190,7 +187,7 @@ def test_work_from_before_and_after_an_overwriting_is_joined():
     answers = found(notebook, starter())
     assert answers == {"squares": "def squares(numbers):\n    return 0", "double": DOUBLE, "order": WRITTEN}
     assert notebook.at("print('mine')") == notebook.at('check("squares"') + 1
-    assert notebook.sources[notebook.at(SQUARES)].startswith(notes.OPENING) and "twice" in both.clashes[0]
+    assert notebook.sources[notebook.at(SQUARES)].startswith(OPENING) and "twice" in both.clashes[0]
 
 
 LESSONS = st.sampled_from(
