@@ -6,13 +6,3 @@ from .layouts import pack_unpack, packed_sum
 from .quantise import int8_cnn
 from .tensorize import tensorize_dense
 from .unsigned import unsigned_conv
-
-__all__ = [
-    "aligned_conv",
-    "convert_layout",
-    "int8_cnn",
-    "pack_unpack",
-    "packed_sum",
-    "tensorize_dense",
-    "unsigned_conv",
-]

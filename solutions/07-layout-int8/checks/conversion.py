@@ -1,4 +1,4 @@
-"""07-layout-int8: converting a whole network to NCHW16c."""
+"""Converting a whole network to NCHW16c."""
 
 from collections.abc import Iterator
 from math import prod
@@ -13,6 +13,7 @@ from course_utils.authoring import (
     Answer,
     Attempt,
     Case,
+    Draw,
     Finding,
     Given,
     Graph,
@@ -20,31 +21,50 @@ from course_utils.authoring import (
     Node,
     Property,
     Wrong,
-    WrongResult,
     as_torch,
+    case,
     exercise,
-    explained,
     outline,
     passes_made,
     same,
-    signed,
-    sizes,
 )
 
 from ..helpers.programs import CONV, lower_blocked, module_of, residual_network
 from .convs import RULE_RESULT
 
 _LAYOUTS = "NCHW16c", "OIHW16i16o"
+_ERRORS = (
+    (
+        "sum-keepdims",
+        r"Could not parse mapping as sum of iterators|channel sum with `keepdims=True`",
+        "A sum still had `keepdims=True` when `ConvertLayout` met it, and TVM can't compile the transform "
+        "after such a sum.",
+        "Before that pass, a rule must put a sum without `keepdims` in its place, and restore the axis.",
+    ),
+    RULE_RESULT,
+    (
+        "layout-table",
+        r"^Index 1 out of bounds 1",
+        "A list has one entry where two are needed.",
+        "For a convolution, `ConvertLayout` takes two layouts: the data's, and then the weight's.",
+    ),
+    (
+        "sum-axes",
+        r"relax\.expand_dims.*the input axis (-?\d+) is out of range",
+        "`expand_dims` can't insert an axis {0}: the tensor that it is given has too few axes.",
+        "A sum with no `axis` runs over all of them. The old call's are in `call.attrs.axis`.",
+    ),
+)
 
 
-def _network_case(rng: np.random.Generator, keepdims: bool, channels: int, *image: int) -> Case:
-    x = signed(rng, 2, 16, *image)
-    first, second = signed(rng, channels, 16, 3, 3) / 12, signed(rng, channels, channels, 3, 3) / 16
-    bias = signed(rng, channels)
+def _network_case(draw: Draw, keepdims: bool, channels: int, *image: int) -> Case:
+    x = draw.signed(2, 16, *image)
+    first, second = draw.signed(channels, 16, 3, 3) / 12, draw.signed(channels, channels, 3, 3) / 16
+    bias = draw.signed(channels)
     y = F.max_pool2d(F.conv2d(*map(as_torch, (x, first, bias)), padding=1).relu(), 2)
     total = torch.relu(F.conv2d(y, as_torch(second), padding=1) + y).sum(1, keepdim=keepdims)
     given = {"shape": x.shape, "weights": [first, bias, second], "keepdims": keepdims}
-    return Case(f"a network whose sum has keepdims={keepdims}", (x,), (total.float().numpy(),), given)
+    return case(x, label=f"a network whose sum has keepdims={keepdims}", expected=total, **given)
 
 
 def _why_unconverted(tables: list[dict[str, Any]]) -> tuple[str, str, str]:
@@ -67,46 +87,19 @@ def _why_unconverted(tables: list[dict[str, Any]]) -> tuple[str, str, str]:
     return "not-blocked", message, advice
 
 
-@explained(
-    RULE_RESULT,
-    (
-        "layout-table",
-        r"^Index 1 out of bounds 1",
-        "A list has one entry where two are needed.",
-        "For a convolution, `ConvertLayout` takes two layouts: the data's, and then the weight's.",
-    ),
-    (
-        "sum-axes",
-        r"relax\.expand_dims.*the input axis (-?\d+) is out of range",
-        "`expand_dims` can't insert an axis {0}: the tensor that it is given has too few axes.",
-        "A sum with no `axis` runs over all of them. The old call's are in `call.attrs.axis`.",
-    ),
-)
-def _convert(answer: Answer, given: Given) -> Any:
+def _convert(answer: Answer, given: Given) -> tvm.IRModule:
     def network(x: Any) -> Any:
         return tvm.relax.op.sum(residual_network(x, *given["weights"]), [1], given["keepdims"])
 
-    kept_axes = (
-        "sum-keepdims",
-        r"Could not parse mapping as sum of iterators|channel sum with `keepdims=True`",
-        "A sum still had `keepdims=True` when `ConvertLayout` met it, and TVM can't compile the transform "
-        "after such a sum.",
-        "Before that pass, a rule must put a sum without `keepdims` in its place, and restore the axis.",
-    )
-    with explained(kept_axes):
-        with passes_made("ConvertLayout") as made:
-            converted = answer(module_of(network, np.empty(given["shape"], "float32")))
-        if not isinstance(converted, tvm.IRModule):
-            raise WrongResult(converted, "an IRModule")
-        graph = outline(converted).graph
-        convs = [node for node in graph.calls if node.callee == CONV] if graph else []
-        for node in convs:
-            if (found := (node.attrs["data_layout"], node.attrs["kernel_layout"])) != _LAYOUTS:
-                code, cause, advice = _why_unconverted([table for table, *_ in made])
-                raise Wrong(
-                    Finding(code, f"A convolution works in {' and '.join(found)}. {cause}", advice=advice)
-                )
-        return lower_blocked(converted)
+    with passes_made("ConvertLayout") as made:
+        converted = answer(module_of(network, np.empty(given["shape"], "float32")))
+    graph = outline(converted).graph
+    for attrs in (node.attrs for node in (graph.calls if graph else ()) if node.callee == CONV):
+        if (found := (attrs["data_layout"], attrs["kernel_layout"])) != _LAYOUTS:
+            code, cause, advice = _why_unconverted([table for table, *_ in made])
+            message = f"A convolution works in {' and '.join(found)}. {cause}"
+            raise Wrong(Finding(code, message, advice=advice))
+    return lower_blocked(converted)
 
 
 def _sum_shape(attempt: Attempt) -> Iterator[Finding]:
@@ -133,22 +126,19 @@ def _sum_shape(attempt: Attempt) -> Iterator[Finding]:
 
 
 def _is_transform(graph: Graph, node: Node) -> bool:
-    """By shapes, so that it is the same for an operator and for the kernel that it is lowered to."""
+    """This goes by shapes, so it is the same for an operator and for the kernel that it is lowered to."""
     if len(node.inputs) != 1:
         return False
-    before, after = (
-        [n for n in v.shape or () if isinstance(n, int)] for v in (graph.node(node.inputs[0]), node)
-    )
+    shapes = (graph.node(node.inputs[0]).shape, node.shape)
+    before, after = ([size for size in shape or () if isinstance(size, int)] for shape in shapes)
     is_moved = [n for n in before if n != 1] != [n for n in after if n != 1] or len(before) + len(after) == 9
     return prod(before) == prod(after) and is_moved
 
 
 def _blocked_convs(attempt: Attempt) -> Iterator[Finding]:
     graph = attempt.graph
-    calls = [node for node in graph.calls if node.name in graph.live()]
-    blocked = sum(
-        sorted(len(graph.node(name).shape or ()) for name in node.inputs)[-2:] == [5, 6] for node in calls
-    )
+    ranks = (sorted(len(graph.node(name).shape or ()) for name in node.inputs) for node in graph.live_calls)
+    blocked = sum(operands[-2:] == [5, 6] for operands in ranks)
     if blocked < 2:
         message = f"The convolutions have been lowered to loops, and {blocked} of the 2 work in NCHW16c."
         advice = "`ConvertLayout` works only on operators, so nothing may lower the module before it."
@@ -166,11 +156,14 @@ def _transforms(attempt: Attempt) -> Iterator[Property]:
     yield Property("Transforms of constants", constants == 0, str(constants), "0", advice)
 
 
-convert_layout = exercise(
+@exercise(
     Module(_convert, "IRModule"),
-    cases=lambda rng: [_network_case(rng, False, 32, 6, 8), _network_case(rng, True, 32, 6, 8)],
-    secret_cases=lambda rng: [_network_case(rng, True, 48, *sizes(rng, 2, least=4))],
+    errors=_ERRORS,
+    returns=(tvm.IRModule, "an IRModule"),
+    secret_cases=lambda draw: [_network_case(draw, True, 48, *draw.sizes(2, least=4))],
     explain=_sum_shape,
     requires=_blocked_convs,
     structure=_transforms,
 )
+def convert_layout(draw: Draw) -> list[Case]:
+    return [_network_case(draw, keepdims, 32, 6, 8) for keepdims in (False, True)]

@@ -1,4 +1,4 @@
-"""07-layout-int8: packing channels into blocks, and summing what is packed."""
+"""Packing channels into blocks, and summing what is packed."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,19 +13,21 @@ from course_utils.authoring import (
     Attempt,
     Build,
     Case,
+    Draw,
     Finding,
+    MistakeTable,
     Tensors,
     Wrong,
+    alike,
+    case,
     differs,
     exercise,
-    explained,
-    signed,
-    sizes,
+    same,
 )
 
-
-def _equal(found: np.ndarray, wanted: np.ndarray) -> bool:
-    return found.shape == wanted.shape and not differs(found, wanted).any()
+_NEIGHBOURS = "A block holds neighbouring channels: the channel is `outer * block + inner`."
+_SPARE = "A place holds 0 just where its channel's number would be `channels` or more."
+_RESHAPE = "A reshape renames positions and moves nothing. Say which element goes where."
 
 
 def _channel_numbers(channels: int, block: int) -> np.ndarray:
@@ -43,18 +45,12 @@ def _unpacked(packed: np.ndarray, numbers: np.ndarray, channels: int) -> np.ndar
     return np.ascontiguousarray(np.moveaxis(packed, -1, 2)[:, outer, inner])
 
 
-def _pack_case(rng: np.random.Generator, block: int, *shape: int) -> Case:
-    x, numbers = signed(rng, *shape), _channel_numbers(shape[1], block)
+def _pack_case(draw: Draw, block: int, *shape: int) -> Case:
+    x, numbers = draw.signed(*shape), _channel_numbers(shape[1], block)
     forth = _packed(x, numbers)
-    packed = signed(rng, *forth.shape)
+    packed = draw.signed(*forth.shape)
     expected = (forth, _unpacked(packed, numbers, shape[1]))
-    return Case(f"{shape[1]} channels in blocks of {block}", (x, packed), expected, {"block": block})
-
-
-_Cause = tuple[str, str, str]  #: A code, a message and a next step.
-_NEIGHBOURS = "A block holds neighbouring channels: the channel is `outer * block + inner`."
-_SPARE = "A place holds 0 just where its channel's number would be `channels` or more."
-_RESHAPE = "A reshape renames positions and moves nothing. Say which element goes where."
+    return case(x, packed, label=f"{shape[1]} channels in blocks of {block}", expected=expected, block=block)
 
 
 def _which_plane(plane: np.ndarray, planes: dict[str, np.ndarray]) -> str:
@@ -69,89 +65,79 @@ def _which_plane(plane: np.ndarray, planes: dict[str, np.ndarray]) -> str:
     return ""
 
 
-def _packing_cause(x: np.ndarray, packed: np.ndarray, found: np.ndarray, wanted: np.ndarray) -> _Cause | None:
-    channels, (blocks, *_, block) = x.shape[1], wanted.shape[1:]
-    if found.shape != wanted.shape:
-        shapes = f"it has shape {found.shape}, and should have {wanted.shape}"
-        if found.ndim == 5 and found.shape[2:] == wanted.shape[2:]:
-            code = "block-lost" if found.shape[1] < blocks else "block-count"
-            message = f"The packed tensor has {found.shape[1]} blocks, and {channels} channels need {blocks}."
-            return (
-                code,
-                message,
-                "Round the number of blocks up, but add none when `block` divides the channels.",
-            )
-        if found.ndim == 5 and found.shape[2:4] == wanted.shape[2:4]:
-            message = f"The packed tensor has blocks of {found.shape[4]}, and `block` is {block}."
-            return "block-size", message, "Take the size of a block from the argument."
-        advice = "The place within a block is the last axis, after the rows and the columns."
-        return "block-shape", f"The packed tensor's axes are not the layout's: {shapes}.", advice
-    if _equal(found, packed):
-        return "wrong-source", "The first result is `packed` itself.", "It is `x` that must be packed."
-    if _equal(found, _packed(x, _channel_numbers(channels, block).reshape(block, -1).T)):
-        return "block-order", "Packing deals the channels out to the blocks in turn.", _NEIGHBOURS
-    if np.array_equal(found.ravel(), x.ravel()):
-        return "reshape-only", "The packed tensor is still in NCHW order.", _RESHAPE
+def _packed_shape(found: tuple[int, ...], wanted: tuple[int, ...], channels: int) -> Finding:
+    if found[2:] == wanted[2:]:
+        message = f"The packed tensor has {found[1]} blocks, and {channels} channels need {wanted[1]}."
+        advice = "Round the number of blocks up, but add none when `block` divides the channels."
+        return Finding("block-lost" if found[1] < wanted[1] else "block-count", message, advice=advice)
+    if len(found) == 5 and found[2:4] == wanted[2:4]:
+        message = f"The packed tensor has blocks of {found[4]}, and `block` is {wanted[4]}."
+        return Finding("block-size", message, advice="Take the size of a block from the argument.")
+    message = (
+        f"The packed tensor's axes are not the layout's: it has shape {found}, and should have {wanted}."
+    )
+    advice = "The place within a block is the last axis, after the rows and the columns."
+    return Finding("block-shape", message, advice=advice)
+
+
+def _packing(x: np.ndarray, packed: np.ndarray, found: np.ndarray, wanted: np.ndarray) -> Iterator[Finding]:
+    channels, block, table = x.shape[1], wanted.shape[-1], MistakeTable(fits=same)
+    dealt = _packed(x, _channel_numbers(channels, block).reshape(block, -1).T)
+    slip = table.mistakes("wrong-source", "It is `x` that must be packed.")
+    slip("The first result is `packed` itself.", packed)
+    table.add("block-order", "Packing deals the channels out to the blocks in turn.", _NEIGHBOURS, dealt)
+    table.add("reshape-only", "The packed tensor is still in NCHW order.", _RESHAPE, x)
     image, outer, _, _, inner = np.argwhere(differs(found, wanted))[0].tolist()
-    channel = outer * block + inner
-    if not np.isfinite(found[image, outer, :, :, inner]).all():
-        return None  # It has read stray memory, and the judge says where.
-    if channel >= channels:
-        return "block-padding", "The spare places of the last block are not 0.", _SPARE
+    channel, plane = outer * block + inner, found[image, outer, :, :, inner]
     planes = {f"channel {c} of image {n}": x[n, c] for n, c in np.ndindex(*x.shape[:2])}
-    if source := _which_plane(found[image, outer, :, :, inner], planes):
-        message = (
-            f"In image {image}, place {inner} of block {outer} holds {source}. It should hold channel "
-            f"{channel}."
-        )
-        other = f"Only the channel's index changes. {_NEIGHBOURS}"
-        return "wrong-place", message, _SPARE if source == "zeros" else other
-    return None
+    if known := table.matching(found):
+        yield from known
+    elif not np.isfinite(plane).all():
+        return  # It has read stray memory, and the judge says where.
+    elif channel >= channels:
+        yield Finding("block-padding", "The spare places of the last block are not 0.", advice=_SPARE)
+    elif source := _which_plane(plane, planes):
+        holds = f"In image {image}, place {inner} of block {outer} holds {source}."
+        advice = _SPARE if source == "zeros" else f"Only the channel's index changes. {_NEIGHBOURS}"
+        yield Finding("wrong-place", f"{holds} It should hold channel {channel}.", advice=advice)
 
 
-def _unpacking_cause(
-    x: np.ndarray, packed: np.ndarray, found: np.ndarray, wanted: np.ndarray
-) -> _Cause | None:
-    channels, block = x.shape[1], packed.shape[-1]
-    numbers = _channel_numbers(channels, block)
-    if found.shape != wanted.shape:
-        kept = found.shape[1:2] == (numbers.size,) != (channels,)
-        message = f"Unpacking keeps the padding: it gives {numbers.size} channels, not {channels}."
-        return ("block-padding", message, "The unpacked tensor has the shape of `x`.") if kept else None
-    if _equal(found, x):
-        return "wrong-source", "The second result has the values of `x`.", "Unpack the argument `packed`."
-    if _equal(found, _unpacked(packed, numbers.reshape(block, -1).T, channels)):
-        return "block-order", "Unpacking takes one channel from each block in turn.", _NEIGHBOURS
-    if np.array_equal(found.ravel(), packed.ravel()[: found.size]):
-        return "reshape-only", "The unpacked tensor is still in the blocked order.", _RESHAPE
+def _unpacking(x: np.ndarray, packed: np.ndarray, found: np.ndarray, wanted: np.ndarray) -> Iterator[Finding]:
+    channels, block, table = x.shape[1], packed.shape[-1], MistakeTable(fits=same)
+    dealt = _unpacked(packed, _channel_numbers(channels, block).reshape(block, -1).T, channels)
+    unmoved = packed.ravel()[: found.size]
+    table.add("wrong-source", "The second result has the values of `x`.", "Unpack the argument `packed`.", x)
+    table.add("block-order", "Unpacking takes one channel from each block in turn.", _NEIGHBOURS, dealt)
+    table.add("reshape-only", "The unpacked tensor is still in the blocked order.", _RESHAPE, unmoved)
     image, channel = np.argwhere(differs(found, wanted))[0, :2].tolist()
     planes = {
         f"place {inner} of block {outer} of image {n}": packed[n, outer, :, :, inner]
         for n, outer, inner in np.ndindex(*packed.shape[:2], block)
     }
-    if source := _which_plane(found[image, channel], planes):
-        message = (
-            f"In image {image}, unpacked channel {channel} holds {source}. It should come from place "
-            f"{channel % block} of block {channel // block}."
-        )
-        return "wrong-place", message, "The block is the channel `// block`, and the place is what remains."
-    return None
+    if known := table.matching(found):
+        yield from known
+    elif source := _which_plane(found[image, channel], planes):
+        holds = f"In image {image}, unpacked channel {channel} holds {source}."
+        due = f"It should come from place {channel % block} of block {channel // block}."
+        advice = "The block is the channel `// block`, and the place is what remains."
+        yield Finding("wrong-place", f"{holds} {due}", advice=advice)
 
 
 def _pack_causes(attempt: Attempt) -> Iterator[Finding]:
     (x, packed), (forth, back), wanted = attempt.case.inputs, attempt.outputs, attempt.case.expected
+    channels, places = x.shape[1], packed.shape[1] * packed.shape[4]
     if (forth.ndim, back.ndim) == (4, 5):
-        cause: _Cause | None = (
-            "result-order",
-            "The unpacked tensor comes first.",
-            "Return the packed one first.",
-        )
-    elif not _equal(forth, wanted[0]):
-        cause = _packing_cause(x, packed, forth, wanted[0])
-    else:
-        cause = _unpacking_cause(x, packed, back, wanted[1]) if not _equal(back, wanted[1]) else None
-    if cause:
-        yield Finding(cause[0], cause[1], advice=cause[2])
+        advice = "Return the packed one first."
+        yield Finding("result-order", "The unpacked tensor comes first.", advice=advice)
+    elif forth.shape != packed.shape:
+        yield _packed_shape(forth.shape, packed.shape, channels)
+    elif not same(forth, wanted[0]):
+        yield from _packing(x, packed, forth, wanted[0])
+    elif back.shape[1:2] == (places,) != (channels,):
+        message = f"Unpacking keeps the padding: it gives {places} channels, not {channels}."
+        yield Finding("block-padding", message, advice="The unpacked tensor has the shape of `x`.")
+    elif back.shape == x.shape and not same(back, wanted[1]):
+        yield from _unpacking(x, packed, back, wanted[1])
 
 
 class _Pair(Tensors):
@@ -166,86 +152,58 @@ class _Pair(Tensors):
         return super().produce(both, request)
 
 
-pack_unpack = exercise(
+@exercise(
     _Pair(("x", "packed")),
-    # Square images come first: swapped rows and columns then show in the values, and not as stray reads.
-    cases=lambda rng: [
-        _pack_case(rng, 16, 2, 48, 5, 5),
-        _pack_case(rng, 4, 2, 10, 5, 6),
-        _pack_case(rng, 8, 1, 3, 4, 2),
-        _pack_case(rng, 5, 1, 6, 2, 3),
-    ],
-    secret_cases=lambda rng: [_pack_case(rng, 8, 3, int(rng.integers(17, 24)), *sizes(rng, 2))],
+    secret_cases=lambda draw: [_pack_case(draw, 8, 3, int(draw.integers(17, 24)), *draw.sizes(2))],
     explain=_pack_causes,
 )
+def pack_unpack(draw: Draw) -> Iterator[Case]:
+    # Square images come first: swapped rows and columns then show in the values, and not as stray reads.
+    yield _pack_case(draw, 16, 2, 48, 5, 5)
+    yield _pack_case(draw, 4, 2, 10, 5, 6)
+    yield _pack_case(draw, 8, 1, 3, 4, 2)
+    yield _pack_case(draw, 5, 1, 6, 2, 3)
 
 
-def _sum_case(rng: np.random.Generator, axes: tuple[int, ...], keepdims: bool, *shape: int) -> Case:
-    *plain, block = shape
-    x = signed(rng, *plain)
-    packed = _packed(x, _channel_numbers(plain[1], block))
+def _sum_case(draw: Draw, axes: tuple[int, ...], keepdims: bool, block: int, *shape: int) -> Case:
+    x = draw.signed(*shape)
+    packed = _packed(x, _channel_numbers(shape[1], block))
     total = (x if 1 in axes else packed).sum(axes, keepdims=keepdims)
-    given = {"axes": axes, "keepdims": keepdims}
-    return Case(
-        f"axes={axes}" + " with keepdims" * keepdims + " of one image" * (len(x) == 1),
-        (packed,),
-        (total,),
-        given,
-    )
+    label = f"axes={axes}" + " with keepdims" * keepdims + " of one image" * (len(x) == 1)
+    return case(packed, label=label, expected=total, axes=axes, keepdims=keepdims)
 
 
-def _sum_cases(rng: np.random.Generator) -> Iterator[Case]:
-    for axes in ((1,), (2, 3), (1, 2), (3, 0), (2, 0, 1)):
-        yield _sum_case(rng, axes, False, 2, 44, 5, 6, 16)
-    for axes in ((1,), (0, 3), (3, 1), (1, 3, 2)):
-        yield _sum_case(rng, axes, True, 2, 12, 5, 6, 4)
-    # An axis that has size 1 from the start must not go with those that are summed.
-    yield _sum_case(rng, (1, 3), False, 1, 12, 5, 6, 4)
-
-
-def _sum_causes(attempt: Attempt) -> Iterator[Finding]:
-    (packed,), found = attempt.case.inputs, attempt.outputs[0]
-    axes, keepdims = tuple(attempt.case.given["axes"]), attempt.case.given["keepdims"]
-
-    def is_sum(*over: int) -> bool:
-        return _equal(found.squeeze(), packed.sum(over).squeeze())
-
-    both = "The channels lie along axes 1 and 4, so a channel sum covers both."
-    expected, call = attempt.case.expected[0], f"With `axes={axes}` and `keepdims={keepdims}`"
-    if 1 in axes and axes[0] != 1:
-        both += " The 1 may stand anywhere in `axes`."
-    if _equal(found.squeeze(), expected.squeeze()):
+def _sum_causes(attempt: Attempt) -> list[Finding]:
+    (packed,), found, (expected,) = attempt.case.inputs, attempt.outputs[0], attempt.case.expected
+    axes, keepdims = attempt.case.given.values()
+    call = f"With `axes={axes}` and `keepdims={keepdims}`"
+    if alike(found.squeeze(), expected.squeeze()):
         if keepdims and found.ndim == 5 and 1 in axes:
             message = (
                 "The sums are right, but `keepdims` has kept two axes of size 1 for the one channel axis."
             )
-            yield Finding("keepdims-twice", message, advice="Drop the last of them.")
-        else:
-            advice = "With `keepdims`, and only then, each summed axis of `x` stays, with size 1."
-            if 1 not in found.shape:
-                advice += " A `topi.squeeze` with no `axis` drops every axis of size 1."
-            message = f"{call}, the sums are right, but have shape {found.shape}, not {expected.shape}."
-            yield Finding("keepdims", message, advice=advice)
-    elif 1 in axes and is_sum(*axes):
-        message = f"{call}, the sum runs over the blocks, but not over the channels within a block."
-        yield Finding("block-axis-missed", message, advice=both)
-    elif 1 in axes and is_sum(*(4 if axis == 1 else axis for axis in axes)):
-        message = f"{call}, the sum runs within each block, but not across them."
-        yield Finding("block-axis-missed", message, advice=both)
-    elif 1 not in axes and is_sum(*axes, 4):
-        message = f"{call}, the channels of a block are added together, although `axes` does not name them."
-        yield Finding("block-axis-summed", message, advice="Axis 4 is summed only when axis 1 is.")
+            return [Finding("keepdims-twice", message, advice="Drop the last of them.")]
+        advice = "With `keepdims`, and only then, each summed axis of `x` stays, with size 1."
+        advice += " A `topi.squeeze` with no `axis` drops every axis of size 1." * (1 not in found.shape)
+        message = f"{call}, the sums are right, but have shape {found.shape}, not {expected.shape}."
+        return [Finding("keepdims", message, advice=advice)]
+
+    right = tuple(sorted({*axes, 4} if 1 in axes else axes))
+    table = MistakeTable(lambda over=right: packed.sum(over).squeeze())
+    if 1 in axes:
+        both = "The channels lie along axes 1 and 4, so a channel sum covers both."
+        both += " The 1 may stand anywhere in `axes`." * (axes[0] != 1)
+        slip = table.mistakes("block-axis-missed", both)
+        slip(f"{call}, the sum runs over the blocks, but not over the channels within a block.", over=axes)
+        slip(f"{call}, the sum runs within each block, but not across them.", over=(*{*axes, 4} - {1},))
     else:
-        wanted = sorted({*axes, 4} if 1 in axes else axes)
-        for over in (
-            over for count in range(1, 6) for over in combinations(range(5), count) if is_sum(*over)
-        ):
-            message = f"{call}, the sum runs over axes {list(over)} of `packed`, not over {wanted}."
-            advice = (
-                "Every entry of `axes` counts, in any order. Summing one axis away renumbers the later ones."
-            )
-            yield Finding("wrong-axes", message, advice=advice)
-            return
+        message = f"{call}, the channels of a block are added together, although `axes` does not name them."
+        table.add("block-axis-summed", message, "Axis 4 is summed only when axis 1 is.", over=(*axes, 4))
+    advice = "Every entry of `axes` counts, in any order. Summing one axis away renumbers the later ones."
+    for over in (over for count in range(1, 6) for over in combinations(range(5), count)):
+        message = f"{call}, the sum runs over axes {list(over)} of `packed`, not over {list(right)}."
+        table.add("wrong-axes", message, advice, over=over)
+    return table.matching(found.squeeze())
 
 
 def _stays_packed(attempt: Attempt) -> Iterator[Finding]:
@@ -263,8 +221,9 @@ def _stays_packed(attempt: Attempt) -> Iterator[Finding]:
             return
 
 
-class _Sum(Tensors):
-    @explained(
+@exercise(
+    Tensors(("packed",)),
+    errors=[
         (
             "axes-tuple",
             r"'tuple' object has no attribute '(?:append|extend)'|can only concatenate (?:tuple|list)",
@@ -277,17 +236,17 @@ class _Sum(Tensors):
             "This step names an axis that its tensor does not have.",
             "Without `keepdims` a summed axis is gone, and the later ones are renumbered.",
         ),
-    )
-    def produce(self, answer: Answer, request: Build) -> Artefact:
-        return super().produce(answer, request)
-
-
-packed_sum = exercise(
-    _Sum(("packed",)),
-    cases=_sum_cases,
-    secret_cases=lambda rng: [
-        _sum_case(rng, (0, 1, 2), False, 3, int(rng.integers(9, 24)), *sizes(rng, 2), 8)
+    ],
+    secret_cases=lambda draw: [
+        _sum_case(draw, (0, 1, 2), False, 8, 3, int(draw.integers(9, 24)), *draw.sizes(2))
     ],
     explain=_sum_causes,
     requires=_stays_packed,
 )
+def packed_sum(draw: Draw) -> Iterator[Case]:
+    for axes in ((1,), (2, 3), (1, 2), (3, 0), (2, 0, 1)):
+        yield _sum_case(draw, axes, False, 16, 2, 44, 5, 6)
+    for axes in ((1,), (0, 3), (3, 1), (1, 3, 2)):
+        yield _sum_case(draw, axes, True, 4, 2, 12, 5, 6)
+    # An axis that has size 1 from the start must not go with those that are summed.
+    yield _sum_case(draw, (1, 3), False, 4, 1, 12, 5, 6)

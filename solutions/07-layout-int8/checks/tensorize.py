@@ -1,11 +1,10 @@
-"""07-layout-int8: tensorizing a dense layer. The mark is the same on every CPU."""
+"""Tensorizing a dense layer. The mark is the same on every CPU."""
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from traceback import walk_tb
 
-import numpy as np
 import tvm
 from tvm import s_tir, tirx
 
@@ -15,22 +14,29 @@ from course_utils.authoring import (
     Attempt,
     Build,
     Case,
-    Cover,
+    Draw,
     Finding,
     Given,
+    Placed,
     Property,
     Scheduled,
     Wrong,
+    case,
     exercise,
-    explained,
 )
 
 from ..helpers import intrinsics
 from ..helpers.programs import int8_dense, pack_weight
 from .convs import full_range
 
-#: A name that the lesson never shows, so that an answer has to use its argument.
+#: The lesson never shows this name, so an answer has to use its argument.
 _NAME = "dot_16x4_of_the_check"
+_UNKNOWN_NAME = (
+    "fixed-intrinsic",
+    r"TensorIntrin '(.*?)' is not registered",
+    "The schedule tensorizes with `{0}`, which is no intrinsic's name.",
+    "The argument `intrinsic` holds the name. Pass it on, without quotes.",
+)
 
 
 def _with_implementation(artefact: Artefact, name: str) -> Artefact:
@@ -38,7 +44,6 @@ def _with_implementation(artefact: Artefact, name: str) -> Artefact:
     return replace(artefact, intrinsics=dict.fromkeys(artefact.intrinsics, pair))
 
 
-@dataclass(frozen=True)
 class _Portable(Scheduled):
     """Whichever intrinsic the answer names, the portable one runs in its place."""
 
@@ -47,7 +52,7 @@ class _Portable(Scheduled):
 
 
 def _why_unmatched(loop: tirx.For) -> Finding | None:
-    """What keeps the nest from `loop` inwards from being the description's."""
+    """Says what keeps the nest from `loop` inwards from being the description's."""
     nest = [loop]
     while isinstance(nest[-1].body, tirx.For):
         nest.append(nest[-1].body)
@@ -69,81 +74,65 @@ def _why_unmatched(loop: tirx.For) -> Finding | None:
     return Finding("tensorize-loops", message, advice=advice)
 
 
-@explained(
-    (
-        "fixed-intrinsic",
-        r"TensorIntrin '(.*?)' is not registered",
-        "The schedule tensorizes with `{0}`, which is no intrinsic's name.",
-        "The argument `intrinsic` holds the name. Pass it on, without quotes.",
-    )
-)
 def _call(answer: Answer, sch: s_tir.Schedule, given: Given) -> None:
     portable = intrinsics.implementation(intrinsics.PORTABLE)
     s_tir.TensorIntrin.register(_NAME, intrinsics.description, portable, override=True)
-    try:
-        answer(sch, _NAME, given["rows"])
-    except Exception as error:
-        scopes = [
-            frame.f_locals for frame, _ in walk_tb(error.__traceback__) if frame.f_code.co_name == "tensorize"
-        ]
-        loop = next((scope["block_or_loop"] for scope in scopes if "block_or_loop" in scope), None)
-        is_loop = isinstance(loop, s_tir.schedule.LoopRV) and "no longer exists" not in str(error)
-        if is_loop and (finding := _why_unmatched(sch.get(loop))):
-            raise Wrong(finding) from error
-        raise
+    answer(sch, _NAME, given["rows"])
 
 
-def _case(rng: np.random.Generator, rows: int, batch: int, inputs: int, outputs: int) -> Case:
-    x, weight = full_range(rng, "uint8", batch, inputs), full_range(rng, "int8", outputs, inputs)
+def _failed_tensorize(error: Exception) -> Finding | None:
+    """TVM's message does not say which loop `tensorize` was given, but the frame of that call does."""
+    for frame, _ in walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "tensorize" and "block_or_loop" in frame.f_locals:
+            sch, loop = frame.f_locals["self"], frame.f_locals["block_or_loop"]
+            is_loop = isinstance(loop, s_tir.schedule.LoopRV) and "no longer exists" not in str(error)
+            return _why_unmatched(sch.get(loop)) if is_loop else None
+    return None
+
+
+def _case(draw: Draw, rows: int, batch: int, inputs: int, outputs: int) -> Case:
+    x, weight = full_range(draw, "uint8", batch, inputs), full_range(draw, "int8", outputs, inputs)
     label = f"a batch of {batch} with {inputs} inputs and {outputs} outputs, in tiles of {rows} rows"
-    given = {"sizes": (batch, inputs, outputs), "rows": rows}
-    return Case(label, (x, pack_weight(weight)), (x.astype("int32") @ weight.T.astype("int32"),), given)
+    expected, sizes = x.astype("int32") @ weight.T.astype("int32"), (batch, inputs, outputs)
+    return case(x, pack_weight(weight), label=label, expected=expected, sizes=sizes, rows=rows)
 
 
 def _uses_its_argument(attempt: Attempt) -> Iterator[Finding]:
     for name in attempt.artefact.intrinsics.keys() - {_NAME}:
         message = f"The schedule tensorizes with `{name}`, not with the intrinsic that it was given."
-        yield Finding(
-            "fixed-intrinsic", message, advice="Pass `intrinsic` on: another CPU needs another one."
-        )
+        advice = "Pass `intrinsic` on: another CPU needs another one."
+        yield Finding("fixed-intrinsic", message, advice=advice)
+
+
+def _row_loop(placed: Placed, rows: int) -> tuple[str, bool]:
+    """The kind of the loop over a tile's rows, if there is one, and whether it lies inside the sum."""
+    is_inside = False
+    for loop in placed.loops:
+        covers = placed.covers(loop)
+        if [(cover.axis, cover.count, cover.step) for cover in covers] == [(0, rows, 1)]:
+            return loop.kind, is_inside
+        is_inside |= any(placed.block.axes[cover.axis].kind == "reduce" for cover in covers)
+    return "", False
 
 
 def _structure(attempt: Attempt) -> Iterator[Property]:
-    done = "Tensorize" in attempt.steps
-    yield Property(
-        "Dot product",
-        done,
-        "16 outputs × 4 terms at a time" if done else "ordinary loops",
-        "the intrinsic in place of the two innermost loops",
-        "Call `sch.tensorize` on the loop over 16 outputs, after `decompose_reduction`.",
-        weight=2,
-    )
-    rows = attempt.case.given["rows"]
-    placed = next((placed for placed in attempt.kernel.blocks() if placed.block.reduces), None)
-    kind, is_inside, found = "", False, f"no loop over {rows} rows"
-    for loop in placed.loops if placed else ():
-        assert placed is not None
-        covers = placed.covers(loop)
-        if covers == (Cover(0, rows, 1),):
-            kind, found = (
-                loop.kind,
-                f"{rows} rows, {loop.kind}, {'inside' if is_inside else 'outside'} the sum",
-            )
-            break
-        is_inside = is_inside or any(placed.block.axes[cover.axis].kind == "reduce" for cover in covers)
+    done, rows = "Tensorize" in attempt.steps, attempt.case.given["rows"]
+    found = "16 outputs × 4 terms at a time" if done else "ordinary loops"
+    wanted = "the intrinsic in place of the two innermost loops"
+    advice = "Call `sch.tensorize` on the loop over 16 outputs, after `decompose_reduction`."
+    yield Property("Dot product", done, found, wanted, advice, weight=2)
+    sums = (_row_loop(placed, rows) for placed in attempt.kernel.blocks() if placed.block.reduces)
+    kind, is_inside = next(sums, ("", False))
+    found = f"{rows} rows, {kind}, {'inside' if is_inside else 'outside'} the sum"
     if not kind:
+        found = f"no loop over {rows} rows"
         advice = "Splitting the batch by `[None, rows]` gives that loop, as the inner one. `rows` varies."
     elif not is_inside:
         advice = "Move that loop below the loop over groups of terms, so that the rows share each load."
     else:
         advice = "It is in the right place. It is this loop that must be unrolled."
-    yield Property(
-        "Row tile",
-        is_inside and kind == "unrolled",
-        found,
-        f"{rows} rows, unrolled, inside the loop over the groups of 4 terms",
-        advice,
-    )
+    wanted = f"{rows} rows, unrolled, inside the loop over the groups of 4 terms"
+    yield Property("Row tile", is_inside and kind == "unrolled", found, wanted, advice)
 
 
 def _in_assembly(attempt: Attempt) -> Iterator[str]:
@@ -157,12 +146,16 @@ def _in_assembly(attempt: Attempt) -> Iterator[str]:
         yield f"It ran with the portable intrinsic. Compiled for Cascade Lake, it holds {count} × `vpdpbusd`."
 
 
-tensorize_dense = exercise(
+@exercise(
     _Portable(lambda given: int8_dense(*given["sizes"]), _call),
-    cases=lambda rng: [_case(rng, 4, 8, 24, 48), _case(rng, 3, 12, 40, 32)],
-    secret_cases=lambda rng: [_case(rng, 2, 10, 4 * int(rng.integers(5, 12)), 16 * int(rng.integers(2, 5)))],
+    errors=[_failed_tensorize, _UNKNOWN_NAME],
+    secret_cases=lambda draw: [
+        _case(draw, 2, 10, 4 * int(draw.integers(5, 12)), 16 * int(draw.integers(2, 5)))
+    ],
     requires=_uses_its_argument,
     structure=_structure,
     notes=_in_assembly,
     allows=("tirx.call_llvm_pure_intrin",),
 )
+def tensorize_dense(draw: Draw) -> list[Case]:
+    return [_case(draw, 4, 8, 24, 48), _case(draw, 3, 12, 40, 32)]

@@ -1,6 +1,6 @@
-"""07-layout-int8: the rule that shifts a convolution's image to unsigned."""
+"""The rule that shifts a convolution's image to unsigned."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -8,129 +8,83 @@ import torch
 from course_utils.authoring import (
     Attempt,
     Case,
+    Draw,
     Finding,
-    Mistake,
+    Given,
+    MistakeTable,
     Module,
     exercise,
-    sizes,
 )
 
-from .convs import as_pass, causes, conv_case, convolved, hardware_convs, operand_types, products
+from .convs import RULE_ERRORS, as_pass, causes, conv_case, convolved, hardware_convs, operand_types, products
 
 
-def _shift_causes(attempt: Attempt) -> Iterator[Finding]:
-    given = attempt.case.given
+def _totals(weight: torch.Tensor) -> torch.Tensor:
+    return weight.sum((1, 2, 3)).view(-1, 1, 1)
 
-    def shifted(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
-        return convolved(x + 128, w, given, border=128)
 
-    def total(w: torch.Tensor) -> torch.Tensor:
-        return w.sum((1, 2, 3)).view(-1, 1, 1)
+def _compensated(
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    given: Given,
+    shift: Callable = lambda x: x + 128,
+    border: int = 128,
+    factor: int = 128,
+    totals: Callable = _totals,
+) -> torch.Tensor:
+    return convolved(shift(x), weight, given, border) - factor * totals(weight).long()
+
+
+def _mistakes(is_signed: bool) -> MistakeTable:
+    """`is_signed` says that the answer convolves an int8 image."""
+    table = MistakeTable(_compensated)
+    zero, spoilt = "A zero of the original image is 128 after the shift", "The border is spoilt"
+    slip = table.mistakes("zero-border", f"{zero}, and `conv2d` itself pads only with 0.")
+    slip(f"{spoilt}: the shifted image is padded with 0, which now stands for -128.", border=0)
+    slip = table.mistakes("wrong-border", f"{zero}.")
+    for n in (1, 127, 129, 255):
+        slip(f"{spoilt}: the shifted image is padded with {n}, which stands for {n - 128}.", border=n)
+    slip = table.mistakes("shift-amount", "The lowest value must become 0.")
+    message = "The image is shifted by 127, so -128 becomes -1, which wraps round to 255."
+    slip(message, shift=lambda x: (x + 127) % 256, border=127, factor=127)
+    if (
+        is_signed
+    ):  # This gives the same numbers as a compensation with twice the factor, so the types must tell.
+        slip = table.mistakes("not-shifted", "Give the convolution the shifted uint8 image.")
+        message = "The compensation is subtracted, but the image that is convolved has not been shifted."
+        slip(message, shift=lambda x: x, border=0)
 
     less = "Subtract 128 times the sum of each filter's own weights from that filter's output channel."
+    slip = table.mistakes("compensation-sign", less)
+    message = "Every sign is flipped: the convolution is subtracted from the compensation."
+    slip(message, lambda x, weight, given: -convolved(x, weight, given))
+    slip("The compensation is added instead of subtracted.", factor=-128)
+    slip = table.mistakes("compensation-factor", less)
+    for factor in (127, 255, 256):
+        slip(f"The compensation has a factor of {factor}, and the shift is 128.", factor=factor)
+    slip("The compensation lacks its factor of 128.", factor=1)
+    table.add("no-compensation", "The compensation for the shift is missing.", less, factor=0)
+    slip = table.mistakes("compensation-axes", less)
+    slip("The compensation sums the weights of all filters together.", totals=torch.sum)
+
     wide = "Convert the weights to int32 before you sum them, and multiply in int32 too."
-    return causes(
-        attempt,
-        Mistake(
-            "zero-border",
-            "The border is spoilt: the shifted image is padded with 0, which now stands for -128",
-            lambda x, w: convolved(x, w, given, border=-128),
-            "A zero of the original image is 128 after the shift, and `conv2d` itself pads only with 0.",
-        ),
-        *(
-            Mistake(
-                "wrong-border",
-                f"The border is spoilt: the shifted image is padded with {value}, which stands for "
-                f"{value - 128}",
-                lambda x, w, value=value: convolved(x, w, given, border=value - 128),
-                "A zero of the original image is 128 after the shift.",
-            )
-            for value in (1, 127, 129, 255)
-        ),
-        Mistake(
-            "shift-amount",
-            "The image is shifted by 127, so -128 becomes -1, which wraps round to 255",
-            lambda x, w: convolved((x + 127) % 256 - 127, w, given),
-            "The lowest value must become 0.",
-        ),
-        # This gives the same numbers as a compensation with twice the factor, so the types must tell.
-        *[
-            Mistake(
-                "not-shifted",
-                "The compensation is subtracted, but the image that is convolved has not been shifted",
-                lambda x, w: convolved(x, w, given) - 128 * total(w),
-                "Give the convolution the shifted uint8 image.",
-            )
-        ]
-        * any(operand_types(attempt.graph, node)[0] == "int8" for node in products(attempt.graph)),
-        Mistake(
-            "compensation-sign",
-            "Every sign is flipped: the convolution is subtracted from the compensation",
-            lambda x, w: -convolved(x, w, given),
-            less,
-        ),
-        *(
-            Mistake(
-                "compensation-factor",
-                f"The compensation has a factor of {factor}, and the shift is 128",
-                lambda x, w, factor=factor: shifted(x, w) - factor * total(w),
-                less,
-            )
-            for factor in (127, 255, 256)
-        ),
-        Mistake(
-            "narrow-accumulator",
-            "The compensation's sum is accumulated in int16, which is too narrow: it wraps round",
-            lambda x, w: shifted(x, w) - 128 * total(w).to(torch.int16).long(),
-            wide,
-        ),
-        Mistake("no-compensation", "The compensation for the shift is missing", shifted, less),
-        Mistake(
-            "compensation-sign",
-            "The compensation is added instead of subtracted",
-            lambda x, w: shifted(x, w) + 128 * total(w),
-            less,
-        ),
-        Mistake(
-            "compensation-factor",
-            "The compensation lacks its factor of 128",
-            lambda x, w: shifted(x, w) - total(w),
-            less,
-        ),
-        Mistake(
-            "compensation-axes",
-            "The compensation sums the weights of all filters together",
-            lambda x, w: shifted(x, w) - 128 * w.sum(),
-            less,
-        ),
-        Mistake(
-            "narrow-accumulator",
-            "The compensation's sum is accumulated in int8, which is too narrow: it wraps round",
-            lambda x, w: shifted(x, w) - 128 * total(w).to(torch.int8).long(),
-            wide,
-        ),
-        Mistake(
-            "narrow-accumulator",
-            "The compensation is worked out in int16, which is too narrow: it wraps round",
-            lambda x, w: shifted(x, w) - (128 * total(w)).to(torch.int16),
-            wide,
-        ),
-        *(
-            Mistake(
-                "cast-without-shift",
-                "The image is converted to uint8 without being shifted, so -1 becomes 255",
-                lambda x, w, factor=factor: convolved(x % 256, w, given) - factor * total(w),
-                "Add 128 in a type that has room for the result, and then convert.",
-            )
-            for factor in (128, 0)
-        ),
-    )
+    slip, narrow = table.mistakes("narrow-accumulator", wide), "which is too narrow: it wraps round."
+    slip(f"The compensation's sum is accumulated in int16, {narrow}", totals=lambda w: _totals(w).short())
+    slip(f"The compensation's sum is accumulated in int8, {narrow}", totals=lambda w: _totals(w).char())
+    message = f"The compensation is worked out in int16, {narrow}"
+    slip(message, factor=1, totals=lambda w: (128 * _totals(w)).short())
+    room = "Add 128 in a type that has room for the result, and then convert."
+    message = "The image is converted to uint8 without being shifted, so -1 becomes 255."
+    for factor in (128, 0):
+        table.add("cast-without-shift", message, room, shift=lambda x: x % 256, border=0, factor=factor)
+    return table
 
 
 def _explain(attempt: Attempt) -> Iterator[Finding]:
-    """Where no mistake fits, it still tells a wrong compensation from a wrong convolution."""
+    """Where no mistake fits, this still tells a wrong compensation from a wrong convolution."""
     found, wanted, weight = attempt.outputs[0], attempt.case.expected[0], attempt.case.inputs[1]
-    if known := list(_shift_causes(attempt)):
+    is_signed = any(operand_types(attempt.graph, node)[0] == "int8" for node in products(attempt.graph))
+    if known := list(causes(attempt, _mistakes(is_signed))):
         yield from known
     elif found.shape == wanted.shape and (excess := found.astype("int64") - wanted).any():
         if (excess == excess[:1, :, :1, :1]).all():
@@ -159,17 +113,17 @@ def _border_fits(attempt: Attempt) -> Iterator[Finding]:
             yield Finding("still-signed", message, advice=advice)
 
 
-def _unsigned_cases(rng: np.random.Generator) -> Iterator[Case]:
-    yield conv_case(rng, "int8", (2, 5, 6, 8), 4)
-    yield conv_case(rng, "int8", (2, 5, 6, 8), 4, (1, 1, 1, 1))
-    yield conv_case(rng, "int8", (2, 64, 7, 9), 3, (2, 0, 1, 3), (2, 1))
-
-
-unsigned_conv = exercise(
+@exercise(
     Module(as_pass, "IRModule"),
-    cases=_unsigned_cases,
-    secret_cases=lambda rng: [conv_case(rng, "int8", (3, *sizes(rng, 3, least=5)), 7, (1, 2, 0, 1), (1, 2))],
+    errors=RULE_ERRORS,
+    secret_cases=lambda draw: [
+        conv_case(draw, "int8", (3, *draw.sizes(3, least=5)), 7, (1, 2, 0, 1), (1, 2))
+    ],
     before_run=_border_fits,
     explain=_explain,
     requires=hardware_convs,
 )
+def unsigned_conv(draw: Draw) -> Iterator[Case]:
+    yield conv_case(draw, "int8", (2, 5, 6, 8), 4)
+    yield conv_case(draw, "int8", (2, 5, 6, 8), 4, (1, 1, 1, 1))
+    yield conv_case(draw, "int8", (2, 64, 7, 9), 3, (2, 0, 1, 3), (2, 1))

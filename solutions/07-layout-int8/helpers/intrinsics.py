@@ -16,7 +16,8 @@ from tvm import s_tir, tirx
 from tvm.script import tirx as T
 from tvm.target.codegen import llvm_get_intrinsic_name, target_has_features
 
-from course_utils.authoring import find_all, host_target
+from course_utils.authoring import find_all
+from course_utils.timing import host_target
 
 PORTABLE = "dot_16x4_portable"
 

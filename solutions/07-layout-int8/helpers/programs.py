@@ -7,7 +7,9 @@ import numpy as np
 import tvm
 from tvm import relax, s_tir, te, tirx, topi
 
-from course_utils.authoring import device, host_target, outline
+from course_utils import device
+from course_utils.authoring import outline
+from course_utils.timing import host_target
 
 CONV = "relax.nn.conv2d"
 

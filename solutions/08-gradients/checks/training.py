@@ -1,53 +1,34 @@
-"""Cases and diagnoses for the training step."""
+"""The training step: a forward pass, its loss, and one step down the gradient."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 import tvm
+from torch.autograd.functional import vjp
 from tvm import relax
 
 from course_utils.authoring import (
-    WEIGHT_SHAPES,
     Answer,
     Attempt,
     Case,
-    Compute,
+    Draw,
     Finding,
     Given,
-    WrongResult,
+    MistakeTable,
+    Module,
     as_torch,
-    differs,
-    explained,
-    random_weights,
+    case,
+    exercise,
     same,
-    signed,
-    torch_cnn,
 )
-
-from .swish import with_gradients
+from course_utils.model import WEIGHT_SHAPES, Weights, random_weights, torch_cnn
 
 _FLATTEN = "Flatten with `reshape`, to (batch_size, 5408). `flatten` merges the batch too."
 _PAIR = "`loss_adjoint` returns a pair: the loss, and a tuple with the gradients that were asked for."
-
-
-def _inlined(module: tvm.IRModule) -> tvm.IRModule:
-    """The judge can leave the kernels' assertions out only if `main` calls nothing but kernels. They are more
-    than half of the time that compiling takes."""
-    others = {
-        name: function
-        for name, function in module.functions_items()
-        if isinstance(function, relax.Function) and name.name_hint != "main"
-    }
-    module = module.clone()
-    module["main"] = module["main"].inline_functions(others)
-    return module
-
-
-@explained(
+_ERRORS = (
     (
         "pool-size",
         r"Reshape expects.*old shape is R\.shape\(\[\d+, 32, (?!13, 13)(\d+), (\d+)\]\)",
@@ -106,154 +87,152 @@ def _inlined(module: tvm.IRModule) -> tvm.IRModule:
         "`loss_adjoint` takes all that `loss` takes, one by one: the images, the labels and the six weights.",
     ),
 )
-def with_flat_result(answer: Answer, given: Given) -> Any:
+
+
+def _is_flat(module: Any) -> bool:
     """The judge flattens nested tuples, but the lesson's training loop does not."""
+    main = module["main"] if isinstance(module, tvm.IRModule) and "main" in module else None
+    return not any(hasattr(field, "fields") for field in getattr(getattr(main, "ret_ty", None), "fields", ()))
+
+
+def _inlined(answer: Answer, given: Given) -> Any:
+    """The judge can leave the kernels' assertions out only if `main` calls nothing but kernels. They are more
+    than half of the time that compiling takes."""
     module = answer(*given.values())
-    if isinstance(module, tvm.IRModule) and "main" in module:
-        fields = getattr(getattr(module["main"], "ret_ty", None), "fields", ())
-        if any(hasattr(field, "fields") for field in fields):
-            raise WrongResult(module, "one whose `main` returns a flat tuple, with no tuple inside it")
-        if isinstance(module["main"], relax.Function) and relax.analysis.check_well_formed(module):
-            module = _inlined(module)
+    items = module.functions_items() if isinstance(module, tvm.IRModule) else ()
+    graphs = {name: function for name, function in items if isinstance(function, relax.Function)}
+    others = {name: function for name, function in graphs.items() if name.name_hint != "main"}
+    if len(others) < len(graphs) and relax.analysis.check_well_formed(module):
+        module = module.clone()
+        module["main"] = module["main"].inline_functions(others)
     return module
 
 
-_network = cache(torch_cnn)  #: For its structure; the weights are always replaced.
+def _loss(
+    images: torch.Tensor,
+    labels: torch.Tensor,
+    relu1: Callable = F.relu,
+    pool: Callable = F.max_pool2d,
+    relu2: Callable = F.relu,
+    logs: Callable = lambda y: y.log_softmax(1),
+    finish: Callable = lambda loss, batch: loss,
+    **w: torch.Tensor,
+) -> torch.Tensor:
+    y = pool(relu1(F.conv2d(images, w["conv_weight"], w["conv_bias"])), 2).flatten(1)
+    y = relu2(F.linear(y, w["fc1_weight"], w["fc1_bias"]))
+    return finish(F.nll_loss(logs(F.linear(y, w["fc2_weight"], w["fc2_bias"])), labels), len(y))
 
 
-def _scores(images: np.ndarray, weights: Sequence[torch.Tensor], layers: int = -1) -> torch.Tensor:
-    """The value after the network's first `layers` layers: by default, before the softmax."""
-    named = {name.replace("_", "."): weight for name, weight in zip(WEIGHT_SHAPES, weights, strict=True)}
-    network = _network()[:layers]
-    used = {name: named[name] for name, _ in network.named_parameters()}
-    return torch.func.functional_call(network, used, as_torch(images))
+_LOSSES = MistakeTable(_loss)
+slip = _LOSSES.mistakes("loss-summed", "It should be the mean.")
+slip("The loss is summed over the batch.", finish=lambda loss, batch: loss * batch)
+slip = _LOSSES.mistakes("loss-sign", "`nll_loss` has the minus sign in it already.")
+slip("The loss has the wrong sign.", finish=lambda loss, batch: -loss)
+slip = _LOSSES.mistakes("loss-scaled", "`nll_loss` is a mean.")
+slip("The loss is divided by the batch size twice.", finish=lambda loss, batch: loss / batch)
+slip = _LOSSES.mistakes(
+    "loss-input", "`nll_loss` wants the `log_softmax` of the last dense layer, with no softmax before it."
+)
+slip("The loss is given raw scores.", logs=lambda y: y)
+slip("The loss is given probabilities.", logs=lambda y: y.softmax(1))
+slip("The loss has a softmax too many.", logs=lambda y: y.softmax(1).log_softmax(1))
+slip = _LOSSES.mistakes("loss-axis", "Each image has its own probabilities: use the last axis.")
+slip("The loss takes its softmax over the batch.", logs=lambda y: y.log_softmax(0))
+slip = _LOSSES.mistakes("wrong-layer", "Compare your layers with the table.")
+_WHICH = "The loss is that of a network which"
+slip(f"{_WHICH} has no ReLU after the convolution.", relu1=lambda y: y)
+slip(f"{_WHICH} has no ReLU after the first dense layer.", relu2=lambda y: y)
+slip(f"{_WHICH} has a ReLU after the last dense layer.", logs=lambda y: y.relu().log_softmax(1))
+slip(f"{_WHICH} pools by averaging, not by the maximum.", pool=F.avg_pool2d)
+for bias in ("conv_bias", "fc1_bias", "fc2_bias"):
+    slip(f"{_WHICH} leaves out `{bias}`.", **{bias: None})
 
 
-def _is_near_a_kink(images: np.ndarray, weights: Sequence[np.ndarray]) -> bool:
+def _named(weights: Any) -> dict[str, Any]:
+    return dict(zip(WEIGHT_SHAPES, weights, strict=True))
+
+
+def _loss_and_gradients(*inputs: np.ndarray) -> list[np.ndarray]:
+    images, labels, *weights = map(as_torch, inputs)
+    loss, gradients = vjp(lambda *weights: _loss(images, labels, **_named(weights)), tuple(weights))
+    return [result.float().numpy() for result in (loss, *gradients)]
+
+
+def _is_near_a_kink(images: np.ndarray, weights: Weights) -> bool:
     """Whether rounding could change a ReLU's or a max-pool's choice, and so a right answer's gradient."""
-    tensors = list(map(as_torch, weights))
-    windows = F.unfold(_scores(images, tensors, 1).flatten(0, 1)[:, None], 2, stride=2)
+    network, x = torch_cnn(weights).double(), as_torch(images)
+    windows = F.unfold(network.conv(x).flatten(0, 1)[:, None], 2, stride=2)
     best, second = windows.topk(2, dim=1).values.unbind(1)
-    gaps = (best.abs(), (best - second)[best > 0], _scores(images, tensors, 5).abs())
+    gaps = (best.abs(), (best - second)[best > 0], network[:5](x).abs())
     return min(float(gap.min()) for gap in gaps) < 1e-5
 
 
-def _loss_and_gradients(inputs: Sequence[np.ndarray], loss: Compute = F.cross_entropy) -> list[np.ndarray]:
-    images, labels, *weights = inputs
-    return with_gradients(lambda *leaves: loss(_scores(images, leaves), as_torch(labels)), weights)
-
-
-def _step_case(rng: np.random.Generator, batch: int, rate: float) -> Case:
+def _case(draw: Draw, batch: int, rate: float) -> Case:
     while True:
-        images, weights = signed(rng, batch, 1, 28, 28), list(random_weights(rng).values())
+        images, weights = draw.signed(batch, 1, 28, 28), random_weights(draw)
         if not _is_near_a_kink(images, weights):
             break
-    inputs = (images, rng.permutation(10)[:batch].astype(np.int64), *weights)
-    loss, *gradients = _loss_and_gradients(inputs)
-    stepped = (weight - np.float32(rate) * grad for weight, grad in zip(weights, gradients, strict=True))
-    given = {"batch_size": batch, "rate": rate}
-    return Case(f"a batch of {batch} at rate {rate}", inputs, (loss, *stepped), given)
+    inputs = (images, draw.permutation(10)[:batch].astype(np.int64), *weights.values())
+    loss, *gradients = _loss_and_gradients(*inputs)
+    stepped = (weight - rate * grad for weight, grad in zip(weights.values(), gradients, strict=True))
+    label = f"a batch of {batch} at rate {rate}"
+    return case(*inputs, label=label, expected=(loss, *stepped), batch_size=batch, rate=rate)
 
 
-def step_cases(rng: np.random.Generator) -> Iterator[Case]:
-    yield _step_case(rng, 3, 0.5)
-    yield _step_case(rng, 2, 0.125)
+def _wrong_step(tried: Case, outputs: tuple[np.ndarray, ...]) -> list[Finding]:
+    """The cause where the loss is right. It looks only at the weights whose new values are wrong."""
+    batch, rate = tried.given.values()
+    old, new, right = _named(tried.inputs[2:]), _named(outputs[1:]), _named(tried.expected[1:])
+    gradients = _named(_loss_and_gradients(*tried.inputs)[1:])
+    wrong = {name: value for name, value in new.items() if not same(value, right[name])}
+    names = ", ".join(f"`{name}`" for name in wrong) if len(wrong) < len(new) else "every weight"
 
+    def stepped(keep: float = 1, step: float = -rate) -> dict[str, np.ndarray]:
+        return {name: keep * old[name] + step * gradients[name] for name in wrong}
 
-def secret_step_cases(rng: np.random.Generator) -> Iterator[Case]:
-    yield _step_case(rng, int(rng.integers(4, 6)), int(rng.integers(15, 45)) / 100)
-
-
-def _other_networks(images: np.ndarray, weights: Sequence[np.ndarray]) -> Iterator[tuple[str, torch.Tensor]]:
-    """The scores of networks that differ from the right one in one layer."""
-    w = dict(zip(WEIGHT_SHAPES, map(as_torch, weights), strict=True))
-
-    def scores(without: str = "", pool: Compute = F.max_pool2d) -> torch.Tensor:
-        bias = {name: None if without == name else w[f"{name}_bias"] for name in ("conv", "fc1", "fc2")}
-        y = F.conv2d(as_torch(images), w["conv_weight"], bias["conv"])
-        y = pool(y if without == "relu1" else y.relu(), 2).flatten(1)
-        y = F.linear(y, w["fc1_weight"], bias["fc1"])
-        return F.linear(y if without == "relu2" else y.relu(), w["fc2_weight"], bias["fc2"])
-
-    yield "has no ReLU after the convolution", scores("relu1")
-    yield "has no ReLU after the first dense layer", scores("relu2")
-    yield "has a ReLU after the last dense layer", scores().relu()
-    yield "pools by averaging, not by the maximum", scores(pool=F.avg_pool2d)
-    for name in ("conv", "fc1", "fc2"):
-        yield f"leaves out `{name}_bias`", scores(name)
-
-
-def _wrong_loss(found: np.ndarray, inputs: Sequence[np.ndarray]) -> Finding:
-    images, labels, *weights = inputs
-    scores, classes = _scores(images, list(map(as_torch, weights))), as_torch(labels)
-    right = F.cross_entropy(scores, classes)
-    logs = "`nll_loss` wants the `log_softmax` of the last dense layer, with no softmax before it."
-    for code, words, value, advice in (
-        ("loss-summed", "is summed over the batch", right * len(labels), "It should be the mean."),
-        ("loss-sign", "has the wrong sign", -right, "`nll_loss` has the minus sign in it already."),
-        ("loss-scaled", "is divided by the batch size twice", right / len(labels), "`nll_loss` is a mean."),
-        ("loss-input", "is given raw scores", F.nll_loss(scores, classes), logs),
-        ("loss-input", "is given probabilities", F.nll_loss(scores.softmax(1), classes), logs),
-        ("loss-input", "has a softmax too many", F.cross_entropy(scores.softmax(1), classes), logs),
-        (
-            "loss-axis",
-            "takes its softmax over the batch",
-            F.nll_loss(scores.log_softmax(0), classes),
-            "Each image has its own probabilities: use the last axis.",
-        ),
-    ):
-        if same(found, value.numpy()):
-            return Finding(code, f"The loss {words}.", advice=advice)
-    for words, other in _other_networks(images, weights):
-        if same(found, F.cross_entropy(other, classes).numpy()):
-            message = f"The loss is that of a network which {words}."
-            return Finding("wrong-layer", message, advice="Compare your layers with the table.")
-    return Finding(
-        "wrong-forward",
-        "The loss differs from PyTorch's, so the mistake is in the forward pass, before any gradient.",
-        advice="Compare your layers with the table: both ReLUs, all three biases, and the pool's stride.",
-    )
-
-
-def step_causes(attempt: Attempt) -> Iterator[Finding]:
-    case, outputs = attempt.case, attempt.outputs
-    if [array.shape for array in outputs] != [array.shape for array in case.expected]:
-        yield Finding(
-            "wrong-outputs",
-            f"`main` returns shapes {', '.join(str(array.shape) for array in outputs[:9])}.",
-            advice="It should return the loss, then the six new weights in the order of `WEIGHT_SHAPES`.",
-        )
-        return
-    if not same(outputs[0], case.expected[0]):
-        yield _wrong_loss(outputs[0], case.inputs)
-        return
-    rate, (_, *gradients) = case.given["rate"], _loss_and_gradients(case.inputs)
-    wrong = [n for n in range(len(gradients)) if differs(outputs[n + 1], case.expected[n + 1]).any()]
-    names = ", ".join(f"`{list(WEIGHT_SHAPES)[n]}`" for n in wrong) if len(wrong) < 6 else "every weight"
+    table, start = MistakeTable(stepped), f"The loss is right. The step for {names}"
     advice = "A new weight is the old one, less `rate` times its gradient."
-    for code, words, keep, step in (
-        ("step-uphill", "goes up the gradient, which raises the loss", 1, rate),
-        ("step-missing", "is missing: the old values come back", 1, 0),
-        ("step-missing", "is missing: the gradient itself comes back", 0, 1),
-        ("step-rate", "does not use `rate`", 1, -1),
-        ("step-rate", "divides by the batch size, which the mean has done", 1, -rate / len(case.inputs[0])),
-    ):
-        if wrong and all(
-            same(outputs[n + 1], keep * case.inputs[n + 2] + step * gradients[n]) for n in wrong
-        ):
-            yield Finding(code, f"The loss is right. The step for {names} {words}.", advice=advice)
-            return
-    if wrong:
+    table.add("step-uphill", f"{start} goes up the gradient, which raises the loss.", advice, step=rate)
+    table.add("step-missing", f"{start} is missing: the old values come back.", advice, step=0)
+    table.add("step-missing", f"{start} is missing: the gradient itself comes back.", advice, keep=0, step=1)
+    table.add("step-rate", f"{start} does not use `rate`.", advice, step=-1)
+    message = f"{start} divides by the batch size, which the mean has done."
+    table.add("step-rate", message, advice, step=-rate / batch)
+    for last in list(wrong)[-1:]:
         # A step that is some other mixture of the weight and its gradient shows its two factors.
-        parts = np.stack([case.inputs[wrong[-1] + 2].ravel(), gradients[wrong[-1]].ravel()], axis=1)
-        keep, step = np.linalg.lstsq(parts, outputs[wrong[-1] + 1].ravel(), rcond=None)[0]
-        if all(same(outputs[n + 1], keep * case.inputs[n + 2] + step * gradients[n]) for n in wrong):
-            message = (
-                f"The loss is right. With a `rate` of {rate}, {names} becomes {keep:.3g} × the old weight "
-                f"{'+' if step > 0 else '-'} {abs(step):.3g} × its gradient."
-            )
-            yield Finding(
-                "step-rate" if np.isclose(keep, 1, 1e-3) else "step-formula", message, advice=advice
-            )
-            return
-    yield Finding("wrong-step", f"The loss is right, but the step for {names} is not.", advice=advice)
+        parts = np.stack([old[last].ravel(), gradients[last].ravel()], axis=1)
+        keep, step = np.linalg.lstsq(parts, new[last].ravel(), rcond=None)[0]
+        message = (
+            f"The loss is right. With a `rate` of {rate}, {names} becomes {keep:.3g} × the old weight "
+            f"{'+' if step > 0 else '-'} {abs(step):.3g} × its gradient."
+        )
+        code = "step-rate" if np.isclose(keep, 1, 1e-3) else "step-formula"
+        table.add(code, message, advice, keep=keep, step=step)
+    message = f"The loss is right, but the step for {names} is not."
+    return table.matching(wrong) or [Finding("wrong-step", message, advice=advice)]
+
+
+def _causes(attempt: Attempt) -> list[Finding]:
+    outputs, expected = attempt.outputs, attempt.case.expected
+    if [array.shape for array in outputs] != [array.shape for array in expected]:
+        message = f"`main` returns shapes {', '.join(str(array.shape) for array in outputs[:9])}."
+        advice = "It should return the loss, then the six new weights in the order of `WEIGHT_SHAPES`."
+        return [Finding("wrong-outputs", message, advice=advice)]
+    if same(outputs[0], expected[0]):
+        return _wrong_step(attempt.case, outputs)
+    images, labels, *weights = map(as_torch, attempt.case.inputs)
+    message = "The loss differs from PyTorch's, so the mistake is in the forward pass, before any gradient."
+    advice = "Compare your layers with the table: both ReLUs, all three biases, and the pool's stride."
+    known = _LOSSES.matching(outputs[0], images, labels, **_named(weights))
+    return known or [Finding("wrong-forward", message, advice=advice)]
+
+
+@exercise(
+    Module(_inlined, "IRModule"),
+    errors=_ERRORS,
+    returns=(_is_flat, "one whose `main` returns a flat tuple, with no tuple inside it"),
+    secret_cases=lambda draw: [_case(draw, int(draw.integers(4, 6)), int(draw.integers(15, 45)) / 100)],
+    explain=_causes,
+)
+def train_step(draw: Draw) -> list[Case]:
+    return [_case(draw, 3, 0.5), _case(draw, 2, 0.125)]
