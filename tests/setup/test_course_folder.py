@@ -115,7 +115,7 @@ def test_the_wheel_carries_all_that_init_and_bundle_copy(tmp_path, monkeypatch):
     assert listing(tmp_path / "from wheel") == listing(tmp_path / "from checkout")
     assert all(
         (kit.folder() / name).is_file()
-        for name in (*bundle.contents.KIT_FILES, *bundle.contents.MANUAL, "pyproject.toml", kit.FIRST_BASE)
+        for name in (*bundle.KIT_FILES, *bundle.MANUAL, "pyproject.toml", kit.FIRST_BASE)
     )
     for package in ("autograder", "course_utils"):
         assert listing(ROOT / package) - listing(tmp_path / "site" / package) == set()
