@@ -203,7 +203,7 @@ ANSWERS = [
         "fold_weights",
         ("conv.weight * scale.reshape(-1, 1, 1, 1)", "conv.weight.data.mul_(2)"),
         code="input-changed",
-        says="changed `conv.weight`",
+        says="changed its argument `conv.weight`",
     ),
     wrong("fold_weights", BORROWED_FOLD, code="given-away"),
     right("fold_graph", WITH_NEW_NODES),

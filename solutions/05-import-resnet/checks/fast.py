@@ -16,30 +16,29 @@ from course_utils.authoring import (
     Draw,
     Finding,
     Given,
+    MistakeTable,
     Placed,
     Property,
     Scheduled,
     Tensors,
     Value,
     Wrong,
-    WrongResult,
     as_torch,
     case,
     exercise,
-    lanes_of,
     same,
-    tile_of,
     vector_lanes,
 )
 
 from ..helpers import conv_kernel
 
-_IMAGE, _ROW, _COLUMN, _FILTER = range(4)  # The first axes of the block `conv`.
+_IMAGE, _ROW, _COLUMN, _FILTER = range(4)  # These are the first axes of the block `conv`.
+_WINDOWS = "A row of `size` pixels holds `(size - window) // stride + 1` windows, and a column likewise."
 
 
-def _convolved(x: torch.Tensor, panels: torch.Tensor, stride: int, **options: Any) -> torch.Tensor:
+def _convolved(x: torch.Tensor, panels: torch.Tensor, stride: int) -> torch.Tensor:
     weight = panels.permute(0, 4, 3, 1, 2).flatten(0, 1)
-    return F.conv2d(x.permute(0, 3, 1, 2), weight, stride=stride, **options).permute(0, 2, 3, 1)
+    return F.conv2d(x.permute(0, 3, 1, 2), weight, stride=stride).permute(0, 2, 3, 1)
 
 
 def _one_sum(attempt: Attempt) -> Iterator[Finding]:
@@ -64,27 +63,20 @@ def _one_sum(attempt: Attempt) -> Iterator[Finding]:
 def _shape(attempt: Attempt) -> Iterator[Finding]:
     found, wanted = attempt.kernel.params[-1].shape, attempt.case.expected[0].shape
     if found != wanted:
-        advice = (
-            "A row of `size` pixels holds `(size - window) // stride + 1` windows, and a column likewise."
-        )
-        if found[-1:] != wanted[-1:]:
-            advice = "The last axis has the filters of all the panels."
+        advice = _WINDOWS if found[-1:] == wanted[-1:] else "The last axis has the filters of all the panels."
         yield Finding("wrong-shape", f"The result has shape {found}; it should have {wanted}.", advice=advice)
 
 
 @exercise(Tensors(("x", "panels")), reference=_convolved, before_run=_shape, requires=_one_sum)
-def panel_conv(draw: Draw) -> Iterator[Any]:
-    # As many panels as a panel has filters: with the two swapped, the indices stay in bounds.
-    yield case(draw.signed(2, 6, 6, 3), draw.signed(2, 3, 3, 3, 2), stride=1, label="2 panels of 2 filters")
-    yield case(
-        draw.signed(1, 7, 7, 2), draw.signed(1, 1, 1, 2, 4), stride=2, label="a 1 x 1 window, stride 2"
-    )
-    yield case(
-        draw.signed(2, 8, 11, 5), draw.signed(3, 3, 3, 5, 4), stride=2, label="8 x 11 pixels, stride 2"
-    )
-    yield case(
-        draw.signed(1, 10, 6, 4), draw.signed(2, 2, 2, 4, 3), stride=3, label="a 2 x 2 window, stride 3"
-    )
+def panel_conv(draw: Draw) -> Iterator[Case]:
+    for label, x, panels, stride in (
+        # As many panels as a panel has filters: with the two swapped, the indices stay in bounds.
+        ("2 panels of 2 filters", (2, 6, 6, 3), (2, 3, 3, 3, 2), 1),
+        ("a 1 x 1 window, stride 2", (1, 7, 7, 2), (1, 1, 1, 2, 4), 2),
+        ("8 x 11 pixels, stride 2", (2, 8, 11, 5), (3, 3, 3, 5, 4), 2),
+        ("a 2 x 2 window, stride 3", (1, 10, 6, 4), (2, 2, 2, 4, 3), 3),
+    ):
+        yield case(draw.signed(*x), draw.signed(*panels), stride=stride, label=label)
 
 
 _PLACE = "Filter `f` is in panel `f // width`, at place `f % width`."
@@ -116,28 +108,24 @@ def _stride_ignored(x: torch.Tensor, panels: torch.Tensor, stride: int) -> torch
     return _convolved(x, panels, 1)[:, :rows, :columns]
 
 
-def _tile(answer: Answer, sch: Any, given: Given) -> None:
-    answer(sch, given["last"], tuple(given["tile"]), given["lanes"])
-
-
-def _block(attempt: Attempt, *names: str) -> Placed:
-    if found := next(filter(None, map(attempt.kernel.find, names)), None):
+def _block(attempt: Attempt, name: str) -> Placed:
+    if found := attempt.kernel.computing(name):
         return found
     advice = "Keep both blocks, and move the second under the first one's loops."
-    raise Wrong(Finding("block-missing", f"The schedule has no block `{names[-1]}` left.", advice=advice))
+    raise Wrong(Finding("block-missing", f"The schedule has no block `{name}` left.", advice=advice))
 
 
 def _lanes(attempt: Attempt, placed: Placed, name: str) -> Property:
-    lanes, found = attempt.case.given["lanes"], lanes_of(placed)
+    lanes = attempt.case.given["lanes"]
     advice = "Split that block's own loop over the filters by `lanes`, and vectorize the inner piece."
     verdict = replace(vector_lanes(attempt.kernel, placed, name), advice=advice)
-    return replace(verdict, ok=found == lanes, wanted=f"{lanes} lanes") if verdict.ok else verdict
+    return replace(verdict, ok=placed.lanes == lanes, wanted=f"{lanes} lanes") if verdict.ok else verdict
 
 
 def _tiled(attempt: Attempt) -> Iterator[Property]:
     given = attempt.case.given
-    conv, last = _block(attempt, "conv_update", "conv"), _block(attempt, given["last"])
-    (rows, columns, vectors), tile = given["tile"], tile_of(attempt.kernel, conv)
+    conv, last = _block(attempt, "conv"), _block(attempt, given["last"])
+    (rows, columns, vectors), tile = given["tile"], attempt.kernel.tile(conv)
     covers = [cover for loop in tile.loops for cover in conv.covers(loop)]
     sizes = [prod(cover.count for cover in covers if cover.axis == axis) for axis in range(4)]
     shape = "{} × {} pixels of {} filters"
@@ -156,13 +144,10 @@ def _tiled(attempt: Attempt) -> Iterator[Property]:
     summing = next(number for number, (_, axes) in enumerate(loops) if max(axes, default=0) > _FILTER)
     outer = [axis for _, axes in loops[:summing] for axis in axes if axis != _IMAGE]
     is_outermost = _FILTER in outer and _FILTER not in outer[outer.count(_FILTER) :]
-    yield Property(
-        "Order of the tiles",
-        is_outermost,
-        "the panels outermost" if is_outermost else "no loop over all the panels around the pixels",
-        "all of an image's pixels for one panel, before the next panel",
-        "Put the loop over the panels outside those over the tiles, and all three outside the sum.",
-    )
+    found = "the panels outermost" if is_outermost else "no loop over all the panels around the pixels"
+    wanted = "all of an image's pixels for one panel, before the next panel"
+    advice = "Put the loop over the panels outside those over the tiles, and all three outside the sum."
+    yield Property("Order of the tiles", is_outermost, found, wanted, advice)
 
     shared = sum(loop.var in (own.var for own in last.loops) for loop, _ in loops)
     found = "it after each tile's sum"
@@ -177,15 +162,18 @@ def _tiled(attempt: Attempt) -> Iterator[Property]:
     found = "`T.init()` inside the sum" if conv.block.has_init else "a block of its own"
     is_ok = not conv.block.has_init
     advice = "End with `decompose_reduction`, at the outermost of the sum's loops."
-    if (init := attempt.kernel.find("conv_init")) and not all(
-        loop.var in (own.var for own in init.loops) for loop, _ in loops[:summing]
-    ):
+    init = attempt.kernel.find("conv_init")
+    if init and {loop.var for loop, _ in loops[:summing]} - {loop.var for loop in init.loops}:
         found, is_ok = "several tiles zeroed at once", False
     yield Property("Init", is_ok, found, "each tile zeroed just before its sum", advice)
 
 
 def _start(given: Given) -> Any:
     return conv_kernel(given["size"], 3, given["filters"], given["last"])
+
+
+def _tile(answer: Answer, sch: Any, given: Given) -> None:
+    answer(sch, given["last"], tuple(given["tile"]), given["lanes"])
 
 
 @exercise(Scheduled(_start, _tile), structure=_tiled)
@@ -198,77 +186,62 @@ def conv_tile(draw: Draw) -> Iterator[Case]:
         shapes = (1, size + 2, size + 2, 3), (3, 3, 3, filters), (filters,), (1, size, size, filters)
         inputs = tuple(draw.signed(*shape) for shape in shapes)
         x, weight, bias, shortcut = map(as_torch, inputs)
-        wanted = (_convolved(x, weight[None], 1) + bias + shortcut).relu().numpy().astype("float32")
+        wanted = (_convolved(x, weight[None], 1) + bias + shortcut).relu()
+        label = f"the tile {tile} with {lanes} lanes, on {filters} filters"
         given = {"size": size, "filters": filters, "tile": tile, "lanes": lanes, "last": last}
-        yield Case(f"the tile {tile} with {lanes} lanes, on {filters} filters", inputs, (wanted,), given)
+        yield case(*inputs, label=label, expected=wanted, **given)
 
 
-def _mix(answer: Answer, given: Given) -> np.ndarray:
-    weight = torch.tensor(given["weight"])
-    try:
-        mixed = answer(weight)
-    except RuntimeError as error:
-        if "shapes cannot be multiplied" in str(error) or "Expected size for first two" in str(error):
-            advice = "The matrix is 4 x 3. It stands on the left as it is, and on the right transposed."
-            raise Wrong(
-                Finding("matrix-shape", "The sizes of a matrix product do not fit.", advice=advice)
-            ) from error
-        if not any(name in str(error) for name in ("Long", "long int", "Double", "double")):
-            raise
+def _mix_error(error: Exception) -> Finding | None:
+    text = str(error) if isinstance(error, RuntimeError) else ""
+    if "shapes cannot be multiplied" in text or "Expected size for first two" in text:
+        advice = "The matrix is 4 x 3. It stands on the left as it is, and on the right transposed."
+        return Finding("matrix-shape", "The sizes of a matrix product do not fit.", advice=advice)
+    if any(name in text for name in ("Long", "long int", "Double", "double")):
         message = "The weights are float32, and were multiplied by a matrix of another type."
         advice = "Write the matrix with decimal points, or give `torch.tensor` the `dtype` of `weight`."
-        raise Wrong(Finding("wrong-dtype", message, advice=advice)) from error
-    if not isinstance(mixed, torch.Tensor):
-        raise WrongResult(mixed, "a PyTorch tensor")
-    if not np.array_equal(weight, given["weight"]):
-        message = "Your function changed `weight`, which the original network still needs."
-        raise Wrong(
-            Finding("input-changed", message, advice="Make new tensors, and do not write into that one.")
-        )
-    return mixed.detach().numpy()
+        return Finding("wrong-dtype", message, advice=advice)
+    return None
 
 
 def _mix_causes(attempt: Attempt) -> Iterator[Finding]:
-    found, wanted = attempt.artefact.value, attempt.case.expected[0]
+    found, wanted, table = attempt.artefact.value, attempt.case.expected[0], MistakeTable(fits=same)
     axes = "`permute` the axes to (row product, column product, filter, channel)."
+    slip = table.mistakes("axis-order", axes)
+    slip("The filters and the channels still come first.", wanted.transpose(2, 3, 0, 1))
+    slip("The rows and the columns are swapped.", wanted.swapaxes(0, 1))
+    slip("The filters and the channels are swapped.", wanted.swapaxes(2, 3))
     halves = "The two middle mixtures are halved, once along the rows and once more along the columns."
     inner, swap = np.array([1, 2, 2, 1]).reshape(4, 1, 1), [0, 2, 1, 3]
-    unhalved = wanted * inner * inner[:, None]
-    for code, message, advice, result in (
-        ("axis-order", "The filters and the channels still come first.", axes, wanted.transpose(2, 3, 0, 1)),
-        ("axis-order", "The rows and the columns are swapped.", axes, wanted.swapaxes(0, 1)),
-        ("axis-order", "The filters and the channels are swapped.", axes, wanted.swapaxes(2, 3)),
-        ("not-halved", "The mixtures are not halved.", halves, unhalved),
-        ("not-halved", "The mixtures are halved along the rows only.", halves, wanted * inner),
-        ("not-halved", "The mixtures are halved along the columns only.", halves, wanted * inner[:, None]),
-        ("all-halved", "`g0` and `g2` are halved too.", halves, unhalved / 4),
-        (
-            "wrong-sign",
-            "`m1` and `m2` have each other's weights.",
-            "`m2` subtracts `g1`.",
-            wanted[swap][:, swap],
-        ),
-    ):
-        if same(found, result):
-            yield Finding(code, message, advice=advice)
-            return
-    if found.shape == wanted.shape:
+    slip = table.mistakes("not-halved", halves)
+    slip("The mixtures are not halved.", unhalved := wanted * inner * inner[:, None])
+    slip("The mixtures are halved along the rows only.", wanted * inner)
+    slip("The mixtures are halved along the columns only.", wanted * inner[:, None])
+    table.add("all-halved", "`g0` and `g2` are halved too.", halves, unhalved / 4)
+    slip = table.mistakes("wrong-sign", "`m2` subtracts `g1`.")
+    slip("`m1` and `m2` have each other's weights.", wanted[swap][:, swap])
+    if known := table.matching(found):
+        yield from known
+    elif found.shape == wanted.shape:
         wrong = [f"[{p}, {q}]" for p, q in np.ndindex(4, 4) if not same(found[p, q], wanted[p, q])]
-        message = (
-            f"{len(wrong)} of the 16 entries differ from the table's, the first being {''.join(wrong[:1])}."
-        )
-        yield Finding(
-            "wrong-mixture", message, advice="Compare that entry's mixtures with the table, sign by sign."
-        )
-    if found.size == wanted.size // 4 * 3:
+        first, advice = "".join(wrong[:1]), "Compare that entry's mixtures with the table, sign by sign."
+        message = f"{len(wrong)} of the 16 entries differ from the table's, the first being {first}."
+        yield Finding("wrong-mixture", message, advice=advice)
+    elif found.size == wanted.size // 4 * 3:
         advice = "Mix what you have along the window's other axis as well."
         yield Finding("one-axis", "The window is mixed along only one of its two axes.", advice=advice)
 
 
-@exercise(Value(_mix), explain=_mix_causes)
-def winograd_weights(draw: Draw) -> Iterator[Any]:
+@exercise(
+    Value(lambda answer, given: answer(torch.tensor(given["weight"])).detach().numpy()),
+    errors=[_mix_error],
+    returns=(torch.Tensor, "a PyTorch tensor"),
+    changes_first=True,
+    explain=_mix_causes,
+)
+def winograd_weights(draw: Draw) -> Iterator[Case]:
     def along(weight: np.ndarray) -> np.ndarray:
-        """Kept in here, where an answer can't call it."""
+        """This is half of an answer, so it is kept in here, where a student's code can't call it."""
         first, middle, last = np.moveaxis(weight, -1, 0)
         return np.stack([first, (first + middle + last) / 2, (first - middle + last) / 2, last])
 

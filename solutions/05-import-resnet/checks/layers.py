@@ -3,11 +3,13 @@
 import re
 import traceback
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 import tvm
@@ -18,29 +20,85 @@ from course_utils.authoring import (
     Answer,
     Attempt,
     Case,
+    Draw,
     Finding,
     Given,
     Layer,
     Mistake,
+    MistakeTable,
     Module,
     Wrong,
-    WrongResult,
+    case,
     exercise,
+    explained,
     layers,
-    signed,
 )
 
-from ..helpers import Converter
-from .networks import draw, in_float64, rebuild
+from .networks import in_float64, random_network, rebuild
+
+_HAND_IT = "Hand it to `emit_te` as a `constant`, and index the TE tensor that your function then gets."
+_ERRORS = (
+    (
+        "torch-on-expression",
+        r"sqrt.*must be Tensor, not (Add|\w*Load|Tensor|\w*Slice)",
+        "`torch.sqrt` was given a tensor expression.",
+        "Use `te.sqrt`.",
+    ),
+    ("torch-indexed", "'Var' has no len", "A PyTorch tensor was indexed with a rule's variable.", _HAND_IT),
+    (
+        "relax-indexed",
+        "requires a constant integer index",
+        "A Relax value was indexed with a rule's variable.",
+        _HAND_IT,
+    ),
+    (
+        "number-as-constant",
+        "'float' object has no attribute 'detach'",
+        "`constant` was given a Python number.",
+        "A rule can use a number as it is.",
+    ),
+    (
+        "not-a-parameter",
+        "cannot assign .* as parameter",
+        "A plain tensor was made a layer's parameter.",
+        "Wrap it in `nn.Parameter`.",
+    ),
+    (
+        "input-changed",
+        "leaf Variable that requires grad",
+        "Your function writes into a parameter of the layer.",
+        "Make a new tensor.",
+    ),
+    (
+        "tensor-as-truth",
+        "Boolean value of Tensor",
+        "A tensor was used as a condition.",
+        "Test the bias with `is None`.",
+    ),
+)
 
 
-def _one_layer(converter: Converter, layer: nn.Module, shape: tuple[int, ...]) -> tvm.IRModule:
-    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorType(shape, "float32"))
-    with builder.function("main", [x]):
+def errors_with(layer: nn.Module) -> AbstractContextManager[None]:
+    """Explains what Python or PyTorch report in their own terms, while an answer works on this layer."""
+
+    def cause(error: Exception) -> Finding | None:
+        functions = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+        if "sqrt" in functions and re.search("Variant<ir.Expr.*ffi.Tensor", str(error), re.S):
+            return Finding("te-on-torch", "`te.sqrt` was given a PyTorch tensor.", advice="Use `torch.sqrt`.")
+        if layer.bias is None and isinstance(error, AttributeError | TypeError) and "NoneType" in str(error):
+            message = "This convolution's `bias` is `None`, and was used as a tensor."
+            return Finding("no-bias", message, advice="Test for that: no bias is the same as a bias of 0.")
+        return None
+
+    return explained(*_ERRORS, cause)
+
+
+def _one_layer(converter: Answer, given: Given) -> tvm.IRModule:
+    layer, builder = rebuild(given), relax.BlockBuilder()
+    x = relax.Var("x", relax.TensorType(given["shape"], "float32"))
+    with errors_with(layer), builder.function("main", [x]):
         with builder.dataflow():
             y = converter(builder, layer, x)
-            if not isinstance(y, relax.Expr):
-                raise WrongResult(y, "a Relax value, such as `bb.emit_te` gives")
             if isinstance(builder.normalize(y).ty, relax.TupleType):
                 message = "The converter returns a tuple, because the function given to `emit_te` does."
                 raise Wrong(Finding("tuple-result", message, advice="Keep only the layer's result."))
@@ -49,94 +107,8 @@ def _one_layer(converter: Converter, layer: nn.Module, shape: tuple[int, ...]) -
     return builder.get()
 
 
-def require_unchanged(before: dict[str, torch.Tensor], module: nn.Module, name: str) -> None:
-    for key, value in module.state_dict().items():
-        if key not in before or not value.equal(before[key]):
-            message = f"Your function changed `{name}.{key}`, which the original network still needs."
-            advice = "`+=` and `mul_` write into a tensor. Make new ones, and copy a module with `deepcopy`."
-            raise Wrong(Finding("input-changed", message, advice=advice))
-
-
-def _explained(error: Exception) -> Finding | None:
-    """Slips that Python or PyTorch report in their own terms."""
-    text = " ".join([*(frame.name for frame in traceback.extract_tb(error.__traceback__)), str(error)])
-    handed = "Hand it to `emit_te` as a `constant`, and index the TE tensor that your function then gets."
-    for pattern, code, message, advice in (
-        (
-            r"sqrt.*must be Tensor, not (Add|\w*Load|Tensor|\w*Slice)",
-            "torch-on-expression",
-            "`torch.sqrt` was given a tensor expression.",
-            "Use `te.sqrt`.",
-        ),
-        (
-            r"'Var' has no len",
-            "torch-indexed",
-            "A PyTorch tensor was indexed with a rule's variable.",
-            handed,
-        ),
-        (
-            r"requires a constant integer index",
-            "relax-indexed",
-            "A Relax value was indexed with a rule's variable.",
-            handed,
-        ),
-        (
-            r"'float' object has no attribute 'detach'",
-            "number-as-constant",
-            "`constant` was given a Python number.",
-            "A rule can use a number as it is.",
-        ),
-        (
-            r" sqrt .*Variant<ir.Expr.*ffi.Tensor",
-            "te-on-torch",
-            "`te.sqrt` was given a PyTorch tensor.",
-            "Use `torch.sqrt`.",
-        ),
-        (
-            r"cannot assign .* as parameter",
-            "not-a-parameter",
-            "A plain tensor was made a layer's parameter.",
-            "Wrap it in `nn.Parameter`.",
-        ),
-        (
-            r"leaf Variable that requires grad",
-            "input-changed",
-            "Your function writes into a parameter of the layer.",
-            "Make a new tensor.",
-        ),
-    ):
-        if re.search(pattern, text, re.S):
-            return Finding(code, message, advice=advice)
-    if "Boolean value of Tensor" in str(error):
-        return Finding(
-            "tensor-as-truth", "A tensor was used as a condition.", advice="Test the bias with `is None`."
-        )
-    if isinstance(error, AttributeError | TypeError) and "NoneType" in str(error):
-        message = "This convolution's `bias` is `None`, and was used as a tensor."
-        return Finding("no-bias", message, advice="Test for that: no bias is the same as a bias of 0.")
-    return None
-
-
-def called(function: Callable[[], Any], layer: nn.Module) -> Any:
-    try:
-        return function()
-    except (AttributeError, TypeError, RuntimeError) as error:
-        if (finding := _explained(error)) and (finding.code != "no-bias" or layer.bias is None):
-            raise Wrong(finding) from error
-        raise
-
-
-def _convert(answer: Answer, given: Given) -> tvm.IRModule:
-    layer = rebuild(given)
-    before = deepcopy(layer.state_dict())
-    module = called(lambda: _one_layer(answer, layer, given["shape"]), layer)
-    require_unchanged(before, layer, "layer")
-    return module
-
-
 def _through_emit_te(attempt: Attempt) -> Iterator[Finding]:
-    """Operators that only rearrange a tensor do no arithmetic."""
-    moving = ("reshape", "expand_dims", "squeeze", "permute_dims", "broadcast_to")
+    moving = ("reshape", "expand_dims", "squeeze", "permute_dims", "broadcast_to")  # These do no arithmetic.
     operators = [node.callee for node in attempt.graph.calls if node.kind == "op"]
     if ready_made := [name for name in operators if name.removeprefix("relax.") not in moving]:
         advice = "Do all arithmetic through `bb.emit_te`, with a function of TOPI's or your own."
@@ -146,218 +118,170 @@ def _through_emit_te(attempt: Attempt) -> Iterator[Finding]:
         yield Finding("not-emit-te", message, advice=advice)
 
 
+#: Both exercises are made with these options.
+_converter = partial(
+    exercise,
+    Module(_one_layer),
+    returns=(relax.Expr, "a Relax value, such as `bb.emit_te` gives"),
+    changes_first=True,
+    requires=_through_emit_te,
+)
+
+
 def _conv_layer(conv: nn.Conv2d) -> Layer:
     settings = {"stride": conv.stride, "padding": conv.padding, "dilation": conv.dilation}
+    convolve, mistakes = partial(F.conv2d, weight=conv.weight, **settings), []
 
-    def convolve(x: torch.Tensor, weight: torch.Tensor = conv.weight, **changed: Any) -> torch.Tensor:
-        return F.conv2d(x, weight, **(settings | changed))
+    def slip(code: str, message: str, advice: str, **changed: Any) -> None:
+        mistakes.append(Mistake(code, message, partial(convolve, **changed), advice))
 
-    mistakes = [
-        Mistake(
-            f"conv-{name}",
-            words.format(f"`layer.{name}`"),
-            partial(convolve, **{name: value}),
-            f"`layer.{name}` is {pair} here: one number for rows, then one for columns.",
-        )
-        for name, pair in settings.items()
+    for name, (rows, columns) in settings.items():
+        advice = f"`layer.{name}` is {rows, columns} here: one number for rows, then one for columns."
         for words, value in (
             ("ignores {}", (0, 0) if name == "padding" else (1, 1)),
-            ("uses the first number of {} for both rows and columns", (pair[0], pair[0])),
-            ("uses the second number of {} for both rows and columns", (pair[1], pair[1])),
+            ("uses the first number of {} for both rows and columns", (rows, rows)),
+            ("uses the second number of {} for both rows and columns", (columns, columns)),
             ("uses the fixed number 1 in place of {}", (1, 1)),
             ("uses the fixed number 2 in place of {}", (2, 2)),
-            ("has the two numbers of {} swapped", pair[::-1]),
-        )
-        if value != pair
-    ]
-    order = "`topi.nn.conv2d` takes the strides, then the padding, then the dilation."
+            ("has the two numbers of {} swapped", (columns, rows)),
+        ):
+            if value != (rows, columns):
+                slip(f"conv-{name}", words.format(f"`layer.{name}`"), advice, **{name: value})
+    advice = "`topi.nn.conv2d` takes the strides, then the padding, then the dilation."
     for one, other in (("stride", "padding"), ("stride", "dilation"), ("padding", "dilation")):
-        swapped = partial(convolve, **{one: settings[other], other: settings[one]})
-        mistakes.append(Mistake("settings-swapped", f"has its {one} and its {other} swapped", swapped, order))
-    rows, columns = map(int, conv.padding)
-    mistakes.append(
-        Mistake(
-            "conv-padding",
-            "pads the top and the left by the rows' number, and the other sides by the columns'",
-            lambda x: convolve(F.pad(x, (rows, columns, rows, columns)), padding=0),
-            "Four numbers are (top, left, bottom, right). TOPI also takes `layer.padding` as it is.",
-        )
-    )
-    forward = "A deep-learning convolution reads the window and the kernel in the same direction."
-    flipped = partial(convolve, weight=conv.weight.flip(2, 3))
-    mistakes.append(Mistake("kernel-flipped", "uses its kernel flipped", flipped, forward))
+        swapped = {one: settings[other], other: settings[one]}
+        slip("settings-swapped", f"has its {one} and its {other} swapped", advice, **swapped)
+    message = "pads the top and the left by the rows' number, and the other sides by the columns'"
+    advice = "Four numbers are (top, left, bottom, right). TOPI also takes `layer.padding` as it is."
+    sides = conv.padding * 2
+    mistakes.append(Mistake("conv-padding", message, lambda x: convolve(F.pad(x, sides), padding=0), advice))
+    advice = "A deep-learning convolution reads the window and the kernel in the same direction."
+    slip("kernel-flipped", "uses its kernel flipped", advice, weight=conv.weight.flip(2, 3))
     return Layer("the convolution", convolve, (), tuple(mistakes), layers.IMAGE_AXES)
 
 
-def _conv_case(rng: np.random.Generator, label: str, shape: tuple[int, ...], **options: Any) -> Case:
-    given = draw(rng, "conv", {"in_channels": shape[1], **options})
+def _conv_case(draw: Draw, label: str, shape: tuple[int, ...], filters: int, **options: Any) -> Case:
+    given = random_network(draw, "conv", {"in_channels": shape[1], "out_channels": filters, **options})
     steps = [_conv_layer(in_float64(given))]
     if "bias" in given["weights"]:
         steps.append(layers.with_weight(layers.bias(axes=layers.IMAGE_AXES), given["weights"]["bias"]))
-    return Case.of(label, [signed(rng, *shape)], steps, **given, shape=shape)
+    return case(draw.signed(*shape), label=label, expected=steps, **given, shape=shape)
 
 
-def _conv_cases(rng: np.random.Generator) -> Iterator[Case]:
+def _secret_conv_cases(draw: Draw) -> Iterator[Case]:
+    names = ("kernel_size", "stride", "padding", "dilation")
+    options = {name: tuple(draw.integers(1, 4, 2).tolist()) for name in names}
+    shape = (3, int(draw.integers(2, 6)), 10, 12)
+    yield _conv_case(draw, "other settings", shape, int(draw.integers(2, 7)), **options)
+
+
+@_converter(secret_cases=_secret_conv_cases)
+def import_conv(draw: Draw) -> Iterator[Case]:
     # As many columns as channels come out, so a bias on the wrong axis runs, and can be named.
     label = "stride 2, padding 1 and a bias"
-    yield _conv_case(rng, label, (2, 3, 10, 8), out_channels=4, kernel_size=3, stride=2, padding=1)
+    yield _conv_case(draw, label, (2, 3, 10, 8), 4, kernel_size=3, stride=2, padding=1)
     # With these numbers, each known slip gives a shape of its own.
     uneven = {"kernel_size": (2, 3), "stride": (2, 3), "padding": (2, 5), "dilation": (5, 7)}
-    yield _conv_case(
-        rng, "rows and columns that differ in everything", (2, 2, 16, 30), out_channels=5, **uneven
-    )
-    yield _conv_case(rng, "no bias", (1, 4, 5, 6), out_channels=3, kernel_size=1, bias=False)
+    yield _conv_case(draw, "rows and columns that differ in everything", (2, 2, 16, 30), 5, **uneven)
+    yield _conv_case(draw, "no bias", (1, 4, 5, 6), 3, kernel_size=1, bias=False)
 
 
-def _secret_conv_cases(rng: np.random.Generator) -> Iterator[Case]:
-    names = ("kernel_size", "stride", "padding", "dilation")
-    options = {name: tuple(rng.integers(1, 4, 2).tolist()) for name in names}
-    shape = (3, int(rng.integers(2, 6)), 10, 12)
-    yield _conv_case(rng, "other settings", shape, out_channels=int(rng.integers(2, 7)), **options)
+def _spread(s: SimpleNamespace) -> torch.Tensor:
+    return (s.var + s.eps).sqrt()
 
 
-import_conv = exercise(
-    Module(_convert), cases=_conv_cases, secret_cases=_secret_conv_cases, requires=_through_emit_te
-)
-
-Statistics = dict[str, Any]
-_Change = Callable[[Statistics], Statistics]
-_FORMULA = "Compare your arithmetic with the formula, term by term."
-#: Slips in the formula, as the statistics for which the right formula would do the same.
-SLIPS: tuple[tuple[str, str, _Change, str], ...] = (
-    (
-        "no-sqrt",
-        "divides by the variance instead of its square root",
-        lambda s: {"var": (s["var"] + s["eps"]) ** 2 - s["eps"]},
-        "The variance is the square of the spread.",
-    ),
-    ("no-eps", "leaves out `eps`", lambda s: {"eps": 0}, "It matters in channels whose variance is tiny."),
-    ("fixed-eps", "uses 1e-5 for `eps`", lambda s: {"eps": 1e-5}, "Each layer has its own `eps`."),
-    (
-        "eps-outside",
-        "adds `eps` after taking the square root",
-        lambda s: {"var": (s["var"].sqrt() + s["eps"]) ** 2 - s["eps"]},
-        "It goes under the root.",
-    ),
-    ("no-mean", "leaves out the running mean", lambda s: {"mean": s["mean"] * 0}, _FORMULA),
-    (
-        "wrong-sign",
-        "adds the running mean instead of subtracting it",
-        lambda s: {"mean": -s["mean"]},
-        _FORMULA,
-    ),
-    ("no-scale", "leaves out the batch norm's `weight`", lambda s: {"weight": s["weight"] ** 0}, _FORMULA),
-    (
-        "swapped-statistics",
-        "has the batch norm's `weight` and `bias` swapped",
-        lambda s: {"weight": s["bias"], "bias": s["weight"]},
-        _FORMULA,
-    ),
-    (
-        "swapped-statistics",
-        "has the running mean and the running variance swapped",
-        lambda s: {"mean": s["var"], "var": s["mean"]},
-        "`emit_te` hands your function the tensors in the order in which you list them.",
-    ),
-    (
-        "brackets",
-        "multiplies by the sum of the batch norm's `weight` and `bias`",
-        lambda s: {"weight": s["weight"] + s["bias"], "bias": s["bias"] * 0},
-        "The bias is added last.",
-    ),
-    (
-        "times-spread",
-        "multiplies by the square root instead of dividing by it",
-        lambda s: {"weight": s["weight"] * (s["var"] + s["eps"])},
-        _FORMULA,
-    ),
-    (
-        "over-weight",
-        "divides by the batch norm's `weight` instead of multiplying by it",
-        lambda s: {"weight": 1 / s["weight"]},
-        "Check the brackets around the square root.",
-    ),
-    (
-        "shift-scaled",
-        "multiplies the batch norm's `bias` by its `weight` too",
-        lambda s: {"bias": s["bias"] * s["weight"]},
-        "The bias is added last.",
-    ),
-    ("no-shift", "leaves out the batch norm's `bias`", lambda s: {"bias": s["bias"] * 0}, _FORMULA),
-)
-
-
-def statistics_of(norm: nn.BatchNorm2d) -> Statistics:
+def normalised(
+    x: torch.Tensor,
+    norm: nn.BatchNorm2d,
+    axis: int = 1,
+    centre: Callable[..., Any] = lambda x, s: x - s.mean,
+    divide: Callable[..., Any] = lambda x, s: x / _spread(s),
+    scale: Callable[..., Any] = lambda x, s: x * s.weight,
+    shift: Callable[..., Any] = lambda x, s: x + s.bias,
+) -> torch.Tensor:
+    """Applies a batch norm in steps. Each gets the statistics as `s`, laid out along `axis` of `x`."""
     vectors = {"mean": norm.running_mean, "var": norm.running_var, "weight": norm.weight, "bias": norm.bias}
-    return {**vectors, "eps": norm.eps}
+    laid_out = {name: one[: x.shape[axis]].view(-1, *[1] * (3 - axis)) for name, one in vectors.items()}
+    s = SimpleNamespace(**laid_out, eps=norm.eps)
+    return shift(scale(divide(centre(x, s), s), s), s)
 
 
-def normalise(s: Statistics, x: torch.Tensor) -> torch.Tensor:
-    return torch.batch_norm(x, s["weight"], s["bias"], s["mean"], s["var"], False, 0, s["eps"], False)
+#: These mistakes can be made in folding a batch norm too. Each message follows a subject.
+FORMULA = MistakeTable(normalised)
+_COMPARE, _LAST = "Compare your arithmetic with the formula, term by term.", "The bias is added last."
+slip = FORMULA.mistakes("no-sqrt", "The variance is the square of the spread.")
+slip("divides by the variance instead of its square root", divide=lambda x, s: x / (s.var + s.eps))
+slip = FORMULA.mistakes("no-eps", "It matters in channels whose variance is tiny.")
+slip("leaves out `eps`", divide=lambda x, s: x / s.var.sqrt())
+slip = FORMULA.mistakes("fixed-eps", "Each layer has its own `eps`.")
+slip("uses 1e-5 for `eps`", divide=lambda x, s: x / (s.var + 1e-5).sqrt())
+slip = FORMULA.mistakes("eps-outside", "It goes under the root.")
+slip("adds `eps` after taking the square root", divide=lambda x, s: x / (s.var.sqrt() + s.eps))
+FORMULA.add("no-mean", "leaves out the running mean", _COMPARE, centre=lambda x, s: x)
+slip = FORMULA.mistakes("wrong-sign", _COMPARE)
+slip("adds the running mean instead of subtracting it", centre=lambda x, s: x + s.mean)
+FORMULA.add("no-scale", "leaves out the batch norm's `weight`", _COMPARE, scale=lambda x, s: x)
+FORMULA.add(
+    "swapped-statistics",
+    "has the batch norm's `weight` and `bias` swapped",
+    _COMPARE,
+    scale=lambda x, s: x * s.bias,
+    shift=lambda x, s: x + s.weight,
+)
+FORMULA.add(
+    "swapped-statistics",
+    "has the running mean and the running variance swapped",
+    "`emit_te` hands your function the tensors in the order in which you list them.",
+    centre=lambda x, s: x - s.var,
+    divide=lambda x, s: x / (s.mean + s.eps).sqrt(),
+)
+FORMULA.add(
+    "brackets",
+    "multiplies by the sum of the batch norm's `weight` and `bias`",
+    _LAST,
+    scale=lambda x, s: x * (s.weight + s.bias),
+    shift=lambda x, s: x,
+)
+slip = FORMULA.mistakes("times-spread", _COMPARE)
+slip("multiplies by the square root instead of dividing by it", divide=lambda x, s: x * _spread(s))
+slip = FORMULA.mistakes("over-weight", "Check the brackets around the square root.")
+slip("divides by the batch norm's `weight` instead of multiplying by it", scale=lambda x, s: x / s.weight)
+slip = FORMULA.mistakes("shift-scaled", _LAST)
+slip("multiplies the batch norm's `bias` by its `weight` too", shift=lambda x, s: x + s.bias * s.weight)
+FORMULA.add("no-shift", "leaves out the batch norm's `bias`", _COMPARE, shift=lambda x, s: x)
 
 
-def _slips(s: Statistics) -> Iterator[Mistake]:
-    for code, message, change, advice in SLIPS:
-        yield Mistake(code, message, partial(normalise, s | change(s)), advice)
+def _norm_layer(norm: nn.BatchNorm2d) -> Layer:
+    right, table = partial(normalised, norm=norm), MistakeTable(normalised, rows=[*FORMULA.rows])
+    last_axis = "The channel is axis 1, and broadcasting lines shapes up from the last axis."
+    second = "Of the four indices, the channel is the second."
+    for axis, word, advice in ((3, "column", last_axis), (0, "image", second), (2, "row", second)):
+        message = f"picks its statistics by the {word} instead of the channel"
+        table.add("wrong-axis", message, advice, axis=axis)
+    slip = table.mistakes("brackets", "The difference of `x` and the mean needs brackets.")
+    weight = norm.weight.view(-1, 1, 1)
+    slip("scales only the mean, and not `x`", lambda x: x + right(x * 0))
+    slip("divides only the mean by the square root, and not `x`", lambda x: x * weight + right(x * 0))
+    message = "uses the mean and variance of this batch, as in training"
+    advice = "At inference they are the stored `running_mean` and `running_var`."
+    table.add("batch-statistics", message, advice, deepcopy(norm).train())
+    mistakes = tuple(replace(row, compute=row.compute or partial(right, **row.steps)) for row in table.rows)
+    return Layer("the batch norm", right, (), mistakes, layers.IMAGE_AXES)
 
 
 def with_quiet_channel(given: Given) -> Given:
-    """Trained networks have channels whose variance is as small as `eps`."""
+    """Gives one channel a variance as small as `eps`, since trained networks have such channels."""
     next(array for name, array in given["weights"].items() if name.endswith("running_var"))[1] = 3e-4
     return given
 
 
-def _along(s: Statistics, axis: int, x: torch.Tensor) -> torch.Tensor:
-    first = {name: value[: x.shape[axis]] if name != "eps" else value for name, value in s.items()}
-    return normalise(first, x.transpose(1, axis)).transpose(1, axis)
+def _norm_case(draw: Draw, eps: float, *shape: int) -> Case:
+    given = with_quiet_channel(random_network(draw, "norm", shape[1], eps))
+    label, layer = f"shape {shape} and eps {eps:g}", _norm_layer(in_float64(given))
+    return case(draw.signed(*shape), label=label, expected=layer, **given, shape=shape)
 
 
-def _norm_case(rng: np.random.Generator, eps: float, *shape: int) -> Case:
-    given = with_quiet_channel(draw(rng, "norm", shape[1], eps))
-    s = statistics_of(in_float64(given))
-    mistakes = (
-        *_slips(s),
-        Mistake(
-            "wrong-axis",
-            "picks its statistics by the column instead of the channel",
-            lambda x: normalise(s, x.transpose(1, 3)).transpose(1, 3),
-            "The channel is axis 1, and broadcasting lines shapes up from the last axis.",
-        ),
-        *(
-            Mistake(
-                "wrong-axis",
-                f"picks its statistics by the {word} instead of the channel",
-                partial(_along, s, axis),
-                "Of the four indices, the channel is the second.",
-            )
-            for axis, word in ((0, "image"), (2, "row"))
-        ),
-        Mistake(
-            "brackets",
-            "scales only the mean, and not `x`",
-            lambda x: x + normalise(s, x * 0),
-            "The difference of `x` and the mean needs brackets.",
-        ),
-        Mistake(
-            "brackets",
-            "divides only the mean by the square root, and not `x`",
-            lambda x: x * s["weight"].view(-1, 1, 1) + normalise(s, x * 0),
-            "The difference of `x` and the mean needs brackets.",
-        ),
-        Mistake(
-            "batch-statistics",
-            "uses the mean and variance of this batch, as in training",
-            lambda x: F.batch_norm(x, None, None, s["weight"], s["bias"], True, eps=eps),
-            "At inference they are the stored `running_mean` and `running_var`.",
-        ),
-    )
-    layer = Layer("the batch norm", partial(normalise, s), (), mistakes, layers.IMAGE_AXES)
-    return Case.of(f"shape {shape} and eps {eps:g}", [signed(rng, *shape)], [layer], **given, shape=shape)
-
-
-import_batch_norm = exercise(
-    Module(_convert),
-    cases=lambda rng: [_norm_case(rng, 1e-5, 2, 4, 3, 4), _norm_case(rng, 0.01, 3, 5, 2, 6)],
-    secret_cases=lambda rng: [_norm_case(rng, 0.003, *rng.integers(2, 8, 4).tolist())],
-    requires=_through_emit_te,
-)
+@_converter(secret_cases=lambda draw: [_norm_case(draw, 0.003, *draw.integers(2, 8, 4).tolist())])
+def import_batch_norm(draw: Draw) -> Iterator[Case]:
+    yield _norm_case(draw, 1e-5, 2, 4, 3, 4)
+    yield _norm_case(draw, 0.01, 3, 5, 2, 6)

@@ -14,9 +14,11 @@ from tvm import relax, topi
 from course_utils.authoring import Finding, Wrong
 
 from ..helpers import Converter, resnet_table
-from .networks import blend, key_of, name_of, weigh
+from .networks import blend, call_keys, name_of, weigh
 
 _CALL = "Call it as `converter(bb, layer, *args, **kwargs)`."
+_KEEP = "Keep each node's value under the node itself, and put it in that node's place with `map_arg`."
+_OUTPUT = "The result is the value of the `output` node's `args[0]`, which need not be the last one."
 
 
 def _blend(bb: relax.BlockBuilder, _: Any, x: Any, other: Any, share: float = 0.5) -> Any:
@@ -41,18 +43,17 @@ def _leaves(value: Any, depth: int = 0) -> Iterator[tuple[Any, int]]:
 
 
 class Ledger:
-    """`slip` is only a suspicion: a translator whose module is right may call converters as it likes."""
+    """Holds the `table`. Its `slip` is only a suspicion: a right answer may call converters as it likes."""
 
     def __init__(self, graph: fx.GraphModule) -> None:
-        self.graph, self.counts = graph, Counter[Any]()
+        self.graph, self.calls, self.counts = graph, call_keys(graph), Counter[Any]()
         self.slip: Finding | None = None
-        self.calls = {node: key_of(graph, node) for node in graph.graph.nodes if node.op.startswith("call_")}
         self._made: list[tuple[Any, fx.Node]] = []
         converters = resnet_table() | {blend: _blend, weigh: _weigh, torch.cat: _cat}
         self.table = {key: self._noting(key, converter) for key, converter in converters.items()}
 
     def waiting(self) -> list[fx.Node]:
-        """The calls that no converter has been run for."""
+        """Gives the calls that no converter has been run for."""
         return [node for node in self.calls if all(node is not done for _, done in self._made)]
 
     def _noting(self, key: Any, converter: Converter) -> Converter:
@@ -70,7 +71,7 @@ class Ledger:
         return noting
 
     def _identify(self, key: Any, layer: Any, given: str) -> fx.Node | None:
-        """The node that this call of a converter is for."""
+        """Finds the node that this call of a converter is for, and suspects arguments that do not fit it."""
         nodes = [node for node in dict.fromkeys((*self.waiting(), *self.calls)) if self.calls[node] == key]
         if isinstance(key, type):
             nodes = [node for node in nodes if self.graph.get_submodule(node.target) is layer] or nodes
@@ -80,10 +81,7 @@ class Ledger:
             return None
         if fitting := [node for node in nodes if self._spelled(node.args, node.kwargs) == given]:
             return fitting[0]
-        node, code = nodes[0], "wrong-operand"
-        advice = (
-            "Keep each node's value under the node itself, and put it in that node's place with `map_arg`."
-        )
+        node, code, advice = nodes[0], "wrong-operand", _KEEP
         if node.kwargs and "=" not in given and not given.startswith("(["):
             code, advice = "keywords-dropped", f"Translate `node.kwargs` as well as `node.args`. {_CALL}"
         elif f"<{node.prev.name}>" in given and node.prev not in node.all_input_nodes:
@@ -93,9 +91,7 @@ class Ledger:
         elif "None" in given or "a constant" in given or given.count(",") < len(node.args) - 1:
             advice = "Every node needs a stored value, and every other argument must stay just as it is."
         wanted = self._spelled(node.args, node.kwargs)
-        message = (
-            f"The node `{node.name}` has the arguments `{wanted}`, but its converter was given `{given}`."
-        )
+        message = f"The node `{node}` has the arguments `{wanted}`, but its converter was given `{given}`."
         self._suspect(code, message, advice)
         return node
 
@@ -104,13 +100,9 @@ class Ledger:
         found = self._word(function.body.body, bound.get)
         wanted = self._word(self.graph.graph.output_node().args[0], None)
         if found != wanted and found.startswith("<"):
-            message = (
-                f"`main` returns the value of `{found[1:-1]}`, and the network that of `{wanted[1:-1]}`."
-            )
-            advice = (
-                "The result is the value of the `output` node's `args[0]`, which need not be the last one."
-            )
-            self._suspect("wrong-output", message, advice)
+            found, wanted = found[1:-1], wanted[1:-1]
+            message = f"`main` returns the value of `{found}`, and the network that of `{wanted}`."
+            self._suspect("wrong-output", message, _OUTPUT)
 
     def _suspect(self, code: str, message: str, advice: str) -> None:
         self.slip = self.slip or Finding(code, message, advice=advice)
@@ -120,7 +112,7 @@ class Ledger:
         return f"({', '.join([*(self._word(value, lookup) for value in args), *keywords])})"
 
     def _word(self, value: Any, lookup: Any) -> str:
-        """The same text for an FX node and for its Relax value."""
+        """Spells a value, so that an FX node and its Relax value give the same text."""
         if isinstance(value, list | tuple):
             return f"[{', '.join(self._word(item, lookup) for item in value)}]"
         if isinstance(value, fx.Node):
@@ -166,7 +158,6 @@ def _refuse_misfits(key: Any, everything: tuple[Any, ...], kwargs: dict[str, Any
                 advice = "`fx.node.map_arg` replaces the nodes in `node.args` and `node.kwargs` at any depth."
                 refuse("fx-node", f"was given the FX node `{value}`{place}, and not its Relax value", advice)
             if isinstance(value, torch.Tensor | np.ndarray):
+                message = f"was given a `{type(value).__name__}`, and not a Relax value"
                 advice = "The value of a `get_attr` node is `constant` of its parameter."
-                refuse(
-                    "not-a-constant", f"was given a `{type(value).__name__}`, and not a Relax value", advice
-                )
+                refuse("not-a-constant", message, advice)

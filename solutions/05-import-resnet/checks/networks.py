@@ -1,38 +1,39 @@
 """The small networks that 05-import-resnet is graded on, as plain data."""
 
-import re
 from collections.abc import Callable
-from copy import deepcopy
 from typing import Any
 
-import numpy as np
 import torch
 from torch import fx, nn
 
-from course_utils.authoring import Block, Case, Finding, Given, as_torch, randomised, signed
+from course_utils.authoring import Case, Draw, Given, as_torch, case
+from course_utils.resnet import Block, randomised
 
-#: The channels of every network's input.
+#: Every network's input has this many channels.
 CHANNELS = 3
+#: This error rule serves every exercise whose answer walks a graph.
+DOTTED_PATH = (
+    "dotted-path",
+    r"has no attribute '(\w+\.[\w.]+)'",
+    "`{0}` is a path through several modules, which `getattr` does not follow.",
+    "Use `traced.get_submodule` or `traced.get_parameter`.",
+)
 
 
 @fx.wrap
 def blend(x: torch.Tensor, other: torch.Tensor, share: float = 0.5) -> torch.Tensor:
-    """An operator that no importer knows, so only the table can translate it."""
+    """No importer knows this operator, so only the table can translate it."""
     return x + share * (other - x)
 
 
 @fx.wrap
 def weigh(terms: list[tuple[torch.Tensor, float]]) -> Any:
-    """Another, whose operands lie two levels deep."""
+    """No importer knows this operator either, and its operands lie two levels deep."""
     return sum(x * weight for x, weight in terms)
 
 
-def _chain(width: int) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(CHANNELS, width, 3), nn.BatchNorm2d(width), nn.ReLU())
-
-
 class _Residual(nn.Module):
-    """A ResNet in miniature, with a block for each stride."""
+    """This is a ResNet in miniature, with a block for each stride."""
 
     def __init__(self, width: int, *strides: int) -> None:
         super().__init__()
@@ -45,7 +46,7 @@ class _Residual(nn.Module):
 
 
 class _Mixed(nn.Module):
-    """Every kind of node, numbers and keywords among the arguments, and one module used twice."""
+    """Its graph has every kind of node, numbers and keywords among the arguments, and a module used twice."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -59,7 +60,7 @@ class _Mixed(nn.Module):
 
 
 class _Nested(nn.Module):
-    """Nodes inside lists and tuples, a number as the first operand, and a node that is read twice."""
+    """Its graph has nodes inside lists and tuples, a number as first operand, and a node read twice."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -94,7 +95,7 @@ class _Foreign(nn.Module):
 
 
 class _Namesakes(nn.Module):
-    """Different operators with the same name, and a class that inherits from another layer's."""
+    """Its graph has different operators of one name, and a class that inherits from another layer's."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -105,7 +106,7 @@ class _Namesakes(nn.Module):
 
 
 class _Wired(nn.Module):
-    """Layers that all keep the shape, joined as one of `WIRINGS` says."""
+    """Its layers all keep the shape, and are joined as one of `WIRINGS` says."""
 
     def __init__(self, wiring: str) -> None:
         super().__init__()
@@ -118,43 +119,47 @@ class _Wired(nn.Module):
         return WIRINGS[self.wiring](self, x)
 
 
-WIRINGS: dict[str, Callable[[Any, Any], Any]] = {
-    "bn1(conv(x))": lambda m, x: m.bn1(m.conv(x)),
-    "bn2(bn1(conv(x)))": lambda m, x: m.bn2(m.bn1(m.conv(x))),
+#: In these wirings `bn1` must stay, because it reads no convolution.
+NO_CONV = {
     "bn2(other(bn1(relu(conv(x)))))": lambda m, x: m.bn2(m.other(m.bn1(m.relu(m.conv(x))))),
     "conv(bn1(x))": lambda m, x: m.conv(m.bn1(x)),
     "bn1(conv(x) + x)": lambda m, x: m.bn1(m.conv(x) + x),
     "bn1(transposed_conv(x))": lambda m, x: m.bn1(m.transposed_conv(x)),
+}
+#: In these it must stay, because another node reads its convolution too.
+OTHER_READER = {
     "y = conv(x); bn1(y) + y": lambda m, x: m.bn1(y := m.conv(x)) + y,
     "y = conv(x); bn1(y) * y.relu()": lambda m, x: m.bn1(y := m.conv(x)) * y.relu(),
     "y = conv(x); other(y) - bn1(y)": lambda m, x: m.other(y := m.conv(x)) - m.bn1(y),
     "y = conv(x); cat([bn1(y), y])": lambda m, x: torch.cat([m.bn1(y := m.conv(x)), y]),
     "y = conv(x); bn1(y) * bn2(y)": lambda m, x: m.bn1(y := m.conv(x)) * m.bn2(y),
+}
+BRANCHES = {
     "a = conv(x); b = other(x); bn1(a) - bn2(b)": lambda m, x: (
         m.bn1((both := (m.conv(x), m.other(x)))[0]) - m.bn2(both[1])
     ),
     "y = bn1(conv(x)); cat([y.relu(), y])": lambda m, x: torch.cat([(y := m.bn1(m.conv(x))).relu(), y]),
+    "bn2(bn1(conv(x)))": lambda m, x: m.bn2(m.bn1(m.conv(x))),
+}
+SHARED = {
     "bn1(conv(x)) + bn2(conv(relu(x)))": lambda m, x: m.bn1(m.conv(x)) + m.bn2(m.conv(m.relu(x))),
     "bn1(conv(x)) + conv(relu(x))": lambda m, x: m.bn1(m.conv(x)) + m.conv(m.relu(x)),
     "bn1(conv(x)) * bn1(other(x))": lambda m, x: m.bn1(m.conv(x)) * m.bn1(m.other(x)),
     "bn1(conv(x)) * bn1(x)": lambda m, x: m.bn1(m.conv(x)) * m.bn1(x),
 }
+WIRINGS = {"bn1(conv(x))": lambda m, x: m.bn1(m.conv(x))} | NO_CONV | OTHER_READER | BRANCHES | SHARED
 
 
 def _conv_norm(options: dict[str, Any], eps: float) -> nn.Module:
     return nn.Sequential(nn.Conv2d(**options), nn.BatchNorm2d(options["out_channels"], eps))
 
 
-def _two_convs(width: int) -> nn.Module:
-    return nn.Sequential(nn.Conv2d(CHANNELS, width, 3), nn.ReLU(), nn.Conv2d(width, width, 1), nn.ReLU())
-
-
 _NETWORKS: dict[str, Callable[..., nn.Module]] = {
     "conv": lambda options: nn.Conv2d(**options),
     "norm": nn.BatchNorm2d,
     "conv_norm": _conv_norm,
-    "chain": _chain,
-    "two_convs": _two_convs,
+    "chain": lambda width: nn.Sequential(nn.Conv2d(CHANNELS, width, 3), nn.BatchNorm2d(width), nn.ReLU()),
+    "two_convs": lambda n: nn.Sequential(nn.Conv2d(CHANNELS, n, 3), nn.ReLU(), nn.Conv2d(n, n, 1), nn.ReLU()),
     "residual": _Residual,
     "mixed": _Mixed,
     "spare": _Spare,
@@ -165,9 +170,9 @@ _NETWORKS: dict[str, Callable[..., nn.Module]] = {
 }
 
 
-def draw(rng: np.random.Generator, network: str, *arguments: Any) -> Given:
-    """A network with random weights and statistics, as plain data."""
-    state = randomised(_NETWORKS[network](*arguments), int(rng.integers(2**62))).state_dict()
+def random_network(draw: Draw, network: str, *arguments: Any) -> Given:
+    """Draws a network's weights and statistics, and gives it as plain data."""
+    state = randomised(_NETWORKS[network](*arguments), int(draw.integers(2**62))).state_dict()
     weights = {name: value.numpy() for name, value in state.items() if value.is_floating_point()}
     return {"network": network, "arguments": arguments, "weights": weights}
 
@@ -184,31 +189,22 @@ def traced(given: Given) -> fx.GraphModule:
 
 
 def in_float64(given: Given) -> nn.Module:
-    return deepcopy(rebuild(given)).double().requires_grad_(False)
+    return rebuild(given).double().requires_grad_(False)
 
 
-def network_case(rng: np.random.Generator, label: str, network: str, *arguments: Any, batch: int = 2) -> Case:
-    given, x = draw(rng, network, *arguments), signed(rng, batch, CHANNELS, 6, 7)
-    wanted = in_float64(given)(as_torch(x)).numpy().astype("float32")
-    return Case(label, (x,), (wanted,), {**given, "shape": x.shape})
+def network_case(draw: Draw, label: str, network: str, *arguments: Any, batch: int = 2) -> Case:
+    given, x = random_network(draw, network, *arguments), draw.signed(batch, CHANNELS, 6, 7)
+    return case(x, label=label, expected=in_float64(given)(as_torch(x)), **given, shape=x.shape)
 
 
-def key_of(graph: fx.GraphModule, node: fx.Node) -> Any:
-    """Of a call, in an operator table."""
-    return type(graph.get_submodule(node.target)) if node.op == "call_module" else node.target
+def call_keys(graph: fx.GraphModule) -> dict[fx.Node, Any]:
+    """Gives each call of the graph, with the key under which an operator table holds its converter."""
+    calls = [node for node in graph.graph.nodes if node.op.startswith("call_")]
+    return {n: type(graph.get_submodule(n.target)) if n.op == "call_module" else n.target for n in calls}
 
 
 def name_of(key: Any) -> str:
     return str(getattr(key, "__name__", key))
-
-
-def dotted_path(error: Exception) -> Finding | None:
-    if isinstance(error, AttributeError) and (
-        path := re.search(r"has no attribute '(\w+\.[\w.]+)'", str(error))
-    ):
-        message = f"`{path[1]}` is a path through several modules, which `getattr` does not follow."
-        return Finding("dotted-path", message, advice="Use `traced.get_submodule` or `traced.get_parameter`.")
-    return None
 
 
 def nodes_calling(graph: fx.GraphModule, kind: Any) -> list[fx.Node]:
