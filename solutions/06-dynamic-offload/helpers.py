@@ -4,6 +4,7 @@ Importing this module registers it with TVM. `RunCodegen` then hands it each fun
 `Codegen: "toy"`; it turns that region into PyTorch calls, and registers them under the region's symbol.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -11,9 +12,7 @@ import torch
 import torch.nn.functional as F
 import tvm
 import tvm_ffi
-from tvm import relax
-
-from course_utils.authoring import bindings, tensor_type
+from tvm import relax, tirx
 
 __all__ = ["OPERATORS", "DynamicShapeError", "UnsupportedError", "run_codegen"]
 
@@ -73,10 +72,14 @@ _LAYOUTS = {"layout": "NCHW", "data_layout": "NCHW", "out_layout": "NCHW", "kern
 OPERATORS = {name: count for name, (count, _) in _KERNELS.items()}
 
 
+def _bindings(func: relax.Function) -> list[Any]:
+    return [binding for block in func.body.blocks for binding in block.bindings]
+
+
 def _definitions(func: relax.Function) -> Iterator[tuple[Any, Any]]:
-    """Each variable and its value (None for a parameter), those of inner functions too."""
+    """Yields each variable and its value (None for a parameter), those of inner functions too."""
     yield from ((param, None) for param in func.params)
-    for binding in bindings(func):
+    for binding in _bindings(func):
         if isinstance(binding.value, relax.Function):
             yield from _definitions(binding.value)
         else:
@@ -95,10 +98,19 @@ def _refuse_operator(var: Any, call: Any) -> None:
             raise UnsupportedError(f"The backend `{NAME}` has `{name}` only for {wanted}, not for {found}.")
 
 
+def dynamic_shape(value: Any) -> str:
+    """Words a tensor's shape if the backend would refuse it. For any other value the text is empty."""
+    if not isinstance(value.ty, relax.TensorType):
+        return ""
+    if not isinstance(shape := value.ty.shape, relax.ShapeExpr):
+        return "an unknown shape"
+    if all(isinstance(size, int | tirx.IntImm) for size in shape.values):
+        return ""
+    return re.sub(r"T\.int64\((-?\d+)\)", r"\1", f"shape ({', '.join(map(str, shape.values))})")
+
+
 def _refuse_shape(var: Any) -> None:
-    shape, _ = tensor_type(var.ty)
-    if shape is None or not all(isinstance(size, int) for size in shape):
-        found = "an unknown shape" if shape is None else f"shape ({', '.join(map(str, shape))})"
+    if found := dynamic_shape(var):
         raise DynamicShapeError(
             f"The backend `{NAME}` takes only static shapes, and the tensor `{var.name}` has {found}. "
             "Make that shape static first, or keep the calls that read or make it on the host."
@@ -109,15 +121,14 @@ def _inspect(region: relax.Function) -> None:
     for var, value in _definitions(region):
         if isinstance(value, tvm.ir.Call) and isinstance(value.op, tvm.ir.Op):
             _refuse_operator(var, value)
-        if isinstance(var.ty, relax.TensorType):
-            _refuse_shape(var)
+        _refuse_shape(var)
 
 
 Values = dict[Any, Any]
 
 
 def _translate(expr: Any) -> Callable[[Values], Any]:
-    """A Python function that works `expr` out from the variables' values. Weights are copied once, here."""
+    """Gives a function that works `expr` out from the variables' values. Weights are copied once, here."""
     if isinstance(expr, tvm.ir.Var):
         return lambda values: values[expr]
     if isinstance(expr, tvm.ir.GenericConst):
@@ -145,7 +156,7 @@ def _translate(expr: Any) -> Callable[[Values], Any]:
 
 
 def _function(func: relax.Function) -> Callable[..., Any]:
-    steps = [(binding.var, _translate(binding.value)) for binding in bindings(func)]
+    steps = [(binding.var, _translate(binding.value)) for binding in _bindings(func)]
     params, result = list(func.params), _translate(func.body.body)
 
     def call(*args: Any) -> Any:
@@ -181,7 +192,7 @@ def _generate(regions: Sequence[relax.Function], _options: Any, _constant_names:
 
 
 def run_codegen(mod: tvm.IRModule) -> tvm.IRModule:
-    """`RunCodegen`, after giving each region a symbol of its own.
+    """Runs `RunCodegen`, after giving each region a symbol of its own.
 
     TVM names a region after its operators. Registered functions are global, so a second model with the
     same operators would replace the first one's regions, weights and all.

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import torch
 
 from course_utils.authoring import (
     Answer,
     Attempt,
     Case,
+    Draw,
     Finding,
     Given,
     Graph,
@@ -17,112 +18,95 @@ from course_utils.authoring import (
     Node,
     Value,
     WrongResult,
-    cnn,
+    case,
     exercise,
-    explained,
-    flow,
+    layers,
     outline,
-    random_weights,
-    signed,
 )
+from course_utils.model import random_weights
 
-from .sketch import Sketch, as_pass, build, case, ints, is_static, live_calls, shape_text
+from .sketch import Sketch, build, first_only, ints, is_static, live_calls, shape_text, sketch_case
 
 
-def _batch_cases(rng: np.random.Generator, *batches: int) -> Iterator[Case]:
-    weights = random_weights(rng)
-    first, *others = (Case.of(f"a batch of {n}", [signed(rng, n, 1, 28, 28)], cnn(weights)) for n in batches)
-    yield replace(first, given={"weights": weights}, also=tuple(others))
+def _batch_case(draw: Draw, *batches: int) -> Case:
+    network = layers.cnn(weights := random_weights(draw))
+    runs = [case(draw.signed(n, 1, 28, 28), label=f"a batch of {n}", expected=network) for n in batches]
+    return replace(runs[0], given={"weights": weights}, also=tuple(runs[1:]))
 
 
 def _batch_is_free(attempt: Attempt) -> Iterator[Finding]:
+    advice = 'A size that may vary is a `tirx.Var(name, "int64")`. Not even -1 will do in a type.'
     for x in attempt.graph.nodes:
         if x.kind == "input" and x.shape and isinstance(x.shape[0], int):
-            yield Finding(
-                "fixed-batch",
-                f"`{x.name}` is declared with {shape_text(x.shape)}: its batch is a number, so no "
-                "other fits.",
-                advice='A size that may vary is a `tirx.Var(name, "int64")`. Not even -1 will do in a type.',
-            )
+            message = f"`{x.name}` is declared with {shape_text(x.shape)}: its batch is a number"
+            yield Finding("fixed-batch", f"{message}, so no other fits.", advice=advice)
 
 
+@first_only
 def _batch_is_kept(attempt: Attempt) -> Iterator[Finding]:
     """TVM trusts a reshape that it can't disprove, so a wrong one shows only when the model runs."""
-    graph = attempt.graph
-    image = next(node for node in graph.nodes if node.kind == "input")
-    for node in live_calls(graph, "op"):
+    image = next(node for node in attempt.graph.nodes if node.kind == "input")
+    for node in live_calls(attempt, "op"):
         if node.callee not in ("relax.reshape", "relax.flatten") or not node.shape or not image.shape:
             continue
-        if image.name in graph.sources(node.name) and node.shape[:1] != image.shape[:1]:
-            yield Finding(
-                "batch-lost",
-                f"`{node.callee}` gives {shape_text(node.shape)}, whose first size is not the batch, "
-                f"`{image.shape[0]}`.",
-                flow.place(node, attempt.artefact.lines),
-                "Each image needs a row of its own, so the new shape starts with the input's symbol.",
-            )
-            return
+        if image.name in attempt.graph.sources(node.name) and node.shape[0] != image.shape[0]:
+            message = f"`{node.callee}` gives {shape_text(node.shape)}, whose first size is not the batch"
+            advice = "Each image needs a row of its own, so the new shape starts with the input's symbol."
+            yield Finding("batch-lost", f"{message}, `{image.shape[0]}`.", attempt.place(node), advice)
 
 
-@explained(
-    (
-        "not-flattened",
-        r"LHS \w+ has shape R\.shape\(\[([^]]*)\]\), while the RHS .*R\.shape\(\[5408, 100\]\)",
-        "The first dense layer is given shape ({0}), and needs a row of 5408 features for each image.",
-        "`features` gives shape (batch, 32, 13, 13). Merge its last three axes before `classify`.",
-    )
+_NOT_FLATTENED = (
+    "not-flattened",
+    r"LHS \w+ has shape R\.shape\(\[([^]]*)\]\), while the RHS .*R\.shape\(\[5408, 100\]\)",
+    "The first dense layer is given shape ({0}), and needs a row of 5408 features for each image.",
+    "`features` gives shape (batch, 32, 13, 13). Merge its last three axes before `classify`.",
 )
-def _with_weights(answer: Answer, given: Given) -> Any:
-    return answer(given["weights"])
 
 
-any_batch = exercise(
-    Module(_with_weights, "IRModule"),
-    cases=lambda rng: _batch_cases(rng, 3, 1, 4),
-    secret_cases=lambda rng: _batch_cases(rng, 2, int(rng.integers(5, 9))),
+@exercise(
+    Module(returns="IRModule"),
+    secret_cases=lambda draw: [_batch_case(draw, 2, int(draw.integers(5, 9)))],
+    errors=[_NOT_FLATTENED],
     before_run=_batch_is_free,
     explain=_batch_is_kept,
 )
+def any_batch(draw: Draw) -> Iterator[Case]:
+    yield _batch_case(draw, 3, 1, 4)
 
 
-def _bind_cases(rng: np.random.Generator, *batches: tuple[str, int]) -> Iterator[Case]:
-    for symbol, batch in batches:
-        s, width = Sketch(rng), int(rng.integers(3, 7))
-        hidden = s("relu", s.dense(s.input("x", symbol, width), width, 6))
-        given = s.given(s("reshape", hidden, (symbol, 2, 3)), batch=batch)
-        label = f"a module whose symbol is `{symbol}`, and a batch of {batch}"
-        yield case(label, given, [signed(rng, batch, width)])
+def _bind_case(draw: Draw, symbol: str, batch: int) -> Case:
+    s, width = Sketch(draw), int(draw.integers(3, 7))
+    hidden = s("relu", s.dense(s.input("x", symbol, width), width, 6))
+    given = s.given(s("reshape", hidden, (symbol, 2, 3)), batch=batch)
+    label = f"a module whose symbol is `{symbol}`, and a batch of {batch}"
+    return sketch_case(label, given, [draw.signed(batch, width)])
 
 
+@first_only
 def _is_specialised(attempt: Attempt) -> Iterator[Finding]:
-    graph, batch = attempt.graph, attempt.case.given["batch"]
+    batch = attempt.case.given["batch"]
     kept = "Each pass returns a new module, and only a result that is handed on counts."
-    for node in graph.nodes:
+    for node in attempt.graph.nodes:
         if node.dtype and not is_static(node):
             message = f"The batch is not bound: `{node.name}` still has {shape_text(node.shape)}."
             yield Finding("still-symbolic", message, advice=kept)
-            return
         if node.kind == "input" and node.shape and node.shape[0] != batch:
             message = f"The batch was bound to {node.shape[0]}, and {batch} was asked for."
             yield Finding("fixed-batch", message, advice="Bind it to the argument `batch`.")
-            return
-    if operators := live_calls(graph, "op"):
-        message = f"`main` still calls the operator `{operators[0].callee}`, which has no loops yet."
+    for node in live_calls(attempt, "op"):
+        message = f"`main` still calls the operator `{node.callee}`, which has no loops yet."
         yield Finding("not-lowered", message, advice=f"`LegalizeOps` turns operators into PrimFuncs. {kept}")
-        return
     for name, kernel in attempt.outline.kernels.items():
-        for buffer in kernel.params:
-            if not all(isinstance(size, int) for size in buffer.shape):
-                yield Finding(
-                    "bound-too-late",
-                    f"`main` is static, but the PrimFunc `{name}` still takes a buffer of "
-                    f"{shape_text(buffer.shape)}. It was written while the batch was a symbol.",
-                    advice="`BindSymbolicVars` changes only Relax functions. Think about the passes' order.",
-                )
-                return
+        for buffer in (buffer for buffer in kernel.params if not is_static(buffer)):
+            yield Finding(
+                "bound-too-late",
+                f"`main` is static, but the PrimFunc `{name}` still takes a buffer of "
+                f"{shape_text(buffer.shape)}. It was written while the batch was a symbol.",
+                advice="`BindSymbolicVars` changes only Relax functions. Think about the passes' order.",
+            )
 
 
-@explained(
+_BIND_ERRORS = (
     (
         "no-such-symbol",
         r"Binding map contains keys \((\w+),?\), which did not",
@@ -136,94 +120,73 @@ def _is_specialised(attempt: Attempt) -> Iterator[Finding]:
         "The symbol is one entry of the parameter's `ty.shape`: the first. Print your key to compare.",
     ),
 )
-def _with_batch(answer: Answer, given: Given) -> Any:
-    return as_pass(answer, given, given["batch"])
 
 
-bind_batch = exercise(
-    Module(_with_batch, "IRModule"),
-    cases=lambda rng: _bind_cases(rng, ("n", 4), ("rows", 7), ("count", 1)),
-    secret_cases=lambda rng: _bind_cases(rng, (f"size{rng.integers(100)}", int(rng.integers(1, 12)))),
+@exercise(
+    Module(lambda answer, given: answer(build(given), given["batch"]), "IRModule"),
+    secret_cases=lambda draw: [_bind_case(draw, f"size{draw.integers(100)}", int(draw.integers(1, 12)))],
+    errors=_BIND_ERRORS,
+    changes_first=True,
     before_run=_is_specialised,
 )
+def bind_batch(draw: Draw) -> Iterator[Case]:
+    return (_bind_case(draw, symbol, batch) for symbol, batch in (("n", 4), ("rows", 7), ("count", 1)))
 
 
-def _window_cases(rng: np.random.Generator, *shapes: tuple[int, int]) -> Iterator[Case]:
-    for rows, columns in shapes:
-        s = Sketch(rng)
-        x, bounds = s.input("x", rows, columns), [s.input(n, 2, dtype="int64") for n in ("begin", "end")]
-        given = s.given(s("concat", s("slice", x, *bounds, ints(1, 1)), x))
-        windows = ((1, 3), (0, columns), (2, columns - 2), (-4, -1), (2, columns + 5))
-        runs = ([signed(rng, rows, columns), ints(0, low), ints(rows, high)] for low, high in windows)
-        yield case(f"windows of a {rows} × {columns} table", given, *runs)
+def _window_case(draw: Draw, rows: int, columns: int) -> Case:
+    s = Sketch(draw)
+    x, bounds = s.input("x", rows, columns), [s.input(n, 2, dtype="int64") for n in ("begin", "end")]
+    given = s.given(s("concat", s("slice", x, *bounds, ints(1, 1)), x))
+    windows = ((1, 3), (0, columns), (2, columns - 2), (-4, -1), (2, columns + 5))
+    runs = ([draw.signed(rows, columns), ints(0, low), ints(rows, high)] for low, high in windows)
+    return sketch_case(f"windows of a {rows} × {columns} table", given, *runs)
 
 
-def _why_unjoined(join: Node, parts: list[Node]) -> tuple[str, str, str]:
-    if unknown := next((part for part in parts if part.shape is None), None):
-        return (
+def _why_unjoined(join: Node, parts: list[Node], where: str) -> Finding:
+    if unknown := next((part.name for part in parts if part.shape is None), None):
+        return Finding(
             "concat-unknown",
-            f"The concatenation reads `{unknown.name}`, whose shape is unknown, so TVM can't write "
-            "its loops.",
+            f"The concatenation reads `{unknown}`, whose shape is unknown, so TVM can't write its loops.",
+            where,
             "`bb.match_cast` returns a new variable with the shape that you state, and leaves the old one "
             "as it was. Only the new one can be joined.",
         )
-    shapes, axis = [part.shape or () for part in parts], join.attrs.get("axis", "0")
+    shapes, axis = [part.shape for part in parts], join.attrs.get("axis", "0")
     joins = f"The concatenation joins {' and '.join(map(shape_text, shapes))} along axis {axis}"
     differing = [number for number, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1]
     if len(differing) == 1 and axis == "0":
         message = f"{joins}, one above the other. They differ along axis {differing[0]}."
-        return "concat-axis", message, "Side by side means along the columns: give `op.concat` that `axis`."
-    return (
-        "concat-unproved",
-        f"{joins}. TVM can't prove that their other sizes agree.",
-        "In the cast, a size that you know is a number, and only one that you don't is a symbol. Rows come "
-        "first.",
-    )
+        return Finding("concat-axis", message, where, _SIDE_BY_SIDE)
+    message = f"{joins}. TVM can't prove that their other sizes agree."
+    advice = "In the cast, a size that you know is a number, and only one that you don't is a symbol."
+    return Finding("concat-unproved", message, where, f"{advice} Rows come first.")
 
 
+@first_only
 def _window_is_cast(attempt: Attempt) -> Iterator[Finding]:
-    """Only what is sure to fail: a right answer may join its parts in any layout."""
-    graph = attempt.graph
-    for join in live_calls(graph, "op"):
-        if join.callee != "relax.concat":
-            continue
+    """Finds only what is sure to fail, since a right answer may join its parts in any layout."""
+    graph, calls = attempt.graph, live_calls(attempt, "op")
+    for join in (call for call in calls if call.callee == "relax.concat"):
         parts = [graph.node(name) for name in join.inputs]
-        if not parts[0].dtype:  # A tuple that was bound to a variable of its own.
+        if not parts[0].dtype:  # It is a tuple that was bound to a variable of its own.
             parts = [graph.node(name) for name in parts[0].inputs]
         if join.shape is None or any(part.dtype and part.shape is None for part in parts):
-            code, message, advice = _why_unjoined(join, parts)
-            yield Finding(code, message, flow.place(join, attempt.artefact.lines), advice)
-            return
-    for result in map(graph.node, graph.outputs[:1]):
-        if is_static(result):
-            is_read = any(node.callee == "relax.dynamic_strided_slice" for node in live_calls(graph, "op"))
-            yield Finding(
-                "fixed-window",
-                f"The result always has {shape_text(result.shape)}, but the window's width differs from "
-                "call to call.",
-                flow.place(result, attempt.artefact.lines),
-                "A number in a cast is a promise, even -1. A size that varies needs a new symbol."
-                if is_read
-                else "The window is not part of the result at all.",
-            )
+            yield _why_unjoined(join, parts, attempt.place(join))
+    for result in filter(is_static, map(graph.node, graph.outputs[:1])):
+        shape, advice = shape_text(result.shape), "The window is not part of the result at all."
+        if any(call.callee == "relax.dynamic_strided_slice" for call in calls):
+            advice = "A number in a cast is a promise, even -1. A size that varies needs a new symbol."
+        message = f"The result always has {shape}, but the window's width differs from call to call."
+        yield Finding("fixed-window", message, attempt.place(result), advice)
 
 
-def _window_parts(attempt: Attempt) -> Iterator[Finding]:
-    x, begin, end = attempt.case.inputs
-    window, found = x[:, begin[1] : end[1]], attempt.run()[0]
-    for code, message, parts in (
-        ("wrong-order", "`x` comes before the window.", [x, window]),
-        ("part-missing", "The result is the window alone, without `x`.", [window]),
-        ("part-missing", "The window is joined to itself, not to `x`.", [window, window]),
-    ):
-        if np.array_equal(found, np.concatenate(parts, axis=1)):
-            yield Finding(code, message, advice="Put the window first, and then the whole of `x`.")
+def _joined(x: Any, begin: Any, end: Any, parts: Any = lambda window, x: [window, x], **_: Any) -> Any:
+    return torch.cat(parts(x[:, begin[1] : end[1]], x), 1)
 
 
+_SIDE_BY_SIDE = "Side by side means along the columns: give `op.concat` that `axis`."
 _CAST = "`bb.match_cast(value, type)` takes a `relax.TensorType` with two sizes, and float32."
-
-
-@explained(
+_JOIN_ERRORS = (
     (
         "cast-rows",
         r"Concat expects.*dimension 0 is (?:T\.int64\()?(-?\d+)\)? and (?:T\.int64\()?(-?\d+)",
@@ -234,7 +197,7 @@ _CAST = "`bb.match_cast(value, type)` takes a `relax.TensorType` with two sizes,
         "concat-axis",
         r"Concat expects.*dimension 1 is",
         "The concatenation puts its parts one above the other, and their widths differ.",
-        "Side by side means along the columns: give `op.concat` that `axis`.",
+        _SIDE_BY_SIDE,
     ),
     (
         "cast-type",
@@ -267,75 +230,37 @@ _CAST = "`bb.match_cast(value, type)` takes a `relax.TensorType` with two sizes,
         "It takes them as one list, and then the axis.",
     ),
 )
-def _with_sizes(answer: Answer, given: Given) -> Any:
-    return answer(*given["inputs"][0][1])
 
 
-join_window = exercise(
-    Module(_with_sizes, "IRModule"),
-    cases=lambda rng: _window_cases(rng, (3, 6), (5, 8)),
-    secret_cases=lambda rng: _window_cases(rng, (int(rng.integers(2, 9)), int(rng.integers(9, 14)))),
+@exercise(
+    Module(lambda answer, given: answer(*given["inputs"][0][1]), "IRModule"),
+    secret_cases=lambda draw: [_window_case(draw, int(draw.integers(2, 9)), int(draw.integers(9, 14)))],
+    steps=_joined,
+    errors=_JOIN_ERRORS,
     before_run=_window_is_cast,
-    explain=_window_parts,
 )
+def join_window(draw: Draw) -> Iterator[Case]:
+    yield _window_case(draw, 3, 6)
+    yield _window_case(draw, 5, 8)
 
 
-def _losing_cases(rng: np.random.Generator) -> Iterator[Case]:
-    def begin() -> tuple[Sketch, str, tuple[Any, ...]]:
-        s = Sketch(rng)
-        x, bounds = s.input("x", "n", 8), (ints(0, 0), s.input("end", 2, dtype="int64"), ints(1, 1))
-        for _ in range(rng.integers(3)):  # So that the culprits' names differ between draws.
-            x = s("match_cast", s("slice", x, *bounds), ("n", 8))
-        return s, s("relu", x), bounds
-
-    s, x, bounds = begin()
-    yield Case("a chain", (), (), s.given(s("tanh", s("relu", s("slice", x, *bounds)))))
-    s, x, bounds = begin()
-    twice = s("slice", s("slice", x, *bounds), *bounds)
-    outputs = s("concat", x, twice), s("relu", s("unique", x)), s.shape(x)
-    yield Case("a graph with branches", (), (), s.given(*outputs))
-    s, x, bounds = begin()
-    cast = s("match_cast", s("slice", x, *bounds), ("height", "width"))
-    yield Case("a graph with a cast", (), (), s.given(s("relu", s("concat", cast, x))))
-    s = Sketch(rng)
-    total = s("sum", s.dense(s.input("x", "n", 4), 4, 3))
-    yield Case("a graph that loses nothing, and ends in a scalar", (), (), s.given(total))
-    s, x, bounds = begin()
-    outputs = s("tanh", s("relu", s.unknown("p", 2))), s("slice", x, *bounds)
-    yield Case("a parameter of unknown shape", (), (), s.given(*outputs))
-    s, x, bounds = begin()
-    yield Case("a tensor that is taken from a tuple", (), (), s.given(s("relu", s("first", s("counted", x)))))
-    s, x, bounds = begin()
-    outputs = s("unique", x), s("relu", s("slice", "x", *bounds))
-    yield Case("a function of two blocks", (), (), s.given(*outputs, outside=2))
+_ORDER = "Put the window first, and then the whole of `x`."
+slip = join_window.mistakes("wrong-order", _ORDER)
+slip("`x` comes before the window.", parts=lambda window, x: [x, window])
+slip = join_window.mistakes("part-missing", _ORDER)
+slip("The result is the window alone, without `x`.", parts=lambda window, x: [window])
+slip("The window is joined to itself, not to `x`.", parts=lambda window, x: [window, window])
 
 
-@explained(
-    (
-        "not-a-tensor",
-        r"'(\w+Type)' object has no attribute 'shape'",
-        "This variable is no tensor: its type is a `{0}`, which has no `shape`.",
-        "Ask `isinstance(variable.ty, relax.TensorType)` before you look at a shape.",
-    ),
-    (
-        "not-a-module",
-        r"Cannot automatically inference the type\. value=main",
-        "The argument is the function `main` itself, not a module.",
-        "Start from `function.body`.",
-    ),
-)
-def _names(answer: Answer, given: Given) -> Any:
+def _names(answer: Answer, given: Given) -> list[str]:
     names = answer(build(given)["main"])
-    if not isinstance(names, list):
-        raise WrongResult(names, "a list of names")
-    for name in names:
-        if not isinstance(name, str):
-            raise WrongResult(name, "only strings in its list, such as a variable's `.name`")
+    if others := [name for name in names if not isinstance(name, str)]:
+        raise WrongResult(others[0], "only strings in its list, such as a variable's `.name`")
     return [str(name) for name in names]
 
 
 def _verdict_on(name: str, graph: Graph) -> tuple[str, str]:
-    """Why this variable is not where a shape is lost, or empty strings if it is."""
+    """Gives a code and the reason why no shape is lost at this variable, or empty strings if one is."""
     node = next((node for node in graph.nodes if node.name == name), None)
     if node is None or not node.dtype:
         return "not-a-tensor", "is not a tensor of this function"
@@ -353,8 +278,10 @@ def _verdict_on(name: str, graph: Graph) -> tuple[str, str]:
     return "", ""
 
 
+@first_only
 def _names_are_right(attempt: Attempt) -> Iterator[Finding]:
-    graph, value = outline(build(attempt.case.given)).graphs["main"], attempt.artefact.value
+    given, value = attempt.case.given, attempt.artefact.value
+    graph = outline(build(given)).graph
     named = [str(name) for name in value] if isinstance(value, list | tuple) else []
     for name in named:
         code, reason = _verdict_on(name, graph)
@@ -362,37 +289,73 @@ def _names_are_right(attempt: Attempt) -> Iterator[Finding]:
             advice = "Leave a variable out if any of the tensors that it reads has an unknown shape."
             message = f"Your list has `{name[:60]}`, which {reason}."
             yield Finding(code, message, advice=advice if code == "only-inherits" else "")
-            return
         if named.count(name) > 1:
-            message = f"Your list has `{name}` {named.count(name)} times."
-            yield Finding(
-                "listed-twice", message, advice="Decide once for a binding, from all that it reads."
-            )
-            return
-    steps = [name for name, *_ in attempt.case.given["steps"]]
-    for node in map(graph.node, steps):
-        if node.name in named or _verdict_on(node.name, graph)[0]:
-            continue
-        if not node.is_call:
-            reason = "it has no shape, and what it reads is a tuple, not a tensor of unknown shape"
-        else:
+            advice = "Decide once for a binding, from all that it reads."
+            yield Finding("listed-twice", f"Your list has `{name}` {named.count(name)} times.", advice=advice)
+    steps = [name for name, *_ in given["steps"]]
+    advice = "Every binding of every block counts, whatever its operator. Unknown means `ty.shape is None`."
+    for node in (graph.node(name) for name in steps if name not in named and not _verdict_on(name, graph)[0]):
+        reason = "it has no shape, and what it reads is a tuple, not a tensor of unknown shape"
+        if node.is_call:
             reason = f"`{node.callee}` gives it no shape, though every tensor that it reads has one"
-            for source in (graph.node(name) for name in node.inputs[:1]):
-                if source.shape and not is_static(source):
-                    reason += f" (`{source.name}` has a symbol in its shape, which counts as known)"
-        if outside := attempt.case.given.get("outside"):
-            reason += (
-                f". It stands in the {'second' if node.name in steps[-outside:] else 'first'} of two blocks"
-            )
-        elif node.name in attempt.case.given["outputs"]:
+            if (source := graph.node(node.inputs[0])).shape and not is_static(source):
+                reason += f" (`{source.name}` has a symbol in its shape, which counts as known)"
+        if outside := given.get("outside"):
+            block = "second" if node.name in steps[-outside:] else "first"
+            reason += f". It stands in the {block} of two blocks"
+        elif node.name in given["outputs"]:
             reason += ". It is an output of its block, so it is a `Var` and not a `DataflowVar`"
-        advice = (
-            "Every binding of every block counts, whatever its operator. Unknown means `ty.shape is None`."
-        )
         yield Finding("culprit-missed", f"Your list lacks `{node.name}`: {reason}.", advice=advice)
-        return
 
 
-lost_shapes = exercise(
-    Value(_names), cases=_losing_cases, secret_cases=_losing_cases, requires=_names_are_right
+_TRACING_ERRORS = (
+    (
+        "not-a-tensor",
+        r"'(\w+Type)' object has no attribute 'shape'",
+        "This variable is no tensor: its type is a `{0}`, which has no `shape`.",
+        "Ask `isinstance(variable.ty, relax.TensorType)` before you look at a shape.",
+    ),
+    (
+        "not-a-module",
+        r"Cannot automatically inference the type\. value=main",
+        "The argument is the function `main` itself, not a module.",
+        "Start from `function.body`.",
+    ),
 )
+
+
+@exercise(
+    Value(_names),
+    secret_cases=lambda draw: lost_shapes.cases(draw),
+    errors=_TRACING_ERRORS,
+    returns=(list, "a list of names"),
+    requires=_names_are_right,
+)
+def lost_shapes(draw: Draw) -> Iterator[Case]:
+    def begin() -> tuple[Sketch, str, tuple[Any, ...]]:
+        s = Sketch(draw)
+        x, bounds = s.input("x", "n", 8), (ints(0, 0), s.input("end", 2, dtype="int64"), ints(1, 1))
+        for _ in range(draw.integers(3)):  # So that the culprits' names differ between draws.
+            x = s("match_cast", s("slice", x, *bounds), ("n", 8))
+        return s, s("relu", x), bounds
+
+    s, x, bounds = begin()
+    yield case(label="a chain", **s.given(s("tanh", s("relu", s("slice", x, *bounds)))))
+    s, x, bounds = begin()
+    twice = s("slice", s("slice", x, *bounds), *bounds)
+    outputs = s("concat", x, twice), s("relu", s("unique", x)), s.shape(x)
+    yield case(label="a graph with branches", **s.given(*outputs))
+    s, x, bounds = begin()
+    cast = s("match_cast", s("slice", x, *bounds), ("height", "width"))
+    yield case(label="a graph with a cast", **s.given(s("relu", s("concat", cast, x))))
+    s = Sketch(draw)
+    total = s("sum", s.dense(s.input("x", "n", 4), 4, 3))
+    yield case(label="a graph that loses nothing, and ends in a scalar", **s.given(total))
+    s, x, bounds = begin()
+    outputs = s("tanh", s("relu", s.unknown("p", 2))), s("slice", x, *bounds)
+    yield case(label="a parameter of unknown shape", **s.given(*outputs))
+    s, x, bounds = begin()
+    yield case(label="a tensor that is taken from a tuple", **s.given(s("relu", s("first", s("counted", x)))))
+    s, x, bounds = begin()
+    outputs = s("unique", x), s("relu", s("slice", "x", *bounds))
+    yield case(label="a function of two blocks", **s.given(*outputs, outside=2))

@@ -1,29 +1,18 @@
-"""Small models written down as plain data, which becomes a Relax module for the answer and arrays for the
-judge."""
+"""Small models are sketched as plain data, which gives the answer a Relax module and the judge arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 import tvm
-import tvm_ffi
 from tvm import relax, tirx
+from tvm.relax import op
 
-from course_utils.authoring import (
-    Answer,
-    Case,
-    Finding,
-    Given,
-    Graph,
-    Node,
-    Wrong,
-    signed,
-)
-
-op = relax.op
+from course_utils.authoring import Attempt, Case, Draw, Finding, Given, Node, case
 
 
 def _in_torch(function: Callable[..., torch.Tensor]) -> Callable[..., np.ndarray]:
@@ -34,7 +23,7 @@ def _slice(x: np.ndarray, begin: np.ndarray, end: np.ndarray, strides: np.ndarra
     return x[tuple(map(slice, begin, end, strides))]
 
 
-#: Each kind of step, in Relax and on arrays.
+#: Each kind of step has one function for Relax and one for arrays.
 _STEPS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "add": (op.add, np.add),
     "subtract": (op.subtract, np.subtract),
@@ -66,11 +55,11 @@ def ints(*values: int) -> np.ndarray:
 
 
 class Sketch:
-    """In a step's arguments a string is an earlier value, an array a constant, and a tuple a shape. In a
-    shape, a string is a symbol."""
+    """Calling a sketch adds a step. Among the step's arguments a string is an earlier value, an array is a
+    constant, and a tuple is a shape. In a shape, a string is a symbol."""
 
-    def __init__(self, rng: np.random.Generator) -> None:
-        self.rng = rng
+    def __init__(self, draw: Draw) -> None:
+        self.draw = draw
         self._inputs: list[tuple[str, tuple[int | str, ...] | int, str]] = []
         self._steps: list[tuple[str, str, tuple[Any, ...]]] = []
 
@@ -79,7 +68,7 @@ class Sketch:
         return name
 
     def unknown(self, name: str, ndim: int) -> str:
-        """An input of which only the number of axes is known."""
+        """Adds an input of which only the number of axes is known."""
         self._inputs.append((name, ndim, "float32"))
         return name
 
@@ -89,7 +78,7 @@ class Sketch:
         return name
 
     def weight(self, *shape: int) -> np.ndarray:
-        return signed(self.rng, *shape) * np.float32(0.4)
+        return self.draw.signed(*shape) * np.float32(0.4)
 
     def dense(self, x: str, inputs: int, outputs: int) -> str:
         return self("add", self("matmul", x, self.weight(inputs, outputs)), self.weight(outputs))
@@ -136,21 +125,10 @@ def build(given: Given) -> tvm.IRModule:
     return builder.get()
 
 
-def as_pass(answer: Answer, given: Given, *options: Any) -> Any:
-    """What the answer makes of the module. The lesson's later cells use one model with several passes."""
-    mod = build(given)
-    before = mod.clone()
-    result = answer(mod, *options)
-    if not tvm_ffi.structural_equal(mod, before):
-        message = "The module that your function was given has changed. A pass must leave it as it was."
-        raise Wrong(Finding("input-changed", message, advice="Make the changes in a copy: `mod.clone()`."))
-    return result
-
-
 def evaluate(
     given: Given, inputs: Sequence[np.ndarray], **instead: Callable[..., np.ndarray]
 ) -> tuple[np.ndarray, ...]:
-    """The outputs. `instead` replaces a kind of step, to see what a mistake would give."""
+    """Gives the outputs. `instead` replaces a kind of step, to see what a mistake would give."""
     steps = {kind: pair[1] for kind, pair in _STEPS.items()} | {_CAST: lambda x, _: x} | instead
 
     def widened(arg: Any) -> Any:
@@ -162,20 +140,24 @@ def evaluate(
     return tuple(np.ascontiguousarray(values[name], dtype=np.float32) for name in given["outputs"])
 
 
-def case(label: str, given: Given, *runs: Sequence[np.ndarray]) -> Case:
-    """One module, run on each list of inputs."""
-    first, *others = (Case(label, tuple(inputs), evaluate(given, inputs), given) for inputs in runs)
+def sketch_case(label: str, given: Given, *runs: Sequence[np.ndarray]) -> Case:
+    """Makes a case in which one module is run on each list of inputs."""
+    first, *others = (case(*run, label=label, expected=evaluate(given, run), **given) for run in runs)
     return replace(first, also=tuple(others))
 
 
-def is_static(node: Node) -> bool:
-    return node.shape is not None and all(isinstance(size, int) for size in node.shape)
+def is_static(tensor: Any) -> bool:
+    return tensor.shape is not None and all(isinstance(size, int) for size in tensor.shape)
 
 
 def shape_text(shape: Sequence[int | str] | None) -> str:
     return "an unknown shape" if shape is None else f"shape ({', '.join(map(str, shape))})"
 
 
-def live_calls(graph: Graph, *kinds: str) -> list[Node]:
-    live = graph.live()
-    return [node for node in graph.calls if node.name in live and node.kind in kinds]
+def live_calls(attempt: Attempt, kind: str) -> list[Node]:
+    return [node for node in attempt.graph.live_calls if node.kind == kind]
+
+
+def first_only(hook: Callable[[Attempt], Iterator[Finding]]) -> Callable[[Attempt], Iterator[Finding]]:
+    """Stops a hook at its first finding, because the later ones would only follow from that."""
+    return lambda attempt: islice(hook(attempt), 1)
