@@ -17,7 +17,7 @@ from autograder import kit
 from autograder.build import sync
 from autograder.course import Course
 from autograder.grading import workers
-from course_utils.exercises import assignments
+from course_utils import lessons
 
 NAME = "02-extern"
 
@@ -74,6 +74,7 @@ start("{NAME}")
 
 ```{{code-cell}} ipython3
 :answer: share_memory
+:points: 1
 
 def clip_in_place(tensor, low, high):
     ### BEGIN SOLUTION
@@ -91,6 +92,7 @@ def clip_in_place(tensor, low, high):
 
 ```{{code-cell}} ipython3
 :answer: call_extern
+:points: 2
 
 def build_top_k(batch_size, classes, k):
     ### BEGIN SOLUTION
@@ -106,41 +108,25 @@ Why does assigning to `out` leave the output of a registered function unwritten?
 {MODEL_ANSWER}
 ### END SOLUTION
 """
-UNUSED = """
-+++ {{"needs": "{0.id}"}}
-
-### Exercise: Left out
-
-```{{code-cell}} ipython3
-:answer: {0.id}
-
-def {0.answer}():
-    ### BEGIN SOLUTION
-    pass
-    ### END SOLUTION
-```
-"""
-SETTINGS = """omit = {omit}
-
+SETTINGS = """\
 [grading]
 answer_seconds = 3
 cell_seconds = 0.5
 notebook_seconds = 6
 memory_megabytes = 700
 notebook_megabytes = 60
-
-[points]
-share_memory = 1
-call_extern = 2
 """
 
 
 def make_course(root):
-    others = [e for e in assignments()[NAME].exercises if e.id not in ("share_memory", "call_extern")]
-    course = Course(root)
+    """Its checks are a copy of the kit's for that lesson, less the exercises that it does not ask."""
+    course, stock = Course(root), lessons.stock()[NAME]
+    others = [key for key in lessons.ids(stock) if key not in ("share_memory", "call_extern")]
+    checks = f"{(stock / 'checks.py').read_text()}\ndel {', '.join(others)}\n"
     course.lesson(NAME).parent.mkdir(parents=True)
-    course.lesson(NAME).write_text(LESSON + "".join(map(UNUSED.format, others)))
-    (root / "loopcraft.toml").write_text(SETTINGS.format(omit=json.dumps([e.id for e in others])))
+    course.lesson(NAME).write_text(LESSON)
+    course.lesson(NAME).with_name("checks.py").write_text(checks)
+    (root / "loopcraft.toml").write_text(SETTINGS)
     shutil.copy(kit.folder() / "nbgrader_config.py", root)
     sync.build(course)
     course.secret_seed()

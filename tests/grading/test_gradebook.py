@@ -139,8 +139,8 @@ def test_cells_that_use_up_the_notebooks_time_give_way_to_the_answers(course, gr
 def test_an_exercise_can_be_dropped_and_points_changed_after_grading(course, grade):
     submit(course, "a", solved(course))
     assert grade(course)["a"].score == 3
-    edit(course.root / "loopcraft.toml", "omit = [", 'omit = ["call_extern", ')
-    edit(course.root / "loopcraft.toml", "share_memory = 1", "share_memory = 5")
+    changes = 'omit = ["call_extern"]\npoints = { share_memory = 5 }\n[grading]'
+    edit(course.root / "loopcraft.toml", "[grading]", changes)
     with pytest.raises(CourseError, match="loopcraft build"):
         grade(course)
     sync.build(Course(course.root))

@@ -175,7 +175,7 @@ def test_a_reach_inside_an_answer_is_held_and_is_no_fault_of_the_graders(course)
 
 
 def test_the_checks_beside_a_notebook_hold_it_only_if_it_loads_them(course):
-    files = {"checks.py": (kit.folder() / "solutions" / NAME / "checks.py").read_bytes(), "unused.py": OFF}
+    files = {"checks.py": (course.solutions / NAME / "checks.py").read_bytes(), "unused.py": OFF}
     assert outcome(course, {FILE: beside("print(open('checks.py').read()[:9])")(course), **files}).score == 1
     result = outcome(course, {FILE: beside("import checks")(course), **files})
     assert result.status == "flagged" and "(`import checks`)" in result.cause
