@@ -1,6 +1,7 @@
 """Course folders of the earlier formats, with all of their lessons.
 
-format-2.tar.xz holds the lessons of commit 1e4af8a. Those of format 1 are the kit's first release.
+format-2.tar.xz holds the lessons of commit 1e4af8a, and format-3.tar.xz those of 92b3b53. Those of format 1
+are the kit's first release.
 """
 
 import json
@@ -18,11 +19,13 @@ from autograder.build.stamp import read_notebook
 from autograder.grading.grader import Grader
 from course_utils import exercises, lessons
 from course_utils.grading import regions
+from course_utils.migration import migrated
 from tests.grading.classroom import Notebook, hand_in
 from tests.term.office import Office
 
 #: In the lessons' order, as each format's own kit built them.
 MAXIMA = {1: [23, 23, 19, 27, 44, 25, 25, 23, 28], 2: [23, 23, 19, 27, 49, 35, 25, 23, 28, 38, 27, 43]}
+MAXIMA[3] = MAXIMA[2]
 FAST = "04-fast-model"
 
 
@@ -31,7 +34,7 @@ def stored(version, root, monkeypatch, only=""):
         with zipfile.ZipFile(kit.folder() / kit.FIRST_BASE) as archive:
             archive.extractall(root)
     else:
-        with tarfile.open(Path(__file__).with_name("format-2.tar.xz")) as archive:
+        with tarfile.open(Path(__file__).with_name(f"format-{version}.tar.xz")) as archive:
             archive.extractall(root, filter="data")
         files = kit.sources(root / "solutions")
         kit.record_base(root, {path.relative_to(root).as_posix(): path.read_bytes() for path in files})
@@ -96,6 +99,19 @@ def test_a_lesson_of_format_1_keeps_its_totals_through_an_upgrade(tmp_path, monk
         office.run("grade", FAST, source, "--jobs", 1)
         assert office.grades() == totals and office.grades(column="max_score") == {"s01": 44, "s02": 44}
     assert "plan_tile" in Lesson.of(office.course, FAST).answers
+
+
+@pytest.mark.whole_lessons
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("version", [2, 3])
+def test_stored_checks_give_their_own_solutions_full_marks(version, tmp_path, monkeypatch):
+    course = stored(version, tmp_path / "course", monkeypatch).course
+    assert [warning for name in course.lessons() for warning in checks.try_out(course, name)] == []
+
+
+def test_the_kits_own_lessons_need_no_migration():
+    sources = [path for folder in lessons.stock().values() for path in lessons.sources(folder)]
+    assert [path for path in sources if migrated(text := path.read_text(encoding="utf-8")) != text] == []
 
 
 def test_the_kits_own_lessons_are_of_todays_format():
