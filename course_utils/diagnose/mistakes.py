@@ -56,6 +56,8 @@ class MistakeTable:
     def matching(self, found: Any, /, *inputs: Any, **given: Any) -> list[Finding]:
         """The findings of the fewest mistakes with which these arguments give `found`."""
         right = self.result((), *inputs, **given) if self.steps else None
+        if right is not None and alike(found, right):
+            return []  # Two mistakes may cancel, and must not be blamed on numbers that are right.
         telling = []
         for mistake in self.rows:
             supposed = self.result([mistake], *inputs, **given)

@@ -53,6 +53,13 @@ def test_the_fewest_mistakes_that_give_a_result_are_named(wrong, at_once, wanted
     assert codes(with_slips(MistakeTable(line, at_once)).matching(wrong(x), x, slope=3)) == wanted
 
 
+def test_mistakes_that_cancel_are_not_blamed_on_right_numbers():
+    table, x = MistakeTable(line, 2), np.arange(5.0)
+    table.add("more", "It adds 2.", "", shift=lambda y: y + 2)
+    table.add("less", "It takes 1 away.", "", last=lambda y: y - 1)
+    assert table.matching(x * 3 + 1, x, slope=3) == []
+
+
 def test_a_kernel_gets_the_tables_cause_before_the_hooks():
     def other(attempt):
         yield Finding("other", "It is something else.")
