@@ -1,8 +1,9 @@
 """Writes a report as the text that is pinned, without the parts that differ between runs or machines."""
 
 import re
+from dataclasses import replace
 
-from course_utils.report import Report
+from course_utils.report import ErrorPicture, Report
 
 #: Each kind of text that may differ, as a pattern and what stands in its place.
 UNSTEADY = {
@@ -17,10 +18,12 @@ UNSTEADY = {
     "an address in memory": (r"\b0x[0-9a-f]{8,}\b", "<address>"),
 }
 #: The codes of mistakes that read memory which nothing wrote, so that the answer's numbers vary.
-STRAY_READS = {"out-of-bounds", "no-init", "column-past", "heads-not-grouped"}
+STRAY_READS = {"no-init", "column-past", "heads-not-grouped"}
 
 
 def report_lines(report: Report) -> list[str]:
+    if any(finding.code == "out-of-bounds" for finding in report.findings):
+        report = _without_wrong_values(report)
     lines = [f"{report.status}, {report.score:g} of {report.points:g}"]
     reads_stray = any(finding.code in STRAY_READS for finding in report.findings)
     for finding in report.findings:
@@ -36,6 +39,15 @@ def report_lines(report: Report) -> list[str]:
     lines += [f"picture: {type(picture).__name__}" for picture in report.pictures]
     lines += [f"fault: {fault}" for fault in report.faults]
     return [kept for line in "\n".join(lines).splitlines() if (kept := scrubbed(line).rstrip())]
+
+
+def _without_wrong_values(report: Report) -> Report:
+    """After a read out of bounds, even whether the numbers are wrong may vary: 0 * x is 0 unless x is NaN."""
+    return replace(
+        report,
+        findings=tuple(finding for finding in report.findings if finding.code != "wrong-values"),
+        pictures=tuple(picture for picture in report.pictures if not isinstance(picture, ErrorPicture)),
+    )
 
 
 def scrubbed(line: str) -> str:

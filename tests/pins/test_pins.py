@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from course_utils.authoring import MistakeTable, Value, case, exercise
-from course_utils.report import Finding, Property, Report
+from course_utils.report import ErrorPicture, Finding, Property, Report
 from tests.pins import files
 from tests.pins.known_mistakes import KnownMistakes, fingerprint
 from tests.pins.reports import report_lines
@@ -33,6 +33,17 @@ def test_a_difference_names_its_answer_and_only_the_lines_that_changed(tmp_path)
     assert list(files.differences(files.read(tmp_path / "pins.txt"), found)) == [
         "== relu: two\n-   advice: Mend it.\n+   advice: Leave it."
     ]
+
+
+@pytest.mark.parametrize(("code", "agree"), [("out-of-bounds", True), ("slip", False)])
+def test_wrong_values_may_come_and_go_only_after_a_read_out_of_bounds(code, agree):
+    lucky = Report("relu", "failed", 0, 2, (Finding(code, "It slips."),))
+    unlucky = replace(
+        lucky,
+        findings=(*lucky.findings, Finding("wrong-values", "[0] is nan.")),
+        pictures=(ErrorPicture("The output", np.array([np.nan]), np.zeros(1), np.array([True])),),
+    )
+    assert (report_lines(lucky) == report_lines(unlucky)) == agree
 
 
 @pytest.mark.parametrize(
