@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from math import prod
@@ -133,6 +133,14 @@ class Placed:
         steps = np.arange(min(2 if loop.extent is None else loop.extent, _MOST_STEPS))
         values = self.at({loop.var: steps})
         return [np.broadcast_to(evaluate(index, values), steps.shape) for index in indices]
+
+    def span(self, axis: int, loops: Iterable[Loop]) -> int:
+        """Counts the steps that these loops take along one of the block's axes."""
+        return prod(cover.count for loop in loops for cover in self.covers(loop) if cover.axis == axis)
+
+    def loops_over(self, axis: int) -> list[Loop]:
+        """Lists the loops that move one of the block's axes, the outermost first."""
+        return [loop for loop in self.loops if any(cover.axis == axis for cover in self.covers(loop))]
 
     def covers(self, loop: Loop) -> tuple[Cover, ...]:
         """The axes that `loop` moves, slowest first. A loop of extent 1 moves none."""

@@ -29,6 +29,7 @@ Cases = Callable[[Draw], Iterable[Case]]
 ErrorRule = tuple[str, str, str, str] | Callable[[Exception], Finding | None]
 
 _RESULT = "the result"
+_NO_REFERENCE = "a mistake needs its exercise to have a `reference`."
 _FROM_THE_LESSON = ("id", "title", "points", "answer", "hints")
 
 
@@ -74,7 +75,7 @@ class Exercise:
     limits: Limits = Limits()
 
     table: MistakeTable = field(default_factory=MistakeTable)
-    wrong_references: list[Mistake] = field(default_factory=list)  #: Added by `mistake`.
+    wrong_references: list[Mistake] = field(default_factory=list)  #: Added by `add_mistake`.
     place: str = ""  #: The line of the checks that defines it.
 
     # These come from lesson.md.
@@ -91,14 +92,30 @@ class Exercise:
         """Gives `slip`, which adds a mistake with this code and advice to the exercise's table."""
         return self.table.mistakes(code, advice)
 
+    def add_mistake(
+        self, code: str, words: str, advice: str, compute: Compute | None = None, /, **misread: Compute
+    ) -> None:
+        """Adds a wrong version of the whole reference. `words` complete "The result ...".
+
+        It is `compute`, or else the reference after `misread` has changed the arguments of these names.
+        """
+        if (reference := self.reference) is None:
+            raise LessonError(f"{place_of_caller()}: {_NO_REFERENCE}")
+
+        def misreading(*inputs: Any, **given: Any) -> Any:
+            call = inspect.signature(reference).bind(*inputs, **given)
+            call.arguments.update({name: change(call.arguments[name]) for name, change in misread.items()})
+            return reference(*call.args, **call.kwargs)
+
+        self.wrong_references.append(Mistake(code, words, compute or misreading, advice))
+
     def mistake(self, message: str, advice: str = "") -> Callable[[Compute], Compute]:
-        """Decorates a wrong version of the whole reference. `message` completes "The result ..."."""
+        """This is `add_mistake` as a decorator, which takes the code from the function's name."""
         if self.reference is None:
-            raise LessonError(f"{place_of_caller()}: a mistake needs its exercise to have a `reference`.")
+            raise LessonError(f"{place_of_caller()}: {_NO_REFERENCE}")
 
         def keep(compute: Compute) -> Compute:
-            code = compute.__name__.strip("_").replace("_", "-")
-            self.wrong_references.append(Mistake(code, message, compute, advice))
+            self.add_mistake(compute.__name__.strip("_").replace("_", "-"), message, advice, compute)
             return compute
 
         return keep

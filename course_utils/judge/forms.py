@@ -8,6 +8,7 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Literal, Protocol
 
 import tvm
@@ -168,12 +169,13 @@ class Tensors(Compiled):
     expressions."""
 
     names: tuple[str, ...] = ("x", "weight", "bias")
+    call: Callable[[Answer, Given], Any] = _with_given  #: Its `answer` has the placeholders already.
 
     def produce(self, answer: Answer, request: Build) -> Artefact:
         inputs = [
             te.placeholder(*spec, name=self.names[number]) for number, spec in enumerate(request.inputs)
         ]
-        result = answer(*inputs, *request.given.values())
+        result = self.call(partial(answer, *inputs), request.given)
         outputs = list(result) if isinstance(result, list | tuple) else [result]
         if not all(isinstance(output, te.Tensor) for output in outputs):
             raise WrongResult(result, "a tensor expression, such as `te.compute` gives")

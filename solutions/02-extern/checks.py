@@ -171,15 +171,13 @@ def _conv_shape(request: Build) -> tuple[int, ...]:
     return batch, filters, height - rows + 1, width - columns + 1
 
 
-@_with_externs(Extern(_conv_shape), secret_cases=stock_cases.secret_conv_cases)
-def conv_copy(draw: Draw) -> Iterator[Case]:
-    return stock_cases.conv_cases(draw)
+conv_copy = _with_externs(Extern(_conv_shape), secret_cases=stock_cases.secret_conv_cases)(
+    stock_cases.conv_cases
+)
 
 
-@_with_externs(
+extern_cnn = _with_externs(
     Module(returns="IRModule"),
     secret_cases=stock_cases.secret_cnn_cases,
     requires=partial(runs_in_extern, layer=0),
-)
-def extern_cnn(draw: Draw) -> Iterator[Case]:
-    return stock_cases.cnn_cases(draw)
+)(stock_cases.cnn_cases)

@@ -157,3 +157,13 @@ def test_a_layer_places_elements_in_the_words_of_its_axes():
     mask = np.zeros((3, 4), bool)
     mask[1] = True
     assert Layer("the copy", np.copy, axes=("row", "column")).region(mask) == "4 of 12 elements (row 1)"
+
+
+def test_a_mistake_can_be_the_reference_with_a_misread_argument():
+    made = exercise(Value(), reference=lambda rows, columns: rows - columns)
+    made.add_mistake("columns-negated", "adds the columns", "Subtract them.", columns=lambda count: -count)
+    table = made.table_for(case(rows=5, columns=3))
+    assert [finding.message for finding in table.matching(8, rows=5, columns=3)] == [
+        "The result adds the columns."
+    ]
+    assert not table.matching(7, rows=5, columns=3)

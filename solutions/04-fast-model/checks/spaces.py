@@ -26,7 +26,7 @@ from course_utils.authoring import (
 from ..helpers.kernels import FEATURES
 from . import tiles
 from .schedules import block_of
-from .tiles import COLUMN, IMAGE, ORDER, PANEL, SHORTEST_BLOCK, TERM, spans, uneven_axis
+from .tiles import COLUMN, IMAGE, ORDER, PANEL, SHORTEST_BLOCK, TERM, uneven_axis
 
 #: A register tile has at least 4 images on any of the course's CPUs, and none has over 32 registers.
 _FEWEST_IMAGES, _MOST_IMAGES = 4, 32
@@ -130,10 +130,10 @@ def _order(dense: Placed) -> Property:
 
 def _size(draws: list[Placed]) -> Property:
     def innermost(axis: int) -> int:
-        return max(spans(d, [d.loops[at] for at in _positions(d, axis)[1:]])[axis] for d in draws)
+        return max(d.span(axis, [d.loops[at] for at in _positions(d, axis)[1:]]) for d in draws)
 
     def tile(dense: Placed) -> int:
-        return spans(dense, dense.loops[max(_positions(dense, TERM), default=-1) + 1 :])[IMAGE]
+        return dense.span(IMAGE, dense.loops[max(_positions(dense, TERM), default=-1) + 1 :])
 
     images, terms = max(map(tile, draws)), innermost(TERM)
     found = f"tiles of up to {images} images, and blocks of up to {terms:,} terms"

@@ -1,6 +1,6 @@
 """The dense layer's tile for the registers, its blocks for the cache, and its turns for the threads."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -64,19 +64,12 @@ def dense_lanes(attempt: Attempt) -> Property:
     return one_register(attempt, "dense", lanes.name) if lanes.ok else lanes
 
 
-def spans(dense: Placed, loops: Iterable[Any]) -> list[int]:
-    """Counts the images, panels, columns and terms that these loops run over."""
-    covers = [cover for loop in loops for cover in dense.covers(loop)]
-    return [prod(cover.count for cover in covers if cover.axis == axis) for axis in range(4)]
-
-
 def uneven_axis(dense: Placed) -> int | None:
     """Gives the first axis that was split by a factor that does not divide it, with a guard or without."""
     sizes = [axis.extent or 1 for axis in dense.block.axes]
     if dense.turns == prod(sizes):
         return None
-    counts = zip(spans(dense, dense.loops), sizes, strict=False)
-    return next((axis for axis, (count, size) in enumerate(counts) if count > size), IMAGE)
+    return next((axis for axis, size in enumerate(sizes[:4]) if dense.span(axis, dense.loops) > size), IMAGE)
 
 
 def _overrun(attempt: Attempt) -> Iterator[Finding]:
@@ -90,7 +83,7 @@ def _accumulators(attempt: Attempt, dense: Placed) -> Property:
     given, tile = attempt.case.given, attempt.kernel.tile(dense)
     least, most = given["registers"] // 2, given["registers"] - 3
     needed = tile.registers(given["lanes"]) if tile.lanes > 1 else 0
-    images, panels, columns, _ = spans(dense, tile.loops)
+    images, panels, columns = (dense.span(axis, tile.loops) for axis in (IMAGE, PANEL, COLUMN))
     found, wanted = str(tile), f"{least} to {most}, of {given['registers']} registers"
     count = f"The inner piece of your split has {images} images, and each has {needed // images} accumulators"
     is_one_panel = (panels, columns) == (1, given["width"])
@@ -156,18 +149,16 @@ def _block_length(dense: Placed) -> int:
     """Counts the terms that are added to the accumulators before they go back to memory."""
     length = 1
     for loop in reversed(dense.loops):
-        covers = dense.covers(loop)
-        if length > 1 and loop.kind != "unrolled" and any(cover.axis != TERM for cover in covers):
+        if length > 1 and loop.kind != "unrolled" and any(cover.axis != TERM for cover in dense.covers(loop)):
             break
-        length *= prod(cover.count for cover in covers if cover.axis == TERM)
+        length *= dense.span(TERM, [loop])
     return length
 
 
 def _how_to_reuse(dense: Placed, outer: str, images: int, columns: int, terms: int) -> str:
-    pieces = [loop for loop in dense.loops if any(cover.axis == TERM for cover in dense.covers(loop))]
-    if len(pieces) < 2:
+    if len(dense.loops_over(TERM)) < 2:
         return "All the terms are one block. Split them by a length that you work out from `cache`."
-    if terms == spans(dense, dense.loops)[TERM]:
+    if terms == dense.span(TERM, dense.loops):
         return f"The loop over the blocks stands inside the one over {outer}. Make it the outermost."
     return (
         f"A block of {terms} terms is too long: each term reads {images} features and {columns} weights, of "

@@ -80,26 +80,19 @@ def panel_conv(draw: Draw) -> Iterator[Case]:
 
 
 _PLACE = "Filter `f` is in panel `f // width`, at place `f % width`."
-
-
-@panel_conv.mistake("takes neighbouring filters from different panels", advice=_PLACE)
-def _panels_interleaved(x: torch.Tensor, panels: torch.Tensor, stride: int) -> torch.Tensor:
-    return _convolved(x, panels.transpose(0, 4), stride)
-
-
-@panel_conv.mistake("takes every filter from the first panel", advice=_PLACE)
-def _one_panel(x: torch.Tensor, panels: torch.Tensor, stride: int) -> torch.Tensor:
-    return _convolved(x, panels[:1].expand_as(panels), stride)
-
-
-@panel_conv.mistake("has the window's rows and columns swapped", advice="A panel has the rows first.")
-def _window_transposed(x: torch.Tensor, panels: torch.Tensor, stride: int) -> torch.Tensor:
-    return _convolved(x, panels.transpose(1, 2), stride)
-
-
-@panel_conv.mistake("reads a panel with the channels first", advice="They come after the window's two axes.")
-def _channels_first(x: torch.Tensor, panels: torch.Tensor, stride: int) -> torch.Tensor:
-    return _convolved(x, panels.permute(0, 2, 3, 1, 4), stride)
+_WINDOW, _CHANNELS = "A panel has the rows first.", "They come after the window's two axes."
+for code, words, advice, misread in (
+    (
+        "panels-interleaved",
+        "takes neighbouring filters from different panels",
+        _PLACE,
+        lambda p: p.transpose(0, 4),
+    ),
+    ("one-panel", "takes every filter from the first panel", _PLACE, lambda p: p[:1].expand_as(p)),
+    ("window-transposed", "has the window's rows and columns swapped", _WINDOW, lambda p: p.transpose(1, 2)),
+    ("channels-first", "reads a panel with the channels first", _CHANNELS, lambda p: p.movedim(1, 3)),
+):
+    panel_conv.add_mistake(code, words, advice, panels=misread)
 
 
 @panel_conv.mistake("moves its window by 1", advice="The window of output row `i` starts at `i * stride`.")
@@ -126,8 +119,7 @@ def _tiled(attempt: Attempt) -> Iterator[Property]:
     given = attempt.case.given
     conv, last = _block(attempt, "conv"), _block(attempt, given["last"])
     (rows, columns, vectors), tile = given["tile"], attempt.kernel.tile(conv)
-    covers = [cover for loop in tile.loops for cover in conv.covers(loop)]
-    sizes = [prod(cover.count for cover in covers if cover.axis == axis) for axis in range(4)]
+    sizes = [conv.span(axis, tile.loops) for axis in range(4)]
     shape = "{} × {} pixels of {} filters"
     found, wanted = shape.format(*sizes[1:]), shape.format(rows, columns, vectors * given["lanes"])
     found += f" of {sizes[_IMAGE]} images" * (sizes[_IMAGE] > 1)

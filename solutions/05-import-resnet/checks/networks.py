@@ -72,10 +72,8 @@ class _Nested(nn.Module):
         return weigh(terms=[(y, 0.5), (y.relu(), -2.0)])
 
 
-class _Spare(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.conv = nn.Conv2d(CHANNELS, width, 1)
+class _Spare(_Nested):
+    """Its graph goes on after the value that it returns."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         y = self.conv(x)

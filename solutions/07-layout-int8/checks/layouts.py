@@ -9,12 +9,11 @@ import numpy as np
 
 from course_utils.authoring import (
     Answer,
-    Artefact,
     Attempt,
-    Build,
     Case,
     Draw,
     Finding,
+    Given,
     MistakeTable,
     Tensors,
     Wrong,
@@ -140,20 +139,16 @@ def _pack_causes(attempt: Attempt) -> Iterator[Finding]:
         yield from _unpacking(x, packed, back, wanted[1])
 
 
-class _Pair(Tensors):
-    def produce(self, answer: Answer, request: Build) -> Artefact:
-        def both(*arguments: object) -> object:
-            result = answer(*arguments)
-            if result is not None and not (isinstance(result, list | tuple) and len(result) == 2):
-                message = "Your function does not return two tensors."
-                raise Wrong(Finding("wrong-result", message, advice="Return the packed, then the unpacked."))
-            return result
-
-        return super().produce(both, request)
+def _pair(answer: Answer, given: Given) -> object:
+    result = answer(given["block"])
+    if result is not None and not (isinstance(result, list | tuple) and len(result) == 2):
+        message = "Your function does not return two tensors."
+        raise Wrong(Finding("wrong-result", message, advice="Return the packed, then the unpacked."))
+    return result
 
 
 @exercise(
-    _Pair(("x", "packed")),
+    Tensors(("x", "packed"), _pair),
     secret_cases=lambda draw: [_pack_case(draw, 8, 3, int(draw.integers(17, 24)), *draw.sizes(2))],
     explain=_pack_causes,
 )

@@ -7,12 +7,11 @@ import torch
 
 from course_utils.authoring import (
     Answer,
-    Artefact,
     Attempt,
-    Build,
     Case,
     Draw,
     Finding,
+    Given,
     Layer,
     MistakeTable,
     Tensors,
@@ -61,10 +60,9 @@ _SUM_INSIDE = (
 )
 
 
-class _Take(Tensors):
-    def produce(self, answer: Answer, request: Build) -> Artefact:
-        with explained(*[_NEGATIVE_AXIS] * (request.given["axis"] == -1)):
-            return super().produce(answer, request)
+def _call(answer: Answer, given: Given) -> object:
+    with explained(*[_NEGATIVE_AXIS] * (given["axis"] == -1)):
+        return answer(*given.values())
 
 
 def _scattered(
@@ -128,7 +126,7 @@ def _causes(attempt: Attempt) -> Iterator[Finding]:
 
 
 @exercise(
-    _Take(("grad", "indices")),
+    Tensors(("grad", "indices"), _call),
     errors=[_SUM_INSIDE, *rule_errors("grad", "indices")],
     secret_cases=_secret_cases,
     steps=_scattered,

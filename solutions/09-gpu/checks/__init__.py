@@ -3,14 +3,3 @@
 from .products import gpu_cnn, gpu_matmul
 from .sums import gpu_race, gpu_reduce
 from .tiles import gpu_banks, gpu_bind, gpu_blur, gpu_transpose
-
-__all__ = [
-    "gpu_banks",
-    "gpu_bind",
-    "gpu_blur",
-    "gpu_cnn",
-    "gpu_matmul",
-    "gpu_race",
-    "gpu_reduce",
-    "gpu_transpose",
-]

@@ -99,6 +99,9 @@ def _tiled_cases(draw: Draw, shape_of_x: Callable[[int, int], tuple[int, int]]) 
     yield sized(*(32 * int(size) for size in draw.permutation([3, 4, 5])[:2]))
 
 
+_transposed_cases = partial(_tiled_cases, shape_of_x=lambda rows, columns: (columns, rows))
+
+
 def _tiled(program: Callable, reference: Callable, traffic: Callable[[Attempt], Iterator[Property]]) -> Any:
     """Makes an exercise that is marked by `traffic`, and by at most 32 outputs a thread at any size."""
 
@@ -150,9 +153,7 @@ def _compact_warps(attempt: Attempt) -> Iterator[Property]:
     yield _traffic_of_transpose(attempt, 12, advice)
 
 
-@_tiled(helpers.transpose, lambda x, **_: x.T, _compact_warps)
-def gpu_transpose(draw: Draw) -> Iterator[Case]:
-    return _tiled_cases(draw, lambda rows, columns: (columns, rows))
+gpu_transpose = _tiled(helpers.transpose, lambda x, **_: x.T, _compact_warps)(_transposed_cases)
 
 
 def _staged_window(attempt: Attempt) -> Iterator[Property]:
@@ -220,6 +221,4 @@ def _through_banks(attempt: Attempt) -> Iterator[Property]:
     )
 
 
-@_tiled(helpers.transpose, lambda x, **_: x.T, _through_banks)
-def gpu_banks(draw: Draw) -> Iterator[Case]:
-    return _tiled_cases(draw, lambda rows, columns: (columns, rows))
+gpu_banks = _tiled(helpers.transpose, lambda x, **_: x.T, _through_banks)(_transposed_cases)

@@ -3,8 +3,5 @@
 from .block import decoder_block
 from .norm import rms_norm
 from .online import online_softmax
-from .plain import attention
 from .positions import rotary
-from .tiles import tiled_attention
-
-__all__ = ["attention", "decoder_block", "online_softmax", "rms_norm", "rotary", "tiled_attention"]
+from .tiles import attention, tiled_attention

@@ -1,10 +1,10 @@
 """Attention in NumPy as named steps, and the mistakes that are made in each step."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from course_utils.authoring import MistakeTable
-
-from .runs import Step
 
 #: The score of a hidden key.
 LOWEST = -1e30
@@ -23,7 +23,7 @@ def _causal(i: np.ndarray, j: np.ndarray, cached: int) -> np.ndarray:
     return j <= i + cached
 
 
-def visible(new: int, total: int, mask: Step = _causal) -> np.ndarray:
+def visible(new: int, total: int, mask: Callable = _causal) -> np.ndarray:
     """Says which keys each query sees."""
     return mask(*np.indices((new, total)), total - new)
 
@@ -35,7 +35,7 @@ def _consecutive(h: np.ndarray, heads: int, kv_heads: int) -> np.ndarray:
 _GROUPED = _consecutive, _consecutive
 
 
-def heads_read(heads: int, kv_heads: int, group: tuple[Step, Step] = _GROUPED) -> list[np.ndarray]:
+def heads_read(heads: int, kv_heads: int, group: tuple[Callable, Callable] = _GROUPED) -> list[np.ndarray]:
     """Gives the head of `k` that each query head reads, and then the head of `v`."""
     return [pick(np.arange(heads), heads, kv_heads) for pick in group]
 
@@ -61,15 +61,15 @@ def attended(
     q: np.ndarray,
     k: np.ndarray,
     v: np.ndarray,
-    group: tuple[Step, Step] = _GROUPED,
-    operands: Step = lambda q, k, v: (q, k, v),
-    scale: Step = lambda d: d**-0.5,
-    mask: Step = _causal,
-    reach: Step = lambda total: total,
-    hide: Step = lambda s, seen, softmax: softmax(np.where(seen, s, LOWEST)),
-    softmax: Step = _softmax,
-    sweep: Step = lambda s, softmax: softmax(s),
-    mix: Step = np.matmul,
+    group: tuple[Callable, Callable] = _GROUPED,
+    operands: Callable = lambda q, k, v: (q, k, v),
+    scale: Callable = lambda d: d**-0.5,
+    mask: Callable = _causal,
+    reach: Callable = lambda total: total,
+    hide: Callable = lambda s, seen, softmax: softmax(np.where(seen, s, LOWEST)),
+    softmax: Callable = _softmax,
+    sweep: Callable = lambda s, softmax: softmax(s),
+    mix: Callable = np.matmul,
 ) -> np.ndarray:
     """`reach` and `sweep` say how far and how the softmax goes over the keys. Only tiles get those wrong."""
     (heads, new, d), (kv_heads, total, _) = q.shape, k.shape
@@ -148,7 +148,7 @@ slip(
 GROUPINGS = MistakeTable(heads_read, fits=lambda found, supposed: np.array_equal(found, supposed[1]))
 
 
-def _grouping(code: str, how: str, pick: Step) -> None:
+def _grouping(code: str, how: str, pick: Callable) -> None:
     slip = GROUPINGS.mistakes(code, GROUP)
     slip(f"{how}.", group=(pick, pick))
     slip(f"{how}, where `v` is read.", group=(_consecutive, pick))

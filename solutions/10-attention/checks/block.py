@@ -1,6 +1,6 @@
 """One decoder block in Relax, compiled once and run at several lengths."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import dropwhile
 from math import prod
@@ -11,9 +11,9 @@ from course_utils.authoring import Attempt, Case, Draw, Finding, Module, Node, a
 
 from ..helpers import STAND_INS, LayerError, Layers, Weights, random_block, torch_block
 from .attending import attended
+from .cases import wrong_runs
 from .norm import normalised
 from .positions import rotated
-from .runs import Step, wrong_runs
 
 _RESIDUAL = "Each half of the block adds its result to the value that it started from, before the norm."
 _HEADS = (
@@ -38,15 +38,15 @@ def _stages(
     norms: tuple[str | None, str | None] = ("attention_norm", "mlp_norm"),
     sources: str = "query key value",
     from_normed: str = "qkv",
-    matrices: Step = lambda w: w,
-    split: Step = lambda y, count: y.reshape(len(y), count, -1).transpose(1, 0, 2),
+    matrices: Callable = lambda w: w,
+    split: Callable = lambda y, count: y.reshape(len(y), count, -1).transpose(1, 0, 2),
     turned: str = "qk",
-    join: Step = lambda y: y.transpose(1, 0, 2).reshape(y.shape[1], -1),
-    project: Step = lambda joined, w: joined @ w.T,
-    first: Step = lambda x, normed, branch: x + branch,
-    fed: Step = lambda x, middle, branch: middle,
-    gate: Step = lambda g, u: _silu(g) * u,
-    second: Step = lambda x, middle, normed, branch: middle + branch,
+    join: Callable = lambda y: y.transpose(1, 0, 2).reshape(y.shape[1], -1),
+    project: Callable = lambda joined, w: joined @ w.T,
+    first: Callable = lambda x, normed, branch: x + branch,
+    fed: Callable = lambda x, middle, branch: middle,
+    gate: Callable = lambda g, u: _silu(g) * u,
+    second: Callable = lambda x, middle, normed, branch: middle + branch,
 ) -> dict[str, np.ndarray]:
     """Computes the block step by step, and gives the values on the way to its result too."""
     w = matrices(weights)

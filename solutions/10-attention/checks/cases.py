@@ -1,10 +1,11 @@
-"""The cases that plain and tiled attention share."""
+"""The cases that plain and tiled attention share, and further runs that show why an answer is wrong."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from course_utils.authoring import Case, Draw, as_torch, case
+from course_utils.authoring import Attempt, Case, Draw, as_torch, case, differs
 
 from ..helpers import torch_attention
 
@@ -54,3 +55,20 @@ def large_case(draw: Draw, **given: int) -> Case:
     hundreds = one("scores in the hundreds", levels, np.ones(total))
     far = one("one key far from the rest", both_signs, apart)
     return replace(one(LARGE, both_signs, extreme), also=(hundreds, far))
+
+
+def wrong_runs(attempt: Attempt) -> Iterator[tuple[Case, np.ndarray]]:
+    """Yields each case whose output has the right shape and wrong numbers, with that output.
+
+    It ends the hook if the answer provably strays outside a buffer, which the judge then reports.
+    """
+    attempt.exercise.form.check_bounds(attempt)
+    for tried in (*attempt.case.also, attempt.case):
+        outputs, wanted = attempt.run(tried), tried.expected[0]
+        if len(outputs) == 1 and outputs[0].shape == wanted.shape and differs(outputs[0], wanted).any():
+            yield tried, outputs[0]
+
+
+def run_on(attempt: Attempt, *inputs: np.ndarray) -> np.ndarray:
+    """The answer's output for other inputs of its case's shapes."""
+    return attempt.run(Case("", tuple(x.astype("float32") for x in inputs), attempt.case.expected))[0]

@@ -22,8 +22,7 @@ from .attending import (
     heads_read,
     visible,
 )
-from .cases import LARGE
-from .runs import run_on, wrong_runs
+from .cases import LARGE, run_on, wrong_runs
 from .tile_slips import tile_mistakes
 
 

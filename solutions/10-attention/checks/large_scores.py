@@ -1,5 +1,6 @@
 """Finds which carelessness in a softmax makes an answer fail on large scores."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from course_utils.authoring import Attempt, Case, Finding, MistakeTable, differs
 
 from .attending import HIDE, peak, visible
-from .runs import Step, run_on
+from .cases import run_on
 
 _SHIFT = "Subtract from each query's scores the largest of those that it sees, after scaling and masking."
 _START = (
@@ -23,7 +24,7 @@ FINITE_MASK = Finding(
 )
 
 
-def _lost(cases: tuple[Case, ...], shift: Step = lambda raw, masked: peak(masked)) -> np.ndarray:
+def _lost(cases: tuple[Case, ...], shift: Callable = lambda raw, masked: peak(masked)) -> np.ndarray:
     """Marks the queries of each case whose largest `exp` is out of float32's range.
 
     `shift` gives what is subtracted, from the scores and from the same with -inf for hidden keys.

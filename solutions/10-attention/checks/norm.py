@@ -1,6 +1,6 @@
 """RMSNorm."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from course_utils.authoring import Case, Draw, Tensors, case, exercise
 
 from ..helpers import EPS, torch_rms_norm
-from .runs import Step
 
 
 def _row_sum(terms: np.ndarray) -> np.ndarray:
@@ -23,12 +22,12 @@ def normalised(
     x: ArrayLike,
     weight: ArrayLike,
     eps: float = EPS,
-    start: Step = lambda x: x,
-    term: Step = np.square,
-    mean: Step = _row_mean,
-    guard: Step = lambda m, eps, n, root: root(m + eps),
-    root: Step = np.sqrt,
-    scale: Step = np.multiply,
+    start: Callable = lambda x: x,
+    term: Callable = np.square,
+    mean: Callable = _row_mean,
+    guard: Callable = lambda m, eps, n, root: root(m + eps),
+    root: Callable = np.sqrt,
+    scale: Callable = np.multiply,
 ) -> np.ndarray:
     x = start(np.asarray(x))
     return scale(x / guard(mean(term(x)), eps, x.shape[1], root), np.asarray(weight))

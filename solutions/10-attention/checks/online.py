@@ -1,14 +1,12 @@
 """One step of the online softmax. The answer sees one tile only, so it can't look back at the others."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
 from course_utils.authoring import Attempt, Case, Draw, Finding, Tensors, alike, case, differs, exercise, same
-
-from .runs import Step
 
 _LARGE = "scores in the hundreds"
 _PEAK = "The new peak is the larger of the old peak and the row's largest score in this tile."
@@ -25,9 +23,9 @@ def _reference(peak: torch.Tensor, norm: torch.Tensor, scores: torch.Tensor) -> 
 
 def _stepped(
     *inputs: ArrayLike,
-    raised: Step = lambda old, s: np.maximum(old, s.max(1)),
-    terms: Step = lambda s, old, new: np.exp(s - new).sum(1),
-    carry: Step = lambda old, new, norm, fresh, s: norm * np.exp(old - new) + fresh,
+    raised: Callable = lambda old, s: np.maximum(old, s.max(1)),
+    terms: Callable = lambda s, old, new: np.exp(s - new).sum(1),
+    carry: Callable = lambda old, new, norm, fresh, s: norm * np.exp(old - new) + fresh,
 ) -> np.ndarray:
     """`old` and `new` are the peaks before and after the tile, and `fresh` is the sum of its own terms."""
     old, norm, scores = map(np.asarray, inputs)

@@ -1,6 +1,6 @@
 """Rotary positions, with the pairs of Hugging Face's Llama: column i goes with column i + d / 2."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from course_utils.authoring import Attempt, Case, Draw, Finding, Tensors, Wrong, case, exercise
 
 from ..helpers import BASE, torch_rotary
-from .runs import Step, run_on, wrong_runs
+from .cases import run_on, wrong_runs
 
 _TURN = "A pair (a, b) becomes (a cos - b sin, b cos + a sin), where a is in the first half."
 _PAIRS = "Here column i goes with column i + d / 2, and both turn at the speed of pair i."
@@ -24,15 +24,15 @@ def rotated(
     x: ArrayLike,
     offset: int = 0,
     base: float = BASE,
-    middle: Step = lambda half: half,
-    pairing: Step = _halves,
-    pair: Step = lambda i, c, half: i,
-    partner: Step = lambda p, c, half: p,
-    position: Step = lambda t, offset, h: offset + t,
-    speed: Step = lambda i, d, base: base ** (-2 * i / d),
-    angle: Step = lambda place, speed, offset: place * speed,
+    middle: Callable = lambda half: half,
+    pairing: Callable = _halves,
+    pair: Callable = lambda i, c, half: i,
+    partner: Callable = lambda p, c, half: p,
+    position: Callable = lambda t, offset, h: offset + t,
+    speed: Callable = lambda i, d, base: base ** (-2 * i / d),
+    angle: Callable = lambda place, speed, offset: place * speed,
     signs: tuple[int, int] = (-1, 1),
-    mix: Step = lambda own, other, cos, sin, first: own * cos + other * sin,
+    mix: Callable = lambda own, other, cos, sin, first: own * cos + other * sin,
 ) -> np.ndarray:
     x = np.asarray(x)
     h, t, c = np.indices(x.shape, sparse=True)

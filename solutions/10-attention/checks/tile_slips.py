@@ -1,17 +1,18 @@
 """The mistakes that can be made only when attention goes tile by tile."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from course_utils.authoring import MistakeTable
 
 from .attending import LOWEST, attended
-from .runs import Step
 
 _RESCALE = "When the peak rises, multiply the running sum and the running mix by exp(old peak - new peak)."
 _IN_TILE = "Key j of a tile is row start + j of `K` and of `V`, and that is its position in the mask too."
 
 
-def _streamed(scores: np.ndarray, step: int, update: Step) -> np.ndarray:
+def _streamed(scores: np.ndarray, step: int, update: Callable) -> np.ndarray:
     """Gives the weights. `update` turns the right factor into one for the sum and one for the mix."""
     peak, norm, weights = np.full_like(scores[..., :1], -np.inf), 0, np.zeros_like(scores)
     for start in range(0, scores.shape[2], step):
@@ -29,7 +30,7 @@ def _streamed(scores: np.ndarray, step: int, update: Step) -> np.ndarray:
 def tile_mistakes(tile: int, step: int) -> MistakeTable:
     """`tile` is the case's size of a tile, and `step` is how many keys the answer takes at a time."""
 
-    def streamed(update: Step) -> Step:
+    def streamed(update: Callable) -> Callable:
         return lambda scores, softmax: _streamed(scores, step, update)
 
     def first_tile(x: np.ndarray) -> np.ndarray:

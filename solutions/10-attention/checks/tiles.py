@@ -1,12 +1,16 @@
-"""Attention in tiles, marked by the memory that it allocates and by how often it reads its keys."""
+"""The two exercises on attention: as a tensor expression, and in tiles.
+
+The second is marked by the memory that it allocates, and by how often it reads its keys.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import tvm
-from tvm import s_tir
+from tvm import s_tir, te, tirx
 
 from course_utils.authoring import (
     Answer,
@@ -17,16 +21,57 @@ from course_utils.authoring import (
     Compiled,
     Draw,
     Finding,
+    Given,
     Property,
+    Tensors,
     Wrong,
     differs,
     exercise,
     module_artefact,
+    note,
 )
 
-from .attending import MASK, visible
+from .attending import GROUP, HIDE, MASK, visible
 from .cases import SIZES, any_sizes, attention_case, large_case
 from .causes import causes, head_too_high
+
+_WHERE_IGNORED = (
+    "A reduction has a `where=`. TVM accepts that and then ignores it, so no key is hidden there."
+)
+_UPSIDE_DOWN = "An index is divided by 0. Is the size of a group upside down, as `kv_heads // heads`?"
+
+
+def _noting_where(answer: Answer, given: Given) -> object:
+    """Notes a reduction with `where=`, which TVM accepts and then drops from the PrimFunc."""
+    result = answer()
+    if isinstance(result, te.Tensor) and _has_where(result):
+        note(Finding("where-ignored", _WHERE_IGNORED, advice=HIDE))
+    return result
+
+
+def _has_where(tensor: te.Tensor) -> bool:
+    if not isinstance(tensor.op, te.ComputeOp):
+        return False
+    body = tensor.op.body[0]
+    is_conditional = isinstance(body, te.Reduce) and not isinstance(body.condition, tirx.IntImm)
+    return is_conditional or any(map(_has_where, tensor.op.input_tensors))
+
+
+@exercise(
+    Tensors(("q", "k", "v"), _noting_where),
+    secret_cases=lambda draw: [attention_case(draw, any_sizes(draw))],
+    errors=[("wrong-heads", "Divide by zero", _UPSIDE_DOWN, GROUP)],
+    explain=lambda attempt: chain(attempt.noted(Finding), causes(attempt)),
+)
+def attention(draw: Draw) -> Iterator[Case]:
+    yield attention_case(draw, SIZES)
+    yield attention_case(
+        draw, (3, 3, 7, 7, 5), "a prompt of 7 tokens with none cached, a key head for each head, and d = 5"
+    )
+    yield attention_case(draw, (4, 1, 1, 70, 6), "one new token of 70, with 4 heads on one key head")
+    yield attention_case(draw, (6, 2, 9, 11, 3))
+    yield large_case(draw)
+
 
 #: The bytes that a kernel may allocate. The lesson states it, with the sizes of the long case.
 BUDGET = 8192

@@ -1,6 +1,5 @@
 """The exercises of 11-language-model. No check loads a trained model."""
 
-# ruff: noqa: F401
 from .attention import cached_attention
 from .cache import cache_append
 from .decoding import generate_tokens, token_roofline

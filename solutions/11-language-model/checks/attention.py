@@ -17,7 +17,7 @@ from course_utils.authoring import (
     exercise,
 )
 
-from .conversation import CALLS, LONG, SHORT, OverCache, function_for, misuses, position, watch_step
+from .cache import CALLS, LONG, SHORT, OverCache, function_for, misuses, position, watch_step
 
 _FORM = OverCache(
     order=(0, 3, 1, 2, 4),

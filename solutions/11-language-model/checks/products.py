@@ -1,6 +1,6 @@
 """The exercises on unpacking the codes, and on the product with a scale for each group."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -163,90 +163,56 @@ def grouped_product(draw: Draw) -> Iterator[Case]:
         yield case(x.astype(dtype), codes.astype(dtype), scales, label=label)
 
 
-_SCALES = "Group `g` of output `j` has the scale `scales[j // PANEL, g, j % PANEL]`."
-_TERMS = "Term `k` of group `g` is input `g * GROUP + k`, in `x` and in `codes` alike."
-
-
-@grouped_product.mistake("leaves out the scales", _SCALES)
-def no_scale(x: Any, codes: Any, scales: Any) -> torch.Tensor:
-    return x @ codes
-
-
-@grouped_product.mistake("divides by the scales", "A weight is its code times its scale.")
-def divides(x: Any, codes: Any, scales: Any) -> torch.Tensor:
-    return _product(x, codes, 1 / scales)
-
-
-@grouped_product.mistake("takes the scales along the wrong axis, with panel and group swapped", _SCALES)
-def scales_axis(x: Any, codes: Any, scales: Any) -> torch.Tensor:
-    return _product(x, codes, scales.transpose(0, 1))
-
-
-@grouped_product.mistake("takes the scales along the wrong axis, with the lane picked by the input", _SCALES)
-def lane_of_input(x: Any, codes: Any, scales: Any) -> torch.Tensor:
+def _with_lane_of_input(x: Any, codes: Any, scales: Any) -> torch.Tensor:
     return x @ (codes * scales.flatten(1).T.repeat_interleave(PANEL, 1))
 
 
-@grouped_product.mistake("uses the first group's scale for every group", _SCALES)
-def first_group(x: Any, codes: Any, scales: Any) -> torch.Tensor:
-    return _product(x, codes, scales[:, :1].expand_as(scales))
-
-
-@grouped_product.mistake("uses one scale for all the outputs of a panel", _SCALES)
-def first_lane(x: Any, codes: Any, scales: Any) -> torch.Tensor:
-    return _product(x, codes, scales[..., :1].expand_as(scales))
-
-
-@grouped_product.mistake("uses the first panel's scales for every panel", _SCALES)
-def first_panel(x: Any, codes: Any, scales: Any) -> torch.Tensor:
-    return _product(x, codes, scales[:1].expand_as(scales))
-
-
-@grouped_product.mistake("applies each scale twice", "`dots` takes no scale.")
-def twice(x: Any, codes: Any, scales: Any) -> torch.Tensor:
-    return _product(x, codes, scales * scales)
-
-
-@grouped_product.mistake(
-    "multiplies `dots` by the scales in float16, which keeps only three digits",
-    'An int16 times a float16 is a float16. Give each factor `.astype("float32")` before you multiply.',
-)
-def half_product(x: Any, codes: Any, scales: Any) -> torch.Tensor:
+def _scaled_in_float16(x: Any, codes: Any, scales: Any) -> torch.Tensor:
     dots = torch.einsum("igk,gkj->igj", x.unflatten(1, (-1, GROUP)), codes.unflatten(0, (-1, GROUP)))
     return (dots.half() * scales.transpose(0, 1).flatten(1).half()).double().sum(1)
 
 
-@grouped_product.mistake("reads `codes` as (outputs, inputs)", "`codes[k, j]` is input `k` of output `j`.")
-def transposed(x: Any, codes: Any, scales: Any) -> torch.Tensor:
-    return _product(x, codes.T, scales)
+def _first(axis: int) -> Callable:
+    return lambda scales: scales.narrow(axis, 0, 1).expand_as(scales)
 
 
-@grouped_product.mistake("reads the first group of `x` for every group", _TERMS)
-def x_not_moved(x: Any, codes: Any, scales: Any) -> torch.Tensor:
-    return _product(x[:, torch.arange(len(codes)) % GROUP], codes, scales)
+def _reading(index: Callable, *names: str) -> dict[str, Callable]:
+    """These operands are read at `index(g, k, groups)`, in place of term `k` of group `g`."""
+
+    def read(rows: torch.Tensor) -> torch.Tensor:
+        inputs = torch.arange(len(rows))
+        return rows[index(inputs // GROUP, inputs % GROUP, len(rows) // GROUP)]
+
+    return {name: read if name == "codes" else lambda x: read(x.T).T for name in names}
 
 
-@grouped_product.mistake("reads the first group of `codes` for every group", _TERMS)
-def codes_not_moved(x: Any, codes: Any, scales: Any) -> torch.Tensor:
-    return _product(x, codes[torch.arange(len(codes)) % GROUP], scales)
+add = grouped_product.add_mistake
+advice = "Group `g` of output `j` has the scale `scales[j // PANEL, g, j % PANEL]`."
+add("no-scale", "leaves out the scales", advice, scales=torch.ones_like)
+add("divides", "divides by the scales", "A weight is its code times its scale.", scales=torch.reciprocal)
+_WRONG_AXIS = "takes the scales along the wrong axis"
+add("scales-axis", f"{_WRONG_AXIS}, with panel and group swapped", advice, scales=lambda s: s.transpose(0, 1))
+add("lane-of-input", f"{_WRONG_AXIS}, with the lane picked by the input", advice, _with_lane_of_input)
+add("first-group", "uses the first group's scale for every group", advice, scales=_first(1))
+add("first-lane", "uses one scale for all the outputs of a panel", advice, scales=_first(2))
+add("first-panel", "uses the first panel's scales for every panel", advice, scales=_first(0))
+add("twice", "applies each scale twice", "`dots` takes no scale.", scales=torch.square)
+add(
+    "half-product",
+    "multiplies `dots` by the scales in float16, which keeps only three digits",
+    'An int16 times a float16 is a float16. Give each factor `.astype("float32")` before you multiply.',
+    _scaled_in_float16,
+)
+advice = "`codes[k, j]` is input `k` of output `j`."
+add("transposed", "reads `codes` as (outputs, inputs)", advice, codes=torch.t)
 
-
-def _reading(x: Any, codes: Any, scales: Any, group_step: int, term_step: int) -> torch.Tensor:
-    inputs = torch.arange(len(codes))
-    read = inputs // GROUP * group_step + inputs % GROUP * term_step
-    return _product(x[:, read], codes[read], scales)
-
-
-@grouped_product.mistake("sums the first group's inputs for every group", _TERMS)
-def not_moved(x: Any, codes: Any, scales: Any) -> torch.Tensor:
-    return _reading(x, codes, scales, 0, 1)
-
-
-@grouped_product.mistake("starts group `g` at input `g`", _TERMS)
-def overlapping(x: Any, codes: Any, scales: Any) -> torch.Tensor:
-    return _reading(x, codes, scales, 1, 1)
-
-
-@grouped_product.mistake("makes its groups of inputs that are not neighbours", _TERMS)
-def strided(x: Any, codes: Any, scales: Any) -> torch.Tensor:
-    return _reading(x, codes, scales, 1, len(codes) // GROUP)
+advice = "Term `k` of group `g` is input `g * GROUP + k`, in `x` and in `codes` alike."
+for name in ("x", "codes"):
+    words = f"reads the first group of `{name}` for every group"
+    add(f"{name}-not-moved", words, advice, **_reading(lambda g, k, groups: k, name))
+for code, words, index in (
+    ("not-moved", "sums the first group's inputs for every group", lambda g, k, groups: k),
+    ("overlapping", "starts group `g` at input `g`", lambda g, k, groups: g + k),
+    ("strided", "makes its groups of inputs that are not neighbours", lambda g, k, groups: g + k * groups),
+):
+    add(code, words, advice, **_reading(index, "x", "codes"))

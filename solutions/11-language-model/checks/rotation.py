@@ -19,7 +19,7 @@ from course_utils.authoring import (
     same,
 )
 
-from .conversation import position
+from .cache import position
 
 _POSITION = "Row `i` has the position `start[0] + i`."
 _TURN = "With a from the first half and b from the second, they become a cos - b sin and b cos + a sin."
@@ -60,19 +60,10 @@ def rotate_at(draw: Draw) -> Iterator[Case]:
         yield case(draw.signed(rows, heads, 2 * half), *tables, position(start), label=label)
 
 
-@rotate_at.mistake("is turned as if every call began at position 0", _POSITION)
-def start_ignored(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    return _rotated(x, cos, sin, 0)
-
-
-@rotate_at.mistake("is turned for a position that is one too high", _POSITION)
-def one_too_high(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    return _rotated(x, cos, sin, start + 1)
-
-
-@rotate_at.mistake("is turned for a position that is one too low", _POSITION)
-def one_too_low(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    return _rotated(x, cos, sin, start - 1)
+add = rotate_at.add_mistake
+add("start-ignored", "is turned as if every call began at position 0", _POSITION, start=torch.zeros_like)
+add("one-too-high", "is turned for a position that is one too high", _POSITION, start=lambda at: at + 1)
+add("one-too-low", "is turned for a position that is one too low", _POSITION, start=lambda at: at - 1)
 
 
 @rotate_at.mistake("has every row turned for the first row's position", _POSITION)
@@ -85,9 +76,7 @@ def position_of_head(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
     return _rotated(x.transpose(0, 1), cos, sin, start).transpose(0, 1)
 
 
-@rotate_at.mistake("is turned the other way round", _TURN)
-def backwards(x: Any, cos: Any, sin: Any, start: Any) -> torch.Tensor:
-    return _rotated(x, cos, -sin, start)
+add("backwards", "is turned the other way round", _TURN, sin=torch.neg)
 
 
 @rotate_at.mistake("has the sine and the cosine in each other's places", _TURN)

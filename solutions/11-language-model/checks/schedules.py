@@ -101,8 +101,7 @@ def _lanes(attempt: Attempt, least: int) -> Property:
         vectors = [
             cover for loop in placed.loops if loop.kind == "vectorized" for cover in placed.covers(loop)
         ]
-        at_once = [loop for loop in placed.loops if loop.kind in ("vectorized", "unrolled")]
-        wide = prod(cover.count for loop in at_once for cover in placed.covers(loop) if cover.axis == _OUTPUT)
+        wide = placed.span(_OUTPUT, [o for o in placed.loops if o.kind in ("vectorized", "unrolled")])
         if not vectors:
             found = f"no vectorized loop around `{name}`"
         elif any((cover.axis, cover.step) != (_OUTPUT, 1) for cover in vectors):
@@ -139,7 +138,7 @@ def _decoding(attempt: Attempt) -> Iterator[Property]:
     yield Property("No float copy", kept == 0, found, "none", advice, weight=2)
     yield _small_dots(attempt, 4 * PANEL, f"the {PANEL} of one group and panel, or at most {4 * PANEL}")
     yield _lanes(attempt, PANEL)
-    terms = [loop for loop in dots.loops if any(cover.axis == _TERM for cover in dots.covers(loop))]
+    terms = dots.loops_over(_TERM)
     unrolled = prod(loop.extent or 1 for loop in takewhile(lambda loop: loop.kind == "unrolled", terms[::-1]))
     advice = "Split the terms of `dots` by 4, and `unroll` the inner piece."
     found = f"{unrolled} neighbouring terms unrolled" if unrolled > 1 else "no neighbouring terms unrolled"
@@ -157,8 +156,7 @@ def _strip_advice(attempt: Attempt, lanes: int) -> str:
     """Gives advice if `dots` is computed in strips of the wrong width, and otherwise the empty string."""
     dots, product = _sums(attempt)
     shared = {loop.var for loop in product.loops}
-    own = [cover for loop in dots.loops if loop.var not in shared for cover in dots.covers(loop)]
-    width = prod(cover.count for cover in own if cover.axis == _OUTPUT)
+    width = dots.span(_OUTPUT, [loop for loop in dots.loops if loop.var not in shared])
     if width in (1, 2 * lanes, attempt.case.given["shape"][2]):
         return ""
     return (
@@ -185,8 +183,7 @@ def _prompting(attempt: Attempt) -> Iterator[Property]:
     yield replace(small, advice=of_strip or small.advice)
 
     tile = attempt.kernel.tile(dots)
-    covers = [cover for loop in tile.loops for cover in dots.covers(loop)]
-    rows, wide = (prod(cover.count for cover in covers if cover.axis == axis) for axis in (_ROW, _OUTPUT))
+    rows, wide = dots.span(_ROW, tile.loops), dots.span(_OUTPUT, tile.loops)
     rolled = [loop.var for loop in tile.loops if loop.kind == "serial"]
     found = f"{rows} × {wide} sums inside the loop over the terms"
     yield Property(
