@@ -28,8 +28,8 @@ Speeds = tuple[float, float]
 
 def lesson_parts() -> Any:
     """The lesson's own solutions, as its glue takes them."""
+    from autograder.build.checks import run_cell
     from autograder.build.lesson import read_lesson
-    from autograder.build.solutions import run_cell
     from course_utils.lessons.language_model.helpers.assembly import Parts
     from course_utils.settings import Settings
 

@@ -4,8 +4,8 @@ import itertools
 from functools import cache
 from pathlib import Path
 
+from autograder.build.checks import run_cell
 from autograder.build.lesson import read_lesson
-from autograder.build.solutions import run_cell
 from course_utils.exercises import assignments, find
 from course_utils.settings import Settings
 

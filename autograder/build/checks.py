@@ -1,11 +1,14 @@
 """A lesson's checks: where they are, what lesson.md says of each exercise, and whether the two agree."""
 
 import ast
+import io
+import itertools
 import json
+import linecache
 import re
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -151,7 +154,6 @@ def try_out(course: Course, name: str) -> list[str]:
 
     Gives a warning for each solution that loses marks.
     """
-    from autograder.build.solutions import answers
     from course_utils import exercises
     from course_utils.judge.answer import LocalAnswer
     from course_utils.judge.verdict import cases_of, judge
@@ -203,3 +205,30 @@ def _blaming(folder: Path) -> Iterator[None]:
         own = [f"{lessons.files[file]}, line {line}" for file, line in places if file in lessons.files]
         cause = error.msg if isinstance(error, SyntaxError) else str(error).strip().partition("\n")[0]
         raise CourseError(f"{own[-1] if own else folder}: {type(error).__name__}: {cause}") from None
+
+
+_numbers = itertools.count()
+
+
+def run_cell(source: str, namespace: dict[str, Any]) -> None:
+    # TVMScript and the findings read a function's source, as they can in a notebook.
+    name = f"cell-{next(_numbers)}.py"
+    linecache.cache[name] = (len(source), None, (source + "\n").splitlines(keepends=True), name)
+    exec(compile(source, name, "exec"), namespace)
+
+
+def answers(cells: list[LessonCell], functions: Mapping[str, str]) -> Iterator[Any]:
+    """Yields each solution as it stands at its own cell. `functions` gives its name, by exercise."""
+    namespace: dict[str, Any] = {"__name__": "__main__"}
+    for cell in cells:
+        if cell.options.answer or "setup" in cell.options.tags:
+            try:
+                with redirect_stdout(io.StringIO()):
+                    run_cell(cell.source, namespace)
+            except Exception as error:
+                raise cell.error(
+                    f"this cell fails with {type(error).__name__}: {error}. An answer may rely only on the "
+                    "setup cells and the answers above it"
+                ) from None
+        if cell.options.answer:
+            yield namespace.get(functions[cell.options.answer])

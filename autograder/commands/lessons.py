@@ -58,7 +58,7 @@ def verify(names: tuple[str, ...], mutants: int, seeds: int, jobs: int | None) -
     """
     from autograder.build import sync
     from autograder.grading import isolation, workers
-    from autograder.verify.trials import trials
+    from autograder.verify import trials
     from course_utils.render.markup import plural
 
     course, failed = Course.find(), []

@@ -183,7 +183,6 @@ def leaderboard(assignment: str, out: Path | None) -> None:
     from autograder.export import leaderboard
     from autograder.gradebook.book import Book
     from autograder.gradebook.term import submitters
-    from autograder.grading.answer_timing import AnswerTimer
     from autograder.grading.batch import grader_for
     from course_utils.judge.verdict import cases_of
     from course_utils.processes.launch import support
@@ -191,7 +190,7 @@ def leaderboard(assignment: str, out: Path | None) -> None:
     course, assignment, console = Course.find(), Path(assignment).name, Console(stderr=True)
     with Book.of(course) as book:
         folders = {name: book.folder("submitted", name, assignment) for name in submitters(book, assignment)}
-        timer = AnswerTimer(grader_for(book, assignment))
+        timer = leaderboard.AnswerTimer(grader_for(book, assignment))
     if not folders:
         raise CourseError(f"Nobody has handed in {assignment}. Run `loopcraft grade` on the class first.")
     if obstacle := support().obstacle:

@@ -2,20 +2,19 @@
 
 from course_utils.authoring import stock_cases
 from course_utils.authoring.answers import right, wrong
-from course_utils.authoring.lesson import term_settings, towards
+from course_utils.authoring.lesson import runs_in_extern, term_settings, towards
 from course_utils.diagnose import blocks, layers
 from course_utils.diagnose.mistakes import Mistake, MistakeTable
 from course_utils.diagnose.numbers import alike, as_numbers, differs, same
 from course_utils.diagnose.reference import Layer, as_torch
 from course_utils.ir.loops import Kernel, Placed
 from course_utils.ir.outline import Graph, Node
+from course_utils.ir.read_kernel import find_all
 from course_utils.ir.read_module import outline
-from course_utils.ir.walk import find_all
 from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.judge.calling import explained, note, passes_made
 from course_utils.judge.cases import Case, Draw, Invocation, case
 from course_utils.judge.exercise import exercise
-from course_utils.judge.externs import runs_in_extern
 from course_utils.judge.forms import (
     Answer,
     Compiled,
@@ -24,13 +23,13 @@ from course_utils.judge.forms import (
     Given,
     Module,
     Scheduled,
+    Simulated,
     Tensors,
     Value,
     WrongResult,
     module_artefact,
 )
 from course_utils.judge.messages import Artefact, Build
-from course_utils.judge.simulated import Simulated
 from course_utils.report import Finding, Property
 from course_utils.structure.comparing import compare, compare_tiling
 from course_utils.structure.lanes import vector_lanes

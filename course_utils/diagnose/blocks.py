@@ -80,7 +80,7 @@ def lost_terms(kernel: Kernel, lines: Mapping[str, str]) -> Iterator[Finding]:
     for block in (placed.block for placed in kernel.blocks()):
         for output in (access.buffer for access in block.writes if block.reduces):
             place = block_place(kernel, block, "", lines)
-            if output not in {access.buffer for access in block.reads}:
+            if not block.loads(output):
                 message = f"Each step of the reduction overwrites `{output}`, so only the last term is left."
                 yield Finding(
                     "overwrites-sum", message, place, "Combine each term with what is already there."

@@ -8,18 +8,17 @@ from course_utils.diagnose.call_rules import (
     dense_operands,
     expression_as_array,
     kernel_arguments,
+    operator_error,
     pool_arguments,
     prim_func_in_emit_te,
     script_error,
     tvm_tensor_in_torch,
 )
 from course_utils.diagnose.frames import Raised
-from course_utils.diagnose.gpu_rules import gpu_error
 from course_utils.diagnose.names import missing_name, old_name
-from course_utils.diagnose.operator_rules import operator_error
 from course_utils.diagnose.pass_rules import gradient_error, pass_error
 from course_utils.diagnose.plain import cut, tidied
-from course_utils.diagnose.schedule_rules import schedule_error
+from course_utils.diagnose.schedule_rules import gpu_error, schedule_error
 from course_utils.diagnose.script_rules import script_mistake
 from course_utils.diagnose.slips import Slip, original
 from course_utils.diagnose.text_rules import known_text

@@ -36,13 +36,10 @@ def not_registered(called: str, registered: Sequence[str]) -> Finding:
 def wrong_signature(name: str, error: str, shapes: Sequence[object]) -> Finding:
     return Finding(
         "extern-signature",
-        f"The call does not fit the signature of {function_label(name)}. It passes {len(shapes)} "
-        "arguments, the output included, of shapes "
-        f"{', '.join(map(str, shapes))}, and Python says: {error}.",
-        advice=(
-            "A destination-passing function takes its inputs in order, and then its output as "
-            "one more argument. The call lists only the inputs."
-        ),
+        f"The call does not fit the signature of {function_label(name)}. It passes {len(shapes)} arguments, "
+        f"the output included, of shapes {', '.join(map(str, shapes))}, and Python says: {error}.",
+        advice="A destination-passing function takes its inputs in order, and then its output as one more "
+        "argument. The call lists only the inputs.",
     )
 
 

@@ -20,6 +20,10 @@ def place(node: Node, lines: Mapping[str, str]) -> str:
     return lines.get(node.name) or f"the call of {label(node)} that makes `{node.name}`"
 
 
+def _at(node: Node, lines: Mapping[str, str], code: str, message: str, advice: str) -> Located:
+    return Located(Finding(code, message, place(node, lines), advice), node.name)
+
+
 def _on_data(graph: Graph) -> list[Node]:
     """The calls that depend on the function's input, as opposed to those that only prepare weights."""
     reached = {node.name for node in graph.nodes if node.kind == "input"}
@@ -46,13 +50,11 @@ def unused_result(graph: Graph, lines: Mapping[str, str]) -> Located | None:
         )
         message = f"The result of {label(dead)} is unused: it never reaches the output."
         if taker is None:
-            return Located(
-                Finding("unused-result", message, place(dead, lines), "Pass its result on."), dead.name
-            )
+            return _at(dead, lines, "unused-result", message, "Pass its result on.")
         taken = next(name for name in taker.inputs if name in stale)
         message += f" The call of {label(taker)} was given `{taken}`, a value from before it."
         advice = "Emitting a call returns a new value and leaves the old one as it was. Pass the new one on."
-        return Located(Finding("unused-result", message, place(taker, lines), advice), taker.name)
+        return _at(taker, lines, "unused-result", message, advice)
     return None
 
 
@@ -68,21 +70,15 @@ def wrong_shape(
     for node in (node for node in calls if node.shape not in right):
         for number in missing:
             name, shape = layers[number].name, right[number]
+            declared = f"The output of {label(node)} is declared with shape {node.shape}"
             if node.shape and len(shape) > 1 and node.shape[1:] == shape[1:]:
-                message = (
-                    f"The output of {label(node)} is declared with shape {node.shape}, but for a "
-                    f"batch of {shape[0]} "
-                    f"{name} gives {shape}."
-                )
+                message = f"{declared}, but for a batch of {shape[0]} {name} gives {shape}."
                 advice = "Take the batch size from the input instead of writing a number."
-                return Located(Finding("fixed-batch", message, place(node, lines), advice), node.name)
+                return _at(node, lines, "fixed-batch", message, advice)
             if node.kind == "extern" and node.shape and len(node.shape) == len(shape):
-                message = (
-                    f"The output of {label(node)} is declared with shape {node.shape}, but "
-                    f"{name} gives {shape}."
-                )
+                message = f"{declared}, but {name} gives {shape}."
                 advice = "TVM can't see inside the function: the type that you state must be the true one."
-                return Located(Finding("extern-shape", message, place(node, lines), advice), node.name)
+                return _at(node, lines, "extern-shape", message, advice)
             for mistake in hypotheses(layers[number]):
                 if mistake.code in ("missing-step", "extra-step", "transposed", "index-swapped"):
                     continue  # Right answers hold these shapes too, in their intermediate values.
@@ -92,9 +88,7 @@ def wrong_shape(
                         f"{sentence(name)} gives shape {node.shape} where PyTorch's gives {shape}. "
                         f"That is the shape when it {mistake.message}."
                     )
-                    return Located(
-                        Finding(mistake.code, message, place(node, lines), mistake.advice), node.name
-                    )
+                    return _at(node, lines, mistake.code, message, mistake.advice)
     return None
 
 
@@ -115,7 +109,7 @@ def shape_downstream(
                     "has its shape, "
                     f"{right[number]}, and {label(present[odd])} gives {odd}, as it then would."
                 )
-                return Located(Finding(mistake.code, message, place(node, lines), mistake.advice), node.name)
+                return _at(node, lines, mistake.code, message, mistake.advice)
     return None
 
 
@@ -142,4 +136,4 @@ def first_odd_shape(
         f"the next shape in PyTorch is {shape}, from {name}."
     )
     advice = "Check this call's arguments, and that no layer before it is missing."
-    return Located(Finding("wrong-shape", message, place(node, lines), advice), node.name)
+    return _at(node, lines, "wrong-shape", message, advice)

@@ -30,6 +30,10 @@ class Located:
     node: str = ""
     picture: ErrorPicture | None = None
 
+    @property
+    def pictures(self) -> list[ErrorPicture]:
+        return [self.picture] if self.picture else []
+
 
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]

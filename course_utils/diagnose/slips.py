@@ -21,7 +21,7 @@ from tvm.ir._overload_prim_expr import EqualOp, NotEqualOp
 from tvm.relax import expr_functor
 
 from course_utils.diagnose.frames import Raised, caller, definition, is_learners
-from course_utils.ir.walk import find_all
+from course_utils.ir.read_kernel import find_all
 from course_utils.report import Finding
 
 CONDITION_ARITHMETIC = Finding(

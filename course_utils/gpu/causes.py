@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from course_utils.diagnose.errors import explain
-from course_utils.diagnose.gpu_rules import unknown_axis
+from course_utils.diagnose.schedule_rules import unknown_axis
 from course_utils.gpu.places import Places
 from course_utils.ir.device_code import Apply, Body, Store, within
 from course_utils.ir.loops import Block, Buffer, Kernel, Loop, Placed, place
@@ -18,7 +18,7 @@ def _bound(placed: Placed) -> list[Loop]:
 
 
 def _writers(kernel: Kernel, buffer: str) -> list[Placed]:
-    return [p for p in kernel.blocks() if any(access.buffer == buffer for access in p.block.writes)]
+    return [p for p in kernel.blocks() if p.block.stores(buffer)]
 
 
 def _named(block: Block) -> str:
@@ -81,10 +81,7 @@ def not_on_the_gpu(kernel: Kernel, buffer: str, places: Places) -> Finding:
             )
     axes = [{loop.thread[:-2] for placed in nest for loop in _bound(placed)} for nest in _nests(kernel)]
     is_tvms = places.of_buffer(buffer) or all(own.name != buffer for own in kernel.buffers)
-    users = sum(
-        any(access.buffer == buffer for p in nest for access in (*p.block.reads, *p.block.writes))
-        for nest in _nests(kernel)
-    )
+    users = sum(any(p.block.loads(buffer) or p.block.stores(buffer) for p in nest) for nest in _nests(kernel))
     if not outside and is_tvms and users <= 1 and {"threadIdx"} in axes:
         return Finding(
             "no-block-loop",
@@ -207,7 +204,7 @@ def _copy_across_blocks(kernel: Kernel, places: Places) -> Finding | None:
     for nest in _nests(kernel):
         for writer in (p for p in nest if kernel.buffer(p.block.writes[0].buffer).scope != "global"):
             buffer = writer.block.writes[0].buffer
-            readers = [p for p in nest if any(access.buffer == buffer for access in p.block.reads)]
+            readers = [p for p in nest if p.block.loads(buffer)]
             for loop in (loop for loop in _bound(writer) if "block" in loop.thread and loop.extent != 1):
                 if any(loop.var not in {other.var for other in reader.loops} for reader in readers):
                     return Finding(
@@ -260,7 +257,7 @@ def cooperative_local(kernel: Kernel, buffer: str, places: Places) -> Finding | 
     """A local buffer that is filled under a thread's loop which its reader is not under."""
     if not any(b.name == buffer and b.scope == "local" for b in kernel.buffers):
         return None
-    readers = [p for p in kernel.blocks() if any(access.buffer == buffer for access in p.block.reads)]
+    readers = [p for p in kernel.blocks() if p.block.loads(buffer)]
     for writer in _writers(kernel, buffer):
         own = {loop.var for loop in _bound(writer) if loop.thread.startswith("thread")}
         if any(own - {loop.var for loop in reader.loops} for reader in readers):
@@ -293,14 +290,10 @@ def shared_by_mistake(kernel: Kernel, buffer: str, places: Places) -> Finding | 
         for writer in writers[::-1] if kernel.buffer(buffer).scope == "global" else ():
             for axis in sorted(axes.keys() - {loop.thread for loop in writer.loops}):
                 loop, other = axes[axis]
-                where, advice = (
-                    places.of_binding(axis),
-                    (f"Bind one of its loops to `{axis}` too, or use only the axes that it has."),
-                )
-                if any(read.buffer == other.block.writes[0].buffer for read in writer.block.reads) and (
-                    kernel.buffer(other.block.writes[0].buffer).scope == "local"
-                ):
-                    where = places.of_buffer(other.block.writes[0].buffer, "ReverseComputeAt")
+                where, made = places.of_binding(axis), other.block.writes[0].buffer
+                advice = f"Bind one of its loops to `{axis}` too, or use only the axes that it has."
+                if writer.block.loads(made) and kernel.buffer(made).scope == "local":
+                    where = places.of_buffer(made, "ReverseComputeAt")
                     advice = f"Attach it under the loop that is bound to `{axis}`, with `reverse_compute_at`."
                 return Finding(
                     "not-shared-out",

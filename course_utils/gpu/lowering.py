@@ -7,8 +7,8 @@ import tvm
 from tvm import tirx
 
 from course_utils.ir.read_device import Shapes, unflattened_shapes
+from course_utils.ir.read_kernel import find_all
 from course_utils.ir.read_module import functions_of
-from course_utils.ir.walk import find_all
 
 #: No runtime is needed to write source for these.
 TARGETS: dict[str, Any] = {"wgsl": "webgpu", "cuda": {"kind": "cuda", "arch": "sm_90"}, "metal": "metal"}

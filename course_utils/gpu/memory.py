@@ -8,9 +8,10 @@ import numpy as np
 from course_utils.gpu.arithmetic import LANES, held
 from course_utils.gpu.counting import Counter
 from course_utils.gpu.grid import Access, Grid, both
-from course_utils.gpu.races import find_clash
 from course_utils.ir.device_code import Memory
 from course_utils.simulation import ThreadEvent, Traffic
+
+_FEW = 64
 
 
 @dataclass(frozen=True)
@@ -134,13 +135,71 @@ class Buffer:
         self.faults[code] = Fault(code, self.memory, self._shape, element, event, threads=threads)
 
     def _look_for_races(self, accesses: list[Access], across_blocks: bool) -> None:
-        if "race" in self.faults:
+        """Finds two threads that race. With `across_blocks`, the threads of one block count as one."""
+        if "race" in self.faults or not any(access.writes for access in accesses):
             return
-        if clash := find_clash(
-            accesses, self._grid, self._size, self.memory.scope == "shared", across_blocks
-        ):
-            code = "race" if clash.is_race else "same-value"
-            fault = Fault(
-                code, self.memory, self._shape, clash.element, clash.first, clash.second, (), clash.writers
-            )
-            self.faults.setdefault(code, fault)
+        grid, size, is_shared = self._grid, self._size, self.memory.scope == "shared"
+        who = grid.block_number if across_blocks else grid.thread_number if is_shared else grid.number
+        # Where all blocks use their shared memory alike, one of them stands for all.
+        differ = is_shared and any(access.index.shape[-2] > 1 for access in accesses)
+        contested = _contested(
+            accesses, who, grid.block_number * size if differ else 0, size * grid.blocks**differ
+        )
+        if not contested.any():
+            return
+        if is_shared and not differ:
+            contested = np.tile(contested, grid.blocks)
+
+        # A race usually shows on the first few, which spares sorting all the rest.
+        few = np.zeros_like(contested)
+        few[np.flatnonzero(contested)[:_FEW]] = True
+        fault = self._clash(accesses, who, few)
+        fault = fault if fault.code == "race" else self._clash(accesses, who, contested)
+        self.faults.setdefault(fault.code, fault)
+
+    def _clash(self, accesses: list[Access], who: np.ndarray, contested: np.ndarray) -> Fault:
+        """It is no race if the threads only write the same value, and none reads it before writing it."""
+        grid, size, is_shared = self._grid, self._size, self.memory.scope == "shared"
+        columns = []
+        for when, access in enumerate(accesses):
+            values = 0 if access.values is None else access.values
+            index, *rest = access.spread(grid.number, who, when, values)
+            place = index + rest[0] // grid.threads * size if is_shared else index
+            columns.append([column[contested[place]] for column in (place, *rest)])
+        place, number, owner, time, value = (np.concatenate(column) for column in zip(*columns, strict=True))
+        writes = np.array([access.writes for access in accesses])[time]
+
+        # Writes that disagree are harmful, and so are reads that don't follow a write of the reader's own.
+        last = np.zeros(len(contested), value.dtype)
+        last[place[writes]] = value[writes]
+        harmful = writes & (last[place] != value)
+        if not writes.all():
+            pairs = place * (owner.max() + 1) + owner
+            _, earliest, pair = np.unique(pairs, return_index=True, return_inverse=True)
+            harmful |= ~writes & ~writes[earliest][pair]
+        one = int(np.argmax(harmful & ~writes) if (harmful & ~writes).any() else np.argmax(harmful))
+        others = (place == place[one]) & (owner != owner[one])
+        if not writes[one] and not (others & writes).any():
+            # It is the only writer, so the race is with another thread's read.
+            one = int(np.argmax((place == place[one]) & writes))
+        other = int(np.argmax(others & writes) if (others & writes).any() else np.argmax(others))
+        first, second = (
+            accesses[time[n]].event(grid, *divmod(int(number[n]), grid.threads)) for n in sorted((one, other))
+        )
+        writers = len(np.unique(owner[(place == place[one]) & writes]))
+        code, element = "race" if harmful.any() else "same-value", int(place[one]) % size
+        return Fault(code, self.memory, self._shape, element, first, second, writers=writers)
+
+
+def _contested(accesses: list[Access], who: np.ndarray, offset: np.ndarray | int, size: int) -> np.ndarray:
+    """Marks the elements that somebody writes and somebody else touches."""
+    writer = np.full(size, -1)
+    for access in (access for access in accesses if access.writes):
+        index, toucher, start = access.spread(who, offset)
+        writer[index + start] = toucher
+    contested = np.zeros(size, bool)
+    for access in accesses:
+        index, toucher, start = access.spread(who, offset)
+        found = writer[place := index + start]
+        contested[place[(found != toucher) & (found >= 0)]] = True
+    return contested

@@ -8,8 +8,8 @@ from typing import Any
 from tvm import s_tir, tirx
 
 from course_utils.ir.places import quoted_line
+from course_utils.ir.read_kernel import find_all
 from course_utils.ir.read_trace import changes_program
-from course_utils.ir.walk import find_all
 
 _MAKE_A_BUFFER = ("CacheRead", "CacheWrite", "RFactor", "ReindexCacheRead", "ReindexCacheWrite", "SetScope")
 

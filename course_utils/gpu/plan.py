@@ -16,8 +16,8 @@ from course_utils.gpu.lowering import Lowered, lower
 from course_utils.ir.device_code import Body, Code, For, If, Let, Memory, Start, Store, Unsupported, within
 from course_utils.ir.read_device import DeviceReader, read_code
 from course_utils.ir.read_graph import bindings
+from course_utils.ir.read_kernel import find_all
 from course_utils.ir.read_module import as_module, functions_of
-from course_utils.ir.walk import find_all
 from course_utils.simulation import Triple
 
 MOST_LAUNCHES = 1000

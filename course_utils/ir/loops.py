@@ -68,6 +68,12 @@ class Block:
     def reduces(self) -> bool:
         return any(axis.kind == "reduce" for axis in self.axes)
 
+    def loads(self, buffer: str) -> bool:
+        return any(access.buffer == buffer for access in self.reads)
+
+    def stores(self, buffer: str) -> bool:
+        return any(access.buffer == buffer for access in self.writes)
+
 
 @dataclass(frozen=True)
 class Loop:
@@ -229,7 +235,7 @@ class Kernel:
             users = [
                 [loop.var for loop in other.loops]
                 for other in self.blocks()
-                if any(access.buffer == write.buffer for access in (*other.block.reads, *other.block.writes))
+                if other.block.loads(write.buffer) or other.block.stores(write.buffer)
             ]
             shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*users, strict=False))))
         kept = self.places(placed, placed.loops[shared:], write)

@@ -8,7 +8,7 @@ import tvm
 from tvm import tirx
 
 from course_utils.ir.loops import Block, Kernel
-from course_utils.ir.walk import find_all
+from course_utils.ir.read_kernel import find_all
 
 _KEY = "script line "
 
@@ -60,5 +60,5 @@ def block_place(kernel: Kernel, block: Block, node: str, lines: Mapping[str, str
 
 
 def buffer_place(kernel: Kernel, buffer: str, node: str, lines: Mapping[str, str]) -> str:
-    writers = [p.block for p in kernel.blocks() if any(access.buffer == buffer for access in p.block.writes)]
+    writers = [p.block for p in kernel.blocks() if p.block.stores(buffer)]
     return block_place(kernel, writers[-1], node, lines) if writers else lines.get(node, "")

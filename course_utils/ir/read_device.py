@@ -25,8 +25,7 @@ from course_utils.ir.device_code import (
     Unsupported,
     While,
 )
-from course_utils.ir.read_kernel import Names, is_buffer
-from course_utils.ir.walk import find_all
+from course_utils.ir.read_kernel import Names, find_all, is_buffer
 
 Shapes = Mapping[str, tuple[int, ...]]
 

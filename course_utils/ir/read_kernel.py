@@ -1,4 +1,4 @@
-"""PrimFunc -> `Kernel`."""
+"""Finds nodes in TVM's IR, and reads a PrimFunc as a `Kernel`."""
 
 import re
 from dataclasses import replace
@@ -10,7 +10,14 @@ from tvm import s_tir, tirx
 
 from course_utils.ir.index import Index, Op, is_known, variables
 from course_utils.ir.loops import Access, Axis, Block, Buffer, Kernel, Loop, LoopKind, Shape
-from course_utils.ir.walk import find_all
+
+
+def find_all(root: Any, *kinds: type) -> list[Any]:
+    """Every occurrence of a node of these kinds, children before their parents."""
+    found: list[Any] = []
+    tvm_ffi.structural_walk(root, (kinds, found.append))
+    return found
+
 
 _BINARY = {
     tirx.Add: "+",

@@ -9,8 +9,7 @@ from tvm import relax, s_tir, te, tirx
 
 from course_utils.ir.outline import Outline
 from course_utils.ir.read_graph import read_graph
-from course_utils.ir.read_kernel import read_kernel
-from course_utils.ir.walk import find_all
+from course_utils.ir.read_kernel import find_all, read_kernel
 
 # Operators and pragmas through which compiled code reaches anything but its own module.
 _WAY_OUT = re.compile(

@@ -80,9 +80,7 @@ class LocalAnswer:
                     0, Finding("uses-unanswered", f"This uses {names}, which you have not written yet.")
                 )
             graph = None
-            with suppress(
-                Exception
-            ):  # Half-built IR may not be readable; the error is explained all the same.
+            with suppress(Exception):  # Half-built IR may not be readable. The error is still explained.
                 graph = watch.unfinished_graph(Raised(error))
             # Frees a failed BlockBuilder now, while the warning that it prints is still being captured.
             traceback.clear_frames(error.__traceback__)

@@ -102,8 +102,7 @@ def wrong_numbers(attempt: Attempt, case: Case, outputs: tuple[np.ndarray, ...],
     is_said = any(cause.picture or str(case.expected[0].shape) in cause.finding.message for cause in causes)
     if not is_said:
         causes.append(observed)
-    pictures: list[Picture] = [cause.picture for cause in causes if cause.picture]
-    del pictures[1:]
+    pictures = list[Picture](cause.picture for cause in causes if cause.picture)[:1]
     if graph and len(graph.calls) > 1:
         pictures.insert(0, GraphPicture(graph, causes[0].node))
     return Wrong(*(cause.finding for cause in causes), pictures=pictures)
@@ -171,7 +170,7 @@ def _probes(attempt: Attempt, case: Case, output: np.ndarray, second: bool) -> l
 def broken_schedule(attempt: Attempt, case: Case, symptom: Wrong) -> Wrong:
     """Bisects the trace for the first step after which the program no longer gives the right numbers."""
     numbers = [number for number, kind in enumerate(attempt.steps) if changes_program(kind)]
-    pictures = list(symptom.pictures)
+    first, pictures = symptom.findings[0], list(symptom.pictures)
     if attempt.outline.kernel:
         pictures.append(LoopPicture(attempt.outline.kernel, attempt.exercise.target_nest))
     low, high = 0, len(numbers) - 1
@@ -183,32 +182,21 @@ def broken_schedule(attempt: Attempt, case: Case, symptom: Wrong) -> Wrong:
         except Wrong as wrong:
             # A half-made schedule may not compile at all. That is the same fault only if the whole one
             # doesn't.
-            is_right = (
-                wrong.findings[0].code != symptom.findings[0].code
-                and symptom.findings[0].code == "wrong-values"
-            )
+            is_right = first.code == "wrong-values" and wrong.findings[0].code != first.code
         low, high = (middle + 1, high) if is_right else (low, middle)
     kind = "".join(f"_{c.lower()}" if c.isupper() else c for c in attempt.steps[numbers[low]])[1:]
-    effect = "The numbers are wrong" if symptom.findings[0].code == "wrong-values" else "The program fails"
+    where = attempt.artefact.lines.get(str(numbers[low]), "")
+    effect = "The numbers are wrong" if first.code == "wrong-values" else "The program fails"
     advice = "TVM does not prove every step safe. Look at the loops just before and after this step."
     if "compute_at" in kind:
         advice = (
             "Look at the loop that you moved the block under: is it vectorized, and is the sum "
             "finished there? Does one turn of it skip elements, since the two loops of a `split` are swapped?"
         )
-    if (first := symptom.findings[0]).code.startswith(
-        "nested-"
-    ):  # The error has named the cause, and the search has found its place.
-        return Wrong(
-            replace(first, where=attempt.artefact.lines.get(str(numbers[low]), "")), pictures=pictures
-        )
-    finding = Finding(
-        "schedule-breaks",
-        f"{effect} from step {low + 1} of your schedule on, `{kind}`, although TVM accepted it.",
-        attempt.artefact.lines.get(str(numbers[low]), ""),
-        advice,
-    )
-    return Wrong(finding, *symptom.findings, pictures=pictures)
+    if first.code.startswith("nested-"):  # The error has named the cause, and the search has found its place.
+        return Wrong(replace(first, where=where), pictures=pictures)
+    message = f"{effect} from step {low + 1} of your schedule on, `{kind}`, although TVM accepted it."
+    return Wrong(Finding("schedule-breaks", message, where, advice), *symptom.findings, pictures=pictures)
 
 
 def wrong_value(value: object, case: Case, tolerance: float) -> Wrong | None:
@@ -231,7 +219,11 @@ def wrong_value(value: object, case: Case, tolerance: float) -> Wrong | None:
             Finding("wrong-values", f"It gives {outputs[0]:g}; the right value is {wanted[0]:g}.")
         )
     if case.layers and outputs:
-        located = _searched(locate, case.layers, case.inputs, [Probe(outputs[0])], tolerance)
-        if located and located.finding.code != "wrong-values":
-            observed = located
-    return Wrong(observed.finding, pictures=[observed.picture] if observed.picture and wanted[0].ndim else [])
+        observed = layer_mistake(case, outputs[0], tolerance) or observed
+    return Wrong(observed.finding, pictures=observed.pictures if wanted[0].ndim else [])
+
+
+def layer_mistake(case: Case, output: np.ndarray, tolerance: float) -> Located | None:
+    """Finds the mistake in one of the case's layers that gives this output, with no other value to go by."""
+    located = _searched(locate, case.layers, case.inputs, [Probe(output)], tolerance)
+    return located if located and located.finding.code != "wrong-values" else None

@@ -18,14 +18,15 @@ from tvm import relax, s_tir, te, tirx, topi
 from course_utils.diagnose.blocks import out_of_bounds
 from course_utils.diagnose.externs import ANSWER_PREFIX
 from course_utils.diagnose.locate import Located
-from course_utils.ir.places import script_lines
+from course_utils.ir.places import quoted_line, script_lines, script_of
 from course_utils.ir.read_module import as_module, extern_names, functions_of
 from course_utils.ir.read_trace import changes_program, trace_data
-from course_utils.judge import diagnosis, hooks, loading, sequence
+from course_utils.judge import diagnosis, hooks, loading
 from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.judge.cases import Case
 from course_utils.judge.messages import Artefact, Build
-from course_utils.report import Finding
+from course_utils.report import Finding, Picture, ScriptPicture
+from course_utils.simulation import Device, Simulation
 
 Answer = Callable[..., Any]
 Given = dict[str, Any]
@@ -103,7 +104,7 @@ class Compiled(Form):
 
     def run_sequence(self, attempt: Attempt, case: Case) -> None:
         try:
-            sequence.run(attempt, case)
+            _run_calls(attempt, case)
         except Wrong as wrong:
             self.check_bounds(attempt, *wrong.findings[:2])
             raise
@@ -249,7 +250,7 @@ class Scheduled(Compiled):
         return super().why_it_failed(attempt, case, wrong)
 
     def why_it_differs(self, attempt: Attempt, case: Case, observed: Located) -> Wrong:
-        symptom = Wrong(observed.finding, pictures=[observed.picture] if observed.picture else [])
+        symptom = Wrong(observed.finding, pictures=observed.pictures)
         return diagnosis.broken_schedule(attempt, case, symptom)
 
 
@@ -270,3 +271,92 @@ class Value(Form):
         case, tolerance = attempt.case, attempt.exercise.tolerance
         if case.expected and (wrong := diagnosis.wrong_value(attempt.artefact.value, case, tolerance)):
             raise Wrong(*hooks.explanations(attempt), *wrong.findings, pictures=wrong.pictures)
+
+
+def _run_calls(attempt: Attempt, case: Case) -> None:
+    """Makes the calls in order, under both fillings of fresh memory. Raises `Wrong` at a wrong one."""
+    first: tuple[int, Wrong] | None = None
+    for second in (False, True):
+        # The second filling matters only if it shows a fault earlier than the first did.
+        count = first[0] if first else len(case.calls)
+        if count and attempt.invocation and (first or not case.state):
+            attempt.load()  # The process may have ended, or the module may hold the state itself.
+        first = _first_wrong(attempt, case, count, second) or first
+    if first is None:
+        return
+    number, wrong = first
+    if wrong.failure and wrong.failure.unanswered:
+        raise wrong
+    call = case.calls[number]
+    finding = Finding(
+        "fails-one-call",
+        f"It first goes wrong at call {number + 1} of {len(case.calls)}, `{call.function}` for {call.label}.",
+        advice="Look at this call, and at the state that the calls before it left behind." if number else "",
+    )
+    raise Wrong(finding, *wrong.findings, pictures=wrong.pictures)
+
+
+def _first_wrong(attempt: Attempt, case: Case, count: int, second: bool) -> tuple[int, Wrong] | None:
+    attempt.state, tolerance = case.state, attempt.exercise.tolerance
+    for number, call in enumerate(case.calls[:count]):
+        try:
+            attempt.invoke(call, second)
+        except Wrong as wrong:
+            return number, wrong
+        observed = None
+        if call.expected:
+            observed = diagnosis.mismatch(attempt.outputs, replace(case, expected=call.expected), tolerance)
+        if call.state is not None and not observed:
+            observed = diagnosis.mismatch(
+                attempt.state, replace(case, expected=call.state), tolerance, "state tensor"
+            )
+        if observed:
+            return number, Wrong(*hooks.explanations(attempt), observed.finding, pictures=observed.pictures)
+    return None
+
+
+#: Warnings that explain wrong numbers, should there be any.
+_MAY_CAUSE_IT = ("extents-differ", "bound-twice", "copy-across-blocks", "lanes-collide")
+
+
+@dataclass(frozen=True)
+class Simulated(Form):
+    """The answer is called as `form` calls it. Any finding of the simulator fails it, as wrong numbers do."""
+
+    form: Compiled
+    device: Device = Device()
+    insert_barriers: bool = True
+
+    def produce(self, answer: Answer, request: Build) -> Artefact:
+        return self.form.produce(answer, request)
+
+    def replays_on(self, given: Given) -> tvm.IRModule | None:
+        return self.form.replays_on(given)
+
+    def examine(self, attempt: Attempt) -> None:
+        if attempt.case.calls:
+            raise ValueError("The simulator runs one call for each case, not a sequence.")
+        loading.load(attempt)
+        tolerance = attempt.exercise.tolerance
+        for case in (*attempt.case.also, attempt.case):
+            run = attempt.simulate(case, self.device, self.insert_barriers)
+            if run.findings:
+                raise Wrong(*run.findings, pictures=_pictures(attempt, run.findings[0]))
+            if case.expected and (observed := diagnosis.mismatch(run.outputs, case, tolerance)):
+                raise _wrong_numbers(attempt, case, run, observed)
+
+
+def _pictures(attempt: Attempt, finding: Finding) -> list[Picture]:
+    """A hand-written kernel is shown as it was written, and a schedule as its loop nest."""
+    lines = attempt.artefact.lines
+    if not (script := script_of(lines)):
+        return attempt.pictures()
+    return [ScriptPicture(script, tuple(n for n in script if quoted_line(n, lines) in finding.where))]
+
+
+def _wrong_numbers(attempt: Attempt, case: Case, run: Simulation, observed: Located) -> Wrong:
+    causes = [*hooks.explanations(attempt), *(note for note in run.warnings if note.code in _MAY_CAUSE_IT)]
+    if not causes and case.layers and observed.finding.code == "wrong-values":
+        located = diagnosis.layer_mistake(case, run.outputs[0], attempt.exercise.tolerance)
+        causes = [located.finding] if located else []
+    return Wrong(*causes, observed.finding, pictures=observed.pictures)

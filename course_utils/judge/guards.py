@@ -11,9 +11,8 @@ import tvm
 from tvm import relax, tirx
 
 from course_utils.ir.read_graph import tensor_type
-from course_utils.ir.read_kernel import is_buffer, read_shape
+from course_utils.ir.read_kernel import find_all, is_buffer, read_shape
 from course_utils.ir.read_module import functions_of
-from course_utils.ir.walk import find_all
 
 #: The shape and dtype of each argument.
 Signature = list[tuple[Any, str]]

@@ -57,22 +57,12 @@ def _check_signature(outline: Outline, case: Case, lines: dict[str, str]) -> Non
         count = len(case.inputs) + len(case.expected)
         wanted = f"{takes}, then its output" if case.expected else takes
     if len(params) != count:
-        raise Wrong(
-            Finding(
-                "wrong-signature",
-                f"{name_of_entry} takes {len(params)} tensors. It should take {count}: {wanted}.",
-            )
-        )
+        message = f"{name_of_entry} takes {len(params)} tensors. It should take {count}: {wanted}."
+        raise Wrong(Finding("wrong-signature", message))
     for (name, shape, _), wanted_array in zip(params[len(case.inputs) :], case.expected, strict=False):
         if any(isinstance(size, int) and size <= 0 for size in shape or ()):
-            where = buffer_place(kernel, name, "", lines)
-            raise Wrong(
-                Finding(
-                    "wrong-shape",
-                    f"The output has shape {shape}; it should have {wanted_array.shape}.",
-                    where,
-                )
-            )
+            message = f"The output has shape {shape}; it should have {wanted_array.shape}."
+            raise Wrong(Finding("wrong-shape", message, buffer_place(kernel, name, "", lines)))
     for tried in (case, *case.also):
         for (name, shape, dtype), array in zip(params, tried.inputs, strict=False):
             fits = shape is None or (

@@ -30,9 +30,8 @@ class Artefact:
 
     module: str = ""  #: `tvm.ir.save_json`; only the throwaway process may load it.
     trace: tuple[list[list[Any]], list[Any]] | None = None
-    intrinsics: dict[str, tuple[str, str]] = field(
-        default_factory=dict
-    )  #: Those that the trace tensorizes with.
+    #: These are the intrinsics that the trace tensorizes with.
+    intrinsics: dict[str, tuple[str, str]] = field(default_factory=dict)
     value: Any = None
     lines: dict[str, str] = field(default_factory=dict)  #: The learner's line, by graph node or step number.
     missing: tuple[str, ...] = ()  #: Externs that the module calls and that are not registered.

@@ -188,18 +188,12 @@ def _memory_curves(lengths: Sequence[int], curves: Mapping[str, Sequence[int]], 
     def up(count: float) -> float:
         return bottom - (bottom - top) * (log2(max(count, 1)) / 5 - low) / (high - low)
 
-    def label(x: float, y: float, text: str, anchor: str = "middle") -> str:
-        return (
-            f'<text x="{x:.1f}" y="{y:.1f}" font-size="12" fill="{m.GREY}" '
-            f'text-anchor="{anchor}">{text}</text>'
-        )
-
     ticks = lengths[:: ceil(len(lengths) * 44 / (width - left))]  # As many as have room.
-    shapes = [label(across(n), bottom + 20, f"{n:,}") for n in ticks]
-    shapes.append(label((left + right) / 2, bottom + 40, "tokens"))
+    shapes = [m.label(across(n), bottom + 20, f"{n:,}") for n in ticks]
+    shapes.append(m.label((left + right) / 2, bottom + 40, "tokens"))
     for tick in (32**step for step in range(low, high + 1)):
         shapes.append(f'<path d="M{left} {up(tick):.1f}H{right}" stroke="{m.GREY}" stroke-opacity="0.3"/>')
-        shapes.append(label(left - 8, up(tick) + 4, _size(tick), "end"))
+        shapes.append(m.label(left - 8, up(tick) + 4, _size(tick), m.END))
     for curve, (hue, _, pattern) in zip(curves.values(), cycle(_PENS)):
         points = [(across(n), up(count)) for n, count in zip(lengths, curve, strict=True)]
         path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)

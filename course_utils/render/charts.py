@@ -33,6 +33,11 @@ def _ratio(value: float, base: float, is_time: bool) -> str:
     return "about the same" if factor < 1.05 else f"{factor:,.1f}× {'slower' if value > base else 'faster'}"
 
 
+def bar(share: float, hue: str) -> Markup:
+    look = f"width:{share:.1%};min-width:2px;height:10px;border-radius:3px;background-color:{hue}"
+    return m.div(m.div(style=look), style=f"border-radius:3px;background-color:{m.tint(m.GREY, 0.12)}")
+
+
 def bars_view(
     values: Mapping[str, float], unit: str = "s", baseline: str | None = None, title: str = ""
 ) -> View:
@@ -49,12 +54,9 @@ def bars_view(
         hue = (
             m.GREY if ratio == "baseline" else {"slower": m.AMBER, "faster": m.GREEN}.get(ratio[-6:], m.BLUE)
         )
-        length = f"width:{value / longest * 100:.1f}%;min-width:2px"
-        bar = m.div(style=f"{length};height:10px;border-radius:3px;background-color:{hue}")
         figures = m.span(m.span(amount, style=m.BOLD), " ", m.quiet(ratio), style="white-space:nowrap")
         label = m.div(m.span(name), figures, style="display:flex;justify-content:space-between;gap:12px")
-        track = m.div(bar, style=f"border-radius:3px;background-color:{m.tint(m.GREY, 0.12)}")
-        cells.append(m.div(label, track, style="margin:6px 0"))
+        cells.append(m.div(label, bar(value / longest, hue), style="margin:6px 0"))
         lines.append(
             f"{name!s:<28} {'#' * max(1, round(24 * value / longest)):<24} {amount}  {ratio}".rstrip()
         )

@@ -1,28 +1,75 @@
 """Highlighted code: TVMScript, with the lines that a finding names marked, and a GPU kernel's source."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
 from markupsafe import Markup
+from pygments.lexer import inherit
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, Keyword, Name, Number, Operator, String, _TokenType
+from pygments.lexers.python import PythonLexer
+from pygments.token import Comment, Keyword, Name, Number, Operator, String, Token, _TokenType
 
-from course_utils.render import lexer
 from course_utils.render import markup as m
 from course_utils.render.view import View
 from course_utils.report import ScriptPicture
 
+Block = Token.Name.Builtin.Block
+Axis = Token.Name.Builtin.Axis
+Parallel = Token.Name.Builtin.Loop.Parallel
+Vectorized = Token.Name.Builtin.Loop.Vectorized
+Unrolled = Token.Name.Builtin.Loop.Unrolled
+Call = Token.Name.Builtin.Call
+Type = Token.Keyword.Type
+
+#: These words carry a program's structure, so the lexer sets them apart from the rest of the Python.
+_RULES = {
+    r"T\.(?:sblock|init)|R\.(?:dataflow|output)": Block,
+    r"T\.axis\.\w+|T\.(?:reads|writes|where)": Axis,
+    r"T\.(?:parallel|thread_binding)": Parallel,
+    r"T\.vectorized": Vectorized,
+    r"T\.unroll": Unrolled,
+    r"[RT]\.call_\w+": Call,
+    r"T\.(?:Buffer|handle|bool|(?:u?int|b?float)\d+\w*)|R\.(?:Tensor|Tuple|Shape|Object|Prim)": Type,
+    r"R(?:\.\w+)+|sch\.\w+": Call,
+    r"[TI](?:\.\w+)+": Name.Builtin,
+}
+
+
+class TVMScriptLexer(PythonLexer):
+    name = "TVMScript"
+    aliases = ["tvmscript"]
+    filenames = []
+    mimetypes = []
+
+    tokens = {
+        "root": [
+            (r"@[\w.]+", Name.Decorator),
+            (r"<lambda>\w*", Name.Function),
+            *((rf"(?<![\w.])(?:{pattern})\b", token) for pattern, token in _RULES.items()),
+            inherit,
+        ]
+    }
+
+
+def tokens(line: str) -> Iterator[tuple[_TokenType, str]]:
+    for _, token, text in _LEXER.get_tokens_unprocessed(line):
+        yield token, text
+
+
+_LEXER = TVMScriptLexer()
+
+
 #: The first entry that holds a token wins.
 _LOOKS = {
-    lexer.Block: ("b", m.ink(m.BLUE) + m.BOLD),
-    lexer.Axis: ("a", m.ink(m.TEAL)),
-    lexer.Parallel: ("p", f"{m.ink(m.GREEN)}{m.BOLD}background:{m.tint(m.GREEN)}"),
-    lexer.Vectorized: ("v", f"{m.ink(m.PINK)}{m.BOLD}background:{m.tint(m.PINK)}"),
-    lexer.Unrolled: ("u", f"{m.ink(m.AMBER)}{m.BOLD}background:{m.tint(m.AMBER)}"),
-    lexer.Call: ("r", m.ink(m.BLUE) + m.BOLD),
-    lexer.Type: ("t", m.ink(m.TEAL)),
+    Block: ("b", m.ink(m.BLUE) + m.BOLD),
+    Axis: ("a", m.ink(m.TEAL)),
+    Parallel: ("p", f"{m.ink(m.GREEN)}{m.BOLD}background:{m.tint(m.GREEN)}"),
+    Vectorized: ("v", f"{m.ink(m.PINK)}{m.BOLD}background:{m.tint(m.PINK)}"),
+    Unrolled: ("u", f"{m.ink(m.AMBER)}{m.BOLD}background:{m.tint(m.AMBER)}"),
+    Call: ("r", m.ink(m.BLUE) + m.BOLD),
+    Type: ("t", m.ink(m.TEAL)),
     Keyword: ("k", m.ink(m.VIOLET) + m.BOLD),
     Operator.Word: ("k", m.ink(m.VIOLET) + m.BOLD),
     Name.Function: ("f", m.BOLD),
@@ -66,7 +113,7 @@ def _class(token: _TokenType) -> str:
 def highlight(text: str, changed: Sequence[range] = (), hue: str = m.AMBER) -> Markup:
     """One line of code. Tokens that begin in a range of `changed` are underlined and tinted."""
     pieces, start = [], 0
-    for token, word in lexer.tokens(text):
+    for token, word in tokens(text):
         pieces.append((any(start in part for part in changed), _class(token), word))
         start += len(word)
     runs = []
@@ -138,9 +185,9 @@ def script_view(picture: ScriptPicture) -> View:
 _LANGUAGES = {"wgsl": ("WGSL", "wgsl"), "cuda": ("CUDA", "cuda"), "metal": ("Metal", "cpp")}
 #: What the lesson is about is marked alike in all three: a thread's number, shared memory and barriers.
 _MARKED = {
-    **dict.fromkeys(("blockIdx", "threadIdx"), lexer.Parallel),
-    **dict.fromkeys(("workgroup", "__shared__", "threadgroup"), lexer.Vectorized),
-    **dict.fromkeys(("workgroupBarrier", "__syncthreads", "threadgroup_barrier"), lexer.Unrolled),
+    **dict.fromkeys(("blockIdx", "threadIdx"), Parallel),
+    **dict.fromkeys(("workgroup", "__shared__", "threadgroup"), Vectorized),
+    **dict.fromkeys(("workgroupBarrier", "__syncthreads", "threadgroup_barrier"), Unrolled),
 }
 _BANNER = re.compile(r"//\s*(Function:|-{5})")
 

@@ -1,6 +1,5 @@
 """Pictures of a language model: its tokens, its cache, its rounded weights, and a reply as it is written."""
 
-import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -9,7 +8,7 @@ from markupsafe import Markup
 
 from course_utils.interrupts import interruptible
 from course_utils.render import markup as m
-from course_utils.render.view import View
+from course_utils.render.view import View, growing
 
 _SECONDS_A_FRAME = 0.05
 _MOST_CELLS = 64
@@ -139,28 +138,10 @@ def stream(message: str, source: Iterable[str]) -> None:
     """Draw a message, and under it a reply that grows as `source` yields each token's text."""
     pieces: list[str] = []
     times: list[float] = []
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-
-    def frame() -> dict[str, str]:
-        view = reply_view(message, pieces, times)
-        return {"text/html": str(view.html), "text/plain": view.text}
-
-    handle = None
-    if getattr(shell, "kernel", None) is not None:
-        from IPython.display import display
-
-        handle = display(frame(), raw=True, display_id=True)  # It is saved with its last frame.
-    started = drawn = time.perf_counter()
-    try:
+    with growing(lambda: reply_view(message, pieces, times), _SECONDS_A_FRAME) as redraw:
+        started = time.perf_counter()
         with interruptible("The reply was interrupted."):
             for piece in source:
-                times.append((now := time.perf_counter()) - started)
+                times.append(time.perf_counter() - started)
                 pieces.append(piece)
-                if handle and now - drawn > _SECONDS_A_FRAME:
-                    handle.update(frame(), raw=True)
-                    drawn = now
-    finally:  # An interrupted reply still shows how far it came.
-        if handle:
-            handle.update(frame(), raw=True)
-        else:
-            reply_view(message, pieces, times).draw()
+                redraw()

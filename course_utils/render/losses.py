@@ -1,7 +1,5 @@
 """Loss curves, redrawn in place while training runs."""
 
-import sys
-import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import cycle, islice
@@ -10,7 +8,7 @@ from math import floor, isfinite, log10
 import numpy as np
 
 from course_utils.render import markup as m
-from course_utils.render.view import View
+from course_utils.render.view import View, growing
 
 _HEIGHT, _LEFT, _TOP, _BOTTOM = 270, 48, 12, 228
 _SECONDS_A_FRAME = 0.2
@@ -91,27 +89,8 @@ def follow(sources: Mapping[str, Iterable[float]], steps: int) -> None:
     if not sources or steps < 1:
         raise ValueError("Loss curves need at least one source of losses, and at least one step.")
     curves: dict[str, list[float]] = {name: [] for name in sources}
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    handle, drawn = None, time.monotonic()
-
-    def frame() -> dict[str, str]:
-        view = losses_view(curves, steps)
-        return {"text/html": str(view.html), "text/plain": view.text}
-
-    if getattr(shell, "kernel", None) is not None:
-        from IPython.display import display
-
-        # An updated output, unlike a widget, is saved with its last frame.
-        handle = display(frame(), raw=True, display_id=True)
-    try:
+    with growing(lambda: losses_view(curves, steps), _SECONDS_A_FRAME) as redraw:
         for losses in islice(zip(*sources.values(), strict=False), steps):
             for curve, loss in zip(curves.values(), losses, strict=True):
                 curve.append(float(loss))
-            if handle and time.monotonic() - drawn > _SECONDS_A_FRAME:
-                handle.update(frame(), raw=True)
-                drawn = time.monotonic()
-    finally:  # An interrupted run still shows how far it came.
-        if handle:
-            handle.update(frame(), raw=True)
-        else:
-            losses_view(curves, steps).draw()
+            redraw()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from course_utils.render import markup as m
-from course_utils.render.charts import duration
+from course_utils.render.charts import bar, duration
 from course_utils.render.view import View
 
 Rung = tuple[str, int]  #: A name, and a number of threads.
@@ -21,14 +21,10 @@ def ladder_view(steps: Mapping[Rung, float], peers: Mapping[Rung, float], batch:
 
     def add(rung: Rung, seconds: float, hue: str, remark: str, style: str = "") -> None:
         share, rate = fastest / seconds, f"{batch / seconds:,.0f}"
-        bar = m.div(
-            style=f"width:{share:.1%};min-width:2px;height:10px;border-radius:3px;background-color:{hue}"
-        )
         about = duration(seconds) + (remark and f", {remark}")
         figures = m.span(m.quiet(about), " ", m.span(rate, style=m.BOLD), style="text-align:right")
         head = m.div(m.span(_label(rung), style=style), figures, style=_APART)
-        track = m.div(bar, style=f"border-radius:3px;background-color:{m.tint(m.GREY, 0.12)}")
-        rows.append(m.div(head, track, style="margin:5px 0"))
+        rows.append(m.div(head, bar(share, hue), style="margin:5px 0"))
         lines.append(f"{_label(rung):<30} {'#' * max(1, round(24 * share)):<24} {rate:>8}  {about}")
 
     previous = None

@@ -4,7 +4,9 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,8 +116,6 @@ def _button(label: str, by: int) -> Markup:
     )
 
 
-__all__ = ["Slider", "View", "flipbook", "live"]
-
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 # JupyterLab prefers a widget to its HTML form even when the widget's kernel is gone, and then shows an error.
 # So the two are outputs of their own, and this shows the widget if it came alive, or else the HTML.
@@ -131,29 +131,61 @@ class View:
     text: str
     widget: Callable[[], Any] | None = None  #: Makes the live form; called only under a kernel.
 
+    @property
+    def bundle(self) -> dict[str, str]:
+        return {"text/html": str(self.html), "text/plain": self.text}
+
     def draw(self) -> None:
         """Display it in a notebook, or print it anywhere else."""
-        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-        if getattr(shell, "kernel", None) is None:
+        if not _has_kernel():
             encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
             print(self.text.encode(encoding, "replace").decode(encoding))
             return
         from IPython.display import display
 
-        bundle = {"text/html": str(self.html), "text/plain": self.text}
+        bundle = self.bundle
         if not self.widget:
             display(bundle, raw=True)
             return
         widget = self.widget().add_class("loopcraft-live")
         # Written out, since the ipywidgets 7 of Colab has no call that gives it.
         moving = {_WIDGET: {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}}
-        if (
-            "JPY_SESSION_NAME" in os.environ
-        ):  # Set by Jupyter's server, so the page is one that knows _EITHER.
+        if "JPY_SESSION_NAME" in os.environ:  # Jupyter's server sets it, and its pages know _EITHER.
             saved = _EITHER + tag("div", self.html, class_="loopcraft-saved")
             display(bundle | {"text/html": str(saved)}, raw=True)
             bundle = {"text/html": "<span></span>", "text/plain": ""}
         display(bundle | moving, raw=True)
+
+
+def _has_kernel() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return getattr(shell, "kernel", None) is not None
+
+
+@contextmanager
+def growing(view: Callable[[], View], seconds: float) -> Iterator[Callable[[], None]]:
+    """Gives a function to call whenever `view()` has changed, which redraws it at most once in `seconds`."""
+    handle = None
+    if _has_kernel():
+        from IPython.display import display
+
+        # An updated output, unlike a widget, is saved with its last frame.
+        handle = display(view().bundle, raw=True, display_id=True)
+    drawn = time.monotonic()
+
+    def redraw() -> None:
+        nonlocal drawn
+        if handle and time.monotonic() - drawn > seconds:
+            handle.update(view().bundle, raw=True)
+            drawn = time.monotonic()
+
+    try:
+        yield redraw
+    finally:  # An interrupted run still shows how far it came.
+        if handle:
+            handle.update(view().bundle, raw=True)
+        else:
+            view().draw()
 
 
 def live(sliders: Sequence[Slider], frame: Callable[..., Markup]) -> Any:

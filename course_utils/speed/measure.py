@@ -9,7 +9,7 @@ import tvm
 from tvm import tirx
 
 from course_utils import device
-from course_utils.ir.walk import find_all
+from course_utils.ir.read_kernel import find_all
 from course_utils.structure.instruments import as_allocated
 from course_utils.timing import compare
 

@@ -15,8 +15,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from course_utils.ir.read_kernel import Names, read_shape
-from course_utils.ir.walk import find_all
+from course_utils.ir.read_kernel import Names, find_all, read_shape
 from course_utils.structure.watched import Event, Watched
 
 #: No answer computes just this number. A fresh buffer is filled with it.

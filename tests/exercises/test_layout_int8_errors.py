@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from course_utils.diagnose.call_rules import operator_error
 from course_utils.diagnose.frames import Raised
-from course_utils.diagnose.operator_rules import operator_error
 from course_utils.exercises import find
 from course_utils.judge.messages import Build
 from tests.solutions import solution

@@ -3,7 +3,7 @@
 import pytest
 
 from autograder.gradebook.results import ExerciseResult
-from autograder.verify.trials import Trial
+from autograder.verify import Trial
 from course_utils.grading.jobs import JobOutcome
 from course_utils.report import Finding
 

@@ -5,7 +5,7 @@ import pytest
 from tvm import te, tirx
 
 from course_utils import gpu
-from course_utils.gpu import adapters
+from course_utils.gpu import webgpu
 from tests.gpu import schedules as s
 
 
@@ -28,7 +28,7 @@ def assert_alike(program, inputs):
 
 @pytest.fixture
 def float16(adapter):
-    if adapters.FLOAT16 not in adapters.open_device().features:
+    if webgpu.FLOAT16 not in webgpu.open_device().features:
         pytest.skip("This adapter has no float16.")
 
 
@@ -76,7 +76,7 @@ def test_a_sum_in_float16_rounds_at_every_term(float16):
 
 
 def test_an_adapter_without_float16_says_so(adapter, monkeypatch):
-    device = adapters._best().request_device_sync()
+    device = webgpu._best().request_device_sync()
     monkeypatch.setattr("course_utils.gpu.webgpu.open_device", lambda: device)
     x = np.ones(9, "float16")
     assert "is float16, and WebGPU has only float32," in str(gpu.run(elementwise(lambda a: a * 3, x), x))

@@ -7,7 +7,7 @@ from tvm import te
 from tvm.script import tirx as T
 
 from course_utils import gpu
-from course_utils.gpu import adapters, webgpu
+from course_utils.gpu import webgpu
 from tests.gpu import schedules as s
 from tests.gpu.random_schedules import draw
 
@@ -89,7 +89,7 @@ def test_a_barrier_orders_global_memory_as_it_does_in_the_simulator(adapter, mon
 
 
 def test_with_no_adapter_it_says_so(monkeypatch):
-    monkeypatch.setattr(adapters, "_best", lambda: None)
+    monkeypatch.setattr(webgpu, "_best", lambda: None)
     real = gpu.run(s.spread(s.transpose(), "B"))
     assert real.outputs == () and real.adapter is None and "no real run" in str(real)
 

@@ -15,9 +15,9 @@ from autograder import kit
 from autograder.build import release
 from autograder.cli import main
 from autograder.course import Course, CourseError
+from autograder.export.leaderboard import AnswerTimer
 from autograder.gradebook.book import Book
 from autograder.grading import isolation, workers
-from autograder.grading.answer_timing import AnswerTimer
 from autograder.grading.batch import grade_class, grader_for
 from autograder.grading.grader import Grader, grade_folder
 from course_utils.grading import saved as teaching

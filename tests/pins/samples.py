@@ -9,7 +9,7 @@ from unittest import mock
 
 from autograder.course import ANSWERS_FILE, Course
 from autograder.grading import workers
-from autograder.verify.trials import Trial, trials
+from autograder.verify import Trial, trials
 from course_utils.authoring.answers import Sample
 from course_utils.grading import examine
 from course_utils.grading.jobs import Job, JobOutcome

@@ -7,7 +7,7 @@ from markupsafe import Markup
 from tvm import s_tir, te, topi
 
 from course_utils import pictures
-from course_utils.render import lexer
+from course_utils.render import code as lexer
 from course_utils.render.changes import compare
 from course_utils.render.code import readable
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from autograder.export import feedback_page, leaderboard, summary
+from autograder.export.leaderboard import TimedAnswer
 from autograder.gradebook.results import ExerciseResult, Mark, Result
-from autograder.grading.answer_timing import TimedAnswer
 from autograder.similar import report as similar
 from course_utils.render.report import report_html
 from course_utils.report import Finding, Property, Report

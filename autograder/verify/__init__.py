@@ -1,1 +1,0 @@
-"""Proves a lesson by grading its solution, its starter, its sample answers and mutants of the solution."""
