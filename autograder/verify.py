@@ -152,7 +152,7 @@ class Trial:
         if cause := verdict.refusal or verdict.fault:
             yield f"{self.label} can't be judged: {cause}"
             return
-        yield from (f"{self.label}: {fault}" for fault in verdict.hook_faults)
+        yield from (f"{self.label.rstrip(',')}: {fault}" for fault in verdict.hook_faults)
         for result in verdict.exercises:
             first, report = next(iter(result.findings), None), verdict.text[result.id]
             got = f"{self.label} gets {result.score:g} of {result.points:g} for `{result.id}`"

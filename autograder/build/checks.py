@@ -173,7 +173,8 @@ def try_out(course: Course, name: str) -> list[str]:
             raise CourseError(f"{declared[key].place}: lesson.md has no cell with `:answer: {key}`.")
         found = exercises.assignment(name, settings).exercises
         for exercise in found:
-            cases_of(exercise, 0)
+            for fault in exercise.mistakes_faults(cases_of(exercise, 0)[0]):
+                raise CourseError(f"The checks of {exercise.id!r} have a fault. {fault}")
         for exercise, answer in zip(found, answers(cells, {e.id: e.answer for e in found}), strict=True):
             report = judge(exercise, LocalAnswer(answer, exercise))
             crashes = [f.message for f in report.findings if report.status == "error"]

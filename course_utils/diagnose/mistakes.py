@@ -1,5 +1,6 @@
 """An exercise's known mistakes, and the search for those that give exactly what an answer gave."""
 
+import inspect
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -47,6 +48,13 @@ class MistakeTable:
             raise TypeError("A mistake needs either a wrong result, or steps to replace.")
         if steps and not self.steps:
             raise TypeError(f"A mistake replaces the step `{min(steps)}`, but no `steps` were given.")
+        for name in steps:
+            try:
+                inspect.signature(self.steps).bind_partial(**{name: None})  # type: ignore[arg-type]
+            except TypeError:
+                raise TypeError(
+                    f"A mistake replaces the step `{name}`, which `steps` does not have."
+                ) from None
         self.rows.append(Mistake(code, message, result, advice, steps))
 
     def mistakes(self, code: str, advice: str = "") -> Callable[..., None]:
@@ -77,10 +85,18 @@ class MistakeTable:
         """What comes of making these mistakes, or None if they can't be made with these arguments."""
         compute = chosen[0].compute if chosen and not chosen[0].steps else self.steps
         replaced = {name: step for mistake in chosen for name, step in mistake.steps.items()}
-        return tried(compute, *inputs, **given | replaced) if callable(compute) else compute
+        if not callable(compute):
+            return compute
+        return tried(_subject(chosen), compute, *inputs, **given | replaced)
 
 
-def tried(compute: Callable[..., Any], /, *inputs: Any, **given: Any) -> Any:
+def _subject(chosen: Sequence[Mistake]) -> str:
+    if not chosen:
+        return "The function `steps`, which is called with the reference's arguments,"
+    return "The mistake " + ", with ".join(f'"{mistake.message}"' for mistake in chosen)
+
+
+def tried(subject: str, compute: Callable[..., Any], /, *inputs: Any, **given: Any) -> Any:
     """Calls a mistake's computation. If that raises, it gives None, and a lesson's own fault is recorded."""
     try:
         with np.errstate(all="ignore"):
@@ -90,7 +106,7 @@ def tried(compute: Callable[..., Any], /, *inputs: Any, **given: Any) -> Any:
         last = traceback.extract_tb(error.__traceback__)[-1]
         is_authors = faults.is_authors(last.filename) and (last.line or "").startswith("raise ")
         if is_authors or not isinstance(error, RuntimeError | IndexError | ValueError):
-            faults.record("A mistake's `compute`", compute, error)
+            faults.record(subject, compute, error)
         return None
 
 

@@ -68,7 +68,9 @@ def suppose(
 ) -> list[np.ndarray]:
     """Each layer's value if the one after `before` did `compute`. The list ends where shapes stop fitting."""
     values = list(before)
-    if (wrong := tried(compute, *arguments(layers, len(before), inputs, values))) is None:
+    if (
+        wrong := tried("A layer's mistake", compute, *arguments(layers, len(before), inputs, values))
+    ) is None:
         return values
     with suppress(Exception):  # A later layer may refuse a mistaken value in any way that it likes.
         values.append(wrong.detach().contiguous().numpy())

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import fx
 
+from course_utils.diagnose import faults
 from course_utils.diagnose.mistakes import Mistake, MistakeTable
 from course_utils.diagnose.numbers import TOLERANCE
 from course_utils.diagnose.reference import Compute, Layer, as_torch
@@ -126,6 +127,15 @@ class Exercise:
             return self.table
         whole = [replace(one, message=f"The result {one.message}.") for one in self.wrong_references]
         return replace(self.table, rows=[*self.table.rows, *whole])
+
+    def mistakes_faults(self, case: Case) -> list[str]:
+        """Tries each known mistake on a case, and says which of them can't be computed, and why."""
+        table = replace(
+            self.table, rows=[*self.table.rows, *self.wrong_references], fits=lambda *_: False, at_once=1
+        )
+        with faults.collecting() as raised:
+            table.matching(None, *map(as_torch, case.inputs), **case.given)
+        return raised
 
     def drawn(self, rng: np.random.Generator, secret: bool = False) -> list[Case]:
         """The visible cases, or those that grading adds, each with its expected result."""

@@ -164,6 +164,12 @@ def test_a_notebook_finds_the_checks_beside_it_and_its_hints(office, tmp_path, m
             f"{ID}(draw):\n    yield case(n=1)\n@_old.mistake",
             "checks.py, line 17: this case .* has no expected value",
         ),
+        (
+            CHECKS,
+            f"@{ID}.mistake",
+            f"{ID}.mistakes('a')('It is odd.', lambda x: x)\n@{ID}.mistake",
+            r'mistake "It is odd." raised TypeError at .*checks.py, line 13',
+        ),
     ],
     ids=[
         "no check",
@@ -174,6 +180,7 @@ def test_a_notebook_finds_the_checks_beside_it_and_its_hints(office, tmp_path, m
         "deciding hook",
         "other hook",
         "nothing expected",
+        "mistake",
     ],
 )
 def test_an_authors_mistake_stops_the_build_with_its_place(office, file, old, new, message):

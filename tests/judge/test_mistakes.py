@@ -110,6 +110,8 @@ def test_results_are_compared_part_by_part(found, supposed, wanted):
 def test_a_mistake_that_replaces_nothing_is_refused():
     with pytest.raises(TypeError, match="either a wrong result"):
         MistakeTable(line).add("none", "It is right.", "")
+    with pytest.raises(TypeError, match="`shfit`, which `steps` does not have"):
+        MistakeTable(line).add("shift", "It subtracts 1.", "", shfit=lambda y: y - 1)
     with pytest.raises(TypeError, match="no `steps` were given"):
         MistakeTable().add("shift", "It subtracts 1.", "", shift=lambda y: y - 1)
 
