@@ -5,7 +5,7 @@ from course_utils.ir.loops import Cover
 from course_utils.ir.read_module import outline
 from course_utils.lessons.schedule.helpers import conv2d
 from course_utils.processes import wire
-from course_utils.structure.comparing import lane_step
+from course_utils.structure.lanes import lane_step
 from tests.networks import conv_schedule, module
 
 
