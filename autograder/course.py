@@ -109,7 +109,7 @@ class Course:
 
     def ids(self, name: str) -> list[str]:
         """Lists the ids of the lesson's exercises and written questions."""
-        return [answer or question for answer, question in _GRADED_ID.findall(read_text(self.lesson(name)))]
+        return ids_in(read_text(self.lesson(name)))
 
     def solution(self, name: str) -> Path:
         return self.solutions / name / f"{name}.ipynb"
@@ -157,6 +157,10 @@ class Course:
                     f"{self.root / SETTINGS_FILE}: no exercise or question has the id {name!r}."
                     f"{suggest(name, known)}"
                 )
+
+
+def ids_in(lesson: str) -> list[str]:
+    return [answer or question for answer, question in _GRADED_ID.findall(lesson)]
 
 
 def read_text(path: Path) -> str:

@@ -32,7 +32,7 @@ def assignments(settings: Settings = _DEFAULTS) -> dict[str, Assignment]:
 def find(exercise_id: str, settings: Settings = _DEFAULTS, first: str = "") -> Exercise:
     """Finds an exercise, and loads only its lesson. The lesson called `first` is searched first."""
     known = []
-    for name, folder in sorted(lessons.folders().items(), key=lambda entry: entry[0] != first):
+    for name, folder in sorted(lessons.nearest_first().items(), key=lambda entry: entry[0] != first):
         known += (ids := [key for key in lessons.ids(folder) if key not in settings.omit])
         if exercise_id in ids:
             return assignment(name, settings).exercises[ids.index(exercise_id)]
@@ -59,16 +59,23 @@ def joined(folder: Path, manifest: Mapping[str, Any], settings: Settings = _DEFA
             raise LookupError(f"The checks of {name} have no exercise {key!r}. Run `loopcraft build`.")
         if key not in settings.omit:
             points = settings.points.get(key, entry["points"])
-            described = key, entry["title"], points, entry["answer"], *entry["hints"]
+            described = name, key, entry["title"], points, entry["answer"], *entry["hints"]
             exercises.append(_built(found[key], "format" in manifest, *described))
     return Assignment(name, manifest["title"], tuple(exercises))
 
 
 @lru_cache(maxsize=256)
 def _built(
-    checks: Exercise, guards_arguments: bool, key: str, title: str, points: float, answer: str, *hints: str
+    checks: Exercise,
+    guards_arguments: bool,
+    lesson: str,
+    key: str,
+    title: str,
+    points: float,
+    answer: str,
+    *hints: str,
 ) -> Exercise:
     """The same object each time, because the judge keeps an exercise's cases."""
-    exercise = replace(checks, id=key, title=title, points=points, answer=answer, hints=hints)
+    exercise = replace(checks, lesson=lesson, id=key, title=title, points=points, answer=answer, hints=hints)
     # Before format 3, an answer could change its arguments unless the lesson's own checks objected.
     return exercise if guards_arguments else replace(exercise, may_change=(object,))

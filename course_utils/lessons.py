@@ -137,9 +137,10 @@ def ids(folder: Path) -> list[str]:
         return []
 
 
-def package_with(exercise_id: str) -> str:
-    """The package name of the lesson that has this exercise, or ""."""
-    return next((package_name(name) for name, folder in folders().items() if exercise_id in ids(folder)), "")
+def nearest_first() -> dict[str, Path]:
+    """Gives `folders` with the kit's own last, so that a new lesson of the kit's hides none of a course's."""
+    kits = set(stock().values())
+    return dict(sorted(folders().items(), key=lambda entry: entry[1] in kits))
 
 
 def _among(shelves: Sequence[Path]) -> dict[str, Path]:
@@ -215,7 +216,7 @@ class _Finder:
             return None
         package, *parts = name.removeprefix(PREFIX).split(".")
         if package not in _active:
-            found = [folder for lesson, folder in folders().items() if package_name(lesson) == package]
+            found = [folder for lesson, folder in nearest_first().items() if package_name(lesson) == package]
             if not found:
                 raise ModuleNotFoundError(
                     f"The files of the lesson `{package}` are not here. They belong beside its notebook, "

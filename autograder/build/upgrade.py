@@ -20,8 +20,9 @@ from merge3 import Merge3
 
 from autograder import encoding, kit, store
 from autograder.build import handouts, sync
-from autograder.course import LESSON_FILE, Course, CourseError
+from autograder.course import LESSON_FILE, Course, CourseError, ids_in
 from course_utils.files import write_whole
+from course_utils.lessons import package_name
 
 #: Ends the name of the kit's copy of a file that can't be merged. The build passes over such names.
 BESIDE = ".kit~"
@@ -153,7 +154,7 @@ class Upgrade:
     def __init__(
         self, course: Course, base: Mapping[str, bytes], kit: Mapping[str, bytes], held: Collection[str] = ()
     ) -> None:
-        self._root, self._base, self._kit = course.root, base, kit
+        self._course, self._root, self._base, self._kit = course, course.root, base, kit
         self.writes: dict[str, bytes] = {}
         self.removals: list[str] = []
         self.next_base = dict(kit)
@@ -196,10 +197,23 @@ class Upgrade:
             self.conflicts.append(
                 f"{folder}: the kit's new lesson has the name of yours. Rename yours, and upgrade again."
             )
-            for name in names:
-                self._postpone(name)
-            return False
-        return True
+        elif lesson not in self._base and yours is None and (clash := self._clash(folder)):
+            self.news.append(f"Left out the kit's new lesson {folder}, since {clash}. Change that to get it.")
+        else:
+            return True
+        for name in names:
+            self._postpone(name)
+        return False
+
+    def _clash(self, folder: str) -> str:
+        """Says what a new lesson shares with one of the course's own. Together they could not be built."""
+        ids = ids_in(self._kit.get(f"{folder}/{LESSON_FILE}", b"").decode())
+        for own in self._course.lessons():
+            if package_name(own) == package_name(folder.removeprefix("solutions/")):
+                return f"your {own} has the same name in Python"
+            if shared := set(ids).intersection(self._course.ids(own)):
+                return f"your {own} has the id {min(shared)!r} too"
+        return ""
 
     def _file(self, name: str) -> None:
         old, yours, new = self._base.get(name), self._read(name), self._kit.get(name)

@@ -41,7 +41,7 @@ class LocalAnswer:
         request = wire.copy(request)
         if isinstance(request, Call):
             return self._call(request)
-        with giveaways.watching(self._answer, request.exercise) as found:
+        with giveaways.watching(self._answer, self._exercise.lesson) as found:
             reply = self._build(request)
         return Failure(tuple(found)) if found else reply
 

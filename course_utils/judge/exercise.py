@@ -80,6 +80,7 @@ class Exercise:
     place: str = ""  #: The line of the checks that defines it.
 
     # These come from lesson.md.
+    lesson: str = ""
     id: str = ""
     title: str = ""
     points: float = 0

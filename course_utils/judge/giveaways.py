@@ -18,9 +18,9 @@ from course_utils.report import Finding
 
 
 @contextmanager
-def watching(answer: Any, exercise_id: str) -> Iterator[list[Finding]]:
+def watching(answer: Any, lesson_name: str) -> Iterator[list[Finding]]:
     """Gives a list that receives the finding."""
-    lesson = lessons.package_with(exercise_id)
+    lesson = lesson_name and lessons.package_name(lesson_name)
     brought: list[Any] = []  # Arguments that come with the answer, and not from the check.
     while isinstance(answer, partial):
         answer, brought = answer.func, [*brought, answer.args, answer.keywords]

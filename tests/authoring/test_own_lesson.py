@@ -275,3 +275,24 @@ def test_the_reference_page_has_every_name_and_option():
         authoring.exercise(authoring.Value(), unknown=1)
     options = re.findall(r"\w+", str(refusal.value).partition("There are: ")[2])
     assert {*authoring.__all__, *options} - shown == {"cases"}  # The decorator gives that one.
+
+
+def test_an_id_and_a_name_that_the_kit_has_too_are_the_courses_own(office):
+    folder = (office.root / f"solutions/{NAME}").rename(office.root / "solutions/20-gpu")
+    shutil.rmtree(office.root / f"assignments/{NAME}")
+    (folder / f"{NAME}.ipynb").unlink()
+    for path in folder.glob("*.*"):
+        path.write_text(path.read_text().replace(ID, "relu").replace(NAME, "20-gpu"))
+    (folder / "helpers.py").write_text("from tvm import tirx\ndef lesser(a, b): return tirx.min(a, b)")
+    office.edit(
+        "solutions/20-gpu/lesson.md",
+        'start("20',
+        'from course_utils.lessons.gpu.helpers import lesser\nstart("20',
+    )
+    office.edit("solutions/20-gpu/lesson.md", "tirx.min(", "lesser(")
+    assert "Warning" not in office.run("build")
+    work = office.folders(
+        {"s01": Notebook(office.course, "20-gpu").set("relu", CAP.replace("tirx.{}", "lesser"))}
+    )
+    office.run("grade", "20-gpu", work)
+    assert office.grades() == {"s01": 2}

@@ -241,3 +241,15 @@ def test_the_kits_own_folder_is_left_alone(theirs, monkeypatch):
     monkeypatch.chdir(theirs)
     before = contents(theirs)
     assert "git pull" in upgrade() and contents(theirs) == before
+
+
+@pytest.mark.parametrize(
+    ("own", "key", "cause"), [("own", "plan", "the id 'plan'"), ("20-new", "mine", "name in Python")]
+)
+def test_a_new_lesson_that_would_stop_the_build_waits(mine, theirs, own, key, cause):
+    put(mine, {f"solutions/{own}/lesson.md": f"# Own\n\n:answer: {key}\n"})
+    put(theirs, {"solutions/12-new/lesson.md": "# New\n\n:answer: plan\n", "solutions/12-new/checks.py": ""})
+    assert cause in upgrade() and not (mine / "solutions/12-new").exists()
+    shutil.rmtree(mine / "solutions" / own)
+    upgrade()
+    assert (mine / "solutions/12-new/checks.py").exists()
