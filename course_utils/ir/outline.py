@@ -22,6 +22,7 @@ class Node:
     dtype: str = ""
     backend: str = ""  #: The `Codegen` attribute of a called function.
     attrs: dict[str, str] = field(default_factory=dict)  #: An operator's attributes, as text.
+    sizes: tuple[int, ...] = ()  #: The bytes of each tensor that it holds, where their shapes are numbers.
 
     @property
     def is_call(self) -> bool:

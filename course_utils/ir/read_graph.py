@@ -1,6 +1,7 @@
 """Relax function -> `Graph`."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import Any
 
 import tvm
@@ -17,6 +18,16 @@ def tensor_type(ty: Any) -> tuple[Shape | None, str]:
         return None, ""
     shape = read_shape(ty.shape.values) if isinstance(ty.shape, relax.ShapeExpr) else None
     return shape, str(ty.dtype or "")
+
+
+def _sizes(ty: Any) -> tuple[int, ...]:
+    if isinstance(ty, tvm.ir.TupleType):
+        return tuple(size for field in ty.fields for size in _sizes(field))
+    shape, dtype = tensor_type(ty)
+    numbers = [size for size in shape or () if isinstance(size, int)]
+    if shape is None or len(numbers) < len(shape) or not dtype:
+        return ()
+    return (prod(numbers) * tvm.DataType(dtype).itemsize,)
 
 
 def bindings(func: relax.Function) -> list[Any]:
@@ -86,7 +97,7 @@ class GraphReader:
 
     def _add(self, name: str, kind: NodeKind, expr: Any, **fields: Any) -> str:
         shape, dtype = tensor_type(expr.ty)
-        self.nodes[name] = Node(name, kind, shape=shape, dtype=dtype, **fields)
+        self.nodes[name] = Node(name, kind, shape=shape, dtype=dtype, sizes=_sizes(expr.ty), **fields)
         return name
 
     def _callee(self, call: Any) -> tuple[NodeKind, str, str]:
