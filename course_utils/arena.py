@@ -27,7 +27,8 @@ class Lifetime(NamedTuple):
 def lifetimes(program: tvm.IRModule | Graph) -> list[Lifetime]:
     """Lists the tensors that the kernels and registered functions of `main` make, in that order.
 
-    Each such call is a step. A result that `main` returns outlives the arena, and is not listed.
+    Each such call is a step. A result that `main` returns outlives the arena, and is not listed. The results
+    of one call count as one: each is alive while any is, and none is listed if any is returned.
     """
     return [life for life in _results(_graph(program)) if life]
 
@@ -42,7 +43,7 @@ def why_unsafe(tensors: Sequence[Sequence[int]], offsets: Sequence[int]) -> str:
         return f"There are {len(offsets)} offsets for {len(tensors)} tensors."
     for number, ((size, first, last), offset) in enumerate(zip(tensors, offsets, strict=True)):
         if offset < 0 or offset % ALIGNMENT:
-            return f"Tensor {number} is at {offset}, which is not one of 0, {ALIGNMENT}, {2 * ALIGNMENT} and so on."
+            return f"Tensor {number} is at {offset}, which is not 0 or a positive multiple of {ALIGNMENT}."
         for other, ((length, start, end), at) in enumerate(zip(tensors[:number], offsets, strict=False)):
             if max(first, start) <= min(last, end) and max(offset, at) < min(offset + size, at + length):
                 return (

@@ -6,6 +6,7 @@ from textwrap import indent
 from typing import Any, Literal
 
 import numpy as np
+from markupsafe import Markup
 
 from course_utils.ir.loops import Kernel
 from course_utils.ir.outline import Graph
@@ -80,6 +81,14 @@ class ErrorPicture:
     wrong: np.ndarray
 
 
+@dataclass(frozen=True)
+class LessonPicture:
+    """A picture that a lesson has drawn itself, with `render.markup`."""
+
+    title: str
+    html: Markup
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class FailingCase:
     """The case on which an answer failed, for the student to experiment with."""
@@ -101,7 +110,7 @@ class FailingCase:
         return "\n".join([f"The case of {self.label}", f"  .given: {given or 'none'}", *lines])
 
 
-Picture = LoopPicture | GraphPicture | ErrorPicture | ScriptPicture
+Picture = LoopPicture | GraphPicture | ErrorPicture | ScriptPicture | LessonPicture
 
 _HEADLINES = {
     "passed": "passed",

@@ -30,7 +30,7 @@ from course_utils.judge.forms import (
     module_artefact,
 )
 from course_utils.judge.messages import Artefact, Build
-from course_utils.report import Finding, Property
+from course_utils.report import FailingCase, Finding, LessonPicture, Property
 from course_utils.structure.comparing import compare, compare_tiling
 from course_utils.structure.lanes import vector_lanes
 from course_utils.structure.target_nests import block, loop, nest, target
@@ -44,6 +44,7 @@ __all__ = [
     "Compiled",
     "Draw",
     "Extern",
+    "FailingCase",
     "Finding",
     "Form",
     "Given",
@@ -51,6 +52,7 @@ __all__ = [
     "Invocation",
     "Kernel",
     "Layer",
+    "LessonPicture",
     "Mistake",
     "MistakeTable",
     "Module",

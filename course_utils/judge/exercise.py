@@ -18,7 +18,7 @@ from course_utils.diagnose.reference import Compute, Layer, as_torch
 from course_utils.ir.loops import Kernel
 from course_utils.judge.cases import Case, Draw, as_outputs, place_of_caller
 from course_utils.processes.process import Limits
-from course_utils.report import Finding, Property
+from course_utils.report import FailingCase, Finding, LessonPicture, Property
 
 if TYPE_CHECKING:
     from course_utils.judge.attempt import Attempt
@@ -66,6 +66,10 @@ class Exercise:
     explain: Callable[[Attempt], Iterable[Finding]] | None = None
     #: Asked after the first case, for lines that carry no marks.
     notes: Callable[[Attempt], Iterable[str]] | None = None
+    #: Given a case that an answer fails, yields simpler ones. The report shows the last that fails alike.
+    smaller: Callable[[Case], Iterable[Case]] | None = None
+    #: Draws the case that an answer fails, and what the answer gave for it.
+    pictures: Callable[[FailingCase], Iterable[LessonPicture]] | None = None
     #: For the ungraded leaderboard: makes the run of the first case that answers are timed against.
     baseline: Callable[[Case], Callable[[], object]] | None = None
     target_nest: Kernel | None = None  #: Drawn beside the learner's loops.

@@ -11,6 +11,7 @@ from course_utils.judge.attempt import Attempt, Wrong
 from course_utils.report import Finding
 
 T = TypeVar("T")
+Subject = TypeVar("Subject")
 Hook = Callable[[Attempt], Iterable[T]]
 
 
@@ -30,13 +31,15 @@ def decide(name: str, hook: Hook[T] | None, attempt: Attempt, kind: type[T]) -> 
         raise HookFailed(faults.record(f"The hook `{name}`", hook, error)) from error
 
 
-def consult(name: str, hook: Hook[T] | None, attempt: Attempt, kind: type[T]) -> list[T]:
-    """What a hook that only adds words yields, up to its end or its failure."""
+def consult(
+    name: str, hook: Callable[[Subject], Iterable[T]] | None, subject: Subject, kind: type[T]
+) -> list[T]:
+    """What a hook that can't change the mark yields, up to its end or its failure."""
     found: list[T] = []
     if hook is None:
         return found
     try:
-        found.extend(_yielded(hook, attempt, kind))
+        found.extend(_yielded(hook, subject, kind))
     except Wrong:
         pass  # A second look at the answer can fail where the first did not. The first decides the mark.
     except Exception as error:
@@ -65,9 +68,9 @@ def _known_mistakes(attempt: Attempt) -> list[Finding]:
     return attempt.known_mistakes()
 
 
-def _yielded(hook: Hook[T], attempt: Attempt, kind: type[T]) -> Iterator[T]:
+def _yielded(hook: Callable[[Subject], Iterable[T]], subject: Subject, kind: type[T]) -> Iterator[T]:
     # Unchecked, a stray value would break the report later, far from the hook that made it.
-    for item in hook(attempt):
+    for item in hook(subject):
         if not isinstance(item, kind):
             raise TypeError(f"it gave a {type(item).__name__} in place of a {kind.__name__}")
         yield item

@@ -18,9 +18,10 @@ from course_utils.judge.attempt import AnswerSide, Attempt, Runner, Wrong
 from course_utils.judge.cases import Case
 from course_utils.judge.exercise import Exercise
 from course_utils.judge.messages import Failure
+from course_utils.judge.shrinking import shrunk
 from course_utils.processes.launch import local_launcher
 from course_utils.processes.process import Process
-from course_utils.report import FailingCase, Finding, Picture, Property, Report, Status
+from course_utils.report import FailingCase, Finding, LessonPicture, Picture, Property, Report, Status
 
 _WRAPPED = Finding(
     "wrong-result",
@@ -76,7 +77,13 @@ def _judge(exercise: Exercise, answer: AnswerSide, runner: Runner, cases: tuple[
                 raise Wrong(_WRAPPED)
             found = hooks.decide("structure", exercise.structure, attempt, Property)
         except Wrong as wrong:
-            return _failed(exercise, wrong, case, cases[:number])
+            small, cause = shrunk(
+                case,
+                wrong,
+                lambda one: hooks.consult("smaller", exercise.smaller, one, Case),
+                lambda one: _try(exercise, one, answer, runner),
+            )
+            return _failed(exercise, cause, small, cases[:number] if small is case else ())
         if number == 0:
             notes += hooks.consult("notes", exercise.notes, attempt, str)
         if short is None and not all(entry.ok for entry in found):
@@ -136,7 +143,7 @@ def _failed(exercise: Exercise, wrong: Wrong, case: Case, passed: tuple[Case, ..
         exercise.points,
         findings,
         notes=notes,
-        pictures=wrong.pictures,
+        pictures=(*hooks.consult("pictures", exercise.pictures, failing, LessonPicture), *wrong.pictures),
         case=failing,
     )
 

@@ -13,6 +13,7 @@ from course_utils.render.view import View
 from course_utils.report import (
     Finding,
     GraphPicture,
+    LessonPicture,
     LoopPicture,
     Picture,
     Property,
@@ -165,6 +166,8 @@ def _properties(properties: Sequence[Property], findings: Sequence[Finding]) -> 
 
 def _picture(picture: Picture, passed: bool, beside_errors: bool) -> Markup:
     """Open where it helps to find the mistake, and folded where it would only push the lesson down."""
+    if isinstance(picture, LessonPicture):
+        return m.folded(picture.title, picture.html, opened=not passed)
     if isinstance(picture, LoopPicture):
         title = "Your loop nest" + (" beside the target" if picture.wanted else "")
         view, opened = loops_view(picture.found, picture.wanted), not beside_errors

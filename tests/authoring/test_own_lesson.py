@@ -244,6 +244,7 @@ def test_the_stock_lessons_import_only_what_the_manual_offers(folder):
         ".".join(name.split(".")[:2]) for name in names if name.startswith(("course_utils", "autograder"))
     }
     offered = [
+        "arena",
         "authoring",
         "data",
         "device",

@@ -1,0 +1,1 @@
+"""What 12-compiler hands to the student: graphs as plain data, their way to and from Relax, and pictures."""
