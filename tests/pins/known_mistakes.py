@@ -65,7 +65,9 @@ class KnownMistakes:
         values = evaluate(case.layers, case.inputs)
         for number, layer in enumerate(case.layers):
             for mistake in layer.mistakes:
-                result = tried(mistake.compute, *arguments(case.layers, number, case.inputs, values))
+                result = tried(
+                    "A mistake", mistake.compute, *arguments(case.layers, number, case.inputs, values)
+                )
                 self._add(exercise.id, replace(mistake, message=f"{layer.name} {mistake.message}"), result)
 
     def _add(self, exercise: str, mistake: Mistake, result: Any) -> None:
