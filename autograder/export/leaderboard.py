@@ -48,7 +48,7 @@ class AnswerTimer:
         ranked = [exercise for exercise in self._exercises if exercise.baseline]
         if not ranked:
             raise CourseError(f"{terms.assignment} has no exercise that is timed for a leaderboard.")
-        self.exercise = ranked[0]
+        self.exercise = replace(ranked[0], **ranked[0].when_timed())
         torch.set_num_threads(1)  # As for the answers.
 
     def time(self, student: str, folder: Path) -> TimedAnswer:

@@ -32,6 +32,7 @@ from course_utils.judge.forms import (
 from course_utils.judge.messages import Artefact, Build
 from course_utils.report import FailingCase, Finding, LessonPicture, Property
 from course_utils.structure.comparing import compare, compare_tiling
+from course_utils.structure.costs import KernelCost, SumCost, costs
 from course_utils.structure.lanes import vector_lanes
 from course_utils.structure.target_nests import block, loop, nest, target
 
@@ -51,6 +52,7 @@ __all__ = [
     "Graph",
     "Invocation",
     "Kernel",
+    "KernelCost",
     "Layer",
     "LessonPicture",
     "Mistake",
@@ -61,6 +63,7 @@ __all__ = [
     "Property",
     "Scheduled",
     "Simulated",
+    "SumCost",
     "Tensors",
     "Value",
     "Wrong",
@@ -73,6 +76,7 @@ __all__ = [
     "case",
     "compare",
     "compare_tiling",
+    "costs",
     "differs",
     "exercise",
     "explained",

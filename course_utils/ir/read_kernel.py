@@ -1,7 +1,9 @@
 """Finds nodes in TVM's IR, and reads a PrimFunc as a `Kernel`."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import tvm
@@ -76,6 +78,26 @@ def read_shape(dims: Any) -> Shape:
     )
 
 
+def read_index(expr: Any, variable: Callable[[Any], Index]) -> Index:
+    """Reads an integer expression. `variable` gives what stands for each of its variables."""
+    read = partial(read_index, variable=variable)
+    if isinstance(expr, int | tirx.IntImm):
+        return int(expr)
+    if isinstance(expr, tvm.ir.Var):
+        return variable(expr)
+    if type(expr) in _BINARY:
+        return Op(_BINARY[type(expr)], (read(expr.a), read(expr.b)))
+    if isinstance(expr, tirx.Cast):
+        return read(expr.value)
+    if isinstance(expr, tirx.Ramp):
+        return read(expr.base)
+    if isinstance(expr, tirx.Not):
+        return Op("not", (read(expr.a),))
+    if isinstance(expr, tirx.Select):
+        return Op("select", tuple(map(read, (expr.condition, expr.true_value, expr.false_value))))
+    return Op("?")
+
+
 def is_buffer(var: Any) -> bool:
     return isinstance(var.ty, tirx.BufferType)
 
@@ -115,21 +137,7 @@ class _Reader:
         return name
 
     def index(self, expr: Any) -> Index:
-        if isinstance(expr, int | tirx.IntImm):
-            return int(expr)
-        if isinstance(expr, tvm.ir.Var):
-            return self.names(expr)
-        if type(expr) in _BINARY:
-            return Op(_BINARY[type(expr)], (self.index(expr.a), self.index(expr.b)))
-        if isinstance(expr, tirx.Cast):
-            return self.index(expr.value)
-        if isinstance(expr, tirx.Ramp):
-            return self.index(expr.base)
-        if isinstance(expr, tirx.Not):
-            return Op("not", (self.index(expr.a),))
-        if isinstance(expr, tirx.Select):
-            return Op("select", tuple(map(self.index, (expr.condition, expr.true_value, expr.false_value))))
-        return Op("?")
+        return read_index(expr, self.names)
 
     def access(self, var: Any, indices: Any, guard: Index) -> Access:
         place = tuple(map(self.index, indices))

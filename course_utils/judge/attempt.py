@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -21,6 +22,7 @@ from course_utils.judge.messages import Artefact, Build, Call, Called, Failure, 
 from course_utils.processes.process import Ended, Process
 from course_utils.report import FailingCase, Finding, GraphPicture, LoopPicture, Picture
 from course_utils.simulation import Device, Simulation
+from course_utils.structure.costs import KernelCost, ModuleCosts
 from course_utils.structure.watched import Watched
 
 if TYPE_CHECKING:
@@ -99,6 +101,8 @@ class Attempt:
         self.exercise, self.case = exercise, case
         self._answer, self._runner = answer, runner
         self.calls: list[ExternCall] = []  #: Those of the last run.
+        #: Functions of arrays that the judge runs itself, in place of the registered ones of these names.
+        self.stand_ins: dict[str, Callable[..., None]] = {}
         self.outputs: tuple[np.ndarray, ...] = ()
         self.invocation: Invocation | None = None  #: In a sequence, the latest call.
         self.state = case.state  #: As that call left it.
@@ -208,6 +212,10 @@ class Attempt:
     def probe(self, case: Case | None = None, second: bool = False) -> Values:
         return self._values("probe", case or self.case, second, None)
 
+    def costs(self) -> dict[str, KernelCost]:
+        """Each kernel's arithmetic and memory, as counted from its loops."""
+        return self._request(ModuleCosts, "costs").functions
+
     def assembly(self, target: dict[str, Any] | str) -> str:
         return self._request(str, "assembly", target)
 
@@ -247,6 +255,9 @@ class Attempt:
         return expect(reply, kind)
 
     def _ask_extern(self, call: Call) -> Called:
+        if stand_in := self.stand_ins.get(call.name):
+            stand_in(*(args := deepcopy(call.args)))
+            return Called(args)
         called = expect(self._answer.ask(call), Called)
         if list(map(_form_of, called.args)) != list(map(_form_of, call.args)):
             raise Wrong(Finding("bad-message", f"`{call.name}` changed the shapes of its arguments."))

@@ -72,6 +72,8 @@ class Exercise:
     pictures: Callable[[FailingCase], Iterable[LessonPicture]] | None = None
     #: For the ungraded leaderboard: makes the run of the first case that answers are timed against.
     baseline: Callable[[Case], Callable[[], object]] | None = None
+    #: For the leaderboard too: gives options that replace the exercise's own there, such as larger `cases`.
+    when_timed: Callable[[], dict[str, Any]] = dict
     target_nest: Kernel | None = None  #: Drawn beside the learner's loops.
     #: What the module may call: `extern` for registered functions, and names from `Outline.outside_calls`.
     allows: tuple[str, ...] = ()

@@ -33,6 +33,8 @@ class Artefact:
     #: These are the intrinsics that the trace tensorizes with.
     intrinsics: dict[str, tuple[str, str]] = field(default_factory=dict)
     value: Any = None
+    #: Where `arena.load` is to put the module's tensors when it is timed. Other runs leave that to TVM.
+    offsets: tuple[int, ...] | None = None
     lines: dict[str, str] = field(default_factory=dict)  #: The learner's line, by graph node or step number.
     missing: tuple[str, ...] = ()  #: Externs that the module calls and that are not registered.
     registered: tuple[str, ...] = ()  #: Every registered name, sent only when some are missing.

@@ -14,7 +14,7 @@ import tvm_ffi
 from tvm import relax, s_tir, te
 from tvm_ffi.serialization import from_json_graph_str
 
-from course_utils import device, timing
+from course_utils import arena, device, timing
 from course_utils.device import QUICK_TARGET, host_target
 from course_utils.diagnose.errors import explain
 from course_utils.diagnose.numbers import poison
@@ -28,6 +28,7 @@ from course_utils.judge import guards
 from course_utils.judge.messages import Artefact, Call, Failure, Values, to_plain, to_tvm
 from course_utils.processes import wire
 from course_utils.simulation import Device, Simulation
+from course_utils.structure.costs import ModuleCosts, costs
 from course_utils.structure.instruments import Instrumented
 from course_utils.structure.watched import Watched
 
@@ -68,7 +69,7 @@ class Worker:
             # `load_json` would first rewrite the text, weights and all, in case an older TVM had saved it.
             self._program = from_json_graph_str(artefact.module)
         self._module, self._lines = as_module(self._program), artefact.lines
-        self._outline = outline(self._module)
+        self._offsets, self._outline = artefact.offsets, outline(self._module)
         for name in self._outline.externs:
             if name in _OWN_FUNCTIONS:
                 raise ValueError(
@@ -129,6 +130,9 @@ class Worker:
         machine, labels = self._compiled["probe"]
         return Values(tuple(self._run_machine(machine, "probe", tensors, second)), labels)
 
+    def costs(self) -> ModuleCosts:
+        return ModuleCosts(costs(self._module))
+
     def assembly(self, target: Any) -> str:
         """The kernels' assembly for any CPU; nothing is run."""
         kernels = {
@@ -137,11 +141,15 @@ class Worker:
         return str(tvm.tirx.build(tvm.IRModule(kernels), _target(target)).inspect_source("asm"))
 
     def time(self, inputs: Arrays, shapes: Shapes, budget: float) -> float:
-        """Seconds for one run on this CPU, fully optimised: the best seen within `budget` seconds."""
+        """Seconds for one run for the exercise's target, or else for this CPU: the best within `budget`."""
         outputs = (
             self._outputs(self._module[self._outline.entry], inputs, shapes) if self._outline.kernel else []
         )
-        call = timing.compiled(self._module, *inputs, *outputs)
+        target = _target(self._target or "host")
+        if self._offsets is None:
+            call = timing.compiled(self._module, *inputs, *outputs, target=target)
+        else:
+            call = partial(arena.load(self._module, self._offsets, target), *map(to_tvm, inputs))
         return timing.compare({"": call}, seconds=budget, rounds=1)[""]
 
     @staticmethod

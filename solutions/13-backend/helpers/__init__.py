@@ -1,1 +1,1 @@
-"""What lesson 13 hands to the student: the way from Dynamo to core ATen and back, and a profiler."""
+"""What the project hands to its builder: the bridge to PyTorch, models to try, and tools to measure with."""

@@ -1,8 +1,10 @@
 """The bridge between PyTorch and TVM: a graph of core ATen operators, and calls back into PyTorch."""
 
-import itertools
+import hashlib
+import json
 import operator
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +22,6 @@ aten = torch.ops.aten
 _DTYPES = {torch.float32, torch.int64, torch.int32, torch.bool}
 #: These read or write a tensor's memory by its strides, which a compiler is free to change.
 _BY_STRIDES = {aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default}
-_serial = itertools.count()
 
 
 class Unsupported(Exception):
@@ -45,6 +46,11 @@ class Program(NamedTuple):
 def this_machine() -> Machine:
     """Describes this processor, with as many threads as PyTorch is set to use."""
     return Machine(*vector_unit(), torch.get_num_threads())
+
+
+def this_target() -> dict[str, Any]:
+    """What programs are compiled for. At level 3, LLVM takes longer and spills more of a register tile."""
+    return dict(json.loads(str(device.host_target()))) | {"opt-level": 2}
 
 
 def core_aten(
@@ -139,31 +145,44 @@ def call_pytorch(bb: relax.BlockBuilder, node: fx.Node, operands: Sequence[relax
 
     `operands` has a value for each of `node.all_input_nodes`, in any shape that holds its elements in order.
     """
-    target, inputs = node.target, {source.name: source.meta["val"].shape for source in node.all_input_nodes}
-    # Names stand in for the nodes, which would keep the whole graph and its weights alive.
-    template = fx.node.map_arg((node.args, node.kwargs), lambda source: _Operand(source.name))
-
-    def run(*tensors: Any) -> None:
-        arrays = [torch.from_dlpack(tensor) for tensor in tensors]
-        given = {
-            name: array.view(shape) for (name, shape), array in zip(inputs.items(), arrays, strict=False)
-        }
-        args, kwargs = fx.node.map_aggregate(template, lambda x: given[x] if isinstance(x, _Operand) else x)
-        results = target(*args, **kwargs)
-        for array, result in zip(
-            arrays[len(inputs) :], results if isinstance(results, tuple | list) else [results], strict=True
-        ):
-            array.copy_(result)
-
-    name = f"{target}:{node.name}:{next(_serial)}"
-    tvm.register_global_func(name, run)
+    if len(operands) != len(node.all_input_nodes):
+        raise ValueError(
+            f"`{node.name}` has {len(node.all_input_nodes)} input nodes, and got {len(operands)} operands."
+        )
+    name, run = as_function(node)
+    tvm.register_global_func(name, run, override=True)
     types = [type_of(value) for value in results_of(node)]
     call = bb.emit(relax.call_dps_packed(name, list(operands), types))
     return [call] if len(types) == 1 else [bb.emit(call[number]) for number in range(len(types))]
 
 
-class _Operand(str):
-    """The name of a node among an operator's arguments."""
+def as_function(node: fx.Node) -> tuple[str, Callable[..., None]]:
+    """Gives a name and a destination-passing function for a node. Nodes that do the same share a name."""
+    target, sources = node.target, node.all_input_nodes
+    shapes = [source.meta["val"].shape for source in sources]
+    # Numbers stand in for the nodes, which would keep the whole graph and its weights alive.
+    template = fx.node.map_arg((node.args, node.kwargs), lambda source: _Operand(sources.index(source)))
+
+    def run(*tensors: Any) -> None:
+        arrays = [torch.from_dlpack(tensor) for tensor in tensors]
+        given = [array.view(shape) for shape, array in zip(shapes, arrays, strict=False)]
+        args, kwargs = fx.node.map_aggregate(
+            template, lambda x: given[x.number] if isinstance(x, _Operand) else x
+        )
+        results = target(*args, **kwargs)
+        for array, result in zip(
+            arrays[len(shapes) :], results if isinstance(results, tuple | list) else [results], strict=True
+        ):
+            array.view(result.shape).copy_(result)
+
+    return f"{target}:{hashlib.sha256(repr((template, shapes)).encode()).hexdigest()[:12]}", run
+
+
+@dataclass(frozen=True)
+class _Operand:
+    """Stands among an operator's arguments for the input node of this number."""
+
+    number: int
 
 
 def left_to_pytorch(module: tvm.IRModule) -> list[str]:
@@ -173,9 +192,7 @@ def left_to_pytorch(module: tvm.IRModule) -> list[str]:
 
 def runnable(program: Program, threads: int = 1) -> Callable[..., list[torch.Tensor]]:
     """Compiles a program for this processor, into a function of PyTorch tensors with any strides."""
-    # At level 3, LLVM takes longer and spills more of a register tile.
-    target = tvm.target.Target(dict(device.host_target().export()) | {"opt-level": 2})
-    main = arena.load(program.module, program.offsets, target)
+    main = arena.load(program.module, program.offsets, this_target())
     if threads > 1:
         use_threads(threads)
 
