@@ -228,7 +228,8 @@ class _Counter:
         return _Formula(
             frozenset().union(*(part.loads for part in parts)),
             frozenset().union(*(part.names for part in parts)),
-            sum(part.operations for part in parts) + (is_float and (is_call or isinstance(node, _ARITHMETIC))),
+            sum(part.operations for part in parts)
+            + (is_float and (is_call or isinstance(node, _ARITHMETIC))),
             sum(part.products for part in parts) + bool(is_product),
         )
 
@@ -248,7 +249,9 @@ class _Counter:
         terms = max(turns, turns * formula.products + sum(self._bound.pop(name)[1] for name in own))
         vectors = [loop for loop in scope.loops if loop.kind == tirx.ForKind.VECTORIZED]
         calls = find_all(node.value, tvm.ir.Call)
-        tests = [self._index(call.args[0]) for call in calls if "if_then_else" in getattr(call.op, "name", "")]
+        tests = [
+            self._index(call.args[0]) for call in calls if "if_then_else" in getattr(call.op, "name", "")
+        ]
         # TVM makes a plain loop of a vectorized one whose lanes take different branches.
         guarded = set[str]().union(*map(variables, (*scope.conditions, *tests)))
         vectors = [loop for loop in vectors if loop.var not in guarded]

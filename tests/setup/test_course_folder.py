@@ -69,7 +69,7 @@ def test_the_zip_holds_what_students_need_and_no_more(course):
     assert names - package - beside == {
         *("run.py", "pyproject.toml", "environment.yml", "LICENSE", "README.md", "bundle.json"),
         *("docs/students.md", "docs/pictures.md", "docs/gpu.md"),
-        *(f"docs/course/{page}.md" for page in ("syllabus", "glossary", "tvm-names")),
+        *(f"docs/course/{page}.md" for page in ("syllabus", "glossary", "tvm-names", "compilers")),
         *(f"assignments/{first}/{file}" for file in (f"{first}.ipynb", "starter.json")),
     }
     files = (path for path in (ROOT / "course_utils").rglob("*.*") if path.suffix not in (".pyc", ".bak"))

@@ -26,6 +26,7 @@ from course_utils.authoring import (
     exercise,
     note,
 )
+from course_utils.render.markup import plural
 
 from ..helpers.bridge import Machine, Program, Unsupported, call_pytorch, type_of
 
@@ -108,10 +109,18 @@ class Situations:
 SITUATIONS = {
     "three_calls": ("three calls of one model", 3, "Each call must hand its own inputs to the program."),
     "graph_break": ("a graph break", 4, "Dynamo calls the backend once for each piece, so keep them apart."),
-    "other_shapes": ("other shapes", 4, "Dynamo sends later shapes to one function, with sizes as arguments."),
+    "other_shapes": (
+        "other shapes",
+        4,
+        "Dynamo sends later shapes to one function, with sizes as arguments.",
+    ),
     "several_outputs": ("several outputs and strided inputs", 1, "Keep the order of inputs and of outputs."),
     "second_model": ("a second model of the class", 3, "Dynamo sends it to the function of the first."),
-    "changed_weights": ("weights that change", 1, "A program holds the weights as they were when it was made."),
+    "changed_weights": (
+        "weights that change",
+        1,
+        "A program holds the weights as they were when it was made.",
+    ),
     "gradients": ("gradients", 0, "A program's outputs have no history, so no gradient reaches the weights."),
     "float64": ("another dtype", 0, "Do not convert it. `core_aten` raises `Unsupported` for it."),
 }
@@ -146,7 +155,9 @@ def _in_pytorch(graph: fx.GraphModule) -> Program:
             elif node.op == "call_function":
                 values[node] = call_pytorch(bb, node, [values[source][0] for source in node.all_input_nodes])
         first, *others = (values[node][0] for node in output.args[0])
-        bb.emit_func_output(relax.Tuple([bb.emit(relax.call_dps_packed(_COUNTED, [first], first.ty)), *others]))
+        bb.emit_func_output(
+            relax.Tuple([bb.emit(relax.call_dps_packed(_COUNTED, [first], first.ty)), *others])
+        )
     return Program(bb.get())
 
 
@@ -170,7 +181,9 @@ def under_torch_compile(answer: Answer, given: Given) -> list[np.ndarray]:
     torch.compiler.reset()
     try:
         with warnings.catch_warnings(record=True, action="always") as caught:
-            return results(given["situation"], given["seed"], lambda model: torch.compile(model, backend=backend))
+            return results(
+                given["situation"], given["seed"], lambda model: torch.compile(model, backend=backend)
+            )
     except Exception as error:
         cause = getattr(error, "inner_exception", error)  # Dynamo wraps what a backend raises.
         seen.is_refused = isinstance(cause, Unsupported | NotImplementedError)
@@ -206,15 +219,21 @@ def really_compiled(attempt: Attempt) -> Iterator[Property]:
     label, runs, _ = SITUATIONS[situation]
     if situation == "three_calls":
         advice = "Keep the program for the next call."
-        yield Property("Compiled once", seen.compiled == 1, f"{seen.compiled} programs", "1 for 3 calls", advice)
+        yield Property(
+            "Compiled once", seen.compiled == 1, plural(seen.compiled, "program"), "1 for 3 calls", advice
+        )
         advice = "Give `core_aten` the positions of the parameters and the buffers as `frozen`."
-        yield Property("Frozen weights", seen.inputs == 1, f"{seen.inputs} inputs", "only the model's own", advice)
+        yield Property(
+            "Frozen weights", seen.inputs == 1, plural(seen.inputs, "input"), "only the model's own", advice
+        )
         is_named, advice = "cumsum" in seen.warned, "Pass what `left_to_pytorch` gives to `warnings.warn`."
         found = "such a warning" if is_named else "none"
         yield Property("Named operators", is_named, found, "a warning that names `cumsum`", advice)
     elif runs:
         advice = "The numbers are right, but they come from PyTorch. Compile this too."
-        yield Property(label.capitalize(), seen.runs >= runs, f"{seen.runs} runs of programs", f"{runs}", advice)
+        yield Property(
+            label.capitalize(), seen.runs >= runs, plural(seen.runs, "compiled run"), f"{runs}", advice
+        )
 
 
 @exercise(Value(under_torch_compile), requires=same_as_pytorch, structure=really_compiled)

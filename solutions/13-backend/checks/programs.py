@@ -30,7 +30,7 @@ from course_utils.authoring import (
     module_artefact,
 )
 
-from ..helpers.bridge import Machine, as_function, this_machine, this_target
+from ..helpers.bridge import Machine, as_function, buildable, this_machine, this_target
 from ..helpers.counts import JUDGED_MACHINE, needs_of
 from ..helpers.models import FAMILIES, Example
 from .tiers import tiers
@@ -55,12 +55,16 @@ class Programmed(Compiled):
             raise WrongResult(program, "a `Program` that holds an IRModule")
         main = next((f for var, f in program.module.functions_items() if var.name_hint == "main"), None)
         if not isinstance(getattr(main, "ret_ty", None), tvm.ir.TupleType):
-            raise WrongResult(program, "one whose module has a `main` that returns a tuple, even of one output")
+            raise WrongResult(
+                program, "one whose module has a `main` that returns a tuple, even of one output"
+            )
         offsets = program.offsets
-        if offsets is not None and (isinstance(offsets, dict) or not all(isinstance(n, Integral) for n in offsets)):
+        if offsets is not None and (
+            isinstance(offsets, dict) or not all(isinstance(n, Integral) for n in offsets)
+        ):
             raise WrongResult(program, "a `Program` whose offsets are a list of whole numbers, or `None`")
         offsets = None if offsets is None else tuple(map(int, offsets))
-        return replace(module_artefact(program.module), offsets=offsets)
+        return replace(module_artefact(buildable(program.module)), offsets=offsets)
 
 
 def only_the_graphs_nodes(attempt: Attempt) -> Iterator[Finding]:
@@ -71,7 +75,9 @@ def only_the_graphs_nodes(attempt: Attempt) -> Iterator[Finding]:
             attempt.stand_ins[name] = partial(_stand_in, run, node)
     for name in sorted(set(attempt.outline.externs) - set(attempt.stand_ins))[:1]:
         message = f"The module calls the registered function `{name}`, which is no node of the model's graph."
-        advice = "Leave work to PyTorch only through `call_pytorch`, and only for a node as you were given it."
+        advice = (
+            "Leave work to PyTorch only through `call_pytorch`, and only for a node as you were given it."
+        )
         yield Finding("foreign-function", message, advice=advice)
 
 
@@ -91,7 +97,9 @@ def safe_offsets(attempt: Attempt) -> Iterator[Finding]:
         return
     for node in attempt.graph.calls:
         if node.kind not in ("kernel", "extern") and node.callee != "relax.reshape":
-            message = f"The program has offsets, but `{node.callee}` is no kernel yet, so its memory is unknown."
+            message = (
+                f"The program has offsets, but `{node.callee}` is no kernel yet, so its memory is unknown."
+            )
             yield Finding("unsafe-arena", message, advice="Lower the module first, and plan its memory last.")
             return
     if cause := arena.why_unsafe(arena.lifetimes(attempt.graph), offsets):
@@ -148,7 +156,11 @@ def at_real_speed() -> dict[str, Any]:
     def cases(draw: Draw) -> list[Case]:
         return [model_case(draw, "transformer", 0, this_machine()._replace(threads=1), scale=4)]
 
-    return {"cases": cases, "secret_cases": lambda draw: [model_case(draw, "transformer", 1)], "target": this_target()}
+    return {
+        "cases": cases,
+        "secret_cases": lambda draw: [model_case(draw, "transformer", 1)],
+        "target": this_target(),
+    }
 
 
 backend_mlp = milestone("mlp")

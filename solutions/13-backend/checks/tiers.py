@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from course_utils import arena
 from course_utils.authoring import Attempt, Property
+from course_utils.render.markup import plural
 
 from ..helpers.counts import JUDGED_MACHINE, Needs, Spending, spending_of
 
@@ -18,7 +19,7 @@ def tiers(attempt: Attempt, needs: Needs) -> Iterator[Property]:
     advice = f"PyTorch runs {names}." if left else ""
     is_compiled = share >= COMPILED
     yield Property("Compiled", is_compiled, _percent(share), f"{COMPILED:.0%} of the arithmetic", advice)
-    found = f"{len(left)} of its operators left to PyTorch"
+    found = f"{plural(len(left), 'operator')} left to PyTorch"
     yield Property("All compiled", not left, found, "none that does arithmetic", advice)
 
     spent = spending_of(attempt.graph, attempt.costs(), JUDGED_MACHINE)

@@ -12,7 +12,7 @@ import tvm
 from torch import fx
 from torch._decomp import core_aten_decompositions
 from torch.fx.experimental.proxy_tensor import make_fx
-from tvm import relax
+from tvm import relax, s_tir, tirx
 
 from course_utils import arena, device
 from course_utils.authoring import Graph, outline
@@ -190,9 +190,16 @@ def left_to_pytorch(module: tvm.IRModule) -> list[str]:
     return [node.callee.partition(":")[0] for node in outline(module).graph.calls if node.kind == "extern"]
 
 
+def buildable(module: tvm.IRModule) -> tvm.IRModule:
+    """TVM looks for reshapes in a dataflow block's kernels, and stops at one that has no `T.sblock`."""
+    kernels = [function for function in module.functions.values() if isinstance(function, tirx.PrimFunc)]
+    has_blocks = all(isinstance(kernel.body, s_tir.SBlockRealize) for kernel in kernels)
+    return module if has_blocks else relax.transform.ToNonDataflow()(module)
+
+
 def runnable(program: Program, threads: int = 1) -> Callable[..., list[torch.Tensor]]:
     """Compiles a program for this processor, into a function of PyTorch tensors with any strides."""
-    main = arena.load(program.module, program.offsets, this_target())
+    main = arena.load(buildable(program.module), program.offsets, this_target())
     if threads > 1:
         use_threads(threads)
 

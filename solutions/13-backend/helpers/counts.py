@@ -34,7 +34,7 @@ class Needs:
     all_operations: int = 0
     #: The bytes of its inputs, of the results of its sums, and of the padded images that windows slide over.
     stored: int = 0
-    alive: int = 0  #: The most bytes that are alive at once when it is run node by node.
+    alive: int = 0  #: The most bytes that are alive at once when it is run node by node, with a padded copy.
 
 
 def needs_of(graph: fx.GraphModule) -> Needs:
@@ -58,8 +58,8 @@ def needs_of(graph: fx.GraphModule) -> Needs:
             needs.operations[as_function(node)[0]] = operations
             needs.all_operations += operations
     needs.alive = max(
-        sum(size for size, first, last in spans.values() if first <= step <= last)
-        for step in range(len(graph.graph.nodes))
+        4 * _padded(node) + sum(size for size, first, last in spans.values() if first <= step <= last)
+        for step, node in enumerate(graph.graph.nodes)
     )
     return needs
 
@@ -123,11 +123,12 @@ def why_no_tile(one: SumCost, machine: Machine) -> str:
     """Completes "The kernel ...", or gives "" for a sum in a vectorised register tile."""
     registers = one.accumulators * -(-one.lanes // machine.lanes)
     if one.lanes < LEAST_LANES:
-        return f"adds in fewer than {LEAST_LANES} lanes. A guard on the lanes, as an uneven split leaves, undoes `vectorize`"
+        caution = "If it is vectorized, an uneven split has left a guard on the lanes"
+        return f"adds in fewer than {LEAST_LANES} lanes. {caution}"
     if one.is_gathered:
         return "has vectors whose lanes are not neighbours in memory. Lay the weights out for the tile"
     if not one.accumulators:
         return "has a loop inside its sum that is neither unrolled nor vectorized"
     if not LEAST_REGISTERS <= registers <= machine.registers:
-        return f"keeps its sums in {registers} registers, and a tile has {LEAST_REGISTERS} to {machine.registers}"
+        return f"sums in {registers} registers, and a tile has {LEAST_REGISTERS} to {machine.registers}"
     return ""

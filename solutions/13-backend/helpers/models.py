@@ -94,7 +94,13 @@ def convnet(seed: int = 0, scale: int = 1) -> Example:
 
     def block(channels: int, stride: int) -> list[Any]:
         depthwise = normalised(channels, channels, 3, stride, channels)
-        return [*normalised(narrow, channels), nn.ReLU6(), *depthwise, nn.ReLU6(), *normalised(channels, narrow)]
+        return [
+            *normalised(narrow, channels),
+            nn.ReLU6(),
+            *depthwise,
+            nn.ReLU6(),
+            *normalised(channels, narrow),
+        ]
 
     layers = [nn.Conv2d(3, narrow, (3, 5), 2, (1, 2)), nn.MaxPool2d(3, 2, 1), nn.LeakyReLU(0.25)]
     layers += [Residual(*block(wide, 1)), Residual(*block(wide + 2, 1)), *block(wide + 4, 2)]

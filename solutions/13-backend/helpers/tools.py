@@ -23,7 +23,7 @@ from course_utils.speed.cpu import arithmetic_probe, memory_probe
 from course_utils.speed.peers import in_onnx_runtime, in_pytorch, missing
 from course_utils.timing import compare
 
-from .bridge import Machine, Program, results_of, runnable, this_machine, this_target
+from .bridge import Machine, Program, buildable, results_of, runnable, this_machine, this_target
 from .counts import JUDGED_MACHINE, why_no_tile
 from .models import Example
 
@@ -32,7 +32,7 @@ _MOST_DOTS = 8
 
 
 def first_wrong_node(compile_graph: CompileGraph, example: Example, machine: Machine = JUDGED_MACHINE) -> str:
-    """Cuts the graph short at ever closer nodes, and names one that is wrong though the one before is right."""
+    """Bisects the graph, and names a node whose value is wrong though that of the one before is right."""
     whole, x = example.graph(), 3 * example.x
     names = [
         node.name
@@ -73,7 +73,7 @@ def _roof(size: int) -> tuple[float, float]:
 def kernel_times(program: Program, x: torch.Tensor, runs: int = 9) -> dict[str, list[float]]:
     """The best seconds of each call that `main` makes, by the name of its kernel or registered function."""
     names = {node.callee for node in outline(program.module).graph.calls}
-    machine, log, started = arena.machine(program.module, program.offsets, this_target()), [], 0.0
+    machine, log, started = arena.machine(buildable(program.module), program.offsets, this_target()), [], 0.0
 
     def watch(_function: Any, name: str, before: bool, *_rest: Any) -> int:
         nonlocal started
@@ -103,7 +103,11 @@ def profile(compile_graph: CompileGraph, example: Example) -> None:
 
 
 def profile_view(
-    times: dict[str, list[float]], counted: dict[str, KernelCost], machine: Machine, peak: float, bandwidth: float
+    times: dict[str, list[float]],
+    counted: dict[str, KernelCost],
+    machine: Machine,
+    peak: float,
+    bandwidth: float,
 ) -> View:
     total, rows, lines, dots = sum(map(sum, times.values())), [], [], {}
     for name, calls in sorted(times.items(), key=lambda item: -sum(item[1])):
@@ -119,17 +123,23 @@ def profile_view(
         share = m.row(m.div(style=look), f"{seconds / total:.0%}", gap=6, align="center")
         cells = (duration(seconds), duration(least) if least else "", remark)
         rows.append((m.mono(label), len(calls), share, *cells))
-        lines.append(f"{label:<32}{len(calls):>4}{seconds / total:>6.0%}{cells[0]:>10}{cells[1]:>10}  {remark}")
+        lines.append(
+            f"{label:<32}{len(calls):>4}{seconds / total:>6.0%}{cells[0]:>10}{cells[1]:>10}  {remark}"
+        )
     head = ("kernel", "calls", "share", "time", "at its roof", "remark")
     title = f"One run spends {duration(total)} in {m.plural(sum(map(len, times.values())), 'call')}"
-    rest = m.folded(f"{len(rows) - _MOST_DOTS} more", m.table(head, rows[_MOST_DOTS:])) if rows[_MOST_DOTS:] else None
+    rest = (
+        m.folded(f"{len(rows) - _MOST_DOTS} more", m.table(head, rows[_MOST_DOTS:]))
+        if rows[_MOST_DOTS:]
+        else None
+    )
     roof = roofline_view(peak, bandwidth, dots)
     html = m.root(m.div(title, style=m.BOLD), m.table(head, rows[:_MOST_DOTS]), rest, roof.html)
     return View(html, "\n".join([title, ", ".join(head), *lines, roof.text]))
 
 
 def race(backend: Callable[..., Any], example: Example, title: str = "", inductor: bool = False) -> None:
-    """Times a backend through `torch.compile` on one thread, in turns with its peers, if its numbers are right."""
+    """Checks a backend's numbers through `torch.compile`, and times it beside its peers on one thread."""
     (model, x), threads = example, torch.get_num_threads()
     torch.compiler.reset()
     contenders = {"eager PyTorch": in_pytorch(model, x)}
@@ -145,7 +155,9 @@ def race(backend: Callable[..., Any], example: Example, title: str = "", inducto
             with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):
                 contenders["ONNX Runtime"] = in_onnx_runtime(model, x.numpy())
         if inductor:
-            contenders["Inductor"] = in_pytorch(torch.compile(model, dynamic=False, options={"freezing": True}), x)
+            contenders["Inductor"] = in_pytorch(
+                torch.compile(model, dynamic=False, options={"freezing": True}), x
+            )
         times = compare(contenders)
     finally:
         torch.set_num_threads(threads)
