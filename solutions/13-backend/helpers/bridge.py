@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import torch
 import tvm
 from torch import fx
-from torch._decomp import core_aten_decompositions
 from torch.fx.experimental.proxy_tensor import make_fx
 from tvm import relax, s_tir, tirx
 
 from course_utils import arena, device
 from course_utils.authoring import Graph, outline
 from course_utils.speed.cpu import use_threads, vector_unit
+
+from . import decompositions
 
 aten = torch.ops.aten
 _DTYPES = {torch.float32, torch.int64, torch.int32, torch.bool}
@@ -68,9 +69,7 @@ def core_aten(
         results = function(*(known.get(n, x) for n, x in enumerate(arguments)))
         return tuple(results) if isinstance(results, tuple | list) else (results,)
 
-    rules = dict(core_aten_decompositions())
-    del rules[aten._safe_softmax.default]  # It would become six operators, most of them on truth values.
-    rules[aten.native_batch_norm.default] = _batch_norm
+    rules = decompositions.table()
 
     def trace(function: Callable[..., Any]) -> fx.GraphModule:
         pure = torch.func.functionalize(function)
@@ -94,13 +93,6 @@ def core_aten(
             traced.graph.erase_node(node)
     traced.recompile()
     return traced
-
-
-def _batch_norm(*args: Any) -> Any:
-    *tensors, is_training, momentum, eps = args
-    if is_training:  # It then updates its running statistics, though its schema does not say so.
-        raise Unsupported("a batch norm is in training mode")
-    return aten._native_batch_norm_legit_no_training(*tensors, momentum, eps)
 
 
 def _writes(node: fx.Node) -> bool:
@@ -164,7 +156,7 @@ def as_function(node: fx.Node) -> tuple[str, Callable[..., None]]:
     template = fx.node.map_arg((node.args, node.kwargs), lambda source: _Operand(sources.index(source)))
 
     def run(*tensors: Any) -> None:
-        arrays = [torch.from_dlpack(tensor) for tensor in tensors]
+        arrays = list(map(_as_torch, tensors))
         given = [array.view(shape) for shape, array in zip(shapes, arrays, strict=False)]
         args, kwargs = fx.node.map_aggregate(
             template, lambda x: given[x.number] if isinstance(x, _Operand) else x
@@ -207,7 +199,7 @@ def runnable(program: Program, threads: int = 1) -> Callable[..., list[torch.Ten
 
     def run(*tensors: torch.Tensor) -> list[torch.Tensor]:
         results = main(*map(_as_kernels_want, tensors))
-        outputs = [torch.from_dlpack(results[number]) for number in range(len(shared))]
+        outputs = [_as_torch(results[number]) for number in range(len(shared))]
         return [
             output.clone() if is_shared else output for output, is_shared in zip(outputs, shared, strict=True)
         ]
@@ -226,6 +218,11 @@ def _shared_outputs(graph: Graph) -> list[bool]:
         )
     roots = [owner for name in graph.outputs for owner in owners[name]]
     return [not graph.node(root).is_call or root in roots[:n] for n, root in enumerate(roots)]
+
+
+def _as_torch(tensor: Any) -> torch.Tensor:
+    """TVM hands back PyTorch's tensors if it was given some, and converting one again would cost 5 µs."""
+    return tensor if isinstance(tensor, torch.Tensor) else torch.from_dlpack(tensor)
 
 
 def _as_kernels_want(tensor: torch.Tensor) -> torch.Tensor:
