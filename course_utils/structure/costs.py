@@ -13,9 +13,8 @@ import tvm
 from tvm import relax, tirx
 
 from course_utils.ir.index import Index, Op, evaluate, is_known, variables
-from course_utils.ir.read_kernel import Names, is_buffer, read_index
+from course_utils.ir.read_kernel import Names, find_all, is_buffer, read_index
 from course_utils.ir.read_module import functions_of
-from course_utils.ir.read_kernel import find_all
 from course_utils.processes.wire import message
 from course_utils.structure.instruments import as_allocated
 

@@ -60,6 +60,39 @@ def test_calls_that_a_branch_hides_are_not_counted_as_free():
     assert spent.obstacle == "`main` has a branch"
 
 
+PADDING = torch.tensor([[0, 0, 0, 1, 1], [0, 0, 0, 0, 0]]).bool()
+CAUSAL = torch.ones(5, 5).triu(1).bool()
+
+
+@pytest.mark.parametrize(
+    ("options", "masks"),
+    [
+        ({}, {}),
+        ({"norm_first": True, "activation": "gelu"}, {"src_key_padding_mask": PADDING}),
+        ({}, {"src_mask": CAUSAL}),
+        ({}, {"src_mask": CAUSAL, "src_key_padding_mask": PADDING}),
+    ],
+)
+def test_pytorchs_fused_encoder_layer_is_broken_up(options, masks):
+    torch.manual_seed(0)
+    layer, x = (
+        torch.nn.TransformerEncoderLayer(16, 2, 24, batch_first=True, **options).eval(),
+        torch.randn(2, 5, 16),
+    )
+    graphs = []
+
+    def backend(gm, arguments):
+        graphs.extend([gm, bridge.core_aten(gm, arguments)])
+        return graphs[-1].forward
+
+    torch.compiler.reset()
+    with torch.no_grad():
+        for parameter in layer.parameters():
+            parameter.normal_(0, 0.3)
+        torch.testing.assert_close(torch.compile(layer, backend=backend)(x, **masks), layer(x, **masks))
+    assert ["_transformer_encoder_layer_fwd" in graph.code for graph in graphs] == [True, False]
+
+
 def test_the_search_names_the_node_that_is_wrong():
     forgets_bias = scheduled(("y + tensor(bias)", "y"))
     assert tools.first_wrong_node(forgets_bias, models.stranger()).startswith(

@@ -16,7 +16,7 @@ from torch import fx
 from course_utils import arena, device, pictures
 from course_utils.authoring import KernelCost, alike, costs, outline
 from course_utils.render import markup as m
-from course_utils.render.charts import duration
+from course_utils.render.charts import bar, duration
 from course_utils.render.rooflines import roofline_view
 from course_utils.render.view import View
 from course_utils.speed.cpu import arithmetic_probe, memory_probe
@@ -119,8 +119,7 @@ def profile_view(
         remark = "is left to PyTorch" if ":" in name else ""
         if cost.sums:
             remark = why_no_tile(max(cost.sums, key=lambda one: one.terms), machine).partition(". ")[0]
-        look = f"width:{100 * seconds / total:.0f}px;min-width:2px;height:10px;background-color:{m.BLUE}"
-        share = m.row(m.div(style=look), f"{seconds / total:.0%}", gap=6, align="center")
+        share = m.div(f"{seconds / total:.0%}", bar(seconds / total, m.BLUE), style="min-width:90px")
         cells = (duration(seconds), duration(least) if least else "", remark)
         rows.append((m.mono(label), len(calls), share, *cells))
         lines.append(
