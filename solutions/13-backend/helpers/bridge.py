@@ -73,7 +73,8 @@ def core_aten(
 
     def trace(function: Callable[..., Any]) -> fx.GraphModule:
         pure = torch.func.functionalize(function)
-        return make_fx(pure, rules, "fake", _allow_non_fake_inputs=True)(*tensors.values())
+        with torch._guards.tracing(None):  # Inside a backend, Dynamo's own tracer would make sizes symbolic.
+            return make_fx(pure, rules, "fake", _allow_non_fake_inputs=True)(*tensors.values())
 
     try:
         traced = trace(flat)

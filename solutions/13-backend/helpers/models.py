@@ -53,7 +53,7 @@ class SelfAttention(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         parts = self.queries_keys_values(x).chunk(3, dim=-1)
         queries, keys, values = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-        weights = functional.softmax(queries @ keys.mT / queries.shape[-1] ** 0.5, dim=-1)
+        weights = functional.softmax(queries @ keys.transpose(2, 3) / queries.shape[-1] ** 0.5, dim=-1)
         return self.out((weights @ values).transpose(1, 2).flatten(2))
 
 

@@ -1,11 +1,13 @@
 """Tools for a backend's builder: a search for a wrong node, a profiler by kernel, and a race."""
 
 import copy
+import io
 import operator
 import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import cache
 from typing import Any
 
@@ -137,6 +139,18 @@ def profile_view(
     return View(html, "\n".join([title, ", ".join(head), *lines, roof.text]))
 
 
+def _onnx_runtime(model: torch.nn.Module, x: torch.Tensor) -> dict[str, Callable[[], Any]]:
+    if not (cause := missing("peers", "onnx", "onnxruntime")):
+        try:
+            # An export that fails prints its whole graph.
+            with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+                return {"ONNX Runtime": in_onnx_runtime(model, x.numpy())}
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error).partition("\n")[0]
+    print(f"The chart lacks ONNX Runtime. {cause}")
+    return {}
+
+
 def race(backend: Callable[..., Any], example: Example, title: str = "", inductor: bool = False) -> None:
     """Checks a backend's numbers through `torch.compile`, and times it beside its peers on one thread."""
     (model, x), threads = example, torch.get_num_threads()
@@ -148,11 +162,7 @@ def race(backend: Callable[..., Any], example: Example, title: str = "", inducto
         if not alike(np.asarray(contenders["yours"]()), wanted.numpy()):
             raise ValueError("Your backend does not give PyTorch's numbers, so it was not timed.")
         compiling = time.perf_counter() - started
-        if advice := missing("peers", "onnx", "onnxruntime"):
-            print(f"The chart lacks ONNX Runtime. {advice}")
-        else:
-            with warnings.catch_warnings(action="ignore", category=torch.jit.TracerWarning):
-                contenders["ONNX Runtime"] = in_onnx_runtime(model, x.numpy())
+        contenders |= _onnx_runtime(model, x)
         if inductor:
             contenders["Inductor"] = in_pytorch(
                 torch.compile(model, dynamic=False, options={"freezing": True}), x
