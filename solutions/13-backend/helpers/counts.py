@@ -10,6 +10,7 @@ import torch
 from torch import fx
 
 from course_utils.authoring import Graph, KernelCost, SumCost
+from course_utils.render.markup import plural
 
 from .bridge import Machine, as_function, results_of
 
@@ -130,5 +131,6 @@ def why_no_tile(one: SumCost, machine: Machine) -> str:
     if not one.accumulators:
         return "has a loop inside its sum that is neither unrolled nor vectorized"
     if not LEAST_REGISTERS <= registers <= machine.registers:
-        return f"sums in {registers} registers, and a tile has {LEAST_REGISTERS} to {machine.registers}"
+        wanted = f"{LEAST_REGISTERS} to {machine.registers}"
+        return f"sums in {plural(registers, 'register')}, and a tile has {wanted}"
     return ""

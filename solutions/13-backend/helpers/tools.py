@@ -119,7 +119,8 @@ def profile_view(
         if cost.operations and len(dots) < _MOST_DOTS:
             dots[label] = cost.operations / moved, cost.operations * len(calls) / seconds
         remark = "is left to PyTorch" if ":" in name else ""
-        if cost.sums:
+        # A kernel that spends little on its sums, as a layer norm does, needs no tile.
+        if cost.sums and 4 * max(one.terms for one in cost.sums) > cost.operations:
             remark = why_no_tile(max(cost.sums, key=lambda one: one.terms), machine).partition(". ")[0]
         share = m.div(f"{seconds / total:.0%}", bar(seconds / total, m.BLUE), style="min-width:90px")
         cells = (duration(seconds), duration(least) if least else "", remark)
