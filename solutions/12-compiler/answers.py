@@ -3,10 +3,24 @@
 from course_utils.authoring import right, wrong
 
 UNREAD_UNTIL_NONE = """
+def is_read(dag, name):
+    return name in dag.outputs or dag.readers(name)
+
 def drop_dead_code(dag):
-    while dead := [op for op in dag.calls if op.name not in dag.outputs and not dag.readers(op.name)]:
+    while dead := [op for op in dag.ops if op not in dag.inputs and not is_read(dag, op.name)]:
         dag = Dag([op for op in dag.ops if op not in dead], dag.outputs)
     return dag
+"""
+
+TVMS_DEAD_CODE = """
+def drop_dead_code(dag):
+    return from_relax(relax.transform.DeadCodeElimination()(to_relax(dag)))
+"""
+
+KITS_LIVENESS = """
+def live_ranges(dag):
+    kernels = [op.name for op in dag.calls if op.kind != "reshape"]
+    return {kernels[life.first]: life for life in arena.lifetimes(lower(dag))}
 """
 
 BEST_FIT = """
@@ -73,17 +87,32 @@ def first_bad_pass(count, works):
     return bisect.bisect(range(count + 1), False, key=lambda n: not works(n))
 """
 
+KEPT = '[op for op in dag.ops if op.name in needed or op.kind == "input"]'
+TAIL = "tirx.For(loop.loop_var, "
 OUTPUTS = "[renamed[name] for name in dag.outputs]"
 BY_SIZE = "-tensors[number][0]"
-LEFT_TAIL = 'tirx.Select(x < -edge, tirx.const(0, "float32"), x * (0.5 + near * series))'
+LEFT_TAIL = "tirx.Select(x < -edge, 0.0, x * (0.5 + near * series))"
 
 ANSWERS = [
     right("drop_dead_code", UNREAD_UNTIL_NONE),
     wrong("drop_dead_code", "def drop_dead_code(dag): return dag", code="dead-left"),
     wrong("drop_dead_code", UNREAD_UNTIL_NONE, ("while", "if"), code="dead-left"),
     wrong("drop_dead_code", (' or op.kind == "input"', ""), code="inputs-changed"),
-    wrong("drop_dead_code", ("reversed(dag.ops)", "dag.ops"), code="missing-value"),
+    wrong("drop_dead_code", ("reversed(dag.ops)", "dag.ops"), code="constant-lost"),
     wrong("drop_dead_code", "def drop_dead_code(dag): return dag.ops", code="wrong-result"),
+    wrong(
+        "drop_dead_code",
+        (KEPT, "dag.inputs + [op for op in dag.calls if op.name in needed]"),
+        code="constant-lost",
+    ),
+    wrong("drop_dead_code", ('op.kind == "input"', "not op.is_call"), says="A constant that no output"),
+    wrong("drop_dead_code", TVMS_DEAD_CODE, code="work-borrowed"),
+    wrong(
+        "merge_repeats",
+        ("op.is_call else op.name", 'op.is_call else op.name if op.kind == "input" else op.shape'),
+        says="two constants",
+    ),
+    right("merge_repeats", ("if op.is_call else", 'if op.kind != "input" else')),
     right("merge_repeats", ("if renamed[op.name] == op.name:", "if True:")),
     wrong("merge_repeats", "def merge_repeats(dag): return dag", says="still has both"),
     wrong("merge_repeats", ('("add", "multiply")', '("add",)'), code="swapped-left"),
@@ -98,16 +127,17 @@ ANSWERS = [
     wrong(
         "shorten_chains",
         ("source.options[axis] for axis in op.options", "op.options[axis] for axis in source.options"),
-        says="permute_dims",
+        says=("permute_dims", "in the wrong order"),
     ),
     wrong("shorten_chains", ("if stays and ", "if "), code="results-changed"),
     wrong("shorten_chains", ("if stays and ", "if source.kind != op.kind and stays and "), code="no-op-left"),
-    right("fusion_groups", ("in edges:", "in reversed(edges):"), ("sorted(group)", "set(group)")),
+    right("fusion_groups", ("in edges:", "in edges[::-1] + edges:"), ("sorted(group)", "set(group)")),
     wrong(
         "fusion_groups", "def fusion_groups(dag): return [[op.name] for op in dag.calls]", code="not-fused"
     ),
     wrong("fusion_groups", "def fusion_groups(dag): return [[op.name for op in dag.calls]]", says="group"),
     wrong("fusion_groups", "def fusion_groups(dag): return [[op.name] for op in dag.ops]", code="not-a-call"),
+    wrong("fusion_groups", ("sorted(group)", "[dag[name] for name in group]"), says="hold `Operation`s"),
     wrong("fusion_groups", CHAINS_ONLY, code="not-fused"),
     wrong("fusion_groups", (" and not has_detour(early, late)", ""), code="cycle"),
     wrong("fusion_groups", ("set().union(*map(read_by, waiting)) - seen", "set()"), code="cycle"),
@@ -119,6 +149,7 @@ ANSWERS = [
     wrong("live_ranges", ("last[owner[name]]", "last[name]"), code="range-last"),
     wrong("live_ranges", ("{owner[name] for name in dag.outputs}", "dag.outputs"), code="range-extra"),
     wrong("live_ranges", ("= len(first)", "= dag.calls.index(op)"), says="You give"),
+    wrong("live_ranges", KITS_LIVENESS, code="work-borrowed"),
     right("plan_arena", BEST_FIT),
     right("plan_arena", (BY_SIZE, "tensors[number][1]")),
     wrong("plan_arena", NO_REUSE, code="arena-too-large"),
@@ -136,6 +167,13 @@ ANSWERS = [
     wrong("whole_vectors", ("tirx.stmt_seq(whole, tail)", "whole"), says="are lost"),
     wrong("whole_vectors", ("loop.min + ", ""), says="`min` is ignored"),
     wrong("whole_vectors", ("loop.min + count * lanes", "loop.min"), says="starts again"),
+    wrong("whole_vectors", (TAIL, 'tirx.For(tirx.Var("rest", "int32"), '), says="`substitute` the old"),
+    wrong(
+        "whole_vectors", ("lanes, rest, ", "lanes, loop.min + loop.extent, "), says="The tail runs too far"
+    ),
+    wrong("whole_vectors", ("lanes, rest, ", "lanes, rest + 1, "), says="exactly once"),
+    wrong("whole_vectors", ('tirx.Var("outer", "int32")', "loop.loop_var"), code="variable-shared"),
+    wrong("whole_vectors", ('tirx.Var("lane", "int32")', "loop.loop_var"), code="variable-shared"),
     wrong(
         "whole_vectors", ("lanes, tirx.ForKind.VECTORIZED", "lanes, tirx.ForKind.SERIAL"), code="vector-count"
     ),
@@ -160,6 +198,9 @@ ANSWERS = [
     wrong("fast_gelu", "def fast_gelu(x): return tirx.max(x, 0.0)", code="gelu-inexact"),
     wrong("fast_gelu", ("tirx.Select", "tirx.if_then_else"), code="gelu-branch"),
     wrong("fast_gelu", (LEFT_TAIL, "x * (0.5 + near * series)"), code="gelu-tails"),
+    wrong("fast_gelu", ("edge = 5.0", "edge = 4.0"), code="gelu-early"),
+    wrong("fast_gelu", ("near * near", "near**2"), says="`x * x`"),
+    wrong("fast_gelu", RATIONAL_GELU, ("tirx.abs", "abs"), says="`tirx.abs(x)`"),
     right(
         "first_bad_pass",
         LIBRARY_BISECT,

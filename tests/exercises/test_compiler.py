@@ -76,7 +76,8 @@ def test_the_solutions_compile_a_module_with_operators_that_the_lesson_never_sho
 
 @pytest.mark.parametrize("seed", range(3))
 def test_fused_random_graphs_run_in_an_arena_as_numpy_says(seed):
-    dag = random_dag(np.random.default_rng(seed), 12, graphs.SQUARE_KINDS)
+    rng = np.random.default_rng(seed)
+    dag = graphs.with_constants(rng, random_dag(rng, 12, graphs.SQUARE_KINDS))
     groups = solution("fusion_groups")(dag)
     fused = fuse(dag, groups)
     assert sum(op.kind == "call_tir" for op in from_relax(fused).calls) == len(groups)

@@ -23,7 +23,15 @@ from course_utils.render import markup
 
 from ..helpers.dag import Dag, evaluate, random_dag
 from ..helpers.figures import dataflow
-from .graphs import SQUARE_KINDS, graph_case, live_calls, returned_graph, smaller_graphs
+from .graphs import (
+    SQUARE_KINDS,
+    graph_case,
+    live_calls,
+    returned_graph,
+    smaller_graphs,
+    unaided,
+    with_constants,
+)
 
 _CHAIN_KINDS = ("reshape", "reshape", "permute_dims", "permute_dims", "permute_dims", "tanh", "add")
 
@@ -67,15 +75,17 @@ def _changes(before: Dag, after: Dag, advice: str) -> Iterator[Finding]:
 def _graph_pass(
     cases: Callable[[Draw], Iterable[Case]], leftovers: Callable[[Dag], Iterator[Finding]], advice: str
 ) -> Any:
-    """Makes the exercise of one pass. `advice` goes with a change in the results."""
+    """Makes the exercise of one pass. `advice` goes with a change in the results or in a shape."""
 
     def rules(attempt: Attempt) -> Iterator[Finding]:
-        before, after = Dag.from_data(attempt.case.given), returned_graph(attempt.artefact.value)
+        before = Dag.from_data(attempt.case.given)
+        constants = [op.name for op in before.ops if op.kind == "const"]
+        after = returned_graph(attempt.artefact.value, constants, advice)
         if finding := next(_changes(before, after, advice), None) or next(leftovers(after), None):
             yield finding
 
     return exercise(
-        Value(lambda answer, given: answer(Dag.from_data(given)).as_data()),
+        Value(lambda answer, given: unaided(answer, given).as_data()),
         cases=cases,
         secret_cases=cases,
         returns=(Dag, "a `Dag`"),
@@ -87,15 +97,16 @@ def _graph_pass(
 
 def _with_dead_code(draw: Draw) -> Iterator[Case]:
     for calls in range(4, 24):
-        dag = random_dag(draw, calls, SQUARE_KINDS)
+        dag = with_constants(draw, random_dag(draw, calls, SQUARE_KINDS))
         outputs = draw.choice([op.name for op in dag.calls], 1 + calls % 3, replace=False)
         yield graph_case(replace(dag, outputs=map(str, outputs)))
 
 
 def _dead_calls(dag: Dag) -> Iterator[Finding]:
-    for op in dag.calls:
-        if op.name not in dag.outputs and not dag.readers(op.name):
+    for op in reversed(dag.ops):
+        if op.kind != "input" and op.name not in dag.outputs and not dag.readers(op.name):
             advice = "A call is dead too if only dead calls read it."
+            advice = advice if op.is_call else "A constant that no output depends on goes too."
             yield Finding("dead-left", f"Your graph still has `{op}`, which nothing needs.", advice=advice)
 
 
@@ -105,9 +116,9 @@ drop_dead_code = _graph_pass(_with_dead_code, _dead_calls, "Leave the calls that
 def _with_repeats(draw: Draw) -> Iterator[Case]:
     """Gives each call a twin, which may read twins, and may have its operands or its axis the other way."""
     for calls in range(3, 13):
-        yield graph_case(random_dag(draw, 2 * calls, _CHAIN_KINDS, (3, 3, 3), reach=3))
-        for dag in (random_dag(draw, calls, SQUARE_KINDS) for _ in range(2)):
-            ops = list(dag.inputs)
+        yield graph_case(with_constants(draw, random_dag(draw, 2 * calls, _CHAIN_KINDS, (3, 3, 3), reach=3)))
+        for dag in (with_constants(draw, random_dag(draw, calls, SQUARE_KINDS)) for _ in range(2)):
+            ops = [op for op in dag.ops if not op.is_call]
             for op in dag.calls:
                 reads = [name + "b" * (dag[name].is_call and draw.random() < 0.7) for name in op.inputs]
                 options = [int(draw.integers(2)) for _ in op.options]
@@ -134,14 +145,15 @@ def _repeats(dag: Dag) -> Iterator[Finding]:
 merge_repeats = _graph_pass(
     _with_repeats,
     _repeats,
-    "Two calls were merged that differ: in options, in shape, or in the order of operands.",
+    "Two calls were merged that differ in options, shape or the order of operands; or two constants were.",
 )
 
 
 def _with_chains(draw: Draw) -> Iterator[Case]:
     for calls in range(3, 18):
         for shape in ((2, 3, 4), (3, 3, 3), (4, 4)):
-            yield graph_case(random_dag(draw, calls, _CHAIN_KINDS, shape, reach=1 + calls % 2))
+            dag = random_dag(draw, calls, _CHAIN_KINDS, shape, reach=1 + calls % 2)
+            yield graph_case(with_constants(draw, dag))
 
 
 def _chains(dag: Dag) -> Iterator[Finding]:
@@ -162,5 +174,6 @@ def _chains(dag: Dag) -> Iterator[Finding]:
 shorten_chains = _graph_pass(
     _with_chains,
     _chains,
-    "Try these steps on a small NumPy array. A transpose can move the elements and still keep the shape.",
+    "Two transposes may have been joined in the wrong order: try both orders on a small NumPy array. "
+    "A transpose can also move the elements and still keep the shape.",
 )

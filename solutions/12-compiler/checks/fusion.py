@@ -24,10 +24,10 @@ from course_utils.authoring import (
     module_artefact,
 )
 
-from ..helpers.dag import Dag, evaluate, example, random_dag, sample_inputs
+from ..helpers.dag import Dag, Operation, evaluate, example, random_dag, sample_inputs
 from ..helpers.figures import dataflow
 from ..helpers.relax_bridge import Groups, fuse, running_order
-from .graphs import SQUARE_KINDS, graph_case, smaller_graphs
+from .graphs import SQUARE_KINDS, graph_case, smaller_graphs, unaided, with_constants
 
 
 def _are_groups(value: Any) -> bool:
@@ -43,6 +43,15 @@ def _are_groups(value: Any) -> bool:
     )
 
 
+def _are_named_groups(value: Any) -> bool:
+    """Tests what an answer returns, and says so if a group holds operations in place of their names."""
+    for group in value if isinstance(value, Collection) else ():
+        if isinstance(group, Collection) and any(isinstance(member, Operation) for member in group):
+            message = "Your groups hold `Operation`s, but they should hold the calls' names."
+            raise Wrong(Finding("wrong-result", message, advice="Put `op.name` in a group, and not `op`."))
+    return _are_groups(value)
+
+
 def _listed(group: Collection[str]) -> str:
     return f"[{', '.join(group)}]"
 
@@ -52,7 +61,9 @@ def _faults(dag: Dag, groups: Groups) -> Iterator[Finding]:
     counts = Counter(name for group in groups for name in group)
     for name in sorted(counts.keys() - {op.name for op in dag.calls}):
         yield Finding(
-            "not-a-call", f"A group holds `{name}`, which is no call.", advice="Leave the inputs out."
+            "not-a-call",
+            f"A group holds `{name}`, which is no call.",
+            advice="Leave out inputs and constants.",
         )
     for op in dag.calls:
         if counts[op.name] == 0:
@@ -88,7 +99,7 @@ def _unfused(dag: Dag, groups: Groups) -> Iterator[Finding]:
         )
         if is_joined and not next(_faults(dag, [both, *rest]), None):
             message = f"The groups {_listed(one)} and {_listed(other)} could still be one."
-            advice = "Try every edge, and try again after a merge: it may allow one that you had to refuse."
+            advice = "Try every edge in the graph's order, and refuse a merge only for rule 2 or rule 3."
             yield Finding("not-fused", message, advice=advice)
 
 
@@ -99,7 +110,7 @@ class Grouped(Compiled):
 
     def produce(self, answer: Answer, request: Build) -> Artefact:
         dag = Dag.from_data(request.given)
-        groups = [sorted(group) for group in answer(dag) if group]
+        groups = [sorted(group) for group in unaided(answer, request.given) if group]
         is_run = request.inputs and not next(_faults(dag, groups), None)
         return replace(module_artefact(fuse(dag, groups)) if is_run else Artefact(), value=groups)
 
@@ -120,13 +131,14 @@ def _the_groups(failing: FailingCase) -> Iterator[LessonPicture]:
 
 def _branching(draw: Draw) -> Iterator[Case]:
     for calls in [*range(4, 24)] * 3:
-        yield graph_case(random_dag(draw, calls, (*SQUARE_KINDS, "add"), reach=2 + calls % 5))
+        dag = random_dag(draw, calls, (*SQUARE_KINDS, "add"), reach=2 + calls % 5)
+        yield graph_case(with_constants(draw, dag))
 
 
 @exercise(
     Grouped(),
     secret_cases=_branching,
-    returns=(_are_groups, "a list of groups, each of them a list or a set of names"),
+    returns=(_are_named_groups, "a list of groups, each of them a list or a set of names"),
     smaller=smaller_graphs,
     pictures=_the_groups,
     notes=lambda attempt: ["They also meet all four rules on the random graphs."],

@@ -67,10 +67,13 @@ class Bounded(Compiled):
                 f"At x = {x[at]:.6g} it gives {found[at]:.7g}, and GELU is {wanted[at]:.7g}. An error of "
                 f"{BOUND * max(x[at], 1):.2g} is allowed there."
             )
+            if abs(x[at]) > 2 and found[at] == max(x[at], 0):
+                advice = "You switch to 0 or x too early. Fit a wider range, and switch at its end."
+                raise Wrong(Finding("gelu-early", message, advice=advice))
             if errors[abs(x) < 4].max() > BOUND:
                 advice = "Compare the formula with NumPy first. If it is only a little out, raise the degree."
                 raise Wrong(Finding("gelu-inexact", message, advice=advice))
-            advice = "Far out GELU is 0 or x. Switch to those, or a large x will scale up a small error."
+            advice = "Switch to 0 or x where your fit ends, or a large x will scale up a small error."
             raise Wrong(Finding("gelu-tails", message, advice=advice))
 
 
@@ -100,6 +103,14 @@ def _the_errors(failing: FailingCase) -> Iterator[LessonPicture]:
     Bounded(),
     reference=torch.nn.functional.gelu,
     returns=(tvm.ir.Expr, "an expression of `x`"),
+    errors=[
+        (
+            "python-on-expression",
+            r"for abs\(\)|for \*\* or pow\(\)",
+            "Python's `abs` and `**` work on numbers, and `x` is an expression that only describes one.",
+            "Write `tirx.abs(x)` and `x * x`.",
+        )
+    ],
     before_run=_scalar_calls,
     pictures=_the_errors,
 )

@@ -1,14 +1,30 @@
 """What the exercises on graphs share: their cases, smaller ones, and reading a graph that an answer made."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from math import prod
 from typing import Any
+from unittest import mock
 
 import numpy as np
+import tvm
 from pydantic import TypeAdapter, ValidationError
+from tvm import relax
 
-from course_utils.authoring import Case, FailingCase, Finding, Graph, LessonPicture, Node, Wrong, case
+from course_utils import arena
+from course_utils.authoring import (
+    Answer,
+    Case,
+    Draw,
+    FailingCase,
+    Finding,
+    Given,
+    Graph,
+    LessonPicture,
+    Node,
+    Wrong,
+    case,
+)
 
 from ..helpers.dag import BINARY, RULES, Dag, Operation, keep_only
 from ..helpers.figures import dataflow
@@ -20,6 +36,33 @@ _MOST_OPS, _MOST_ELEMENTS = 2000, 1000
 
 def graph_case(dag: Dag, label: str = "random graphs") -> Case:
     return case(label=label, **dag.as_data())
+
+
+def with_constants(draw: Draw, dag: Dag) -> Dag:
+    """Adds three constants. The first two replace some reads of the inputs, and nothing reads the third."""
+    constants = [Operation(f"k{n}", "const", (), dag.inputs[0].shape, (n,)) for n in range(3)]
+
+    def operand(name: str) -> str:
+        return name if dag[name].is_call else str(draw.choice([name, name, "k0", "k1"]))
+
+    calls = [replace(op, inputs=map(operand, op.inputs)) for op in dag.calls]
+    return Dag([*dag.inputs, *constants, *calls], dag.outputs)
+
+
+def unaided(answer: Answer, given: Given) -> Any:
+    """Calls an answer on the case's graph, and fails it if it lets TVM or the kit do the work."""
+
+    def refuse(*args: Any, **options: Any) -> None:
+        message = "Your function uses a pass of TVM's or `arena.lifetimes`, but this work is yours to write."
+        advice = "Work on the `Dag` in plain Python. `lower` and `fuse` run TVM's passes too."
+        raise Wrong(Finding("work-borrowed", message, advice=advice))
+
+    with (
+        mock.patch.object(tvm.transform.Pass, "__call__", refuse),
+        mock.patch.object(relax.analysis, "remove_all_unused", refuse),
+        mock.patch.object(arena, "lifetimes", refuse),
+    ):
+        return answer(Dag.from_data(given))
 
 
 def smaller_graphs(failing: Case) -> Iterator[Case]:
@@ -47,8 +90,11 @@ def the_graph(failing: FailingCase) -> Iterator[LessonPicture]:
     yield LessonPicture("The graph on which it fails", dataflow(Dag.from_data(failing.given)).html)
 
 
-def returned_graph(value: Any) -> Dag:
-    """Reads an answer's graph, and raises `Wrong` unless it can be evaluated."""
+def returned_graph(value: Any, constants: Collection[str] = (), advice: str = "") -> Dag:
+    """Reads an answer's graph, and raises `Wrong` unless it can be evaluated.
+
+    `constants` names those that the answer was given. `advice` goes with an operation that is ill-formed.
+    """
     try:
         rows, outputs = _ROWS.validate_python((value["ops"], value["outputs"]))
     except (ValidationError, LookupError, TypeError):
@@ -59,12 +105,17 @@ def returned_graph(value: Any) -> Dag:
     if len(rows) > _MOST_OPS:
         raise Wrong(Finding("calls-added", f"Your graph has grown to {len(rows):,} operations."))
     dag, shapes = Dag.from_data({"ops": rows, "outputs": outputs}), {}
+    lost = {name for op in dag.ops for name in op.inputs} - {op.name for op in dag.ops}
+    if lost and lost.issubset(constants):
+        message = f"Your graph still reads the constant `{min(lost)}`, but no longer has it."
+        step = "Keep each constant that is needed. They are in `dag.ops`, not in `dag.inputs` or `dag.calls`."
+        raise Wrong(Finding("constant-lost", message, advice=step))
     for op in dag.ops:
         _require_known(op.inputs, shapes, f"`{op}` reads", "no operation before it")
         if op.name in shapes:
             raise Wrong(Finding("name-twice", f"Your graph has two operations called `{op.name}`."))
         if fault := _misfit(op, [shapes[name] for name in op.inputs]):
-            raise Wrong(Finding("ill-formed", f"In your graph, `{op}` {fault}."))
+            raise Wrong(Finding("ill-formed", f"In your graph, `{op}` {fault}.", advice=advice))
         shapes[op.name] = op.shape
     _require_known(dag.outputs, shapes, "Your graph returns", "no operation")
     return dag
@@ -80,7 +131,7 @@ def _require_known(names: tuple[str, ...], shapes: dict[str, Any], subject: str,
 def _misfit(op: Operation, shapes: list[tuple[int, ...]]) -> str:
     if min(op.shape, default=1) < 1 or prod(op.shape) > _MOST_ELEMENTS or len(op.shape) > 8:
         return f"has the shape {op.shape}, which no value here can have"
-    if op.kind == "input" and not shapes:
+    if not op.is_call and not shapes:
         return ""
     if op.kind not in RULES or len(shapes) != 1 + (op.kind in BINARY):
         return "is not an operator of this lesson with the right number of operands"
@@ -93,7 +144,7 @@ def _misfit(op: Operation, shapes: list[tuple[int, ...]]) -> str:
 
 def as_outline(dag: Dag) -> Graph:
     """Gives the graph as the kit would read it once it is lowered, with a kernel for all but a reshape."""
-    kinds = {"input": "input", "reshape": "op"}
+    kinds = {"input": "input", "const": "const", "reshape": "op"}
     nodes = (
         Node(op.name, kinds.get(op.kind, "kernel"), op.kind, op.inputs, sizes=(op.bytes,)) for op in dag.ops
     )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import combinations, product
 
 import numpy as np
@@ -19,6 +20,7 @@ from course_utils.authoring import (
     LessonPicture,
     Module,
     Value,
+    Wrong,
     case,
     exercise,
 )
@@ -48,6 +50,31 @@ def _on_sweeps(answer: Answer, given: Given) -> tirx.PrimFunc:
     return answer(sweeps(_ROWS, _WIDTH, given["spans"]), given["lanes"])
 
 
+class Rewritten(Module):
+    """The answer rewrites loops. What TVM says of their variables is put in the words of this exercise."""
+
+    def examine(self, attempt: Attempt) -> None:
+        try:
+            super().examine(attempt)
+        except Wrong as wrong:
+            for finding in wrong.findings[:1]:
+                if finding.code == "unbound-variable":
+                    message = "A loop's body still uses the old variable, but the loop has a new one."
+                    advice = "`substitute` the old variable in each body, the tail's too."
+                    raise Wrong(replace(finding, message=message, where="", advice=advice)) from None
+                if "with a different const bound" in finding.message:
+                    message = "Two of your loops have the same variable."
+                    advice = "Make a new `tirx.Var` for each loop. Only one loop may keep the old variable."
+                    raise Wrong(Finding("variable-shared", message, advice=advice)) from None
+            raise
+
+
+def _other_turns(attempt: Attempt) -> Iterator[Finding]:
+    message = "Your loops don't run each turn of the old loop exactly once."
+    advice = "`show` your result, and read its ranges. `tirx.For` takes a first turn and a number of turns."
+    yield Finding("vector-range", message, advice=advice)
+
+
 def _vector_faults(attempt: Attempt) -> Iterator[Finding]:
     spans, lanes = attempt.case.given["spans"], attempt.case.given["lanes"]
     blocks = attempt.kernel.blocks()
@@ -65,11 +92,12 @@ def _vector_faults(attempt: Attempt) -> Iterator[Finding]:
 
 
 @exercise(
-    Module(_on_sweeps, "PrimFunc"),
+    Rewritten(_on_sweeps, "PrimFunc"),
     reference=_swept,
     steps=_swept,
     returns=(tirx.PrimFunc, "a PrimFunc"),
     requires=_vector_faults,
+    explain=_other_turns,
     errors=[
         (
             "lone-statement",
@@ -84,7 +112,7 @@ def whole_vectors(draw: Draw) -> Iterator[Case]:
         draw.signed(_ROWS, _WIDTH), label="one loop of 19 turns, with 8 lanes", spans=[(0, 19, True)], lanes=8
     )
     spans = [(5, 27, True), (0, 16, True), (3, 20, False), (30, 33, True)]
-    label = "loops that start at 5, divide exactly, are serial, and are shorter than a vector"
+    label = "four loops, with 4 lanes: one starts at 5, one has no tail, one is serial, one has 3 turns"
     yield case(draw.signed(_ROWS, _WIDTH), label=label, spans=spans, lanes=4)
     spans = [
         (int(start), int(start + draw.integers(1, 40)), bool(n))
@@ -105,6 +133,10 @@ slip("The last vector runs past the loop's end.", columns=lambda a, b, lanes: ra
 slip(
     "The serial loop starts again at the first turn.",
     columns=lambda a, b, lanes: [*range(a, b - (b - a) % lanes), *range(a, a + (b - a) % lanes)],
+)
+slip(
+    "The tail runs too far: its `extent` is where it should stop, and not its number of turns.",
+    columns=lambda a, b, lanes: range(a, min(b - (b - a) % lanes + b, _WIDTH)),
 )
 
 

@@ -25,7 +25,7 @@ from course_utils.authoring import (
 
 from ..helpers.dag import Dag, random_dag
 from ..helpers.figures import plan
-from .graphs import as_outline, graph_case, smaller_graphs, the_graph
+from .graphs import as_outline, graph_case, smaller_graphs, the_graph, unaided, with_constants
 
 SHARE = 1.25
 #: Seeds for `_pattern`. Placing the largest tensor first, or the earliest, in the first gap or in the best,
@@ -61,7 +61,7 @@ def _ranges_differ(attempt: Attempt) -> Iterator[Finding]:
             part = next(part for part, a, b in zip(life._fields, given, life, strict=True) if a != b)
             advice = {
                 "bytes": "An operation's `bytes` is the size of its result.",
-                "first": "Only kernels are steps, and the first is step 0. An input or a reshape is no step.",
+                "first": "Only kernels are steps, from step 0. An input, a constant or a reshape is none.",
                 "last": "A kernel that reads a reshape of it, or a reshape of that, reads its memory too.",
             }
             message = f"You give {given} for `{name}`, and it is {tuple(life)}."
@@ -72,11 +72,11 @@ def _with_views(draw: Draw) -> Iterator[Case]:
     for calls in [*range(4, 20)] * 2:
         kinds = ("reshape", "reshape", "permute_dims", "relu", "add")
         dag = random_dag(draw, calls, kinds, tuple(draw.sizes(3)), reach=2 + calls % 3)
-        yield graph_case(dag)
+        yield graph_case(with_constants(draw, dag))
 
 
 live_ranges = exercise(
-    Value(lambda answer, given: answer(Dag.from_data(given))),
+    Value(unaided),
     cases=_with_views,
     secret_cases=_with_views,
     returns=(_are_ranges, "a dict that gives `(bytes, first, last)`, three integers, for a name"),

@@ -28,6 +28,7 @@ class Operation:
     options: tuple[int, ...] = ()  #: The axes of a `permute_dims`, or the axis of a `softmax`.
     dtype: str = "float32"
     #: For a constant or an operator that the lesson doesn't know: its Relax expression and that one's type.
+    #: A constant of the checks' graphs has none, and holds its `sample_constant`.
     source: Any = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -49,8 +50,8 @@ class Operation:
         return prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def __str__(self) -> str:
-        is_known = self.source is None
-        extra = self.shape if self.kind in ("input", "reshape") else self.options if is_known else ()
+        options = self.options if self.source is None else ()
+        extra = self.shape if self.kind in ("input", "const", "reshape") else options
         arguments = [*self.inputs, *([str(list(extra))] if extra else [])]
         return f"{self.name} = {self.kind}({', '.join(map(str, arguments))})"
 
@@ -140,12 +141,20 @@ def sample_inputs(dag: Dag) -> list[np.ndarray]:
     ]
 
 
+def sample_constant(op: Operation) -> np.ndarray:
+    """Makes the array of a constant that has no `source`. It depends only on the options and the shape."""
+    rng = np.random.default_rng(zlib.crc32(str(op.options).encode()))
+    return rng.uniform(-1, 1, op.shape).astype(op.dtype)
+
+
 def evaluate(dag: Dag) -> list[np.ndarray]:
     """Computes the outputs for `sample_inputs`, in NumPy and with 64 bits."""
     values = {op.name: x.astype("float64") for op, x in zip(dag.inputs, sample_inputs(dag), strict=True)}
     for op in dag.ops:
         if op.kind in RULES:
             values[op.name] = RULES[op.kind](op, *(values[name] for name in op.inputs))
+        elif op.kind == "const" and op.source is None:
+            values[op.name] = sample_constant(op).astype("float64")
         elif op.kind != "input":
             raise ValueError(f"`evaluate` has no rule for `{op.kind}`. Compile `to_relax(dag)` and run that.")
     return [values[name] for name in dag.outputs]

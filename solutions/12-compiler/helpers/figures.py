@@ -94,7 +94,7 @@ def _box(op: Operation, x: float, y: float, group: int | None, is_output: bool) 
         f'<rect x="{x - _BOX / 2}" y="{y}" width="{_BOX}" height="{_TALL}" rx="{2 if op.is_heavy else 12}" '
         f'fill="{m.tint(hue)}" stroke="{hue}" stroke-width="{3 if op.is_heavy else 1}"/>'
     )
-    options = ",".join(map(str, op.options)) if op.source is None else ""
+    options = ",".join(map(str, op.options)) if op.is_call and op.source is None else ""
     words = f"{op.name} {op.kind.removesuffix('_dims')} {options}".strip()
     squeeze = f'textLength="{_BOX - 8}" lengthAdjust="spacingAndGlyphs"' * (len(words) > 16)
     yield m.label(x, y + 15, words, f'font-weight="600" {squeeze}', hue)

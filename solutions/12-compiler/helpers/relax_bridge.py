@@ -8,7 +8,7 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from .dag import RULES, Dag, Operation
+from .dag import RULES, Dag, Operation, sample_constant
 
 Groups = Sequence[Collection[str]]
 _BLANK = relax.ShapeExpr([])
@@ -203,7 +203,7 @@ def _emit(builder: relax.BlockBuilder, ops: Sequence[Operation], values: dict[st
         if op.is_call:
             values[op.name] = builder.emit(_call(op, [values[name] for name in op.inputs]), op.name)
         elif op.kind == "const":
-            values[op.name] = op.source[0]
+            values[op.name] = relax.const(sample_constant(op)) if op.source is None else op.source[0]
 
 
 def _call(op: Operation, operands: list[Any]) -> Any:
