@@ -16,11 +16,11 @@ import numpy as np
 import torch
 import tvm
 
+from benchmarks.rounds import head, medians, row
 from course_utils.data import load_digits, load_weights
 from course_utils.lessons.fast_model.helpers.kernels import USEFUL_OPERATIONS
 from course_utils.render.charts import duration
 from course_utils.speed.cpu import arithmetic_probe, use_threads, vector_unit
-from course_utils.speed.measure import compare_threaded
 from course_utils.speed.peers import missing, onnx_runtime, pytorch
 from course_utils.timing import compiled, host_target
 from tests.solutions import solution
@@ -35,16 +35,6 @@ TARGETS = {
 _LOOP = re.compile(r"^(\.?LBB\w+):.*\n((?:\t.*\n)*?\t\w[\w.]*\t.*\1\n)", re.MULTILINE)
 _FMA, _MAXIMUM = re.compile(r"vfmadd|fmla"), re.compile(r"vmaxps|fmax|fcmgt")
 _SPILL = re.compile(r"vmov\w+\t%[xyz]mm\d+, -?\d*\(%rsp|st[pu]?r?\tq\d+.*\[(?:sp|x29)")
-
-
-def row(*cells: object) -> None:
-    click.echo("| " + " | ".join(map(str, cells)) + " |")
-
-
-def head(*names: str) -> None:
-    click.echo()
-    row(*names)
-    row(*["---"] * len(names))
 
 
 def race(build: Callable[..., Any], batch: int, threads: int, with_compile: bool, rounds: int) -> None:
@@ -65,7 +55,7 @@ def race(build: Callable[..., Any], batch: int, threads: int, with_compile: bool
 
     # The peak takes its turns too, since a core's clock changes with the load.
     probe = arithmetic_probe()
-    seconds = compare_threaded({"ours": ours, "peak": probe.call, **peers}, rounds=rounds, turn=0.04)
+    seconds = medians({"ours": ours, "peak": probe.call, **peers}, rounds)
     peak = probe.amount / seconds["peak"]
     row(
         threads,
@@ -97,7 +87,7 @@ def inspect(build: Callable[..., Any], cpu: str) -> None:
 @click.command(help=__doc__)
 @click.option("--batch", "batches", type=click.IntRange(1, 5000), multiple=True, default=(1, 4, 64, 256))
 @click.option("--threads", "counts", type=click.IntRange(1), multiple=True, default=(1, 2))
-@click.option("--rounds", type=click.IntRange(1), default=8, help="Turns for each contender.")
+@click.option("--rounds", type=click.IntRange(1), default=9, help="Turns for each contender.")
 @click.option("--torch-compile/--no-torch-compile", default=True, help="It takes most of the time.")
 def main(batches: tuple[int, ...], counts: tuple[int, ...], rounds: int, torch_compile: bool) -> None:
     if advice := missing("peers", "onnx", "onnxruntime"):

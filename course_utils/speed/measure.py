@@ -37,7 +37,8 @@ def kernel_calls(
     return log
 
 
-def _wait_for_idle_threads() -> None:
+def wait_for_idle_threads() -> None:
+    """A runtime's threads spin for a while after a call, and would take the cores from the next contender."""
     for _ in range(100):
         used = time.process_time()
         time.sleep(0.01)
@@ -48,14 +49,11 @@ def _wait_for_idle_threads() -> None:
 def compare_threaded(
     contenders: Mapping[str, Callable[[], object]], *, rounds: int = 3, turn: float = 0.05
 ) -> dict[str, float]:
-    """Times the contenders as `timing.compare` does, with a pause before each turn.
-
-    A runtime's threads spin for a while after a call, and would take the cores from the next contender.
-    """
+    """Times the contenders as `timing.compare` does, with a pause before each turn."""
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(rounds):
         for name, call in contenders.items():
-            _wait_for_idle_threads()
+            wait_for_idle_threads()
             best[name] = min(best[name], compare({name: call}, seconds=turn, rounds=1)[name])
     return best
 
