@@ -81,7 +81,9 @@ def main(weights: str | None, rounds: int, cpu_time: bool) -> None:
 
     print(f"{host_target().attrs['mcpu']}, {'CPU' if cpu_time else 'elapsed'} time, {rounds} rounds in turns")
     print(f"{'':32}{'best ms':>9}{'median ms':>11}{'x PyTorch':>11}{'logits off by':>15}")
-    speed = {name: statistics.median(times["PyTorch"]) / statistics.median(seen) for name, seen in times.items()}
+    speed = {
+        name: statistics.median(times["PyTorch"]) / statistics.median(seen) for name, seen in times.items()
+    }
     for name, seen in times.items():
         print(
             f"{name:32}{min(seen):9.1f}{statistics.median(seen):11.1f}{speed[name]:11.2f}{errors[name]:15.1e}"
