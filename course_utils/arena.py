@@ -1,10 +1,12 @@
 """One arena for a Relax function's intermediate tensors: when each is alive, and a run with them placed."""
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import tvm
-from tvm import relax
+import tvm_ffi
+from tvm import relax, tirx
 
 from course_utils import device
 from course_utils.ir.outline import Graph
@@ -14,6 +16,7 @@ from course_utils.ir.read_module import functions_of
 #: TVM's kernels take it that each tensor starts at a multiple of this many bytes.
 ALIGNMENT = 64
 _PASSES = relax.transform
+_MOST_ON_STACK = 32 * 1024
 
 
 class Lifetime(NamedTuple):
@@ -66,7 +69,7 @@ def machine(
     """The virtual machine behind `load`, for a caller that wants to watch its calls."""
     target = tvm.target.Target(target or device.host_target())
     if offsets is None:
-        return device.machine(tvm.compile(module, target))
+        return _compiled(module, target, "default")
     results = _results(graph := _graph(module))
     tensors = [life for life in results if life]
     if others := [
@@ -88,7 +91,7 @@ def machine(
         _PASSES.VMShapeLower(),
         _PASSES.AttachGlobalSymbol(),
     ]
-    return device.machine(tvm.compile(lowered, target, relax_pipeline=tvm.transform.Sequential(rest)))
+    return _compiled(lowered, target, tvm.transform.Sequential(rest))
 
 
 def planned_by_tvm(module: tvm.IRModule) -> int:
@@ -96,6 +99,39 @@ def planned_by_tvm(module: tvm.IRModule) -> int:
     planned = _PASSES.StaticPlanBlockMemory()(_with_allocations(module))
     values = (binding.value for binding in bindings(planned["main"]))
     return sum(int(value.args[0][0]) for value in values if _is_call(value, "relax.memory.alloc_storage"))
+
+
+def _compiled(module: tvm.IRModule, target: Any, relax_pipeline: Any) -> relax.VirtualMachine:
+    def pipeline() -> tuple[Any, ...]:
+        lower, *finish = tirx.get_tir_pipeline("s_tir")
+        return tvm.transform.Sequential(
+            [lower, tirx.transform.prim_func_pass(_on_stack, opt_level=0)]
+        ), *finish
+
+    tirx.register_tir_pipeline("tiles_on_stack", pipeline)
+    return device.machine(
+        tvm.compile(module, target, relax_pipeline=relax_pipeline, tir_pipeline="tiles_on_stack")
+    )
+
+
+def _on_stack(kernel: tirx.PrimFunc, _module: Any, _context: Any) -> tirx.PrimFunc:
+    """Keeps a kernel's small buffers on the stack, where LLVM can hold a tile of sums in registers.
+
+    TVM takes a buffer of 1 KB or more from the heap. In a parallel loop, each term is then stored to it.
+    """
+
+    def marked(allocation: tirx.AllocBuffer) -> tirx.AllocBuffer:
+        buffer = allocation.buffer
+        if not all(isinstance(size, tirx.IntImm) for size in buffer.shape):
+            return allocation
+        is_small = prod(map(int, buffer.shape)) * tvm.DataType(str(buffer.dtype)).itemsize <= _MOST_ON_STACK
+        return (
+            tirx.AllocBuffer(buffer, {"disable_lower_builtin": tirx.IntImm("bool", 1)})
+            if is_small
+            else allocation
+        )
+
+    return tvm_ffi.structural_map(kernel, (tirx.AllocBuffer, marked))
 
 
 def _graph(program: tvm.IRModule | Graph) -> Graph:

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from tvm import relax, te
+from tvm import relax, te, tirx
 
 from course_utils import arena, device
 from course_utils.device import QUICK_TARGET
@@ -100,3 +100,16 @@ def test_an_unsafe_plan_or_a_module_that_is_not_lowered_is_refused():
         arena.load(module(through_views), [0, 128, 256, 0])
     with pytest.raises(ValueError, match="Lower the module first"):
         arena.load(module(lambda bb, x: relax.op.nn.relu(x)), [])
+
+
+def test_a_tile_of_sums_is_not_taken_from_the_heap():
+    x = te.placeholder((1024,))
+    doubled = te.compute(x.shape, lambda i: x[i] * 2)
+    kernel = te.create_prim_func([x, te.compute(x.shape, lambda i: doubled[1023 - i])])
+    arena.load(
+        module(lambda bb, x: bb.emit_te(plus_one, x)), None, QUICK_TARGET
+    )  # It registers the pipeline.
+    for pipeline, uses_heap in ("default", True), ("tiles_on_stack", False):
+        assert (
+            "AllocWorkspace," in tirx.build(kernel, QUICK_TARGET, pipeline).inspect_source("ll")
+        ) == uses_heap
