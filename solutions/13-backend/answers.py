@@ -35,7 +35,7 @@ ANSWERS = [
     ),
     wrong("backend_dynamo", FRONT, ("args[n].data_ptr(), ", "0, "), says="a second model", score=0),
     wrong("backend_dynamo", FRONT, ("args[n]._version", "0"), says="weights that change", score=0),
-    wrong("backend_dynamo", FRONT, ("torch.is_grad_enabled()", "False"), says="no gradient reaches", score=0),
+    wrong("backend_dynamo", FRONT, ("torch.is_grad_enabled()", "False"), says="has no gradient", score=0),
     wrong("backend_dynamo", FRONT, ("warnings.warn", "str"), code="structure: Named operators", score=7),
 ]
 
@@ -43,6 +43,12 @@ STOCK = """
 def compile_graph(graph, machine):
     from tvm.relax.frontend.torch import from_exported_program
 
+    for node in graph.graph.find_nodes(op="call_function", target=aten.add.Tensor):
+        if "alpha" in node.kwargs:  # The importer would ignore it.
+            with graph.graph.inserting_before(node):
+                scaled = graph.graph.call_function(aten.mul.Tensor, (node.args[1], node.kwargs["alpha"]))
+            node.args, node.kwargs = (node.args[0], scaled), {}
+    graph.recompile()
     examples = [torch.zeros(node.meta["val"].shape) for node in graph.graph.find_nodes(op="placeholder")]
     module = from_exported_program(torch.export.export(graph, tuple(examples)), run_ep_decomposition=False)
     return Program(relax.get_pipeline("zero")(relax.transform.DecomposeOpsForInference()(module)))
@@ -118,6 +124,8 @@ def compile_graph(graph, machine):
                 values[node] = getattr(graph, node.target)
             elif all(torch.is_tensor(values[source]) for source in node.all_input_nodes):
                 values[node] = node.target(*args)
+            elif node.kwargs:  # No rule here knows `alpha` and the like.
+                values[node] = call_pytorch(bb, node, list(map(in_memory, node.all_input_nodes)))[0]
             elif node.target in (aten.mm.default, aten.addmm.default):
                 values[node] = dense(in_memory(node.args[-2]), args[-1], *args[:-2])
             elif node.target in RULES:
@@ -162,5 +170,6 @@ ANSWERS += [
     wrong("backend_mlp", SCHEDULED, ("last >= first and offset + size > at", "True"), says="Arena", score=8),
     wrong("backend_mlp", SCHEDULED, ("topi.tanh", "topi.sigmoid"), says="first_wrong_node", score=0),
     wrong("backend_transformer", STOCK, ("compile_graph", "compile_transformer"), score=2),
+    wrong("backend_transformer", ("[axis % len(x.shape)]", "[len(x.shape) - 1]"), says="unusual", score=0),
     wrong("backend_convnet", STOCK, ("compile_graph", "compile_convnet"), score=2),
 ]

@@ -30,6 +30,12 @@ def scheduled(*edits):
     return answer_from("backend_mlp", source)
 
 
+def two_layers():
+    torch.manual_seed(0)
+    layers = torch.nn.Linear(5, 9), models.Applied(lambda x: x.cumsum(1)), torch.nn.Linear(9, 7)
+    return models.Example(torch.nn.Sequential(*layers).requires_grad_(False), torch.randn(7, 5))
+
+
 def test_a_graphs_needs_count_products_but_not_views_or_work_on_constants():
     def layer(x, weight):
         return (x.view(6, 5) @ (weight * 2).T).relu()
@@ -40,7 +46,7 @@ def test_a_graphs_needs_count_products_but_not_views_or_work_on_constants():
 
 
 def test_tiles_that_do_no_useful_work_do_not_raise_the_share():
-    graph = models.stranger().graph()
+    graph = two_layers().graph()
     main, needs = outline(scheduled()(graph, counts.JUDGED_MACHINE).module).graph, counts.needs_of(graph)
     dummy, real = SumCost(10**9, 8, 8, False), SumCost(needs.terms // 2, 1, 1, False)
 
@@ -95,14 +101,12 @@ def test_pytorchs_fused_encoder_layer_is_broken_up(options, masks):
 
 def test_the_search_names_the_node_that_is_wrong():
     forgets_bias = scheduled(("y + tensor(bias)", "y"))
-    assert tools.first_wrong_node(forgets_bias, models.stranger()).startswith(
-        "The first wrong node is addmm ="
-    )
-    assert tools.first_wrong_node(scheduled(), models.stranger()) == "The program gives PyTorch's numbers."
+    assert tools.first_wrong_node(forgets_bias, two_layers()).startswith("The first wrong node is addmm =")
+    assert tools.first_wrong_node(scheduled(), two_layers()) == "The program gives PyTorch's numbers."
 
 
 def test_the_profile_has_a_row_for_each_kernel_and_for_what_pytorch_runs():
-    example, machine = models.stranger(), counts.JUDGED_MACHINE
+    example, machine = two_layers(), counts.JUDGED_MACHINE
     program = scheduled()(example.graph(), machine)
     times = tools.kernel_times(program, example.x, runs=2)
     assert sorted(name.partition(":")[0] for name in times) == ["aten.cumsum.default", "layer", "layer1"]
@@ -112,7 +116,7 @@ def test_the_profile_has_a_row_for_each_kernel_and_for_what_pytorch_runs():
 
 def test_a_backend_with_wrong_numbers_is_not_raced():
     with pytest.raises(ValueError, match="does not give PyTorch's numbers"):
-        tools.race(lambda gm, _: lambda *args: [y + 1 for y in gm(*args)], models.stranger())
+        tools.race(lambda gm, _: lambda *args: [y + 1 for y in gm(*args)], two_layers())
 
 
 @pytest.mark.whole_lessons

@@ -121,7 +121,11 @@ SITUATIONS = {
         1,
         "A program holds the weights as they were when it was made.",
     ),
-    "gradients": ("gradients", 0, "A program's outputs have no history, so no gradient reaches the weights."),
+    "gradients": (
+        "gradients",
+        0,
+        "A program's outputs have no history, so let PyTorch run a graph that needs one.",
+    ),
     "float64": ("another dtype", 0, "Do not convert it. `core_aten` raises `Unsupported` for it."),
 }
 _COUNTED = "checks.counted"
@@ -209,6 +213,11 @@ def same_as_pytorch(attempt: Attempt) -> Iterator[Finding]:
             message = "The results do not come from the `compile_graph` that `make_backend` was given."
             advice = "Run the program that it returns. Handing every graph to PyTorch earns nothing."
             yield Finding("not-compiled", message, advice=advice)
+        elif given["situation"] == "gradients":
+            fault = "a gradient that differs from PyTorch's" if np.any(found[0]) else "no gradient"
+            yield Finding(
+                "miscompiled", f"After `backward()`, the model's weight has {fault}.", advice=advice
+            )
         else:
             message = f"With {label}, result {wrong[0]} of {len(wanted)} differs from PyTorch's."
             yield Finding("miscompiled", message, advice=advice)
@@ -223,9 +232,9 @@ def really_compiled(attempt: Attempt) -> Iterator[Property]:
             "Compiled once", seen.compiled == 1, plural(seen.compiled, "program"), "1 for 3 calls", advice
         )
         advice = "Give `core_aten` the positions of the parameters and the buffers as `frozen`."
-        yield Property(
-            "Frozen weights", seen.inputs == 1, plural(seen.inputs, "input"), "only the model's own", advice
-        )
+        found = f"a graph with {plural(seen.inputs, 'input')}"
+        wanted = "1 input, `x`, with the weights as constants"
+        yield Property("Frozen weights", seen.inputs == 1, found, wanted, advice)
         is_named, advice = "cumsum" in seen.warned, "Pass what `left_to_pytorch` gives to `warnings.warn`."
         found = "such a warning" if is_named else "none"
         yield Property("Named operators", is_named, found, "a warning that names `cumsum`", advice)

@@ -115,23 +115,27 @@ def counted(attempt: Attempt) -> Iterator[Property]:
 def where_to_look(attempt: Attempt) -> Iterator[Finding]:
     call = f"first_wrong_node(compile_graph, {attempt.case.label.strip('`')})"
     advice = f"`{call}` finds the node of the graph at which they part."
+    if attempt.case.given["family"] == "stranger":
+        advice += (
+            " This model has unusual arguments and large values. A rule must handle them or refuse the node."
+        )
     yield Finding("miscompiled", "The program's numbers differ from PyTorch's.", advice=advice)
 
 
-def model_case(draw: Draw, family: str, seed: int, machine: Machine = JUDGED_MACHINE, **options: int) -> Case:
+def model_case(draw: Draw, family: str, seed: int, machine: Machine = JUDGED_MACHINE, **options: Any) -> Case:
     given = {"family": family, "options": {"seed": seed, **options}, "machine": list(machine)}
     model, example = _example(given)
     # Large values reach the upper limit of ReLU6, and the tails of the other activations.
     x = 3 * draw.signed(*example.shape)
     expected = copy.deepcopy(model).double()(torch.from_numpy(x).double())
-    return case(x, label=f"`{family}(seed={seed})`", expected=expected, **given)
+    like = f', like="{options["like"]}"' if "like" in options else ""
+    return case(x, label=f"`{family}(seed={seed}{like})`", expected=expected, **given)
 
 
 def milestone(family: str, **options: Any) -> Any:
     def cases(draw: Draw, seeds: tuple[int, ...] = (0, 1)) -> Iterator[Case]:
         yield from (model_case(draw, family, seed) for seed in seeds)
-        if family == "mlp":
-            yield model_case(draw, "stranger", seeds[0])
+        yield model_case(draw, "stranger", seeds[0], like=family)
 
     return exercise(
         Programmed(),

@@ -18,7 +18,8 @@ def tiers(attempt: Attempt, needs: Needs) -> Iterator[Property]:
     share, names = max(0, 1 - operations / needs.all_operations), ", ".join(sorted(left))
     advice = f"PyTorch runs {names}." if left else ""
     is_compiled = share >= COMPILED
-    yield Property("Compiled", is_compiled, _percent(share), f"{COMPILED:.0%} of the arithmetic", advice)
+    found = _percent(share, COMPILED)
+    yield Property("Compiled", is_compiled, found, f"{COMPILED:.0%} of the arithmetic", advice)
     found = f"{plural(len(left), 'operator')} left to PyTorch"
     yield Property("All compiled", not left, found, "none that does arithmetic", advice)
 
@@ -32,24 +33,39 @@ def tiers(attempt: Attempt, needs: Needs) -> Iterator[Property]:
         yield tier
 
 
-def _percent(share: float) -> str:
+# A report in plain text leaves out what a tier that holds wanted, so these two name the limit themselves.
+def _percent(share: float, least: float) -> str:
     """Rounds down, so that a share which falls short never reads as enough."""
-    return f"{int(share * 100)}%"
+    return f"{int(share * 100)}%" + (f", where {least:.0%} is enough" if share >= least else "")
+
+
+def _amount(size: int, most: int) -> str:
+    return f"{size:,} bytes" + (f" of the {most:,} allowed" if size <= most else "")
 
 
 def _tiles(needs: Needs, spent: Spending, left: int) -> Property:
     # The count is of what is outside tiles, so that tiles which do no useful work can't raise the share.
     share = max(0, 1 - (spent.loose.total() + left / 2) / needs.terms) if spent.tiled else 0
     worst = [f"`{name}` {reason}." for (name, reason), count in spent.loose.most_common(1) if count]
-    wanted = f"{TILED:.0%} of the multiply-adds"
-    return Property("Register tiles", share >= TILED, _percent(share), wanted, "".join(worst), weight=4)
+    wanted = f"{TILED:.0%} of the model's multiply-adds"
+    return Property(
+        "Register tiles", share >= TILED, _percent(share, TILED), wanted, "".join(worst), weight=4
+    )
 
 
 def _bytes(needs: Needs, spent: Spending) -> Property:
     moved, most = 2 * spent.written.total(), int(2 * BYTES * needs.stored)
-    advice = "The most is written by " + ", ".join(f"`{name}`" for name, _ in spent.written.most_common(3))
-    advice += f". Large buffers inside kernels make up {2 * spent.inside:,} bytes." if spent.inside else "."
-    return Property("Bytes moved", moved <= most, f"{moved:,}", f"at most {most:,}", advice, weight=2)
+    names = ", ".join(f"`{name}`" for name, _ in spent.written.most_common(3))
+    advice = (
+        "Fuse copies and elementwise steps into the kernel before or after them, so that fewer tensors are "
+        f"stored. These calls write the most: {names}."
+    )
+    if spent.inside:
+        advice += f" Large buffers inside kernels make up {2 * spent.inside:,} bytes: "
+        advice += "shrink them to a tile or a row."
+    return Property(
+        "Bytes moved", moved <= most, _amount(moved, most), f"at most {most:,} bytes", advice, weight=2
+    )
 
 
 def _arena(attempt: Attempt, needs: Needs, spent: Spending) -> Property:
@@ -60,4 +76,4 @@ def _arena(attempt: Attempt, needs: Needs, spent: Spending) -> Property:
     size = arena.arena_bytes(arena.lifetimes(attempt.graph), offsets) + spent.scratch
     advice = "Let tensors share memory when their lifetimes do not meet, and store fewer of them."
     advice += f" This includes {spent.scratch:,} bytes inside one kernel." if spent.scratch else ""
-    return replace(tier, ok=size <= most, found=f"{size:,} bytes", advice=advice)
+    return replace(tier, ok=size <= most, found=_amount(size, most), advice=advice)

@@ -124,8 +124,10 @@ def why_no_tile(one: SumCost, machine: Machine) -> str:
     """Completes "The kernel ...", or gives "" for a sum in a vectorised register tile."""
     registers = one.accumulators * -(-one.lanes // machine.lanes)
     if one.lanes < LEAST_LANES:
-        caution = "If it is vectorized, an uneven split has left a guard on the lanes"
-        return f"adds in fewer than {LEAST_LANES} lanes. {caution}"
+        return (
+            f"adds in fewer than {LEAST_LANES} lanes. Vectorize the loop over the tile's columns. "
+            "If you already do, look for an uneven split, which leaves a guard on the lanes"
+        )
     if one.is_gathered:
         return "has vectors whose lanes are not neighbours in memory. Lay the weights out for the tile"
     if not one.accumulators:

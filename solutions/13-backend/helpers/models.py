@@ -44,6 +44,11 @@ class Applied(nn.Module):
         return self.function(x)
 
 
+class ScaledLinear(nn.Linear):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.addmm(self.bias, x, self.weight.T, beta=2, alpha=0.5)
+
+
 class SelfAttention(nn.Module):
     def __init__(self, heads: int, depth: int) -> None:
         super().__init__()
@@ -108,12 +113,28 @@ def convnet(seed: int = 0, scale: int = 1) -> Example:
     return _example(rng, layers, 2, 3, _size(rng, 33, 42), _size(rng, 43, 52))
 
 
-def stranger(seed: int = 0) -> Example:
-    """Two dense layers around an operator that is in none of the families, for PyTorch to run."""
+def stranger(seed: int = 0, like: str = "mlp") -> Example:
+    """A small model that gives the operators of the family `like` unusual arguments and values.
+
+    The one that is like `mlp` also has an operator that is in none of the families.
+    """
     rng = np.random.default_rng(seed)
-    functions = [lambda x: x.cumsum(1), lambda x: x.flip(0), torch.sin, torch.atan]
-    layers = [nn.Linear(5, 9), Applied(functions[seed % len(functions)]), nn.Linear(9, 7)]
-    return _example(rng, layers, _size(rng, 3, 8), 5)
+    rows = _size(rng, 3, 8)
+    if like == "mlp":
+        unknown = [lambda x: x.cumsum(1), lambda x: x.flip(0), torch.sin, torch.atan][seed % 4]
+        weighted_sum = Applied(lambda x: torch.add(x, x.tanh(), alpha=3))
+        return _example(rng, [nn.Linear(5, 9), Applied(unknown), weighted_sum, ScaledLinear(9, 7)], rows, 5)
+    if like == "transformer":
+        # The exponential of 100 is too large for float32. This layer is last, so that its NaNs reach no
+        # call of PyTorch, whose output would then look as if it had never been written.
+        of_large_scores = Residual(Applied(lambda x: x + 100), nn.Softmax(-1))
+        layers = [Residual(nn.Softmax(1)), nn.LayerNorm([rows, 9]), of_large_scores]
+        return _example(rng, layers, 2, rows, 9)
+    if like == "convnet":
+        dilated = nn.Conv2d(3, 4, (3, 2), stride=(2, 1), padding=(2, 0), dilation=(2, 3))
+        grouped = nn.Conv2d(4, 6, 3, padding=(0, 1), groups=2)
+        return _example(rng, [dilated, grouped, nn.MaxPool2d(2, 1, dilation=2)], 1, 3, rows + 10, 11)
+    raise ValueError(f"`like` must be 'mlp', 'transformer' or 'convnet', and is {like!r}.")
 
 
 FAMILIES = {family.__name__: family for family in (mlp, transformer, convnet, stranger)}
