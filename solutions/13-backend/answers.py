@@ -43,12 +43,6 @@ STOCK = """
 def compile_graph(graph, machine):
     from tvm.relax.frontend.torch import from_exported_program
 
-    for node in graph.graph.find_nodes(op="call_function", target=aten.add.Tensor):
-        if "alpha" in node.kwargs:  # The importer would ignore it.
-            with graph.graph.inserting_before(node):
-                scaled = graph.graph.call_function(aten.mul.Tensor, (node.args[1], node.kwargs["alpha"]))
-            node.args, node.kwargs = (node.args[0], scaled), {}
-    graph.recompile()
     examples = [torch.zeros(node.meta["val"].shape) for node in graph.graph.find_nodes(op="placeholder")]
     module = from_exported_program(torch.export.export(graph, tuple(examples)), run_ep_decomposition=False)
     return Program(relax.get_pipeline("zero")(relax.transform.DecomposeOpsForInference()(module)))

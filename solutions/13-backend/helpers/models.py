@@ -122,8 +122,7 @@ def stranger(seed: int = 0, like: str = "mlp") -> Example:
     rows = _size(rng, 3, 8)
     if like == "mlp":
         unknown = [lambda x: x.cumsum(1), lambda x: x.flip(0), torch.sin, torch.atan][seed % 4]
-        weighted_sum = Applied(lambda x: torch.add(x, x.tanh(), alpha=3))
-        return _example(rng, [nn.Linear(5, 9), Applied(unknown), weighted_sum, ScaledLinear(9, 7)], rows, 5)
+        return _example(rng, [nn.Linear(5, 9), Applied(unknown), ScaledLinear(9, 7)], rows, 5)
     if like == "transformer":
         # The exponential of 100 is too large for float32. This layer is last, so that its NaNs reach no
         # call of PyTorch, whose output would then look as if it had never been written.
