@@ -49,6 +49,17 @@ def test_a_stock_model_leaves_nothing_to_pytorch_and_follows_its_weights(make, s
         assert_close(compiled(x), model(x))
 
 
+def test_a_float_that_varies_is_compiled_for_each_value():
+    compiled, x = (
+        torch.compile(lambda x, factor: x * factor + 1, backend=reference_backend()),
+        torch.randn(5, 3),
+    )
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "PyTorch runs")
+        for factor in (2.0, 3.5, -1.0, 3.5):
+            assert_close(compiled(x, factor), x * factor + 1)
+
+
 def random_step(draw, x):
     axis, order = draw.randrange(x.ndim), draw.sample(range(x.ndim), x.ndim)
     weight = torch.randn(draw.choice([3, 16, 24]), x.shape[-1]) / x.shape[-1]
