@@ -21,6 +21,9 @@ from course_utils.settings import Colab, Grading, Late, Settings, declared, less
 SETTINGS_FILE = "loopcraft.toml"
 LESSON_FILE = "lesson.md"
 ANSWERS_FILE = "answers.py"
+QUESTIONS_FILE = "questions.py"
+#: The files of a lesson's folder that are for the instructor alone, beside the lesson's source.
+PRIVATE_FILES = (ANSWERS_FILE, QUESTIONS_FILE)
 
 _GRADED_ID = re.compile(r'^:?answer:\s*["\']?([\w-]+)|^\+\+\+.*"question":\s*"([\w-]+)"', re.MULTILINE)
 

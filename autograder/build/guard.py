@@ -9,7 +9,7 @@ from nbformat import NotebookNode
 from autograder.build import checks, needed, sync
 from autograder.build.leaks import Secrets
 from autograder.build.release import starter_notebook
-from autograder.course import ANSWERS_FILE, Course, CourseError
+from autograder.course import PRIVATE_FILES, Course, CourseError
 from course_utils.grading.release import STARTER
 
 
@@ -62,7 +62,8 @@ def search(
 def _private(course: Course) -> dict[bytes, str]:
     """Names the private files by their content, which is the same through a link or under another name."""
     found = {}
-    for path in (*course.solutions.glob(f"*/{ANSWERS_FILE}"), course.state / "seed"):
+    own = (path for name in PRIVATE_FILES for path in course.solutions.glob(f"*/{name}"))
+    for path in (*own, course.state / "seed"):
         with suppress(FileNotFoundError):
             found[_bare(path.read_bytes())] = path.relative_to(course.root).as_posix()
     return {content: name for content, name in found.items() if content}

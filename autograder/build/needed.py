@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from IPython.core.inputtransformer2 import TransformerManager
 
-from autograder.course import ANSWERS_FILE, LESSON_FILE, Course, read_text
+from autograder.course import LESSON_FILE, PRIVATE_FILES, Course, read_text
 from course_utils import lessons
 from course_utils.grading import regions
 from course_utils.grading.release import STARTER
@@ -20,7 +20,7 @@ PAGES = Path("docs", "course")
 
 #: The private files, and what editors, merges and Python leave. Students never get these, and nobody is told.
 NEVER = (
-    *(pattern for name in (LESSON_FILE, ANSWERS_FILE) for pattern in (name, f"{name}?*", f".{name}.*")),
+    *(pattern for name in (LESSON_FILE, *PRIVATE_FILES) for pattern in (name, f"{name}?*", f".{name}.*")),
     *(".ipynb_checkpoints", "__pycache__", "*.pyc", "*~"),
 )
 
