@@ -56,8 +56,8 @@ def bandwidth_probe(size: int, threads: int) -> Callable[[], float]:
     import numpy as np
     from tvm import s_tir, te
 
-    from course_utils.lessons.language_model.helpers.lowering import compile_module
-    from course_utils.lessons.language_model.helpers.packing import side_by_side
+    from course_utils.llm.lowering import compile_module
+    from course_utils.llm.packing import side_by_side
 
     steps = size // (threads * 64)
     data, k = te.placeholder((threads, steps, 32), "int16"), te.reduce_axis((0, steps))
@@ -102,11 +102,11 @@ def main(threads: int, bits: int, rounds: int, folder: str | None, as_json: bool
     os.environ |= {"TVM_NUM_THREADS": str(threads), "OMP_NUM_THREADS": str(threads)}
     import torch
 
-    from course_utils.lessons.language_model.helpers.chat import perplexity
-    from course_utils.lessons.language_model.helpers.checkpoint import VARIABLE, load_checkpoint
     from course_utils.lessons.language_model.helpers.model import CompiledModel
-    from course_utils.lessons.language_model.helpers.reference import TorchModel
-    from course_utils.lessons.language_model.helpers.text import TEXT
+    from course_utils.llm.chat import perplexity
+    from course_utils.llm.checkpoint import VARIABLE, load_checkpoint
+    from course_utils.llm.reference import TorchModel
+    from course_utils.llm.text import TEXT
     from course_utils.speed.cpu import use_threads
     from course_utils.timing import host_target
 

@@ -12,13 +12,14 @@ import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
-from course_utils.migration import migrated
+from course_utils.migration import SHARED, migrated
 
 __path__: list[str] = []
 
@@ -210,6 +211,11 @@ class _Loader(SourceFileLoader):
         return self.source_to_code(migrated(data.decode("latin-1")).encode("latin-1"), self.path)
 
 
+class _SharedLoader(Loader):
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(SHARED[module.__name__])
+
+
 class _Finder:
     def find_spec(self, name: str, _path: object = None, _target: object = None) -> ModuleSpec | None:
         if not name.startswith(PREFIX):
@@ -232,7 +238,7 @@ class _Finder:
             if path.is_file():
                 files[str(path)] = f"{folder.name}/{path.relative_to(folder).as_posix()}"
                 return spec_from_file_location(name, path, loader=_Loader(name, str(path)))
-        return None
+        return ModuleSpec(name, _SharedLoader()) if name in SHARED else None
 
 
 sys.meta_path.insert(0, _Finder())

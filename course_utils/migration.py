@@ -26,6 +26,12 @@ MODULES = {
     "exercises.layout_int8": "lessons.layout_int8.checks",
     "exercises.gradients": "lessons.gradients.checks",
 }
+#: Helpers that have left a lesson. These imports are not rewritten, since a stored lesson still has the file,
+#: perhaps with its author's edits. `lessons.py` gives the shared module only where the file is absent.
+SHARED = {
+    f"course_utils.lessons.language_model.helpers.{name}": f"course_utils.llm.{name}"
+    for name in ("chat", "checkpoint", "lowering", "packing", "reference", "text")
+}
 #: The names that `course_utils.authoring` once had, under the module that has each now.
 _AUTHORING = {
     "": "device extras hub",

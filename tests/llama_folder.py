@@ -6,8 +6,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from course_utils.lessons.language_model.helpers import checkpoint
-from course_utils.lessons.language_model.helpers.checkpoint import END, START
+from course_utils.llm import checkpoint
+from course_utils.llm.checkpoint import END, START
 
 SETTINGS = {
     "model_type": "llama",

@@ -3,7 +3,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from course_utils.lessons.language_model.helpers import checkpoint
+from course_utils.llm import checkpoint
 from tests import llama_folder, model_hub
 from tests.browser.jupyterlab import PATIENCE, open_lesson
 

@@ -11,10 +11,10 @@ from autograder.build.lesson import read_lesson
 from benchmarks.llm import lesson_parts
 from course_utils import assess
 from course_utils.exercises import find
-from course_utils.lessons.language_model.helpers import checkpoint
-from course_utils.lessons.language_model.helpers.chat import Chat, forward_of
 from course_utils.lessons.language_model.helpers.model import CompiledModel
-from course_utils.lessons.language_model.helpers.reference import TorchModel
+from course_utils.llm import checkpoint
+from course_utils.llm.chat import Chat, forward_of
+from course_utils.llm.reference import TorchModel
 from course_utils.render import language
 from course_utils.settings import Settings
 from tests.solutions import SOLUTIONS, answer_from, solution, source_of

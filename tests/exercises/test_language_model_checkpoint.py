@@ -10,10 +10,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from course_utils import extras
-from course_utils.lessons.language_model.helpers import checkpoint
-from course_utils.lessons.language_model.helpers.chat import Chat, forward_of, perplexity, speed_of
-from course_utils.lessons.language_model.helpers.checkpoint import END, START, Trained
-from course_utils.lessons.language_model.helpers.reference import TorchModel
+from course_utils.llm import checkpoint
+from course_utils.llm.chat import Chat, forward_of, perplexity, speed_of
+from course_utils.llm.checkpoint import END, START, Trained
+from course_utils.llm.reference import TorchModel
 from tests.llama_folder import SETTINGS, small, write
 from tests.solutions import solution
 

@@ -16,10 +16,11 @@ from tvm import relax, s_tir, te
 
 from benchmarks import llm, llm_peer
 from course_utils import device
-from course_utils.lessons.language_model.helpers import assembly, checkpoint, lowering, packing
+from course_utils.lessons.language_model.helpers import assembly
 from course_utils.lessons.language_model.helpers.export import NoLinker, export
 from course_utils.lessons.language_model.helpers.model import CompiledModel
-from course_utils.lessons.language_model.helpers.reference import TorchModel
+from course_utils.llm import checkpoint, lowering, packing
+from course_utils.llm.reference import TorchModel
 from course_utils.speed.cpu import vector_unit
 from course_utils.timing import run
 from tests import llama_folder

@@ -8,7 +8,7 @@ import pytest
 
 from autograder import kit
 from course_utils import authoring, lessons
-from course_utils.migration import MODULES, NAMES, migrated
+from course_utils.migration import MODULES, NAMES, SHARED, migrated
 from tests.solutions import run_cell
 
 
@@ -27,6 +27,22 @@ def test_every_spelling_of_an_old_import_gives_todays_module(old, new):
         run_cell(now := migrated(source), names := {})
         assert names["found"] is module
         assert now.count("\n") == source.count("\n") and migrated(now) == now
+
+
+@pytest.mark.parametrize(("old", "new"), SHARED.items())
+def test_a_helper_that_left_its_lesson_is_the_shared_one_unless_the_lesson_has_its_own(old, new, tmp_path):
+    package, _, name = old.rpartition(".")
+    imports = migrated(f"from {package} import {name} as one\nimport {old} as other")
+    (helpers := tmp_path / "11-language-model" / "helpers").mkdir(parents=True)
+    (helpers / "__init__.py").touch()
+    (helpers / f"{name}.py").write_text("EDITED = True")
+    with lessons.using(helpers.parent):
+        lessons.load(helpers.parent.name, helpers.parent, "helpers")
+        run_cell(imports, stored := {})
+    lessons.load(helpers.parent.name, lessons.stock()[helpers.parent.name], "helpers")
+    run_cell(imports, today := {})
+    assert stored["one"].EDITED and stored["other"].EDITED
+    assert today["one"] is today["other"] is import_module(new)
 
 
 def test_every_name_that_authoring_has_lost_is_still_imported():

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from course_utils import hub, resnet
-from course_utils.lessons.language_model.helpers import checkpoint
+from course_utils.llm import checkpoint
 from tests.model_hub import serving
 
 client = pytest.importorskip("huggingface_hub")

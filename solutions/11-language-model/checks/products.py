@@ -17,8 +17,8 @@ from course_utils.authoring import (
     case,
     exercise,
 )
+from course_utils.llm.packing import GROUP, PANEL, interleave
 
-from ..helpers.packing import GROUP, PANEL, interleave
 from .quantising import words_of
 
 

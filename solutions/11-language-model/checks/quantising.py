@@ -17,8 +17,7 @@ from course_utils.authoring import (
     case,
     exercise,
 )
-
-from ..helpers.packing import GROUP
+from course_utils.llm.packing import GROUP
 
 #: A code may have been rounded before its scale became a float16, which moves 127 steps by 1/16 of one.
 _HALF_A_STEP = 0.57

@@ -22,8 +22,7 @@ from course_utils.authoring import (
     case,
     exercise,
 )
-
-from ..helpers.packing import GROUP, PANEL, interleave
+from course_utils.llm.packing import GROUP, PANEL, interleave
 
 _ROW, _OUTPUT, _GROUP, _TERM = range(4)  # The axes of the block `dots`.
 _TILE_ROWS = 4

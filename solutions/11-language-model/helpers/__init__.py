@@ -1,1 +1,1 @@
-"""What the lesson hands to the student: the weights, the model in PyTorch, and the glue for their own."""
+"""The glue that makes a whole model of the student's kernels."""

@@ -8,8 +8,8 @@ import numpy as np
 import tvm
 from tvm import relax, s_tir, te, tirx
 
-from .checkpoint import Config
-from .packing import GROUP, PANEL, Matrix
+from course_utils.llm.checkpoint import Config
+from course_utils.llm.packing import GROUP, PANEL, Matrix, rotary_tables
 
 #: A prompt goes through the model so many tokens at a time.
 CHUNK = 32
@@ -177,12 +177,10 @@ class Ops:
 
 def blank_state(config: Config, capacity: int) -> dict[str, np.ndarray]:
     """Makes what a model holds besides its weights: each position's rotary angles, and the empty caches."""
-    size = config.head_size
-    angles = np.arange(capacity)[:, None] * config.theta ** (-np.arange(0, size, 2) / size)
-    state = {"cos": np.cos(angles).astype("float32"), "sin": np.sin(angles).astype("float32")}
+    state = rotary_tables(config, capacity)
     for n in range(config.layers):
         for name in ("keys", "values"):
-            state[f"{n}.{name}"] = np.zeros((config.kv_heads, capacity, size), "float32")
+            state[f"{n}.{name}"] = np.zeros((config.kv_heads, capacity, config.head_size), "float32")
     return state
 
 

@@ -8,13 +8,13 @@ import numpy as np
 import tvm_ffi
 
 from course_utils import device
+from course_utils.llm.checkpoint import Checkpoint
+from course_utils.llm.lowering import compile_module
+from course_utils.llm.packing import pack_weights, side_by_side
+from course_utils.llm.reference import require_room, require_tokens
 from course_utils.speed.cpu import vector_unit
 
 from .assembly import CHUNK, Parts, assemble, blank_state
-from .checkpoint import Checkpoint
-from .lowering import compile_module
-from .packing import pack_weights, side_by_side
-from .reference import require_room, require_tokens
 
 #: A chunk costs about as much as this many single steps, so fewer tokens go one at a time.
 _WORTH_A_CHUNK = 10

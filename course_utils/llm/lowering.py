@@ -8,8 +8,8 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from course_utils.authoring import find_all
 from course_utils.device import host_target
+from course_utils.ir.read_kernel import find_all
 
 #: How far ahead of a load its weights are asked for, in bytes: enough to cover the wait for main memory.
 AHEAD = 4096

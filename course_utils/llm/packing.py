@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tvm
 
-from .checkpoint import Checkpoint
+from course_utils.llm.checkpoint import Checkpoint, Config
 
 #: So many neighbouring weights of a row share a scale.
 GROUP = 32
@@ -77,6 +77,13 @@ def pack_weights(
     # In the logits an error is not averaged away, so their matrix, often the embedding, keeps 8 bits.
     for name in dict.fromkeys(("embedding", config.head)):
         yield from matrix(name, weights[name], max(bits, 8))
+
+
+def rotary_tables(config: Config, positions: int) -> dict[str, np.ndarray]:
+    """Gives `cos` and `sin`, each with a row for each position and a column for each pair of a head."""
+    size = config.head_size
+    angles = np.arange(positions)[:, None] * config.theta ** (-np.arange(0, size, 2) / size)
+    return {"cos": np.cos(angles).astype("float32"), "sin": np.sin(angles).astype("float32")}
 
 
 def side_by_side(arrays: dict[str, np.ndarray]) -> dict[str, tvm.runtime.Tensor]:

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from .checkpoint import Tokenizer
-from .reference import require_room
+from course_utils.llm.checkpoint import Tokenizer
+from course_utils.llm.reference import require_room
 
 SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 
@@ -41,6 +41,14 @@ def forward_of(model: LanguageModel) -> Forward:
     return forward
 
 
+def turn_of(tokenizer: Tokenizer, message: str, is_first: bool = True) -> list[int]:
+    """Gives the tokens after which the model replies to a user's message. A first turn has SYSTEM too."""
+    closing = [tokenizer.end, *tokenizer.encode("\n")]
+    turn = [tokenizer.start, *tokenizer.encode(f"system\n{SYSTEM}")] if is_first else []
+    turn += [*closing, tokenizer.start, *tokenizer.encode(f"user\n{message}")]
+    return [*turn, *closing, tokenizer.start, *tokenizer.encode("assistant\n")]
+
+
 class Chat:
     """A conversation. `tokens` is all that has been said, of which the model is fed only what it lacks."""
 
@@ -55,10 +63,7 @@ class Chat:
     def reply(self, message: str, most: int = 100) -> Iterator[str]:
         """Yields the text of each of at most `most` tokens, or of as many as the cache has room for."""
         model, tokenizer = self._model, self._tokenizer
-        closing = [tokenizer.end, *tokenizer.encode("\n")]
-        turn = [] if self.tokens else [tokenizer.start, *tokenizer.encode(f"system\n{SYSTEM}")]
-        turn += [*closing, tokenizer.start, *tokenizer.encode(f"user\n{message}")]
-        turn += [*closing, tokenizer.start, *tokenizer.encode("assistant\n")]
+        turn = turn_of(tokenizer, message, is_first=not self.tokens)
         require_room(len(self.tokens), len(turn), model.capacity)
         # Something else may have used the model meanwhile, so the cache serves only as far as it agrees.
         held = zip(model.fed[: model.position], self.tokens, strict=False)

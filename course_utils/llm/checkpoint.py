@@ -90,10 +90,10 @@ class Trained:
             self._inner = tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:  # The library raises nothing narrower.
             raise ValueError(f"{path} is cut off or is no tokenizer ({error}). Fetch it again.") from None
-        self.start, self.end = self._inner.token_to_id(START), self._inner.token_to_id(END)
-        if self.start is None or self.end is None:
+        start, end = self._inner.token_to_id(START), self._inner.token_to_id(END)
+        if start is None or end is None:
             raise ValueError(f"{path} has no tokens {START} and {END}, which this lesson's chat relies on.")
-        self.ends = frozenset({self.end, *ends})
+        self.start, self.end, self.ends = start, end, frozenset({end, *ends})
         self.size: int = self._inner.get_vocab_size()
         self._inner.encode_special_tokens = True  # A mark that the user types is only text.
         # transformers leaves the settings of its last call in the file.
@@ -214,7 +214,7 @@ def _read_config(path: Path) -> Config:
             f"{path} describes a model of the type {kind!r}, and this lesson builds only 'llama'."
         )
     # What transformers assumes of a Llama whose file is silent.
-    defaults = {"tie_word_embeddings": False, "rms_norm_eps": 1e-6, "rope_theta": 10_000.0}
+    defaults: dict[str, Any] = {"tie_word_embeddings": False, "rms_norm_eps": 1e-6, "rope_theta": 10_000.0}
     defaults["num_key_value_heads"] = found.get("num_attention_heads")
     # Older files keep the rotary settings under the first of these names, and newer ones under the second.
     key = "rope_scaling" if found.get("rope_scaling") else "rope_parameters"
@@ -233,8 +233,8 @@ def _read_config(path: Path) -> Config:
         if type(found.get(key)) not in kinds or not found[key] > 0:
             raise ValueError(f"{path} gives {found.get(key)!r} for {key}, where a positive number belongs.")
     sizes = {name: found[key] for name, key in _SIZES.items()}
-    numbers = {"theta": float(found["rope_theta"]), "epsilon": float(found["rms_norm_eps"])}
-    config = Config(**sizes, **numbers, is_tied=bool(found["tie_word_embeddings"]))
+    theta, epsilon = float(found["rope_theta"]), float(found["rms_norm_eps"])
+    config = Config(**sizes, theta=theta, epsilon=epsilon, is_tied=bool(found["tie_word_embeddings"]))
     _refuse_other_settings(path, found, config)
     return config
 
@@ -340,13 +340,14 @@ class _Weights(Mapping[str, np.ndarray]):
                 config = replace(config, is_tied=False)
         self.config, self._stored = config, {}
         for name, shape in config.shapes().items():
-            one = self._stored[name] = found.pop(key := published_name(name), None)
+            one = found.pop(key := published_name(name), None)
             if one is None or one.shape != shape:
                 raise ValueError(f"{path} does not fit its {CONFIG}: it has no {key} of shape {shape}.")
             if one.dtype not in ("BF16", "F16", "F32", "F64"):
                 raise ValueError(
                     f"{path} holds {key} as {one.dtype}, and this lesson needs floats of 16 bits or more."
                 )
+            self._stored[name] = one
         if found:
             raise ValueError(f"{path} does not fit its {CONFIG}: the model has no place for {min(found)}.")
 

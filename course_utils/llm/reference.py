@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from .checkpoint import Checkpoint
+from course_utils.llm.checkpoint import Checkpoint
 
 
 def require_room(position: int, count: int, capacity: int) -> None:
