@@ -1,7 +1,7 @@
 """Reads a lesson.md into cells, and refuses the mistakes that can be seen in one cell."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +9,7 @@ import jinja2
 from jupytext.myst import MystMetadataParsingError, myst_to_notebook
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
+from autograder.build import rubrics
 from autograder.course import CourseError, read_text, suggest
 from course_utils import lessons
 from course_utils.grading import regions
@@ -47,6 +48,7 @@ class LessonCell:
     source: str
     options: Options
     place: str  #: File and line, for messages.
+    rubric: rubrics.Rubric = ()  #: A written question's. It has been taken out of `source`.
 
     def error(self, message: str) -> CourseError:
         return CourseError(f"{self.place}: {message}")
@@ -72,8 +74,18 @@ def read_lesson(path: Path, settings: Settings) -> list[LessonCell]:
         cell = LessonCell(node.cell_type == "code", node.source.strip("\n").rstrip(), options, place)
         if fault := _fault(cell):
             raise cell.error(fault)
-        cells.append(cell)
+        cells.append(cell if cell.is_code else _with_rubric_apart(cell))
     return cells
+
+
+def _with_rubric_apart(cell: LessonCell) -> LessonCell:
+    try:
+        source, rubric = rubrics.split(cell.source, cell.options.points)
+    except ValueError as error:
+        raise cell.error(str(error)) from None
+    if rubric and regions.fault(source):
+        raise cell.error("write the model answer above its rubric")
+    return replace(cell, source=source, rubric=rubric)
 
 
 def settings_for(folder: Path, settings: Settings) -> dict[str, Any]:
