@@ -194,6 +194,11 @@ def _explain(error: ValidationError, names: list[str]) -> str:
             tables = {"grading": Grading.model_fields, "late": Late.model_fields, "colab": Colab.model_fields}
             known = tables.get(table, names)
             problems.append(f"there is no setting {key!r}.{suggest(name or key, known)}")
+        elif table == "out_of":
+            problems.append(
+                "Under [out_of], write lines such as quiz-1 = 10 or exam = { q1 = 20, q2 = 30 }. Points are "
+                "above 0, and a name has letters and digits, and may have spaces, dots and dashes inside."
+            )
         elif name in names:
             problems.append(f"`{name}` must stand above the line [{table}].")
         elif key == "colab" or (table == "colab" and problem["type"] == "missing"):

@@ -13,6 +13,7 @@ from course_utils import lessons
 CONV_OUTPUT = {"images": 4, "channels": 32, "rows": 26, "columns": 26}
 
 _Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Name = Annotated[str, Field(pattern=r"^\w([\w .-]{0,60}\w)?$")]
 
 
 class Grading(BaseModel):
@@ -72,6 +73,8 @@ class Settings(BaseModel):
     points: dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = {}
     #: Ids of the exercises and questions to leave out.
     omit: tuple[str, ...] = ()
+    #: The points of each assignment that has no notebook, as one number or by question.
+    out_of: dict[_Name, _Amount | Annotated[dict[_Name, _Amount], Field(min_length=1)]] = {}
     grading: Grading = Grading()
     late: Late | None = None  #: Without it, nbgrader's own plug-in decides.
     colab: Colab | None = None  #: With it, each notebook opens with a cell that installs the course.

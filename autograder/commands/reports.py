@@ -106,7 +106,8 @@ def _export_one(course: Course, assignment: str, sheet: Path | None, column: str
     from autograder.grading.summary import attention, before_use
     from autograder.sheets.grade_sheet import read_sheet
 
-    Lesson.of(course, assignment)  # Names a misspelt assignment.
+    if assignment not in course.settings.out_of:
+        Lesson.of(course, assignment)  # Names a misspelt assignment.
     with Book.of(course) as book, sole_writer(course):
         try:
             rows = read_sheet(course, assignment, sheet, column) if sheet else None

@@ -17,7 +17,7 @@ from traitlets.config import Config
 from autograder.build import release
 from autograder.build.assignment import is_built, max_now, points_now
 from autograder.course import Course
-from autograder.gradebook import database, entries, migration, placing, standing
+from autograder.gradebook import database, entries, migration, paper, placing, standing
 from autograder.gradebook.database import Database, LostGradebook
 from autograder.gradebook.entries import Key, SubmissionRow
 from autograder.gradebook.facts import AssignmentFacts, Facts
@@ -192,7 +192,8 @@ class Book:
     def _welcome(self, facts: Facts, found: dict[Key, SubmissionRow]) -> None:
         """Takes in those whom nbgrader's own commands have added, described or graded."""
         roster, table = facts.roster, Base.metadata.tables["student"]
-        elsewhere = {s for (name, s), entry in found.items() if entry.parts and name not in self._ours}
+        ours = {*self._ours, *(name for name, work in facts.assignments.items() if work.out_of)}
+        elsewhere = {s for (name, s), entry in found.items() if entry.parts and name not in ours}
         logins = {made_up for sender, made_up in roster.made_up.items() if sender == f"login/{made_up}"}
         made_up, entered = {*roster.made_up.values()} - logins, {*roster.entered}
         for row in self.gradebook.db.execute(select(table)):
@@ -260,6 +261,9 @@ class Book:
     def results(self, assignment: str) -> list[Result]:
         """Gives a result for everyone in the class who has handed something in, in order of id."""
         found, wanted = self.current(assignment), self.plan.of(assignment)
+        if worth := paper.points(self.course, self.facts, assignment):
+            sat = paper.results(assignment, worth, found, self.plan.people.keys() - self.left_out().keys())
+            return [replace(result, excused=result.student in wanted.excused) for result in sat]
         points, work = (
             points_now(self.course, assignment),
             self.facts.assignments.get(assignment, AssignmentFacts()),
@@ -283,6 +287,8 @@ class Book:
 
     def maximum(self, assignment: str) -> float:
         """Gives the points that a student who has handed nothing in could have had."""
+        if worth := paper.points(self.course, self.facts, assignment):
+            return sum(worth.values())
         if (top := max_now(self.course, assignment)) is not None:
             return top
         given = next((given for given in self.gradebook.assignments if given.name == assignment), None)

@@ -11,7 +11,7 @@ from nbgrader.api import Assignment, MissingEntry
 from autograder import times
 from autograder.build.assignment import Lesson
 from autograder.course import CourseError, suggest
-from autograder.gradebook import cells
+from autograder.gradebook import cells, paper
 from autograder.gradebook.book import Book
 from autograder.gradebook.placing import submission_of
 from autograder.gradebook.plan import TermPlan
@@ -175,6 +175,8 @@ def extend(book: Book, name: str, student: str, when: datetime | None) -> list[s
 
 def _assignment(book: Book, name: str) -> Assignment:
     """Finds the assignment, or enters it. One that is entered stays as it is: only `grade` changes points."""
+    if worth := paper.points(book.course, book.facts, name):
+        paper.register(book.gradebook, book.facts, name, worth)
     try:
         assignment = book.gradebook.find_assignment(name)
         if assignment.notebooks or name not in book.course.lessons():
@@ -182,6 +184,7 @@ def _assignment(book: Book, name: str) -> Assignment:
     except MissingEntry:
         if name not in book.course.lessons():
             known = {*book.course.lessons(), *(entry.name for entry in book.gradebook.assignments)}
+            known |= book.course.settings.out_of.keys()
             raise CourseError(f"There is no assignment {name!r}.{suggest(name, sorted(known))}") from None
     lesson = Lesson.of(book.course, name).with_released(book.course)
     cells.register(book.gradebook, lesson, book.facts.of(name))

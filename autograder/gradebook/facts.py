@@ -95,6 +95,8 @@ class AssignmentFacts:
     gradings: dict[str, GradingRecord] = field(default_factory=dict)  #: By the student who has the marks.
     shelf: dict[str, dict[str, Shelved]] = field(default_factory=dict)  #: By upload and former holder.
     checks: str = ""  #: `GradingRecord.checks` as the class was last graded.
+    #: For an assignment with no notebook, its questions' points when marks were last entered.
+    out_of: dict[str, float] = field(default_factory=dict)
 
     @property
     def downloads(self) -> int:

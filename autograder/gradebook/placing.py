@@ -26,7 +26,13 @@ def place(gradebook: Gradebook, facts: Facts, plan: TermPlan) -> dict[Key, Key]:
     for student in sorted((facts.roster.people.keys() | graded) - present - removed):
         gradebook.update_or_create_student(student)
     for student in sorted((present & {*facts.roster.entered}) - plan.people.keys()):
-        _retire(gradebook, student, plan.successors.get(student, []))
+        successors = plan.successors.get(student, [])
+        for name, work in facts.assignments.items():
+            if name in registered and work.out_of and len(successors) == 1:
+                _hand_over(MarkTables(gradebook, name), student, successors[0])
+                moved[name, student] = name, successors[0]
+        gradebook.db.expire_all()  # nbgrader's objects have not seen those writes.
+        _retire(gradebook, student, successors)
     present = set(gradebook.db.scalars(select(Student.id)))
     facts.roster.entered = sorted(present | (removed & plan.people.keys()))
     return moved
@@ -117,6 +123,14 @@ class _Moves:
         if cells:  # Work that is flagged has none.
             self.marks().put(student, cells, grading)
         self.work.gradings[student] = replace(grading, result=replace(grading.result, student=student))
+
+
+def _hand_over(marks: MarkTables, student: str, successor: str) -> None:
+    """Moves the marks of an assignment with no notebook. Any that the successor already has stand."""
+    if cells := marks.read(student):
+        own = {name: cell for name, cell in marks.read(successor).items() if cell.is_touched}
+        marks.write(successor, cells | own)
+        marks.clear(student)
 
 
 def _retire(gradebook: Gradebook, student: str, successors: list[str]) -> None:

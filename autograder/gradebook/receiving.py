@@ -136,7 +136,7 @@ def take_in_list(facts: Facts, course: Course, given: ClassList) -> None:
 
 def _name_columns(facts: Facts, course: Course, titles: Collection[str]) -> None:
     """Notes which columns are which assignment's. A title that only holds its name may be a quiz's."""
-    for name in course.lessons():
+    for name in (*course.lessons(), *course.settings.out_of):
         known = {plain(text) for text in (name, course.title(name), name + course.title(name))}
         own = facts.of(name).columns
         own += [title for title in titles if plain(headers.title_in(title)) in known and title not in own]

@@ -49,7 +49,8 @@ class Job:
     def key(self) -> str:
         """A digest that two jobs share only if they must get the same verdict."""
         terms = self.terms
-        settings = terms.settings.model_dump(exclude={"grading": NO_LIMITS, "late": True, "colab": True})
+        unread = dict.fromkeys(("late", "colab", "out_of"), True)  # These change no verdict.
+        settings = terms.settings.model_dump(exclude={"grading": NO_LIMITS, **unread})
         cells = list(map(asdict, self.cells))
         course = [terms.grader, terms.secret, terms.assignment, terms.lesson_digest(terms.assignment)]
         data = {name: hashlib.sha256(content).hexdigest() for name, content in self.data.items()}
