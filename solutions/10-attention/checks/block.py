@@ -76,19 +76,16 @@ def _how_far_right(attempt: Attempt) -> list[Finding]:
     inputs = zip(names, given["stand_in.attention"][0], strict=True)
     if wrong := [names[part] for part, value in inputs if not same(value, right[part])]:
         message = f"The {' and the '.join(wrong)} that reach `layers.attention` differ from PyTorch's."
-        advice = (
-            "Follow steps 1 to 3: the norm, the projection, the split into heads, and one turn for `q` and "
-            "`k`."
-        )
+        advice = "Look at the norm, the projection, the split into heads, and one turn for `q` and `k`."
     elif any(same(inputs[0], right["middle"]) for inputs in given["stand_in.rms_norm"]):
         message = "It is right up to the second norm's input, so the fault is in the MLP's half."
-        advice = "Follow steps 6 and 7: the norm's weight, the three projections, SiLU and the residual."
+        advice = "Look at the norm's weight, the three projections, SiLU and the residual."
     else:
         message = (
             "The attention's inputs are right, but no norm is given the sum of `x` and the attention's "
             "output."
         )
-        advice = "Follow steps 5 and 6: join the heads, project them, add `x`, and normalise that sum."
+        advice = "Join the heads, project them, add `x`, and normalise that sum."
     return [Finding("block-differs", message, advice=advice)]
 
 
