@@ -23,7 +23,7 @@ LESSON_FILE = "lesson.md"
 ANSWERS_FILE = "answers.py"
 QUESTIONS_FILE = "questions.py"
 #: The files of a lesson's folder that are for the instructor alone, beside the lesson's source.
-PRIVATE_FILES = (ANSWERS_FILE, QUESTIONS_FILE)
+PRIVATE_FILES = (ANSWERS_FILE, QUESTIONS_FILE, lessons.PRIVATE_CASES)
 
 _GRADED_ID = re.compile(r'^:?answer:\s*["\']?([\w-]+)|^\+\+\+.*"question":\s*"([\w-]+)"', re.MULTILINE)
 

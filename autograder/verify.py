@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from autograder.build import private
 from autograder.build.stamp import read_notebook
 from autograder.course import ANSWERS_FILE, Course, CourseError, suggest
 from autograder.grading.grader import Grader
@@ -176,6 +177,7 @@ class Trial:
 
 
 def trials(course: Course, name: str, mutants: int, seeds: int = SEEDS) -> Iterator[Trial]:
+    private.proved(course, name, again=True)
     grader, notebook = Grader(course, name), read_notebook(course.solution(name))
     assert notebook
     lesson = grader.lesson

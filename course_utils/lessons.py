@@ -25,6 +25,8 @@ __path__: list[str] = []
 
 #: What the build takes from lesson.md for the judge: each exercise's title, points and hints.
 MANIFEST = "exercises.json"
+#: Cases that only grading uses. It is no part that can be imported, and students never get it.
+PRIVATE_CASES = "private_cases.py"
 PARTS = ("checks", "helpers", "settings")
 #: In a course folder: the checks of lessons that are too old to have their own.
 BORROWED = ".loopcraft/borrowed"

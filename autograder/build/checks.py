@@ -19,7 +19,10 @@ from autograder.build.lesson import STATEMENT, LessonCell, read_lesson
 from autograder.build.needed import side_files
 from autograder.course import Course, CourseError, suggest
 from course_utils import lessons
+from course_utils.settings import Settings
 
+#: As lesson.md has it, this call would load the lesson with its default settings.
+_START = re.compile(r"""^(start\(["'][^"']+["'])\)""", re.MULTILINE)
 _HINT = re.compile(r"\n\nHint: +((?:.|\n(?!\s*\n))+)")
 
 
@@ -161,7 +164,7 @@ def try_out(course: Course, name: str) -> list[str]:
     cells = read_lesson(course.lesson(name), course.settings)
     asked = {cell.options.answer: cell for cell in cells if cell.options.answer}
     settings, warnings = course.settings.model_copy(update={"omit": ()}), []
-    with in_use(course, name) as folder, _blaming(course.solutions / name):
+    with in_use(course, name) as folder, blaming(course.solutions / name):
         assert folder
         declared = exercises.declared_in(name, folder, settings)
         for key in sorted(asked.keys() - declared.keys()):
@@ -175,7 +178,8 @@ def try_out(course: Course, name: str) -> list[str]:
         for exercise in found:
             for fault in exercise.mistakes_faults(cases_of(exercise, 0)[0]):
                 raise CourseError(f"The checks of {exercise.id!r} have a fault. {fault}")
-        for exercise, answer in zip(found, answers(cells, {e.id: e.answer for e in found}), strict=True):
+        solutions = answers(cells, {e.id: e.answer for e in found}, settings)
+        for exercise, answer in zip(found, solutions, strict=True):
             report = judge(exercise, LocalAnswer(answer, exercise))
             crashes = [f.message for f in report.findings if report.status == "error"]
             faults = [*report.faults, *crashes]
@@ -190,7 +194,7 @@ def try_out(course: Course, name: str) -> list[str]:
 
 
 @contextmanager
-def _blaming(folder: Path) -> Iterator[None]:
+def blaming(folder: Path) -> Iterator[None]:
     """Turns an error in a lesson's Python into a sentence with the file and the line."""
     from course_utils.judge.exercise import LessonError
 
@@ -218,14 +222,14 @@ def run_cell(source: str, namespace: dict[str, Any]) -> None:
     exec(compile(source, name, "exec"), namespace)
 
 
-def answers(cells: list[LessonCell], functions: Mapping[str, str]) -> Iterator[Any]:
+def answers(cells: list[LessonCell], functions: Mapping[str, str], settings: Settings) -> Iterator[Any]:
     """Yields each solution as it stands at its own cell. `functions` gives its name, by exercise."""
-    namespace: dict[str, Any] = {"__name__": "__main__"}
+    namespace: dict[str, Any] = {"__name__": "__main__", "_settings": settings.model_extra}
     for cell in cells:
         if cell.options.answer or "setup" in cell.options.tags:
             try:
                 with redirect_stdout(io.StringIO()):
-                    run_cell(cell.source, namespace)
+                    run_cell(_START.sub(r"\1, _settings)", cell.source), namespace)
             except Exception as error:
                 raise cell.error(
                     f"this cell fails with {type(error).__name__}: {error}. An answer may rely only on the "

@@ -11,7 +11,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from autograder import kit, store
-from autograder.build import checks, handouts, needed
+from autograder.build import checks, handouts, needed, private
 from autograder.build.leaks import Secrets
 from autograder.build.release import built_starter, is_as_built, starter_notebook
 from autograder.build.source import source_notebook
@@ -67,6 +67,8 @@ def build(course: Course, names: Iterable[str] = (), *, force: bool = False) -> 
             "These generated files have been edited, so nothing was written:", edited, advice
         )
     changed = {change.path for change in changes}
+    for name in solutions:
+        private.proved(course, name, again=course.solution(name) in changed)
     news = [
         handouts.supersede(course, name, old, starter)
         for name, starter in starters.items()

@@ -221,7 +221,7 @@ class _ClassRun:
         cells.register(book.gradebook, self._grader.lesson, work)
         marks = cells.MarkTables(book.gradebook, self._assignment)
         terms = self._grader.terms
-        work.checks = digest([terms.grader, terms.lesson_digest(self._assignment)])[:16]
+        work.checks = digest([terms.grader, terms.lesson_digest(self._assignment), terms.private])[:16]
         for student, (grading, automatic) in sorted(self._done.items()):
             before, held = work.gradings.get(student), marks.read(student)
             if not before:

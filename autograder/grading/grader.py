@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from autograder.build import checks, handouts
+from autograder.build import checks, handouts, private
 from autograder.build.assignment import Lesson, max_now, other_lessons
 from autograder.build.source import source_notebook
 from autograder.build.stamp import content_digest, read_notebook
@@ -56,16 +56,17 @@ class Grader:
         self.lesson = built.with_released(course)
         self.course, self.max_score = course, max_now(course, assignment) or 0
         self._builds, self._noted = Builds.of(course, built), set[bool]()
-        private = [course.root, course.solutions, course.state, course.root / ".git", *hidden]
+        unseen = [course.root, course.solutions, course.state, course.root / ".git", *hidden]
         self.terms = Terms(
             assignment,
             built.points,
             self._builds.current.settings(course.settings),
             course.secret_seed(),
             built.imports,
-            tuple(map(str, private)),
+            tuple(map(str, unseen)),
             fingerprint(),
             _lesson_files(course, assignment),
+            private.proved(course, assignment),
         )
 
     @cached_property
@@ -203,6 +204,8 @@ def _job_for(given: Given, today: Terms, settings: Settings) -> Job:
         terms = replace(today, settings=build.settings(settings))
         if way.version is not now or way.helpers:
             terms = _with_checks(terms, way, given.lesson.points)
+        if way.version is not now:  # Private cases are written for today's question.
+            terms = replace(terms, private="")
         code = given.layout_for(build).code
         return Job(terms, code, submission.modules, data=submission.helpers.data, starter=starter)
 

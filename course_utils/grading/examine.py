@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from course_utils import lessons
 from course_utils.exercises import assignment
+from course_utils.grading import private
 from course_utils.grading.causes import not_followed, with_causes
 from course_utils.grading.jobs import ExerciseResult, Job, JobOutcome, clipped
 from course_utils.grading.plan import Plan, Stop
-from course_utils.grading.reach import Held
+from course_utils.grading.reach import HELD, Held
 from course_utils.grading.reading import Refused, clip
 from course_utils.grading.runner import NotebookRunner
+from course_utils.grading.session import Checks
 from course_utils.judge.exercise import Exercise
 from course_utils.judge.verdict import judge
 from course_utils.migration import migrated
@@ -36,6 +38,7 @@ def _examine(job: Job, sandbox: Sandbox) -> JobOutcome:
         exercises = tuple(exercise for exercise in exercises if job.only in ("", exercise.id))
         examination = _Examination(job, plan, sandbox)
         reports = examination.reports(exercises)
+        reports |= _on_private_cases(job, plan, sandbox, exercises, reports, examination.kernel.checks)
     except (Refused, Held) as refusal:
         return JobOutcome(refusal=str(refusal), sandboxed=sandbox.isolated)
     faults = (f"{r.exercise}: {r.findings[0].message}" for r in reports.values() if r.status == "error")
@@ -53,6 +56,38 @@ def _examine(job: Job, sandbox: Sandbox) -> JobOutcome:
         text={key: clip(str(report), 20_000) for key, report in kept.items()},
         hook_faults=tuple(fault for report in kept.values() for fault in report.faults),
     )
+
+
+def _on_private_cases(
+    job: Job,
+    plan: Plan,
+    sandbox: Sandbox,
+    exercises: tuple[Exercise, ...],
+    public: dict[str, Report],
+    checks: Checks,
+) -> dict[str, Report]:
+    """Gives a report for each answer that loses marks on a private case.
+
+    The notebook runs anew, and no text of that run is kept, since any of it could repeat a case.
+    """
+    source, secret = job.terms.private, job.terms.secret
+    if not source or secret is None:
+        return {}
+    examination, lower = _Examination(job, plan, sandbox), {}
+    examination.kernel.checks = dict(checks)
+    try:
+        harder = {e: private.with_private(e, source, secret) for e in exercises if public[e.id].score}
+        reports = examination.reports(tuple(exercise for exercise, cases in harder.values() if cases))
+    except Held:
+        raise Refused(f"An answer reaches into the judge when it is given a private case. {HELD}") from None
+    except Refused:
+        raise
+    except Exception:
+        raise RuntimeError("the private cases could not be tried; `loopcraft verify` tries them") from None
+    for exercise, (_, cases) in harder.items():
+        if cases and (report := reports[exercise.id]).score < public[exercise.id].score:
+            lower[exercise.id] = private.veiled(report, public[exercise.id], exercise, cases)
+    return lower
 
 
 class _Examination:

@@ -25,6 +25,7 @@ class Terms:
     grader: str  #: The `fingerprint` of the code that must do the work.
     #: The course's own checks, by lesson and path. A submission's copy of them is never used.
     lessons: dict[str, bytes] = field(default_factory=dict, repr=False)
+    private: str = field(default="", repr=False)  #: The source of its private cases, which no sandbox gets.
 
     def lesson_digest(self, name: str = "") -> str:
         """A digest of one lesson's files, or with no name of every lesson's."""
@@ -53,6 +54,7 @@ class Job:
         settings = terms.settings.model_dump(exclude={"grading": NO_LIMITS, **unread})
         cells = list(map(asdict, self.cells))
         course = [terms.grader, terms.secret, terms.assignment, terms.lesson_digest(terms.assignment)]
+        course.append(terms.private)
         data = {name: hashlib.sha256(content).hexdigest() for name, content in self.data.items()}
         return digest([*course, terms.points, settings, cells, self.files, data, self.only, self.starter])
 

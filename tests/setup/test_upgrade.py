@@ -58,6 +58,7 @@ def mine(theirs, tmp_path, monkeypatch):
 
 def test_both_sides_edits_are_kept_and_a_second_run_changes_nothing(mine, theirs):
     own = {"solutions/own/lesson.md": "# Own\n", "solutions/a/notes.txt": "", "solutions/a/a.ipynb": "mine"}
+    own["solutions/a/private_cases.py"] = "x = 2\n"
     put(mine, {LESSON: TEXT.replace("one", "mine"), **own})
     new = {"solutions/c/lesson.md": "# C\n", "solutions/a/checks/__init__.py": "", PICTURE: b"\0new"}
     put(theirs, {LESSON: TEXT.replace("three", "theirs"), PAGE: "# Plan\n", **new})

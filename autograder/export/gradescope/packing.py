@@ -16,13 +16,14 @@ from autograder.course import SETTINGS_FILE, Course, CourseError
 from autograder.grading.grader import Grader
 from autograder.store import replace_file, zipped
 from course_utils.grading.regions import BEGIN
+from course_utils.lessons import PRIVATE_CASES
 
 _NOT_FOR_GRADING = ("sphinx", "myst-nb", "furo", "dateparser", "merge3", "hatchling")
 _SEED = "course/.loopcraft/seed"
 
 
 def write(course: Course, assignment: str, path: Path, torch_index: str = "") -> None:
-    Grader(course, assignment)  # Refuses what could not be graded here either.
+    terms = Grader(course, assignment).terms  # Refuses what could not be graded here either.
     files = dict(_contents(course, assignment))
     if torch_index:
         files["torch-index.txt"] = torch_index.encode()
@@ -31,6 +32,8 @@ def write(course: Course, assignment: str, path: Path, torch_index: str = "") ->
     guard.search(course, searched, "No zip was made", own=BEGIN)
     handouts.release(course, assignment)
     files |= dict(_releases(course, assignment))
+    if terms.private:  # It lies beside the seed, where students' code can't read.
+        files[f"course/solutions/{assignment}/{PRIVATE_CASES}"] = terms.private.encode()
     try:
         replace_file(path, zipped(sorted(files.items())))
     except OSError as error:
