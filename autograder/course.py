@@ -11,12 +11,12 @@ from functools import cached_property
 from pathlib import Path
 
 import click
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from autograder import encoding
 from course_utils import lessons
 from course_utils.files import draft_of, write_whole
-from course_utils.settings import Colab, Grading, Late, Settings, declared, lesson_values
+from course_utils.settings import Colab, Grading, Late, Scheme, Settings, declared, lesson_values
 
 SETTINGS_FILE = "loopcraft.toml"
 LESSON_FILE = "lesson.md"
@@ -25,6 +25,7 @@ QUESTIONS_FILE = "questions.py"
 #: The files of a lesson's folder that are for the instructor alone, beside the lesson's source.
 PRIVATE_FILES = (ANSWERS_FILE, QUESTIONS_FILE, lessons.PRIVATE_CASES)
 
+_TABLES: dict[str, type[BaseModel]] = {"grading": Grading, "late": Late, "term": Scheme, "colab": Colab}
 _GRADED_ID = re.compile(r'^:?answer:\s*["\']?([\w-]+)|^\+\+\+.*"question":\s*"([\w-]+)"', re.MULTILINE)
 
 
@@ -69,7 +70,7 @@ class Course:
         except ValidationError as error:
             raise CourseError(f"{path}: {_explain(error, self._setting_names)}") from None
         for name in (settings.model_extra or {}).keys() - values.keys():
-            raise CourseError(f"{path}: there is no setting {name!r}.{suggest(name, self._setting_names)}")
+            raise CourseError(f"{path}: {_unknown(name, self._setting_names)}")
         self._check_ids(settings)
         return settings
 
@@ -185,15 +186,20 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f" Choose from: {', '.join(choices)}." if choices else ""
 
 
+def _unknown(key: str, known: Iterable[str]) -> str:
+    name = key.rpartition(".")[2]
+    home = next((table for table, model in _TABLES.items() if name in model.model_fields), None)
+    advice = f" It belongs under the line [{home}]." if home else suggest(name, known)
+    return f"there is no setting {key!r}.{advice}"
+
+
 def _explain(error: ValidationError, names: list[str]) -> str:
     problems = []
     for problem in error.errors():
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))
         table, _, name = key.partition(".")
         if problem["type"] == "extra_forbidden" and name not in names:
-            tables = {"grading": Grading.model_fields, "late": Late.model_fields, "colab": Colab.model_fields}
-            known = tables.get(table, names)
-            problems.append(f"there is no setting {key!r}.{suggest(name or key, known)}")
+            problems.append(_unknown(key, _TABLES[table].model_fields if table in _TABLES else names))
         elif table == "out_of":
             problems.append(
                 "Under [out_of], write lines such as quiz-1 = 10 or exam = { q1 = 20, q2 = 30 }. Points are "

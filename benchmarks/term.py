@@ -1,7 +1,8 @@
 """Times `status` and `export` on a large term. Run: python -m benchmarks.term [--students 400] [--keep DIR]
 
-The term is graded with no sandbox, as in the tests, on small lessons that have nine marks each, as a real lesson
-does. It has deadlines, slip days and weights, and a fifth of the work is late. Each time includes starting the command.
+The term is graded with no sandbox, as in the tests, on small lessons that have nine marks each, as a real
+lesson does. It has deadlines, slip days and weights, and a fifth of the work is late. Each time includes
+starting the command.
 """
 
 import os

@@ -6,7 +6,16 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, HttpUrl, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from course_utils import lessons
 
@@ -40,6 +49,35 @@ class Late(BaseModel):
     percent_per_day: Annotated[float, Field(ge=0, le=100)] = 0
     grace_minutes: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
     zero_after_days: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    #: The days of lateness that each student may spend over the term, with no penalty.
+    slip_days: Annotated[int, Field(ge=0, le=365, strict=True)] = 0
+
+    @property
+    def sets_penalty(self) -> bool:
+        """A table that only gives slip days leaves the penalty to nbgrader's plug-in."""
+        return self.model_fields_set != {"slip_days"}
+
+
+class Scheme(BaseModel):
+    """The `[term]` table, which docs/term.md explains."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    #: By assignment. With none, each assignment weighs as much as its points.
+    weights: dict[str, Annotated[float, Field(ge=0, le=10**6, allow_inf_nan=False, strict=True)]] = {}
+    drop_lowest: Annotated[int, Field(ge=0, strict=True)] = 0
+    never_drop: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> "Scheme":
+        if self.weights and not any(self.weights.values()):
+            raise ValueError("every weight is 0, so nothing would count")
+        for name in self.weights.keys() & {"drop_lowest", "slip_days"}:
+            table = "late" if name in Late.model_fields else "term"
+            raise ValueError(f"`{name}` belongs under the line [{table}], and not under [term.weights]")
+        for name in sorted({*self.never_drop} - self.weights.keys()):
+            raise ValueError(f"`never_drop` names {name!r}, which is not under [term.weights]")
+        return self
 
 
 class Colab(BaseModel):
@@ -77,6 +115,7 @@ class Settings(BaseModel):
     out_of: dict[_Name, _Amount | Annotated[dict[_Name, _Amount], Field(min_length=1)]] = {}
     grading: Grading = Grading()
     late: Late | None = None  #: Without it, nbgrader's own plug-in decides.
+    term: Scheme = Scheme()
     colab: Colab | None = None  #: With it, each notebook opens with a cell that installs the course.
 
     def __getattr__(self, name: str) -> Any:

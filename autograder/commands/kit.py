@@ -72,7 +72,7 @@ def upgrade(names: tuple[str, ...], is_all: bool) -> None:
 def run_demo(out: Path) -> None:
     """Build a course, grade a made-up class, and publish the site."""
     from autograder import demo
-    from autograder.export.tables import TERM
+    from autograder.export.term import TERM
 
     started = time.monotonic()
 

@@ -12,6 +12,7 @@ from autograder.times import spelled
 from course_utils.archives import printable
 
 _FIRST = "Before you use these grades:"
+_NOTHING = "Nothing is graded yet. Run `loopcraft grade ASSIGNMENT SOURCE`."
 _OUT = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -20,19 +21,44 @@ _OUT = click.option(
 
 
 @click.command()
-def status() -> None:
+@click.option("--student", metavar="ID", help="Explain this student's total and percent, step by step.")
+def status(student: str | None) -> None:
     """Show the term at a glance, and what waits for a person. Nothing is changed."""
+    if student is None:
+        _show_term(Course.find())
+    else:
+        _explain(Course.find(), student)
+
+
+def _explain(course: Course, name: str) -> None:
+    from autograder.export.term import explain
+    from autograder.gradebook.book import Book
+    from autograder.gradebook.decisions import student_named
+    from autograder.gradebook.percent import Line, about_the_weights
+    from autograder.gradebook.term import Term
+
+    with Book.of(course) as book:
+        if why := book.left_out().get(student := student_named(book, name)):
+            raise CourseError(f"{student} {why}")
+        if not (term := Term.of(book)).graded:
+            raise CourseError(_NOTHING)
+        say([*explain(term, Line.of(term, student), book.policy), *about_the_weights(term)])
+
+
+def _show_term(course: Course) -> None:
     from rich import box
     from rich.console import Console
     from rich.markup import escape
     from rich.table import Table
 
     from autograder.gradebook.book import Book
+    from autograder.gradebook.percent import about_the_weights
     from autograder.gradebook.term import Term, unjoined
     from autograder.grading.summary import attention, before_use
 
-    with Book.of(Course.find()) as book:
-        term, waiting = Term.of(book), unjoined(book)
+    with Book.of(course) as book:
+        term = Term.of(book)
+        waiting = [*unjoined(book), *about_the_weights(term)]
         left = f" Dropped or removed: {some(sorted(gone))}." if (gone := book.left_out()) else ""
         say([f"{len(term.students)} students.{left}", str(book.policy)])
         students = [student.id for student in term.students]
@@ -85,14 +111,15 @@ def status() -> None:
 def export(assignment: str | None, sheet: Path | None, column: str, out: Path | None) -> None:
     """Write grades, feedback and the class report from the gradebook, without grading again.
 
-    With no ASSIGNMENT, write the term's table: a row a student, a column an assignment, and the total.
+    With no ASSIGNMENT, write the term's table: a row a student, a column an assignment, the total and the
+    percent. A sheet then gets the percent.
     """
-    if assignment is None and (sheet or column):
-        raise click.UsageError("A sheet is filled in for one assignment at a time. Name the assignment.")
+    if column and not sheet:
+        raise click.UsageError("--column names a column of the sheet that you give with --sheet.")
     course = Course.find()
     out = (out or course.root).resolve()
     if assignment is None:
-        _export_term(course, out)
+        _export_term(course, sheet, column, out)
     else:
         _export_one(course, Path(assignment).name, sheet, column, out)
 
@@ -126,24 +153,42 @@ def _export_one(course: Course, assignment: str, sheet: Path | None, column: str
         say(f"Wrote {path}" for path in write_views(book, assignment, results, out, sheet, column))
 
 
-def _export_term(course: Course, out: Path) -> None:
-    from autograder.export import tables
+def _export_term(course: Course, sheet: Path | None, column: str, out: Path) -> None:
+    from autograder.export.term import TERM, fill, table
+    from autograder.export.writing import write_files
+    from autograder.gradebook import receiving
     from autograder.gradebook.book import Book, sole_writer
+    from autograder.gradebook.percent import Line, about_the_weights
     from autograder.gradebook.term import Term, unjoined
     from autograder.grading.summary import attention, before_use
+    from autograder.sheets.grade_sheet import read_sheet
 
+    if sheet and sheet.resolve() == out / TERM:
+        raise CourseError(f"{sheet} would be written over by Loopcraft's own {TERM}. Rename the sheet.")
+    rows = read_sheet(course, "", sheet, column) if sheet else None
     with Book.of(course) as book, sole_writer(course):
-        book.put_right("export")
-        term, lines = Term.of(book), unjoined(book)
+        with book.changing("export"):
+            if rows:
+                with book.learning() as facts:
+                    receiving.take_in_excuses(facts, course, rows)
+        term = Term.of(book)
         say(book.tell())
+        warnings = [*unjoined(book), *about_the_weights(term)]
         for own in term.columns:
             results = list(own.results.values())
-            lines += [
+            warnings += [
                 f"{own.name}: {line}" for line in (*before_use(results), *attention(results, own.problems))
             ]
-        say(lines, _FIRST)
-        ignoring.keep_out(course, path := tables.write_term(term, out))
-        click.echo(f"Wrote {path}")
+        say(warnings, _FIRST)
+        if not term.graded:
+            raise CourseError(_NOTHING)
+        lines = [Line.of(term, student.id) for student in term.students]
+        files = {TERM: table(term, lines)}
+        if sheet and rows:
+            files[f"{sheet.stem}-filled{sheet.suffix}"], notes = fill(rows, lines, book.plan.people)
+            say(notes, "The sheet gets the term's percent, and no one assignment's score:")
+        ignoring.keep_out(course, sheet, *(written := write_files(out, files)))
+        say(f"Wrote {path}" for path in written)
 
 
 @click.command()

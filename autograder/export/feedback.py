@@ -93,7 +93,7 @@ def write_zips(
 
 
 def _shown(result: Result) -> object:
-    return result.score, [(mark.score, mark.comment) for mark in result.marks]
+    return result.score, result.slip_days, [(mark.score, mark.comment) for mark in result.marks]
 
 
 def _file(book: Book, result: Result, who: Identity) -> tuple[str, bytes]:

@@ -15,8 +15,7 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 
 from autograder.export.outcomes import WORDS, Answer, answers
 from autograder.export.summary import template
-from autograder.export.tables import two_decimals
-from autograder.gradebook.lateness import duration
+from autograder.export.tables import cost_of_lateness, two_decimals
 from autograder.gradebook.results import Mark, Result
 from autograder.grading.marked import TIMES, UNSANDBOXED, inert, times
 from course_utils.grading.reading import Cell
@@ -96,9 +95,8 @@ def _lines(result: Result) -> list[str]:
         lines.append(f"Written work worth {two_decimals(waiting)} is {WAITING}, so the score is not final.")
     if result.excused:
         lines.append("You are excused from this assignment, so this score is no part of your total.")
-    if result.late_penalty:
-        late, penalty = duration(result.seconds_late), two_decimals(result.late_penalty)
-        lines.append(f"It came {late} late, and {penalty} was taken off.")
+    if result.late_penalty or result.slip_days:
+        lines.append(cost_of_lateness(result))
     return [*lines, *result.repairs, *([] if result.sandboxed else [UNSANDBOXED])]
 
 

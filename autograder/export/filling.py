@@ -41,7 +41,8 @@ def fill(
                     f"{where} is excused: enter that on the platform, or `excuse --undo`; the cell {holds}."
                 )
             elif result.status != "graded" or result.score is None:
-                notes.append(f"{where} has no score; the cell {holds}.")
+                why = "" if result.assignment else f", as {result.cause}"  # The term has no class report.
+                notes.append(f"{where} has no score{why}; the cell {holds}.")
             elif why := _why_held(sheet, row, result):
                 notes.append(f"{where} {why}, and was held back; the cell {holds}.")
             else:

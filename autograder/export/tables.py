@@ -1,37 +1,18 @@
-"""Grades as CSV: one assignment's table, the term's table, and how a spreadsheet's cells are written."""
+"""Grades as CSV: one assignment's table, and how a spreadsheet's cells are written."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import ROUND_HALF_UP, Decimal
-from pathlib import Path
 
 from nbgrader.api import Student
 
-from autograder.course import CourseError
+from autograder.gradebook.lateness import duration
 from autograder.gradebook.results import Result
-from autograder.gradebook.term import Term
 from autograder.intake.identity import Identity, is_respelled
-from autograder.store import replace_file
 from course_utils.archives import printable
-
-TERM = "term-grades.csv"
-
-
-def write_term(term: Term, out: Path) -> Path:
-    if not (columns := [column for column in term.columns if column.is_graded or column.found.doubts]):
-        raise CourseError("Nothing is graded yet. Run `loopcraft grade ASSIGNMENT SOURCE`.")
-    names = [as_text(column.name) for column in columns]
-    rows = [["student", "last_name", "first_name", "email", *names, "total", "max_total", "notes"]]
-    for student in term.students:
-        scores = [column.score(student.id) for column in columns]
-        total = None if any(column.is_unsure(student.id) for column in columns) else sum(filter(None, scores))
-        totals = (total, sum(column.maximum(student.id) for column in columns))
-        notes = (f"{column.name}: {caveat}" for column in columns for caveat in column.caveats(student.id))
-        rows.append([*about(student), *map(as_number, (*scores, *totals)), as_text(" ".join(notes))])
-    replace_file(out / TERM, as_csv(rows))
-    return out / TERM
+from course_utils.render.markup import plural
 
 
 def about(student: Student) -> list[str]:
@@ -52,6 +33,12 @@ def grades(results: Sequence[Result], whos: Mapping[str, Identity]) -> bytes:
         score = as_number(result.score if status == "graded" else None)
         rows.append([as_text(name), as_text(result.assignment), score, f"{result.max_score:g}", status])
     return as_csv(rows)
+
+
+def cost_of_lateness(result: Result) -> str:
+    slip = f" and used {plural(result.slip_days, 'slip day')}" if result.slip_days else ""
+    penalty = two_decimals(result.late_penalty) if result.late_penalty else "nothing"
+    return f"It came {duration(result.seconds_late)} late{slip}, and {penalty} was taken off."
 
 
 def as_number(value: float | None) -> str:

@@ -226,7 +226,8 @@ class Book:
 
     def current(self, assignment: str | None = None) -> dict[Key, SubmissionRow]:
         """Reads the gradebook's rows, and works out times, partners' marks and late penalties anew."""
-        found = entries.read(self.gradebook, assignment)
+        # What one assignment's lateness costs depends on the slip days that the others have used.
+        found = entries.read(self.gradebook, None if self.policy.slip_days else assignment)
         for name in {name for name, _ in found}:
             for student, own in self.plan.of(name).rows.items():
                 if entry := found.get((name, student)):
@@ -236,11 +237,23 @@ class Book:
                     standing.take_grading(entry, grading)
             for partners in self.plan.of(name).partners():
                 standing.share_written_marks(found[name, s] for s in partners if (name, s) in found)
+        if self.policy.slip_days:
+            self._take_slip_days(found)
         for (_, student), entry in found.items():
-            for part in entry.parts:
-                seconds = entry.seconds_late if entry.is_marked else 0
-                part.penalty = self.policy.penalty(student, part.score, part.points, seconds)
-        return found
+            lost = standing.penalties(student, entry, self.policy, entry.slip_days)
+            for part, penalty in zip(entry.parts, lost, strict=True):
+                part.penalty = penalty
+        return {key: entry for key, entry in found.items() if assignment in (None, key[0])}
+
+    def _take_slip_days(self, found: dict[Key, SubmissionRow]) -> None:
+        practice = {name for name, weight in self.course.settings.term.weights.items() if not weight}
+        due = {a.name: a.duedate for a in self.gradebook.assignments if a.duedate and a.name not in practice}
+        for student in {student for (_, student), entry in found.items() if entry.seconds_late}:
+            rows = {name: found.get((name, student)) or SubmissionRow(None, due[name]) for name in due}
+            for name, entry in rows.items():  # Work that is flagged, or not graded yet, may have no row.
+                if not entry.id and (own := self.plan.of(name).rows.get(student)):
+                    standing.take_time(entry, own.counted.timing, self.plan.of(name).extensions.get(student))
+            standing.take_slip_days(student, rows, self.plan, self.policy)
 
     def place(self) -> None:
         """Puts each student's marks under their id of today. No marker can write from here to the commit."""
@@ -258,9 +271,12 @@ class Book:
         found = entries.read(self.gradebook)
         return {key: total for key, entry in found.items() if (total := entry.total) is not None}
 
-    def results(self, assignment: str) -> list[Result]:
-        """Gives a result for everyone in the class who has handed something in, in order of id."""
-        found, wanted = self.current(assignment), self.plan.of(assignment)
+    def results(self, assignment: str, found: dict[Key, SubmissionRow] | None = None) -> list[Result]:
+        """Gives a result for everyone in the class who has handed something in, in order of id.
+
+        `found` is what `current` gave, for a caller that has it already.
+        """
+        found, wanted = self.current(assignment) if found is None else found, self.plan.of(assignment)
         if worth := paper.points(self.course, self.facts, assignment):
             sat = paper.results(assignment, worth, found, self.plan.people.keys() - self.left_out().keys())
             return [replace(result, excused=result.student in wanted.excused) for result in sat]

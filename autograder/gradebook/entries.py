@@ -39,6 +39,8 @@ class SubmissionRow:
     is_extended: bool = False
     parts: list[NotebookRow] = field(default_factory=list)
     id: str = ""
+    slip_days: int = 0  #: This field and the next are worked out, and never stored.
+    slip_doubt: str = ""
 
     @property
     def marks(self) -> list[Mark]:

@@ -123,6 +123,15 @@ def take_in_sheet(
             facts.roster.trial = sorted({*facts.roster.trial, number})
 
 
+def take_in_excuses(facts: Facts, course: Course, sheet: Sheet) -> None:
+    """A sheet that is given for the term's percent shows the excuses in its other columns."""
+    places, titles = class_list.columns(sheet.header, sheet.rows), {c: sheet.header[c] for c in sheet.others}
+    _name_columns(facts, course, titles.values())
+    for row in sheet.rows if titles else ():
+        if (listed := class_list.person_in(row, places)) and (number := sheet.id_of(row)):
+            _note(facts, f"{sheet.kind}/{number}", listed.person, row, titles, sheet.table.saved)
+
+
 def take_in_list(facts: Facts, course: Course, given: ClassList) -> None:
     """A class list that is Canvas's grade sheet also says who is excused, and who is only a test student."""
     titles = {c: text for c, text in enumerate(given.header.texts) if headers.CANVAS_COLUMN.fullmatch(text)}

@@ -47,6 +47,7 @@ class Result:
     file: str = ""  #: The file that was graded, within the student's folder.
     marks: tuple[Mark, ...] = ()
     seconds_late: float = 0  #: Past the student's own deadline.
+    slip_days: int = 0  #: How many of the student's slip days it has used.
     notes: tuple[str, ...] = ()  #: What the instructor should know about this score.
     doubts: tuple[str, ...] = ()  #: Why the score may be wrong. No sheet, table or feedback then shows it.
     excused: bool = False  #: The assignment is left out of this student's total and maximum.

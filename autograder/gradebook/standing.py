@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from datetime import datetime
 
 from autograder.gradebook.entries import SubmissionRow
 from autograder.gradebook.facts import GradingRecord
 from autograder.gradebook.lateness import Policy
-from autograder.gradebook.plan import AssignmentPlan, Own
+from autograder.gradebook.plan import AssignmentPlan, Own, TermPlan
 from autograder.gradebook.results import Mark, Result
 from autograder.gradebook.when import Extension, Timing
 
@@ -56,6 +57,44 @@ def share_written_marks(partners: Iterable[SubmissionRow]) -> None:
             )
 
 
+def take_slip_days(student: str, rows: Mapping[str, SubmissionRow], plan: TermPlan, policy: Policy) -> None:
+    """Spends one student's slip days, in the order of their own deadlines.
+
+    Work with a doubtful time, or with no marks yet, leaves open how many days remain. A later score is in
+    doubt if its penalty depends on that.
+    """
+    left, possible, unsettled = policy.slip_days, {policy.slip_days}, list[str]()
+    for name, entry in sorted(rows.items(), key=lambda row: (row[1].deadline or datetime.min, row[0])):
+        if student in (found := plan.of(name)).excused:
+            continue
+        uses = {had: policy.slip(entry.seconds_late, had) for had in possible}
+        if entry.is_marked:
+            entry.slip_days = uses[left]
+            left -= entry.slip_days
+            costs = {sum(filter(None, penalties(student, entry, policy, n))) for n in {*uses.values()}}
+            if len(costs) > 1:
+                entry.slip_doubt = (
+                    f"Its late penalty depends on the slip days used for {' and '.join(unsettled)}. Settle "
+                    "that work first."
+                )
+        has_work = student in found.rows
+        if _said_by_rules(student, entry, found, policy)[1] if has_work else student in found.doubts:
+            possible = set(range(max(possible) + 1))
+            unsettled.append(name)
+        elif entry.is_marked:
+            possible = {had - days for had, days in uses.items()}
+        elif has_work and any(uses.values()):
+            possible |= {had - days for had, days in uses.items()}
+            unsettled.append(name)
+
+
+def penalties(student: str, entry: SubmissionRow, policy: Policy, slip_days: int) -> list[float | None]:
+    """Gives the late penalty of each of the entry's notebooks."""
+    if not entry.seconds_late or not entry.is_marked:
+        return [None for _ in entry.parts]
+    return [policy.penalty(student, p.score, p.points, entry.seconds_late, slip_days) for p in entry.parts]
+
+
 def standing(
     blank: Result,
     entry: SubmissionRow | None,
@@ -93,6 +132,7 @@ def standing(
         for mark in marks
         if mark.look_again and not mark.is_written
     ]
+    doubts += [entry.slip_doubt] if entry.slip_doubt else []
     if points is not None:
         if not result.exercises and any(not mark.is_written for mark in marks):
             notes.append(f"The marks are the gradebook's, but the reasons for them are gone. {again}")
@@ -111,6 +151,7 @@ def standing(
         max_score=top,
         late_penalty=entry.penalty,
         seconds_late=entry.seconds_late,
+        slip_days=entry.slip_days,
         needs_manual_grade=any(mark.score is None or mark.look_again for mark in marks),
         marks=tuple(marks),
         notes=tuple(notes),
@@ -120,8 +161,16 @@ def standing(
 
 def with_the_rules(result: Result, entry: SubmissionRow, found: AssignmentPlan, policy: Policy) -> Result:
     """Adds what the rules have to say of whose the work is, which attempt counts, and when it came."""
-    choice, shown = found.rows[result.student].choice, found.extensions.get(result.student)
-    timing, rival = choice.attempt.timing, found.doubts.get(result.student, "")
+    notes, doubts = _said_by_rules(result.student, entry, found, policy)
+    return replace(result, notes=(*result.notes, *notes), doubts=(*result.doubts, *doubts))
+
+
+def _said_by_rules(
+    student: str, entry: SubmissionRow, found: AssignmentPlan, policy: Policy
+) -> tuple[list[str], list[str]]:
+    """Gives the notes and the doubts."""
+    choice, shown = found.rows[student].choice, found.extensions.get(student)
+    timing, rival = choice.attempt.timing, found.doubts.get(student, "")
     stamp = timing.stamp
     notes, doubts = [choice.note], [] if choice.is_chosen else [choice.doubt, timing.doubt, rival]
     unclear = stamp.unclear and f"The time {stamp.text!r} {stamp.unclear}. {_SET}"
@@ -133,15 +182,14 @@ def with_the_rules(result: Result, entry: SubmissionRow, found: AssignmentPlan, 
     if shown and not entry.is_extended and policy.takes_marks:
         if shown.withdrawn:
             gone = "Moodle showed an extension, and a newer worksheet does not. Use `loopcraft due`."
-            doubts += [gone] if entry.penalty else []
+            doubts += [gone] if (entry.seconds_late if policy.slip_days else entry.penalty) else []
         elif shown.until:
             notes.append(f"{_EXTENDED}, and lateness is counted from its end.")
         elif shown.late:
             doubts.append(f"{_EXTENDED} and lateness too. Give the extension with `loopcraft due`.")
         else:
             notes.append(f"{_EXTENDED}, so no lateness is counted until you give it with `loopcraft due`.")
-    notes, doubts = [*result.notes, *notes], [*result.doubts, *doubts]
-    return replace(result, notes=tuple(filter(None, notes)), doubts=tuple(filter(None, doubts)))
+    return list(filter(None, notes)), list(filter(None, doubts))
 
 
 def _has_other_points(marks: list[Mark], result: Result, points: Mapping[str, float]) -> bool:

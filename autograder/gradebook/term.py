@@ -1,19 +1,23 @@
 """The whole term: every student of the class against every assignment."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from nbgrader.api import Student
 
 from autograder.gradebook.book import Book
+from autograder.gradebook.entries import Key, SubmissionRow
 from autograder.gradebook.facts import AssignmentFacts
 from autograder.gradebook.plan import AssignmentPlan
 from autograder.gradebook.results import Result
 from autograder.intake.identity import Identity
 from autograder.people.whose import SETTLE
 from autograder.terminal import some
+from course_utils.settings import Scheme
 
 
 @dataclass
@@ -132,20 +136,46 @@ class Column:
 class Term:
     students: list[Student]
     columns: list[Column]  #: Every assignment that has a deadline or work.
+    names: set[str]  #: Every assignment that there is.
+    scheme: Scheme
 
     @classmethod
     def of(cls, book: Book) -> "Term":
         known, columns = {assignment.name: assignment for assignment in book.gradebook.assignments}, []
-        for name in sorted({*known, *book.facts.assignments}):
+        names, rows = {*known, *book.facts.assignments}, defaultdict[str, dict[Key, SubmissionRow]](dict)
+        for key, entry in book.current().items():
+            rows[key[0]][key] = entry
+        for name in sorted(names):
             deadline, found = known[name].duedate if name in known else None, book.plan.of(name)
-            has_marks = name in known and known[name].num_submissions
-            if not (deadline or found.rows or found.excused or has_marks):
+            if not (deadline or found.rows or found.excused or rows[name]):
                 continue
-            results = {result.student: result for result in book.results(name)}
-            problems, own = Intake.of(book, name).problems, extensions(book, name)
+            results = {result.student: result for result in book.results(name, rows[name])}
+            problems, own = Intake.of(book, name).problems, _extensions(rows[name], found, deadline)
             if results or deadline or problems or found.excused:
                 columns.append(Column(name, deadline, book.maximum(name), results, own, problems, found))
-        return cls(the_class(book), columns)
+        settings = book.course.settings
+        return cls(the_class(book), columns, names | settings.out_of.keys(), settings.term)
+
+    @cached_property
+    def graded(self) -> list[Column]:
+        """The columns of the term's table."""
+        return [column for column in self.columns if column.is_graded or column.found.doubts]
+
+    @cached_property
+    def awaited(self) -> list[str]:
+        """The names that have a weight, and no marks yet."""
+        graded = {column.name for column in self.graded}
+        return [name for name, weight in self.scheme.weights.items() if weight and name not in graded]
+
+    @cached_property
+    def unweighted(self) -> list[str]:
+        weights = self.scheme.weights
+        return [column.name for column in self.graded if weights and column.name not in weights]
+
+    @property
+    def is_misnamed(self) -> bool:
+        """Whether a weight for no assignment may be meant for a graded one that has none."""
+        return bool(self.unweighted and {*self.awaited} - self.names)
 
 
 def the_class(book: Book) -> list[Student]:
@@ -153,13 +183,13 @@ def the_class(book: Book) -> list[Student]:
     return sorted((row for row in book.gradebook.students if row.id in present), key=lambda row: row.id)
 
 
-def extensions(book: Book, assignment: str) -> dict[str, datetime]:
+def _extensions(
+    rows: dict[Key, SubmissionRow], found: AssignmentPlan, due: datetime | None
+) -> dict[str, datetime]:
     """Gives the deadline of each student who has their own."""
-    found = book.current(assignment).items()
-    due = next((given.duedate for given in book.gradebook.assignments if given.name == assignment), None)
-    shown = book.plan.of(assignment).extensions.items()
+    shown = found.extensions.items()
     own = {s: one.until.replace(tzinfo=None) for s, one in shown if one.until and not one.withdrawn}
-    for (_, student), entry in found:
+    for (_, student), entry in rows.items():
         own |= {student: max(entry.deadline, own.get(student, entry.deadline))} if entry.deadline else {}
     return {student: time for student, time in own.items() if due and time > due}
 

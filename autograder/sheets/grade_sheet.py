@@ -30,6 +30,7 @@ from autograder.sheets.table import (
     unformatted,
 )
 
+_TERM = "Term total"
 _NOT_POINTS = re.compile(r"%|p[eo]u?rcent|pro[cz]ent|letter|lettre|letra|buchstabe|complete|text", re.I)
 
 _DRAFT = re.compile(
@@ -42,7 +43,7 @@ _LATE = re.compile(r"\blate\b|spät|retraso|tarde|después|retard|ritardo|te laa
 
 @dataclass(frozen=True)
 class Wanted:
-    """How to tell the assignment's column."""
+    """How to tell the assignment's column. With no `assignment`, it is the one for the term's percent."""
 
     assignment: str
     title: str = ""
@@ -270,17 +271,19 @@ def _choose(header: SheetRow, titles: dict[int, str], wanted: Wanted, rows: list
         raise CourseError(
             "it has no assignment's column. Create the assignment, then download the sheet again."
         )
+    command = f"loopcraft export {wanted.assignment}".strip()
     problem = "several columns fit" if found else "no column is named for"
     raise CourseError(
-        f"{problem} {wanted.column or wanted.assignment!r}. Choose one with `loopcraft export "
-        f'{wanted.assignment} --sheet FILE --column "NAME"`: '
+        f"{problem} {wanted.column or wanted.assignment or wanted.title!r}. Choose one with `{command} "
+        '--sheet FILE --column "NAME"`: '
         f"{', '.join(repr(header[column]) for column in found or titles)}."
     )
 
 
 def read_sheet(course: Course, assignment: str, path: Path, column: str) -> Sheet:
-    others = {name: course.title(name) for name in course.lessons() if name != assignment}
-    return read(path, Wanted(assignment, course.title(assignment), others, column))
+    names = (*course.lessons(), *course.settings.out_of)
+    others = {name: course.title(name) for name in names if name != assignment}
+    return read(path, Wanted(assignment, course.title(assignment) if assignment else _TERM, others, column))
 
 
 def _status(sheet: Sheet, row: SheetRow) -> str:

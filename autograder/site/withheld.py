@@ -89,10 +89,9 @@ def _why_open(assignment: Assignment | None, work: AssignmentFacts, late: Late |
         return f"an extension runs until {last:%Y-%m-%d %H:%M} UTC"
     if None in shown:
         return "Moodle's worksheet shows an extension whose end can't be read"
-    if late is None:
-        has_plugin = "plugin_class" in config.AssignLatePenalties
-        return "a plug-in decides how long late work earns marks" if has_plugin else ""
-    days = _days_with_marks(late)
+    if not (late and late.sets_penalty) and "plugin_class" in config.AssignLatePenalties:
+        return "a plug-in decides how long late work earns marks"
+    days = _days_with_marks(late) + late.slip_days if late else 0
     return f"late work earns marks for {days:.3g} days" if (now - last) / timedelta(days=1) <= days else ""
 
 

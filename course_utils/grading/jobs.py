@@ -50,7 +50,7 @@ class Job:
     def key(self) -> str:
         """A digest that two jobs share only if they must get the same verdict."""
         terms = self.terms
-        unread = dict.fromkeys(("late", "colab", "out_of"), True)  # These change no verdict.
+        unread = dict.fromkeys(("late", "term", "colab", "out_of"), True)  # These change no verdict.
         settings = terms.settings.model_dump(exclude={"grading": NO_LIMITS, **unread})
         cells = list(map(asdict, self.cells))
         course = [terms.grader, terms.secret, terms.assignment, terms.lesson_digest(terms.assignment)]

@@ -84,6 +84,7 @@ def test_a_class_shows_before_there_is_a_gradebook(course, trace):
         (1, 2, "", "an extension runs until"),
         (3, 2, "", None),
         (8.9, None, "percent_per_day = 10", "late work earns marks for 9 days"),
+        (2.9, None, "zero_after_days = 0\nslip_days = 3", "late work earns marks for 3 days"),
         (9.1, None, "percent_per_day = 10", None),
         (10, 2, "percent_per_day = 10", "late work"),
         (2.9, None, "percent_per_day = 30", "late work"),

@@ -7,8 +7,10 @@ import re
 import shutil
 import tempfile
 from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -20,13 +22,17 @@ from hypothesis.stateful import (
 )
 
 from tests.term.crashes import FAULTS, run_broken, state_of
-from tests.term.office import A, B, Office
+from tests.term.office import A, B, C, Office
 
-STUDENTS = ["s01", "s02", "s03", "s04"]
-weeks, students, days = st.sampled_from([A, B]), st.sampled_from(STUDENTS), st.integers(1, 6)
+WEEKS, STUDENTS = [A, B, C], ["s01", "s02", "s03", "s04"]
+weeks, students, days = st.sampled_from(WEEKS), st.sampled_from(STUDENTS), st.integers(1, 6)
 #: Whether each exercise is right, or None for a notebook that is cut short.
 answers = st.one_of(
     st.tuples(st.booleans(), st.booleans()), st.tuples(st.just(True), st.booleans()), st.none()
+)
+#: The slip days, how many to drop, and the weights.
+policies = st.tuples(
+    st.sampled_from([2, 1, 4, 0]), st.sampled_from([1, 0, 3]), st.sampled_from([(1, 2.5, 4), (), (3, 0, 1)])
 )
 
 
@@ -47,20 +53,57 @@ class Term(RuleBasedStateMachine):
         os.chdir(root := shutil.copytree(template, Path(tempfile.mkdtemp(dir=scratch), "course")))
         self.office, self.record, self.kept = Office(root), Record(), []
         self.tile, self.percent, self.uploads, self.told = 4, 10, 0, {}
-        self.fault = None
+        self.fault, self.slip_days, self.drop, self.weights = None, 0, 0, {}
         self.write_settings()
 
     def write_settings(self):
         text = f"tile = [2, {self.tile}, 2, 2]\n[late]\npercent_per_day = {self.percent}\n"
+        text += f"slip_days = {self.slip_days}\n[term]\ndrop_lowest = {self.drop}\n[term.weights]\n"
+        text += "".join(f"{week} = {weight}\n" for week, weight in self.weights.items())
         (self.office.root / "loopcraft.toml").write_text(text)
 
-    def total(self, week, student):
+    def due(self, week, student):
+        return self.record.due.get((week, student)) or self.record.due.get(week) or math.inf
+
+    def total(self, week, student, flagged_spend=False):
+        """As the gradebook holds it, where flagged work has used no slip day."""
         right, day = self.record.work[week, student]
         if right is None:
             return None
-        due = self.record.due.get((week, student)) or self.record.due.get(week) or math.inf
+        left, late = self.slip_days, max(0, day - self.due(week, student))
+        for other in sorted(WEEKS, key=lambda other: self.due(other, student)):
+            if (other, student) in self.record.excused or self.weights.get(other) == 0:
+                continue
+            if other == week:
+                late = max(0, late - left)
+            elif (work := self.record.work.get((other, student))) and (work[0] or flagged_spend):
+                left = max(0, left - max(0, work[1] - self.due(other, student)))
         earned = 2 * right[0] + 4 * right[1] + self.record.manual.get((week, student), 0)
-        return round(max(0, earned - max(0, day - due) * 9 * self.percent / 100), 6)
+        return round(max(0, earned - late * 9 * self.percent / 100), 6)
+
+    def is_in_doubt(self, week, student):
+        key = week, student
+        return key in self.record.work and self.total(*key) != self.total(*key, flagged_spend=True)
+
+    def shown(self, week, student):
+        return None if self.is_in_doubt(week, student) else self.total(week, student)
+
+    def term_percent(self, student, graded):
+        """Tries each way to drop, where the product sorts. Every deadline here has passed."""
+        weights = {w: self.weights.get(w, 9) for w in graded if (w, student) not in self.record.excused}
+        scores = {
+            week: self.shown(week, student) if (week, student) in self.record.work else 0
+            for week, weight in weights.items()
+            if weight
+        }
+        if not scores or None in scores.values():
+            return None
+        count = max(1, len(scores) - self.drop)
+        return max(
+            100 * sum(weights[week] * scores[week] / 9 for week in kept) / sum(map(weights.get, kept))
+            for kept in combinations(scores, count)
+            if sorted(map(scores.get, kept)) == sorted(scores.values())[-count:]
+        )
 
     def run(self, *words):
         """Each command has to name every total that has gone down since the one before it."""
@@ -105,11 +148,19 @@ class Term(RuleBasedStateMachine):
             "attempt", week, "--student", student, "--at", f"2026-03-0{self.record.work[key][1]} 12:00 UTC"
         )
 
-    @initialize(week=weeks)
-    def start(self, week):
+    @initialize(order=st.permutations(WEEKS), policy=policies)
+    def start(self, order, policy):
         self.roster(None)
-        self.hand_in(week, dict.fromkeys(STUDENTS[:3], (True, True)), 3, "{s}/a.ipynb")
-        self.set_deadline(week, 3)
+        self.change_policy(policy)
+        for week, right, due in ((order[0], (True, True), 2), (order[1], (False, True), 1)):
+            self.hand_in(week, dict.fromkeys(STUDENTS[:3], right), 3, "{s}/a.ipynb")
+            self.set_deadline(week, due)
+
+    @rule(policy=policies)
+    def change_policy(self, policy):
+        self.slip_days, self.drop, weights = policy
+        self.weights = dict(zip(WEEKS, weights, strict=False))
+        self.write_settings()
 
     @rule(dropped=st.none() | students)
     def roster(self, dropped):
@@ -176,7 +227,7 @@ class Term(RuleBasedStateMachine):
     @rule(week=weeks)
     def grade_again_and_look(self, week):
         if ours := {
-            s: self.total(week, s) for w, s in self.record.work if w == week and s in self.record.listed
+            s: self.shown(week, s) for w, s in self.record.work if w == week and s in self.record.listed
         }:
             self.run("grade", week)
             excused = {student: None for student in ours if (week, student) in self.record.excused}
@@ -195,7 +246,10 @@ class Term(RuleBasedStateMachine):
                 s: round(sum(self.total(w, s) for w, own in {*graded} - self.record.excused if own == s), 6)
                 for s in self.record.listed
             }
+            sums |= {s: None for w, s in graded if self.is_in_doubt(w, s)}
             assert self.office.grades("term-grades.csv", "total") == sums
+            percents = {s: self.term_percent(s, {week for week, _ in graded}) for s in self.record.listed}
+            assert self.office.grades("term-grades.csv", "percent") == pytest.approx(percents, abs=0.0051)
             number = re.findall(r"restore (\d+)", self.office.run("restore"))[-1]
             self.kept.append((number, copy.deepcopy(self.record)))
 

@@ -34,7 +34,7 @@ def old(quick_grading, in_utc, tmp_path, monkeypatch):
 
 def test_it_opens_whole(old):
     def table():
-        return [row | {"notes": ""} for row in old.table("term-grades.csv").values()]
+        return [row | {"notes": "", "percent": ""} for row in old.table("term-grades.csv").values()]
 
     written = table()
     assert "Sample Nine is not on the roster" in old.run("status")
