@@ -32,6 +32,7 @@ _COMMANDS = {
     "export": "autograder.commands.reports:export",
     "similar": "autograder.commands.reports:similar",
     "leaderboard": "autograder.commands.reports:leaderboard",
+    "quiz": "autograder.commands.quiz:quiz",
     "grade": "autograder.commands.grade:command",
     "doctor": "autograder.commands.doctor:command",
     "check": "course_utils.launcher.check:command",

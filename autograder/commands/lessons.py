@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from autograder import ignoring, kit
-from autograder.course import Course, CourseError, suggest
+from autograder.course import QUESTIONS_FILE, Course, CourseError, suggest
 from autograder.terminal import say
 
 
@@ -54,10 +54,11 @@ def verify(names: tuple[str, ...], mutants: int, seeds: int, jobs: int | None) -
 
     The solution must get full marks on the visible cases and on several secret seeds, the starter 0, and each
     answer in answers.py its verdict. No solution may have leaked. Automatic mutants of the solution that
-    still get full marks are listed, for you to look at.
+    still get full marks are listed, for you to look at. Each kind of quiz question must be fit to draw.
     """
     from autograder.build import sync
     from autograder.grading import isolation, workers
+    from autograder.quiz.forms import objections
     from autograder.verify import trials
     from course_utils.render.markup import plural
 
@@ -66,6 +67,7 @@ def verify(names: tuple[str, ...], mutants: int, seeds: int, jobs: int | None) -
     with workers.open_workers(jobs or course.settings.grading.jobs, None) as pool:
         for name in course.lessons(names):
             faults, passing, counts = list[str](), list[str](), Counter[str]()
+            has_questions = (course.solutions / name / QUESTIONS_FILE).is_file()
             try:
                 if stale := sync.problems(course, [name]):
                     raise CourseError(f"{'; '.join(stale)}. Run `loopcraft build`.")
@@ -76,6 +78,8 @@ def verify(names: tuple[str, ...], mutants: int, seeds: int, jobs: int | None) -
                     faults += trial.objections(verdict := future.result())
                     if trial.kind == "mutant" and any(r.status == "passed" for r in verdict.exercises):
                         passing.append(trial.label)
+                if has_questions:
+                    faults += objections(course, name)
             except CourseError as error:
                 faults.append(error.message)
             click.echo(
@@ -83,6 +87,8 @@ def verify(names: tuple[str, ...], mutants: int, seeds: int, jobs: int | None) -
                 f"{plural(counts['solution'], 'seed')}, {counts['right']} other right answers and "
                 f"{counts['wrong']} wrong ones; "
                 f"{counts['mutant'] - len(passing)} of {counts['mutant']} mutants lose marks."
+                + " Drew each kind of quiz question."
+                * has_questions
             )
             say(f"  {fault}" for fault in dict.fromkeys(faults))
             say(f"  Full marks still go to {label}." for label in passing)

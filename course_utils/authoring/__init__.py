@@ -1,8 +1,9 @@
-"""What a lesson's checks and sample answers are written with. docs/authoring.md lists every name."""
+"""What a lesson's checks, sample answers and quiz questions are written with. docs/authoring.md lists every name."""
 
 from course_utils.authoring import stock_cases
 from course_utils.authoring.answers import right, wrong
 from course_utils.authoring.lesson import runs_in_extern, term_settings, towards
+from course_utils.authoring.questions import ask, mistaken, printed, question, which
 from course_utils.diagnose import blocks, layers
 from course_utils.diagnose.mistakes import Mistake, MistakeTable
 from course_utils.diagnose.numbers import alike, as_numbers, differs, same
@@ -71,6 +72,7 @@ __all__ = [
     "alike",
     "as_numbers",
     "as_torch",
+    "ask",
     "block",
     "blocks",
     "case",
@@ -83,11 +85,14 @@ __all__ = [
     "find_all",
     "layers",
     "loop",
+    "mistaken",
     "module_artefact",
     "nest",
     "note",
     "outline",
     "passes_made",
+    "printed",
+    "question",
     "right",
     "runs_in_extern",
     "same",
@@ -96,5 +101,6 @@ __all__ = [
     "term_settings",
     "towards",
     "vector_lanes",
+    "which",
     "wrong",
 ]

@@ -5,12 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from course_utils import lessons
 from course_utils.diagnose.reference import Layer, evaluate
+
+_T = TypeVar("_T")
 
 
 class Draw(np.random.Generator):
@@ -23,6 +25,18 @@ class Draw(np.random.Generator):
     def sizes(self, count: int, least: int = 2) -> list[int]:
         """Draws small sizes that all differ, so that no axis can stand in for another."""
         return [least + int(step) for step in self.permutation(count + 3)[:count]]
+
+    def small(self, *shape: int, low: int = -3, high: int = 3) -> np.ndarray:
+        """Draws whole numbers from `low` to `high` as float32, to work with by hand. None of them is 0."""
+        return self.choice([n for n in range(low, high + 1) if n], shape).astype(np.float32)
+
+    def picks(self, among: Iterable[_T], count: int) -> list[_T]:
+        """Draws some of these, in any order and none twice. Unlike `choice`, it leaves them as they are."""
+        items = list(among)
+        return [items[n] for n in self.choice(len(items), count, replace=False)]
+
+    def pick(self, among: Iterable[_T]) -> _T:
+        return self.picks(among, 1)[0]
 
 
 @dataclass(frozen=True, eq=False)

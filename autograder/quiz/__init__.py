@@ -1,0 +1,1 @@
+"""Quizzes for a room with no computers."""

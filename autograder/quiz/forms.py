@@ -1,0 +1,178 @@
+"""Draws a quiz's forms from the lessons' kinds of question, and proves that a kind is fit to be drawn."""
+
+import hashlib
+import runpy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from autograder.build import checks
+from autograder.course import QUESTIONS_FILE, Course, CourseError, suggest
+from course_utils import exercises, lessons
+from course_utils.authoring.questions import WIDTH, Kind, Question
+from course_utils.judge.cases import Draw
+
+LETTERS = "ABCDEF"
+#: After so many draws in a row that can't be used, a kind is taken to have no more to give.
+_TRIES = 60
+#: `verify` draws so many questions of each kind, and a quiz needs at least so many that differ.
+_SAMPLE, _FEWEST = 12, 6
+_MOST_LINES = 45
+
+
+@dataclass(frozen=True)
+class Choice:
+    text: str
+    cause: str = ""  #: Why it is wrong. The right one has none.
+
+
+@dataclass(frozen=True)
+class Item:
+    """One question of one form. Its texts are Markdown, and with no choices it is answered in writing."""
+
+    kind: str
+    text: str
+    answer: str
+    choices: tuple[Choice, ...] = ()
+
+    @property
+    def letter(self) -> str:
+        return next((LETTERS[n] for n, choice in enumerate(self.choices) if choice.text == self.answer), "")
+
+
+@dataclass(frozen=True)
+class Form:
+    name: str
+    items: tuple[Item, ...]
+
+
+@dataclass
+class _Deck:
+    """Deals one kind's questions. None comes twice until the kind has no new ones."""
+
+    name: str
+    kind: Kind
+    path: Path
+    draw: Draw
+    dealt: dict[object, Question] = field(default_factory=dict)
+    is_spent: bool = False
+
+    def _new(self) -> Question | None:
+        assert self.kind.make
+        for _ in range(_TRIES):
+            with checks.blaming(self.path):
+                made = self.kind.make(self.draw)
+            if not isinstance(made, Question | None):
+                raise self.fault(f"gives a {type(made).__name__}, where `ask(...)` or `which(...)` belongs")
+            is_fit = made and (made.wrong is None or len(made.wrong) >= self.kind.choices - 1)
+            if made and is_fit and (made.text, made.answer) not in self.dealt:
+                return self.dealt.setdefault((made.text, made.answer), made)
+        if not self.dealt:
+            raise self.fault(
+                f"gave no question with one right choice and {self.kind.choices - 1} that are wrong and "
+                f"differ, in {_TRIES} draws. Give it more mistakes, or fewer `choices`"
+            )
+        return None
+
+    def deal(self) -> Item:
+        made = None if self.is_spent else self._new()
+        self.is_spent = not made
+        made = made or self.draw.pick(self.dealt.values())
+        if made.wrong is None:
+            return Item(self.name, made.text, made.answer)
+        wrong = self.draw.picks(made.wrong.items(), self.kind.choices - 1)
+        choices = self.draw.picks([(made.answer, ""), *wrong], self.kind.choices)
+        return Item(self.name, made.text, made.answer, tuple(Choice(*choice) for choice in choices))
+
+    def fault(self, words: str) -> CourseError:
+        return CourseError(f"{self.path}: the kind `{self.name.rpartition('/')[2]}` {words}.")
+
+
+def questions_file(course: Course, name: str) -> Path | None:
+    """Finds the lesson's kinds. A course's copy of a kit's lesson from before there were any uses the kit's."""
+    folders = filter(None, (course.solutions / name, lessons.stock().get(name)))
+    return next((path for folder in folders if (path := folder / QUESTIONS_FILE).is_file()), None)
+
+
+def _decks(course: Course, name: str, seed: object) -> list[_Deck]:
+    if not (path := questions_file(course, name)):
+        raise CourseError(
+            f"The lesson {name} has no kinds of question. Define some in "
+            f"{course.solutions / name / QUESTIONS_FILE}, as docs/quizzes.md shows."
+        )
+    lessons.files[str(path)] = f"{name}/{QUESTIONS_FILE}"
+    with lessons.using(path.parent), checks.blaming(path):
+        has_checks = lessons.has_part(path.parent, "checks")
+        known = exercises.declared_in(name, path.parent, course.settings) if has_checks else {}
+        module = f"{lessons.PREFIX}{lessons.package_name(name)}.{path.stem}"  # So `.checks` can be imported.
+        found = runpy.run_path(str(path), run_name=module)
+    decks = []
+    for key, kind in found.items():
+        if isinstance(kind, Kind) and kind.make and kind.needs not in course.settings.omit:
+            # The digest keeps what students see of a quiz from saying anything about grading's secret cases.
+            own = hashlib.sha256(repr(("quiz", seed, name, key)).encode()).digest()
+            decks.append(_Deck(f"{name}/{key}", kind, path, Draw(np.random.PCG64(list(own)))))
+            if kind.needs and kind.needs not in known:
+                raise decks[-1].fault(
+                    f"needs {kind.needs!r}, which is no exercise.{suggest(kind.needs, known)}"
+                )
+    return decks
+
+
+def draw_forms(course: Course, names: Sequence[str], count: int, seed: int) -> list[Form]:
+    """Each form has one question of each kind. Asking for more forms leaves the first ones as they were."""
+    # With the names in the seed, an exam on several lessons does not repeat their own quizzes.
+    decks = [deck for name in names for deck in _decks(course, name, (seed, *names))]
+    if not decks:
+        raise CourseError(
+            f"No kind of question is left for {', '.join(names)}: none is defined, or all are omitted."
+        )
+    forms: dict[object, Form] = {}
+    while len(forms) < count:
+        for _ in range(_TRIES * 10):
+            items = tuple(deck.deal() for deck in decks)
+            if (gist := tuple((item.text, item.answer) for item in items)) not in forms:
+                forms[gist] = Form(str(len(forms) + 1), items)
+                break
+        else:
+            raise CourseError(
+                f"These kinds of question make only about {len(forms):,} different forms. Ask for fewer, name "
+                "another lesson too, or let the kinds draw from more numbers."
+            )
+    return list(forms.values())
+
+
+def objections(course: Course, name: str) -> Iterator[str]:
+    """Says what keeps each of the lesson's kinds from being fit for a quiz."""
+    for deck, twin in zip(_decks(course, name, 0), _decks(course, name, 0), strict=True):
+        try:
+            items = [deck.deal() for _ in range(_SAMPLE)]
+            is_repeatable = items[:3] == [twin.deal() for _ in range(3)]
+        except CourseError as error:
+            yield error.message
+            continue
+        texts = [text for item in items for text in (item.text, *(choice.text for choice in item.choices))]
+        code = [line for text in texts for block in text.split("```")[1::2] for line in block.splitlines()]
+        faults = {
+            "gives other questions from the same seed. Take all that is random from `draw`": not is_repeatable,
+            f"has only {len(deck.dealt)} different questions, and needs {_FEWEST}": len(deck.dealt) < _FEWEST,
+            "always has the same answer. Compute the key from what is drawn": len({i.answer for i in items})
+            < 2,
+            "mixes questions that have choices with others that have none": len(
+                {len(i.choices) for i in items}
+            )
+            > 1,
+            "offers a wrong choice with no cause": any(
+                not choice.cause.strip()
+                for item in items
+                for choice in item.choices
+                if choice.text != item.answer
+            ),
+            f"has a line of code of over {WIDTH} characters, which can't be printed": any(
+                len(line) > WIDTH for line in code
+            ),
+            f"has a text of over {_MOST_LINES} lines": any(text.count("\n") > _MOST_LINES for text in texts),
+        }
+        yield from (deck.fault(words).message for words, holds in faults.items() if holds)
