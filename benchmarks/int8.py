@@ -15,7 +15,7 @@ import torch
 import tvm
 from tvm import s_tir
 
-from course_utils.lessons.layout_int8.helpers.intrinsics import dot_intrinsic
+from course_utils.intrinsics import dot_intrinsic
 from course_utils.lessons.layout_int8.helpers.programs import float_dense, int8_dense, pack_weight
 from course_utils.render.charts import duration
 from course_utils.speed.cpu import vector_unit

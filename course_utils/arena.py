@@ -105,7 +105,7 @@ def _compiled(module: tvm.IRModule, target: Any, relax_pipeline: Any) -> relax.V
     def pipeline() -> tuple[Any, ...]:
         lower, *finish = tirx.get_tir_pipeline("s_tir")
         return tvm.transform.Sequential(
-            [lower, tirx.transform.prim_func_pass(_on_stack, opt_level=0)]
+            [lower, tirx.transform.prim_func_pass(on_stack, opt_level=0)]
         ), *finish
 
     tirx.register_tir_pipeline("tiles_on_stack", pipeline)
@@ -114,7 +114,7 @@ def _compiled(module: tvm.IRModule, target: Any, relax_pipeline: Any) -> relax.V
     )
 
 
-def _on_stack(kernel: tirx.PrimFunc, _module: Any, _context: Any) -> tirx.PrimFunc:
+def on_stack(kernel: tirx.PrimFunc, _module: Any, _context: Any) -> tirx.PrimFunc:
     """Keeps a kernel's small buffers on the stack, where LLVM can hold a tile of sums in registers.
 
     TVM takes a buffer of 1 KB or more from the heap. In a parallel loop, each term is then stored to it.

@@ -6,7 +6,6 @@ from collections import defaultdict
 #: Each old module under `course_utils`, and where its contents are now.
 MODULES = {
     "backend": "lessons.dynamic_offload.helpers",
-    "intrinsics": "lessons.layout_int8.helpers.intrinsics",
     "speed.kernels": "lessons.fast_model.helpers.kernels",
     "speed.tuning": "lessons.fast_model.helpers.tuning",
     "exercises.preview": "pictures",
@@ -31,7 +30,7 @@ MODULES = {
 SHARED = {
     f"course_utils.lessons.language_model.helpers.{name}": f"course_utils.llm.{name}"
     for name in ("chat", "checkpoint", "lowering", "packing", "reference", "text")
-}
+} | {"course_utils.lessons.layout_int8.helpers.intrinsics": "course_utils.intrinsics"}
 #: The names that `course_utils.authoring` once had, under the module that has each now.
 _AUTHORING = {
     "": "device extras hub",

@@ -25,9 +25,9 @@ def exp(x: Any) -> Any:
     power = tirx.min(tirx.max(x, -87.0).astype("float32"), 88.0) * math.log2(math.e)
     exponent = (power + 127.5).astype("int32")  # The nearest whole power of 2, as a float32 stores it.
     rest = (power - (exponent - 127).astype("float32")) * math.log(2)
-    series = 1 + rest * (1 / 6)
-    for term in (5, 4, 3, 2, 1):
-        series = 1 + rest * (1 / term) * series
+    series = 1 / math.factorial(6)
+    for term in reversed(range(6)):
+        series = rest * series + 1 / math.factorial(term)
     return series * tirx.reinterpret("float32", exponent << 23)
 
 

@@ -42,19 +42,32 @@ def interleave(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array.reshape(-1, PANEL, array.shape[1]).swapaxes(1, 2))
 
 
-def pack_weights(
-    checkpoint: Checkpoint, bits: int, quantise: Callable[..., Any], pack_nibbles: Callable[..., Any]
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Yields each name and array. A matrix gives NAME.packed and NAME.scales; at 32 bits it stays floats."""
+def in_reading_order(checkpoint: Checkpoint, bits: int) -> Iterator[tuple[str, np.ndarray, int]]:
+    """Yields the name, the floats and the bits of each norm and each stacked matrix."""
     config, weights = checkpoint.config, checkpoint.weights
-    if bits not in (4, 8, 32):
-        raise ValueError(f"bits must be 4, 8 or 32, not {bits!r}.")
     for name, shape in config.shapes().items():
         if len(shape) == 2 and (shape[0] % PANEL or shape[1] % GROUP):
             raise ValueError(
                 f"The matrix {name} is {shape[0]} by {shape[1]}, and these kernels need its rows to be a "
                 f"multiple of {PANEL} and its columns a multiple of {GROUP}."
             )
+    for n in range(config.layers):
+        for name in (f"{n}.attention_norm", f"{n}.mlp_norm"):
+            yield name, weights[name], 32
+        for name, parts in STACKS.items():
+            yield f"{n}.{name}", np.concatenate([weights[f"{n}.{part}"] for part in parts]), bits
+    yield "norm", weights["norm"], 32
+    # In the logits an error is not averaged away, so their matrix, often the embedding, keeps 8 bits.
+    for name in dict.fromkeys(("embedding", config.head)):
+        yield name, weights[name], max(bits, 8)
+
+
+def pack_weights(
+    checkpoint: Checkpoint, bits: int, quantise: Callable[..., Any], pack_nibbles: Callable[..., Any]
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yields each name and array. A matrix gives NAME.packed and NAME.scales; at 32 bits it stays floats."""
+    if bits not in (4, 8, 32):
+        raise ValueError(f"bits must be 4, 8 or 32, not {bits!r}.")
 
     def matrix(name: str, floats: np.ndarray, bits: int) -> Iterator[tuple[str, np.ndarray]]:
         if bits == 32:
@@ -68,15 +81,8 @@ def pack_weights(
         yield f"{name}.packed", interleave(codes)
         yield f"{name}.scales", interleave(np.asarray(scales, "float16"))
 
-    for n in range(config.layers):
-        for name in (f"{n}.attention_norm", f"{n}.mlp_norm"):
-            yield name, weights[name]
-        for name, parts in STACKS.items():
-            yield from matrix(f"{n}.{name}", np.concatenate([weights[f"{n}.{part}"] for part in parts]), bits)
-    yield "norm", weights["norm"]
-    # In the logits an error is not averaged away, so their matrix, often the embedding, keeps 8 bits.
-    for name in dict.fromkeys(("embedding", config.head)):
-        yield from matrix(name, weights[name], max(bits, 8))
+    for name, floats, its_bits in in_reading_order(checkpoint, bits):
+        yield from matrix(name, floats, its_bits) if floats.ndim == 2 else [(name, floats)]
 
 
 def rotary_tables(config: Config, positions: int) -> dict[str, np.ndarray]:

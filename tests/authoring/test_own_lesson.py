@@ -251,6 +251,7 @@ def test_the_stock_lessons_import_only_what_the_manual_offers(folder):
         "extras",
         "gpu",
         "hub",
+        "intrinsics",
         "model",
         "render",
         "resnet",

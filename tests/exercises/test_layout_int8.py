@@ -1,4 +1,4 @@
-from course_utils.lessons.layout_int8.helpers import intrinsics
+from course_utils import intrinsics
 from tests.solutions import solution
 from tests.verdicts import assert_wrong
 

@@ -3,8 +3,8 @@ import pytest
 import tvm
 from tvm import s_tir
 
+from course_utils import intrinsics
 from course_utils.lessons.layout_int8.checks.convs import full_range
-from course_utils.lessons.layout_int8.helpers import intrinsics
 from course_utils.lessons.layout_int8.helpers.programs import float_dense, int8_dense, pack_weight
 from course_utils.render.layouts import labelled_image, memory_order
 from course_utils.timing import run

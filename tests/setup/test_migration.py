@@ -33,7 +33,8 @@ def test_every_spelling_of_an_old_import_gives_todays_module(old, new):
 def test_a_helper_that_left_its_lesson_is_the_shared_one_unless_the_lesson_has_its_own(old, new, tmp_path):
     package, _, name = old.rpartition(".")
     imports = migrated(f"from {package} import {name} as one\nimport {old} as other")
-    (helpers := tmp_path / "11-language-model" / "helpers").mkdir(parents=True)
+    lesson = next(one for one in lessons.stock() if f".{lessons.package_name(one)}." in old)
+    (helpers := tmp_path / lesson / "helpers").mkdir(parents=True)
     (helpers / "__init__.py").touch()
     (helpers / f"{name}.py").write_text("EDITED = True")
     with lessons.using(helpers.parent):
@@ -72,7 +73,7 @@ found = {owner}.of("five", [x], [layers.relu()], size=5)"""
 def test_the_other_names_of_a_statement_stay():
     run_cell(migrated("from course_utils import backend, hint as tip, intrinsics; after = 1"), names := {})
     assert names["backend"].OPERATORS and names["tip"].__name__ == "hint" and names["after"] == 1
-    assert names["intrinsics"].__name__.endswith("helpers.intrinsics")
+    assert names["intrinsics"].__name__ == "course_utils.intrinsics"
 
 
 def test_every_import_of_the_first_release_is_found_in_its_own_checks(tmp_path):

@@ -8,6 +8,7 @@ from traceback import walk_tb
 import tvm
 from tvm import s_tir, tirx
 
+from course_utils import intrinsics
 from course_utils.authoring import (
     Answer,
     Artefact,
@@ -25,7 +26,6 @@ from course_utils.authoring import (
     exercise,
 )
 
-from ..helpers import intrinsics
 from ..helpers.programs import int8_dense, pack_weight
 from .convs import full_range
 

@@ -1,1 +1,1 @@
-"""What the lesson hands to the student: small programs and passes, and the int8 intrinsics."""
+"""What the lesson hands to the student: small programs and passes."""
