@@ -12,9 +12,7 @@ _MOST_IN_TITLE = 2
 
 @click.command()
 @click.argument("assignments", nargs=-1, required=True, metavar="ASSIGNMENT...")
-@click.option(
-    "--forms", default=4, show_default=True, type=click.IntRange(1, 10_000), help="How many."
-)
+@click.option("--forms", default=4, show_default=True, type=click.IntRange(1, 10_000), help="How many.")
 @click.option(
     "--out", type=click.Path(file_okay=False, path_type=Path), help="[default: a folder in quizzes/]"
 )
@@ -31,9 +29,7 @@ def quiz(assignments: tuple[str, ...], forms: int, out: Path | None) -> None:
     names = course.lessons(assignments)
     for name in names:
         if (path := questions_file(course, name)) and path.parent != course.solutions / name:
-            click.echo(
-                f"{name} has no {path.name}, so the kit's is used. See that it fits your lesson."
-            )
+            click.echo(f"{name} has no {path.name}, so the kit's is used. See that it fits your lesson.")
     drawn = draw_forms(course, names, forms, course.secret_seed())
     title = "; ".join(map(course.title, names)) if len(names) <= _MOST_IN_TITLE else ", ".join(names)
     files = pages.files(title, drawn)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from autograder.build import checks
-from autograder.course import QUESTIONS_FILE, Course, CourseError, suggest
+from autograder.course import QUESTIONS_FILE, Course, CourseError
 from course_utils import exercises, lessons
 from course_utils.authoring.questions import WIDTH, Kind, Question
 from course_utils.judge.cases import Draw
@@ -91,7 +91,7 @@ class _Deck:
 
 
 def questions_file(course: Course, name: str) -> Path | None:
-    """Finds the lesson's kinds. A course's copy of a kit's lesson from before there were any uses the kit's."""
+    """Finds the lesson's kinds. A course's copy of one of the kit's lessons may lack them."""
     folders = filter(None, (course.solutions / name, lessons.stock().get(name)))
     return next((path for folder in folders if (path := folder / QUESTIONS_FILE).is_file()), None)
 
@@ -126,9 +126,7 @@ def draw_forms(course: Course, names: Sequence[str], count: int, seed: int) -> l
     # With the names in the seed, an exam on several lessons does not repeat their own quizzes.
     decks = [deck for name in names for deck in _decks(course, name, (seed, *names))]
     if not decks:
-        raise CourseError(
-            f"No kind of question is left for {', '.join(names)}: none is defined, or all are omitted."
-        )
+        raise CourseError(f"{', '.join(names)}: no kind of question is defined, or all are omitted.")
     forms: dict[object, Form] = {}
     while len(forms) < count:
         for _ in range(_TRIES * 10):
@@ -138,8 +136,8 @@ def draw_forms(course: Course, names: Sequence[str], count: int, seed: int) -> l
                 break
         else:
             raise CourseError(
-                f"These kinds of question make only about {len(forms):,} different forms. Ask for fewer, name "
-                "another lesson too, or let the kinds draw from more numbers."
+                f"These kinds of question make only about {len(forms):,} different forms. Ask for fewer, "
+                "name another lesson too, or let the kinds draw from more numbers."
             )
     return list(forms.values())
 
@@ -148,31 +146,26 @@ def objections(course: Course, name: str) -> Iterator[str]:
     """Says what keeps each of the lesson's kinds from being fit for a quiz."""
     for deck, twin in zip(_decks(course, name, 0), _decks(course, name, 0), strict=True):
         try:
-            items = [deck.deal() for _ in range(_SAMPLE)]
-            is_repeatable = items[:3] == [twin.deal() for _ in range(3)]
+            yield from (deck.fault(words).message for words in _flaws(deck, twin))
         except CourseError as error:
             yield error.message
-            continue
-        texts = [text for item in items for text in (item.text, *(choice.text for choice in item.choices))]
-        code = [line for text in texts for block in text.split("```")[1::2] for line in block.splitlines()]
-        faults = {
-            "gives other questions from the same seed. Take all that is random from `draw`": not is_repeatable,
-            f"has only {len(deck.dealt)} different questions, and needs {_FEWEST}": len(deck.dealt) < _FEWEST,
-            "always has the same answer. Compute the key from what is drawn": len({i.answer for i in items})
-            < 2,
-            "mixes questions that have choices with others that have none": len(
-                {len(i.choices) for i in items}
-            )
-            > 1,
-            "offers a wrong choice with no cause": any(
-                not choice.cause.strip()
-                for item in items
-                for choice in item.choices
-                if choice.text != item.answer
-            ),
-            f"has a line of code of over {WIDTH} characters, which can't be printed": any(
-                len(line) > WIDTH for line in code
-            ),
-            f"has a text of over {_MOST_LINES} lines": any(text.count("\n") > _MOST_LINES for text in texts),
-        }
-        yield from (deck.fault(words).message for words, holds in faults.items() if holds)
+
+
+def _flaws(deck: _Deck, twin: _Deck) -> Iterator[str]:
+    items = [deck.deal() for _ in range(_SAMPLE)]
+    texts = [text for item in items for text in (item.text, *(choice.text for choice in item.choices))]
+    code = [line for text in texts for block in text.split("```")[1::2] for line in block.splitlines()]
+    if items[:3] != [twin.deal() for _ in range(3)]:
+        yield "gives other questions from the same seed. Take all that is random from `draw`"
+    if len(deck.dealt) < _FEWEST:
+        yield f"needs {_FEWEST} different questions, and has {len(deck.dealt)}"
+    if len({item.answer for item in items}) < 2:
+        yield "always has the same answer. Compute the key from what is drawn"
+    if len({len(item.choices) for item in items}) > 1:
+        yield "has choices in some of its questions, and none in others"
+    if any(not one.cause.strip() for item in items for one in item.choices if one.text != item.answer):
+        yield "offers a wrong choice with no cause"
+    if any(len(line) > WIDTH for line in code):
+        yield f"has a line of code of over {WIDTH} characters, which can't be printed"
+    if any(text.count("\n") > _MOST_LINES for text in texts):
+        yield f"has a text of over {_MOST_LINES} lines"

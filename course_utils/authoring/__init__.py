@@ -1,4 +1,4 @@
-"""What a lesson's checks, sample answers and quiz questions are written with. docs/authoring.md lists every name."""
+"""What a lesson's checks, sample answers and questions are written with. docs/authoring.md lists them."""
 
 from course_utils.authoring import stock_cases
 from course_utils.authoring.answers import right, wrong

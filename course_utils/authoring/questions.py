@@ -71,7 +71,7 @@ def ask(text: str, answer: Any, wrong: Mapping[str, Any] | None = None) -> Quest
 def which(
     text: str, wanted: Any, outcomes: Mapping[str, Any], cause: str = "That gives {}."
 ) -> Question | None:
-    """Asks for the choice whose outcome is `wanted`. It gives None unless exactly one choice has that outcome.
+    """Asks for the choice whose outcome is `wanted`. It gives None unless exactly one choice has it.
 
     `cause` is what a wrong choice is told, with its own outcome in place of `{}`.
     """

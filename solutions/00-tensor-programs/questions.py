@@ -26,8 +26,9 @@ def _after(sizes: list[int], steps: list[str]) -> s_tir.Schedule:
 def _opening(sizes: list[int], steps: list[str]) -> str:
     code = "\n".join(steps)
     return (
-        f"A schedule holds a matrix product `C[i, j] += A[i, k] * B[k, j]`. Its loops are, from the outside in, "
-        f"`i` ({sizes[0]} turns), `j` ({sizes[1]}) and `k` ({sizes[2]}). Then come these steps.\n\n```\n{code}\n```\n\n"
+        "A schedule holds a matrix product `C[i, j] += A[i, k] * B[k, j]`. Its loops are, from the outside "
+        f"in, `i` ({sizes[0]} turns), `j` ({sizes[1]}) and `k` ({sizes[2]}). Then this is run."
+        f"\n\n```\n{code}\n```\n\n"
     )
 
 
@@ -39,10 +40,8 @@ def loop_nest(draw: Draw):
     named = [name for name in loops if name in order]
 
     def steps(factors: str = f"None, {factor}", order: tuple[str, ...] = order) -> list[str]:
-        return [
-            f"{split}0, {split}1 = sch.split({split}, factors=[{factors}])",
-            f"sch.reorder({', '.join(order)})",
-        ]
+        first = f"{split}0, {split}1 = sch.split({split}, factors=[{factors}])"
+        return [first, f"sch.reorder({', '.join(order)})"]
 
     def extents(steps: list[str]) -> str:
         (placed,) = (one for one in outline(_after(sizes, steps)).kernels["main"].blocks() if one.block.axes)
@@ -74,9 +73,7 @@ def refused_step(draw: Draw):
         return "accepts"
 
     outcomes = {f"`{step}`": outcome(step) for step in draw.picks(steps, 4)}
-    text = (
-        _opening(sizes, [first]) + "Each choice is tried alone as the next step. Which one does TVM refuse?"
-    )
+    text = _opening(sizes, [first]) + "Each choice is tried alone as the next step. Which does TVM refuse?"
     cause = "TVM {} it. Only the turns of a reduction may not run at the same moment."
     return which(text, "refuses", outcomes, cause)
 
@@ -86,7 +83,7 @@ def product_mistake(draw: Draw):
     a, b = draw.small(2, 2), draw.small(2, 2)
     wrong = mistaken(_MATMUL, a, b)[1]
     got = draw.pick(wrong.values())
-    text = f"A program should compute `C = A @ B`, and gives this `C`.{printed(A=a, B=b, C=got)}What is its mistake?"
+    text = f"This `C` should be `A @ B`.{printed(A=a, B=b, C=got)}Which mistake gives it?"
     return which(text, got, wrong)
 
 
@@ -94,5 +91,5 @@ def product_mistake(draw: Draw):
 def convolution(draw: Draw):
     x, k = draw.small(2, 4, low=1, high=4), draw.small(2, 2, low=-2, high=2)
     right, wrong = mistaken(_CONV, x, k)
-    text = f"The kernel `K` slides over the image `X`, as in the lesson's convolution.{printed(X=x, K=k)}What is the output?"
-    return ask(text, right, wrong)
+    text = f"The kernel `K` slides over the image `X`, as in the lesson's convolution.{printed(X=x, K=k)}"
+    return ask(text + "What is the output?", right, wrong)
