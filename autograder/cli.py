@@ -28,6 +28,8 @@ _COMMANDS = {
     "excuse": "autograder.commands.term:excuse",
     "attempt": "autograder.commands.term:attempt",
     "restore": "autograder.commands.term:restore",
+    "marking": "autograder.commands.marking:marking",
+    "enter": "autograder.commands.marking:enter",
     "status": "autograder.commands.reports:status",
     "export": "autograder.commands.reports:export",
     "similar": "autograder.commands.reports:similar",

@@ -203,7 +203,8 @@ def _explain(error: ValidationError, names: list[str]) -> str:
         elif table == "out_of":
             problems.append(
                 "Under [out_of], write lines such as quiz-1 = 10 or exam = { q1 = 20, q2 = 30 }. Points are "
-                "above 0, and a name has letters and digits, and may have spaces, dots and dashes inside."
+                "above 0, and a name starts with a letter or a digit. Put quotes around one that has a "
+                "space or a dot."
             )
         elif name in names:
             problems.append(f"`{name}` must stand above the line [{table}].")

@@ -50,7 +50,18 @@ starter.json
 
 _DATA = (".csv", ".tsv", ".xls", ".xlsx", ".ods", ".zip", ".ipynb", ".html", ".db")
 #: The folders that the commands make.
-_OURS = ("submitted", "autograded", "feedback", "exchange", "site", "demo", "colab", "dist", "__pycache__")
+_OURS = (
+    "submitted",
+    "autograded",
+    "feedback",
+    "marking",
+    "exchange",
+    "site",
+    "demo",
+    "colab",
+    "dist",
+    "__pycache__",
+)
 
 
 def keep_out(course: Course, *paths: Path | str | None) -> None:

@@ -23,6 +23,7 @@ CONV_OUTPUT = {"images": 4, "channels": 32, "rows": 26, "columns": 26}
 
 _Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _Name = Annotated[str, Field(pattern=r"^\w([\w .-]{0,60}\w)?$")]
+_Question = Annotated[str, Field(pattern=r"^\w(.{0,60}\S)?$")]
 
 
 class Grading(BaseModel):
@@ -112,7 +113,7 @@ class Settings(BaseModel):
     #: Ids of the exercises and questions to leave out.
     omit: tuple[str, ...] = ()
     #: The points of each assignment that has no notebook, as one number or by question.
-    out_of: dict[_Name, _Amount | Annotated[dict[_Name, _Amount], Field(min_length=1)]] = {}
+    out_of: dict[_Name, _Amount | Annotated[dict[_Question, _Amount], Field(min_length=1)]] = {}
     grading: Grading = Grading()
     late: Late | None = None  #: Without it, nbgrader's own plug-in decides.
     term: Scheme = Scheme()

@@ -12,6 +12,7 @@ from autograder import store
 from autograder.export import feedback_page
 from autograder.gradebook.book import Book
 from autograder.gradebook.results import Result
+from autograder.gradebook.written import Answers
 from autograder.grading.batch import SECRET
 from autograder.grading.jobs import fingerprint
 from autograder.intake.identity import Identity
@@ -29,10 +30,11 @@ def write_feedback(book: Book, assignment: str, results: Sequence[Result]) -> No
     """Writes a page for each student with a sure score, and removes the others' pages."""
     usual = 664 if book.folders.groupshared else 644
     mode = int(str(book.config.GenerateFeedback.get("permissions", usual)), 8)
+    answers = Answers(book, assignment, results)
     for result in results:
         folder = book.folder("feedback", result.student, assignment)
         if result.is_sure:
-            _write(book, result, folder, mode)
+            _write(book, result, folder, mode, answers.ticked(result))
         elif folder.exists():
             rmtree(str(folder))
 
@@ -41,7 +43,7 @@ def page_of(book: Book, result: Result) -> Path:
     return book.folder("feedback", result.student, result.assignment) / f"{result.assignment}.html"
 
 
-def _write(book: Book, result: Result, folder: Path, mode: int) -> None:
+def _write(book: Book, result: Result, folder: Path, mode: int, ticked: feedback_page.Ticked) -> None:
     student, assignment = result.student, result.assignment
     marked = book.folder("autograded", student, assignment)
     notebook, page = marked / f"{assignment}.ipynb", folder / f"{assignment}.html"
@@ -51,9 +53,11 @@ def _write(book: Book, result: Result, folder: Path, mode: int) -> None:
         elif data != _read(folder / name):
             write_whole(folder / name, data, mode)
     # The page ends with what it was made from, so that one which would not change is not drawn again.
-    made_from = digest([asdict(result), hashlib.sha256(_read(notebook)).hexdigest(), fingerprint()])
+    made_from = digest(
+        [asdict(result), repr(ticked), hashlib.sha256(_read(notebook)).hexdigest(), fingerprint()]
+    )
     if not _read(page).endswith(seal := f"<!-- {made_from} -->\n".encode()):
-        write_whole(page, feedback_page.page(result, notebook).encode(errors="replace") + seal, mode)
+        write_whole(page, feedback_page.page(result, notebook, ticked).encode(errors="replace") + seal, mode)
 
 
 def _read(path: Path) -> bytes:
@@ -88,7 +92,8 @@ def write_zips(
                 notes.append(f"{names} worked together but their feedback differs, so send it by hand.")
             else:
                 sent.append(result)
-        write_whole(path, store.zipped(_file(book, result, whos[result.student]) for result in sent))
+        answers = Answers(book, assignment, results)
+        write_whole(path, store.zipped(_file(answers, result, whos[result.student]) for result in sent))
         yield path
 
 
@@ -96,7 +101,8 @@ def _shown(result: Result) -> object:
     return result.score, result.slip_days, [(mark.score, mark.comment) for mark in result.marks]
 
 
-def _file(book: Book, result: Result, who: Identity) -> tuple[str, bytes]:
+def _file(answers: Answers, result: Result, who: Identity) -> tuple[str, bytes]:
+    book = answers.book
     name, page = f"{result.assignment}-feedback.html", page_of(book, result).read_bytes()
     if who.kind != "canvas":
         return who.prefix + name, page
@@ -105,5 +111,5 @@ def _file(book: Book, result: Result, who: Identity) -> tuple[str, bytes]:
     upload = who.file or next(zips, f"{result.assignment}.ipynb")
     if not upload.lower().endswith(".zip"):
         marked = book.folder("autograded", result.student, result.assignment) / f"{result.assignment}.ipynb"
-        return who.prefix + upload, feedback_page.as_notebook(result, marked)
+        return who.prefix + upload, feedback_page.as_notebook(result, marked, answers.ticked(result))
     return who.prefix + upload, store.zipped([(name, page)])

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
+from autograder.build.rubrics import Item
 from autograder.export.outcomes import WORDS, Answer, answers
 from autograder.export.summary import template
 from autograder.export.tables import cost_of_lateness, two_decimals
@@ -23,6 +24,8 @@ from course_utils.render import code
 from course_utils.render.report import finding_html
 
 WAITING = WORDS["waiting"]
+#: By question, each item of its rubric, and whether the answer has it. None says that this is not known.
+Ticked = Mapping[str, Sequence[tuple[Item, bool | None]]]
 
 # HTML passes, because students' own text was made inert when the autograded notebook was written.
 _MARKDOWN = MarkdownIt("commonmark").enable("table")
@@ -35,6 +38,7 @@ class _Row:
     mark: str
     remark: str
     answer: Answer
+    rubric: str  #: As Markdown.
 
 
 @dataclass(frozen=True)
@@ -48,24 +52,24 @@ class _PageBlock:
     is_said: bool = False  #: Whether the report states the mark.
 
 
-def page(result: Result, notebook: Path) -> str:
-    rows = _rows(result)
+def page(result: Result, notebook: Path, ticked: Ticked) -> str:
+    rows = _rows(result, ticked)
     return template("feedback.html.j2").render(
         result=result,
         total=_total(result),
         rows=rows.values(),
         lines=_lines(result),
         blocks=list(_blocks(result, rows, notebook)),
-        prose=_prose,
+        prose=markdown,
         comment=lambda text: Markup(_COMMENTS.render(text)),
         highlight=_highlight,
         style=code.STYLE,
     )
 
 
-def as_notebook(result: Result, notebook: Path) -> bytes:
+def as_notebook(result: Result, notebook: Path, ticked: Ticked) -> bytes:
     """Draws the feedback as a notebook, for a platform that names it after the student's own upload."""
-    rows = _rows(result)
+    rows = _rows(result, ticked)
     lines = [f"{row.title}: {row.mark}" for row in rows.values()] + _lines(result)
     marks = _verbatim("\n".join(lines))
     cells = [_text(f"# Feedback on {result.assignment}\n\n**{_total(result)}**\n\n{marks}")]
@@ -76,6 +80,7 @@ def as_notebook(result: Result, notebook: Path) -> bytes:
             cells.append(_code(block))
         if row := block.row:
             cells.append(_text(f"**Mark for `{row.id}`: {row.mark}**"))
+            cells += [_text(row.rubric)] if row.rubric else []
             if row.answer.comment:
                 cells += [_text("Comment:"), _text(_comment_cell(row.answer.comment))]
     cells = [cell | {"id": f"cell-{number}", "metadata": {}} for number, cell in enumerate(cells)]
@@ -100,13 +105,23 @@ def _lines(result: Result) -> list[str]:
     return [*lines, *result.repairs, *([] if result.sandboxed else [UNSANDBOXED])]
 
 
-def _rows(result: Result) -> dict[str, _Row]:
+def _rows(result: Result, ticked: Ticked) -> dict[str, _Row]:
     rows = {}
     for name, answer in answers(result).items():
         title = f"Written answer ({name})" if answer.mark.is_written else name
         title = answer.judged.title if answer.judged else title
-        rows[name] = _Row(name, title, _spelled(answer.mark), _remark(answer), answer)
+        rubric = _rubric(answer, ticked[name]) if name in ticked else ""
+        rows[name] = _Row(name, title, _spelled(answer.mark), _remark(answer), answer, rubric)
     return rows
+
+
+def _rubric(answer: Answer, items: Sequence[tuple[Item, bool | None]]) -> str:
+    words, points = {True: "**✓ Earned:** ", False: "**✗ Missed:** ", None: ""}, answer.mark.points
+    lines = [f"- {words[has]}{item.text} ({two_decimals(item.share * points)})" for item, has in items]
+    earned = points * sum(item.share for item, has in items if has)
+    if items[0][1] is not None and abs(earned - (answer.given or 0)) > 0.01:
+        lines.append(f"\nThe marker gave {two_decimals(answer.given or 0)} in place of the ticks' sum.")
+    return "\n".join(["The rubric:\n", *lines])
 
 
 def _remark(answer: Answer) -> str:
@@ -171,7 +186,8 @@ def _verbatim(text: str) -> str:
 
 # Most cells are the same for the whole class, so each is drawn once.
 @lru_cache(maxsize=512)
-def _prose(source: str) -> Markup:
+def markdown(source: str) -> Markup:
+    """Draws a lesson's text, or a student's from an autograded notebook."""
     return Markup(_MARKDOWN.render(source))
 
 

@@ -80,7 +80,7 @@ def _what_waits(book: Book) -> list[str]:
                 "choose it with `loopcraft attempt`."
             )
         moved = {new for given, new in book.moved.values() if given == name}
-        if named := [f"{rows[s].who.name} is {s}" for s in sorted(moved) if rows[s].by_name]:
+        if named := [f"{rows[s].who.name} is {s}" for s in sorted(rows.keys() & moved) if rows[s].by_name]:
             lines.append(f"{name}: Joined by name, as the download gives no id: {some(named, '; ')}.")
     return lines
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from autograder.build.rubrics import Rubric
 from autograder.gradebook.results import Result
 from autograder.intake.collecting import Upload
 from autograder.intake.layouts import Stamp
@@ -80,6 +81,22 @@ class Shelved:
     cells: dict[str, StoredCell]
 
 
+@dataclass(frozen=True)
+class Entered:
+    """A mark that `loopcraft enter` took in. The mark that counts is the one in nbgrader's tables."""
+
+    student: str  #: The id that they had then.
+    question: str
+    mark: float
+    marker: str = ""
+    file: str = ""
+    comment: str = ""
+    upload: str = ""
+    seal: str = ""  #: A code for the answer and its points.
+    rubric: str = ""  #: A key of `AssignmentFacts.rubrics`, if the marker ticked.
+    ticks: tuple[int, ...] = ()  #: The first item is 1.
+
+
 @dataclass
 class AssignmentFacts:
     """One assignment's facts."""
@@ -97,6 +114,8 @@ class AssignmentFacts:
     checks: str = ""  #: `GradingRecord.checks` as the class was last graded.
     #: For an assignment with no notebook, its questions' points when marks were last entered.
     out_of: dict[str, float] = field(default_factory=dict)
+    entered: list[Entered] = field(default_factory=list)  #: The oldest first.
+    rubrics: dict[str, Rubric] = field(default_factory=dict)  #: Each as it was when markers ticked it.
 
     @property
     def downloads(self) -> int:

@@ -18,6 +18,7 @@ from course_utils.grading.reading import Cell, clip, is_shown
 from course_utils.grading.release import grade_id
 
 UNSANDBOXED = "This notebook was graded without a sandbox."
+NOT_FOUND = "No cell of its own was found for this answer."
 
 Node = dict[str, Any]
 
@@ -87,8 +88,7 @@ def marked_notebook(lesson: Lesson, layout: Layout, verdict: JobOutcome, remarks
         nodes += graded(name_at[at], node) if at in name_at else [node]
     for name in (*lesson.answers, *lesson.questions):
         if name not in layout.places:
-            text = "No cell of its own was found for this answer."
-            nodes += graded(name, _code(f"# {text}", []) if name in judged else _markdown(text))
+            nodes += graded(name, _code(f"# {NOT_FOUND}", []) if name in judged else _markdown(NOT_FOUND))
     cells = [node | {"id": f"cell-{number}"} for number, node in enumerate(nodes)]
     metadata = {key: lesson.starter.metadata[key] for key in ("kernelspec", "language_info")}
     return {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}

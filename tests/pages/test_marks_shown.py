@@ -44,7 +44,7 @@ def feedback(tmp_path):
         outputs = [{"data": {"text/html": html}}]
         cell = {"cell_type": "code", "source": "check()", "metadata": options, "outputs": outputs}
         (tmp_path / "marked.ipynb").write_text(json.dumps({"cells": [{}, cell]}))
-        return form(result, tmp_path / "marked.ipynb")
+        return form(result, tmp_path / "marked.ipynb", {})
 
     return draw
 

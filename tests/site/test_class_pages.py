@@ -52,7 +52,7 @@ def feedback(folder):
     ]
     cells = [dict(zip(("cell_type", "source", "metadata", "outputs"), cell, strict=True)) for cell in cells]
     (folder / "marked.ipynb").write_text(json.dumps({"cells": cells}))
-    return feedback_page.page(RESULT, folder / "marked.ipynb")
+    return feedback_page.page(RESULT, folder / "marked.ipynb", {})
 
 
 def class_report():

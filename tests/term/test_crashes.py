@@ -34,7 +34,14 @@ def omit(office):
     return ["grade", A]
 
 
+def enter(office):
+    office.append("loopcraft.toml", "[out_of]\nquiz = 10")
+    rows = f"twosample_102,{A},why01,2,Fair.,m1\nonesample_101,quiz,total,7,,m1\n"
+    return ["enter", office.file(f"student,assignment,question,mark,comment,marker\n{rows}")]
+
+
 COMMANDS = {
+    "enter": enter,
     "grade": lambda office: ["grade", A, canvas(office, 7000, tiled=0)],
     "mend": mend,
     "omit": omit,

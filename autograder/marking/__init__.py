@@ -1,0 +1,1 @@
+"""Marking by question: a page and a CSV for each marker. `gradebook/entering.py` takes the marks in."""
