@@ -108,7 +108,8 @@ def _lines(result: Result) -> list[str]:
 def _rows(result: Result, ticked: Ticked) -> dict[str, _Row]:
     rows = {}
     for name, answer in answers(result).items():
-        title = f"Written answer ({name})" if answer.mark.is_written else name
+        has_notebook = result.exercises or result.file
+        title = f"Written answer ({name})" if answer.mark.is_written and has_notebook else name
         title = answer.judged.title if answer.judged else title
         rubric = _rubric(answer, ticked[name]) if name in ticked else ""
         rows[name] = _Row(name, title, _spelled(answer.mark), _remark(answer), answer, rubric)
