@@ -40,9 +40,12 @@ def max_now(course: Course, name: str) -> float | None:
     if (points := points_now(course, name)) is None:
         return None
     released = [handout.starter for handout in handouts.kept(course, name) if handout.released]
-    built = Lesson.of(course, name).starter
-    is_out = not released or content_digest(built) in map(content_digest, released)
-    return float(sum(points.get(key, 0) for key in Lesson(name, built if is_out else released[0]).all_points))
+    keys = Lesson(name, read_notebook(course.solution(name))).all_points.keys()
+    # To derive the starter is slow, and is needed only where the newest release asks something else.
+    if released and (theirs := Lesson(name, released[0]).all_points.keys()) != keys:
+        is_out = content_digest(Lesson.of(course, name).starter) in map(content_digest, released)
+        keys = keys if is_out else theirs
+    return float(sum(points.get(key, 0) for key in keys))
 
 
 def other_lessons(course: Course, name: str) -> "list[Lesson]":

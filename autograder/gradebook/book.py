@@ -1,5 +1,6 @@
 """The term's record: the facts, nbgrader's gradebook that holds them, and the folders that follow."""
 
+import gc
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -76,6 +77,8 @@ class Book:
     @classmethod
     def of(cls, course: Course) -> "Book":
         """Opens the record with the settings that `nbgrader` has in the course's folder."""
+        # A term is a million small objects, which Python's collector would otherwise go through many times.
+        gc.set_threshold(500_000)
         config = release.configuration_of(course)
         return cls(course, CourseDirectory(config=config), config)
 
@@ -93,9 +96,18 @@ class Book:
         return news
 
     @cached_property
+    def _rows(self) -> dict[Key, SubmissionRow]:
+        """The gradebook's rows, without what a transaction that is under way has changed."""
+        return entries.read(self.gradebook)
+
+    @cached_property
+    def _settled(self) -> dict[Key, SubmissionRow]:
+        return self._work_out({key: entry.copy() for key, entry in self._rows.items()})
+
+    @cached_property
     def facts(self) -> Facts:
         """The stored facts, with what people have since changed in submitted/ or through nbgrader."""
-        facts, found = self._stored, entries.read(self.gradebook)
+        facts, found = self._stored, self._rows
         with_work = (name for name, work in facts.assignments.items() if work.uploads)
         self._ours = {*self.course.lessons(), *self._built(), *with_work}
         self._welcome(facts, found)
@@ -115,7 +127,11 @@ class Book:
     def learning(self) -> Iterator[Facts]:
         """Gives the facts to change. The plan is worked out anew afterwards."""
         yield self.facts
-        vars(self).pop("plan", None)
+        self._forget("plan", "_settled")
+
+    def _forget(self, *cached: str) -> None:
+        for name in cached:
+            vars(self).pop(name, None)
 
     @contextmanager
     def changing(self, command: str) -> Iterator[None]:
@@ -158,8 +174,7 @@ class Book:
     def _read(self, to_change: bool = False) -> None:
         self._database.rollback()
         self.disk.read()
-        for name in ("facts", "plan"):
-            vars(self).pop(name, None)
+        self._forget("_rows", "facts", "plan", "_settled")
         if to_change and (scratch := self.course.state / "scratch").exists():
             rmtree(str(scratch))
         try:
@@ -225,9 +240,17 @@ class Book:
         return Policy(self.course.settings.late, self.config)
 
     def current(self, assignment: str | None = None) -> dict[Key, SubmissionRow]:
-        """Reads the gradebook's rows, and works out times, partners' marks and late penalties anew."""
-        # What one assignment's lateness costs depends on the slip days that the others have used.
-        found = entries.read(self.gradebook, None if self.policy.slip_days else assignment)
+        """Gives the gradebook's rows, with times, partners' marks and late penalties worked out anew."""
+        if self._is_changing:
+            # What one assignment's lateness costs depends on the slip days that the others have used.
+            found = self._work_out(
+                entries.read(self.gradebook, None if self.policy.slip_days else assignment)
+            )
+        else:
+            found = self._settled
+        return {key: entry for key, entry in found.items() if assignment in (None, key[0])}
+
+    def _work_out(self, found: dict[Key, SubmissionRow]) -> dict[Key, SubmissionRow]:
         for name in {name for name, _ in found}:
             for student, own in self.plan.of(name).rows.items():
                 if entry := found.get((name, student)):
@@ -243,7 +266,7 @@ class Book:
             lost = standing.penalties(student, entry, self.policy, entry.slip_days)
             for part, penalty in zip(entry.parts, lost, strict=True):
                 part.penalty = penalty
-        return {key: entry for key, entry in found.items() if assignment in (None, key[0])}
+        return found
 
     def _take_slip_days(self, found: dict[Key, SubmissionRow]) -> None:
         practice = {name for name, weight in self.course.settings.term.weights.items() if not weight}
@@ -263,20 +286,22 @@ class Book:
     def settle(self) -> None:
         """Writes what `current` works out, so that the formgrader and nbgrader's own API show it too."""
         self.place()
-        if lifted := entries.write(self.gradebook, self.current()):
+        self._forget("_rows", "_settled")
+        was, now = self._rows, self._settled
+        if lifted := [
+            f"{s} ({name})" for name, s in now if was[name, s].penalty and not now[name, s].penalty
+        ]:
             self._news.append(f"Late penalties that no longer apply: {', '.join(lifted)}.")
+        if entries.write(self.gradebook, was, now):
+            self._forget("_rows")
 
     def totals(self) -> dict[Key, float]:
-        """Reads the totals that the gradebook holds, which `settle` last wrote."""
-        found = entries.read(self.gradebook)
-        return {key: total for key, entry in found.items() if (total := entry.total) is not None}
+        """Gives the totals that the gradebook holds, which `settle` last wrote."""
+        return {key: total for key, entry in self._rows.items() if (total := entry.total) is not None}
 
-    def results(self, assignment: str, found: dict[Key, SubmissionRow] | None = None) -> list[Result]:
-        """Gives a result for everyone in the class who has handed something in, in order of id.
-
-        `found` is what `current` gave, for a caller that has it already.
-        """
-        found, wanted = self.current(assignment) if found is None else found, self.plan.of(assignment)
+    def results(self, assignment: str) -> list[Result]:
+        """Gives a result for everyone in the class who has handed something in, in order of id."""
+        found, wanted = self.current(assignment), self.plan.of(assignment)
         if worth := paper.points(self.course, self.facts, assignment):
             sat = paper.results(assignment, worth, found, self.plan.people.keys() - self.left_out().keys())
             return [replace(result, excused=result.student in wanted.excused) for result in sat]
@@ -298,7 +323,7 @@ class Book:
             )
             if own and entry and result.status == "graded":
                 result = standing.with_the_rules(result, entry, wanted, self.policy)
-            results.append(replace(result, excused=student in wanted.excused))
+            results.append(replace(result, excused=True) if student in wanted.excused else result)
         return results
 
     def maximum(self, assignment: str) -> float:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cache
 from typing import Any
 
 from nbgrader.api import Base, Gradebook
@@ -41,6 +42,10 @@ class SubmissionRow:
     id: str = ""
     slip_days: int = 0  #: This field and the next are worked out, and never stored.
     slip_doubt: str = ""
+
+    def copy(self) -> "SubmissionRow":
+        parts = [NotebookRow(part.id, part.penalty, [*part.marks], part.commented) for part in self.parts]
+        return SubmissionRow(self.timestamp, self.deadline, self.is_extended, parts, self.id)
 
     @property
     def marks(self) -> list[Mark]:
@@ -118,37 +123,47 @@ def read(gradebook: Gradebook, assignment: str | None = None) -> dict[Key, Submi
         if about in cells:
             comments[owner, cells[about].name] = manual or automatic
             parts[owner].commented |= {cells[about].name} if manual else set()
-    columns = (grade.c.notebook_id, grade.c.cell_id, grade.c.auto_score, grade.c.manual_score)
-    for owner, about, automatic, manual, extra, flag in rows(
-        grade.join(notebooks), *columns, grade.c.extra_credit, grade.c.needs_manual_grade
-    ):
-        if about not in points:
-            continue
+    asked = {}
+    for about, worth in points.items():
         is_written = (cells[about].notebook_id, cells[about].name) in by_hand
         # An exercise's mark is on its check cell, and the comment on its answer's.
         name = cells[about].name if is_written else cells[about].name.removesuffix("_check")
-        text, again = comments.get((owner, name)) or "", flag and (manual is not None or bool(extra))
-        parts[owner].marks.append(
-            Mark(name, points[about], is_written, automatic, manual, extra or 0, text, again)
-        )
+        asked[about] = name, worth, is_written
+    mark = cache(Mark)  # A class has tens of thousands of marks, and few different ones.
+    columns = (grade.c.notebook_id, grade.c.cell_id, grade.c.auto_score, grade.c.manual_score)
+    for owner, about, automatic, manual, extra, flag in rows(
+        grade.join(notebooks) if assignment else grade,
+        *columns,
+        grade.c.extra_credit,
+        grade.c.needs_manual_grade,
+    ):
+        if about in asked and owner in parts:
+            name, worth, is_written = asked[about]
+            text, again = comments.get((owner, name)) or "", flag and (manual is not None or bool(extra))
+            parts[owner].marks.append(
+                mark(name, worth, is_written, automatic, manual, extra or 0, text, again)
+            )
     return entries
 
 
-def write(gradebook: Gradebook, entries: dict[Key, SubmissionRow]) -> list[str]:
-    """Stores times, penalties and partners' marks. Gives those whose penalty was lifted."""
-    stored, lifted = read(gradebook), []
+def write(gradebook: Gradebook, stored: dict[Key, SubmissionRow], entries: dict[Key, SubmissionRow]) -> bool:
+    """Stores the times, penalties and partners' marks that differ from `stored`. Says whether any may."""
+    changed = {
+        key: entry
+        for key, entry in entries.items()
+        if (entry.timestamp, entry.parts) != (stored[key].timestamp, stored[key].parts)
+    }
 
     def update(name: str, row: str, **values: object) -> None:
         table = Base.metadata.tables[name]
         gradebook.db.execute(table.update().where(table.c.id == row).values(values))
 
-    for (assignment, student), entry in entries.items():
+    for (assignment, student), entry in changed.items():
         if entry.timestamp != stored[assignment, student].timestamp:
             update("submitted_assignment", entry.id, timestamp=entry.timestamp)
         for part, old in zip(entry.parts, stored[assignment, student].parts, strict=True):
             if part.penalty != old.penalty:
                 update("submitted_notebook", part.id, late_submission_penalty=part.penalty)
-                lifted += [f"{student} ({assignment})"] if old.penalty and not part.penalty else []
             was = {mark.id: (mark.automatic, mark.comment) for mark in old.marks}
             for mark in (m for m in part.marks if m.is_written and was[m.id] != (m.automatic, m.comment)):
                 where = (mark.id, assignment, assignment, student)
@@ -160,4 +175,4 @@ def write(gradebook: Gradebook, entries: dict[Key, SubmissionRow]) -> list[str]:
                 if mark.manual is None:
                     grade.needs_manual_grade = mark.automatic is None
     gradebook.db.commit()
-    return lifted
+    return bool(changed)

@@ -56,6 +56,9 @@ class Journal:
     moving: dict[str, Laid | None] = field(default_factory=dict)
     has_record: bool = False  #: Whether the gradebook has held facts, so that to find none is a loss.
 
+    def copy(self) -> "Journal":
+        return replace(self, laid={**self.laid}, moving={**self.moving})
+
 
 class Folders:
     def __init__(self, course: Course, settings: CourseDirectory, marked: FolderStore, mode: int) -> None:
@@ -66,7 +69,7 @@ class Folders:
 
     def read(self) -> None:
         self._saved = store.load(self._path, Journal)
-        self.journal = store.load(self._path, Journal) or Journal()
+        self.journal = (self._saved or Journal()).copy()
         self.unkept: list[Path] = []
         self.missed: list[str] = []
 
@@ -118,7 +121,7 @@ class Folders:
     def save(self) -> None:
         if self.journal != self._saved:
             store.save(self._path, self.journal)
-            self._saved = replace(self.journal, laid={**self.journal.laid}, moving={**self.journal.moving})
+            self._saved = self.journal.copy()
 
     def folder_of(self, key: str) -> Path:
         step, assignment, student = key.split("/", 2)

@@ -1,6 +1,5 @@
 """The whole term: every student of the class against every assignment."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -142,15 +141,12 @@ class Term:
     @classmethod
     def of(cls, book: Book) -> "Term":
         known, columns = {assignment.name: assignment for assignment in book.gradebook.assignments}, []
-        names, rows = {*known, *book.facts.assignments}, defaultdict[str, dict[Key, SubmissionRow]](dict)
-        for key, entry in book.current().items():
-            rows[key[0]][key] = entry
-        for name in sorted(names):
+        for name in sorted(names := {*known, *book.facts.assignments}):
             deadline, found = known[name].duedate if name in known else None, book.plan.of(name)
-            if not (deadline or found.rows or found.excused or rows[name]):
+            if not ((rows := book.current(name)) or deadline or found.rows or found.excused):
                 continue
-            results = {result.student: result for result in book.results(name, rows[name])}
-            problems, own = Intake.of(book, name).problems, _extensions(rows[name], found, deadline)
+            results = {result.student: result for result in book.results(name)}
+            problems, own = Intake.of(book, name).problems, _extensions(rows, found, deadline)
             if results or deadline or problems or found.excused:
                 columns.append(Column(name, deadline, book.maximum(name), results, own, problems, found))
         settings = book.course.settings
