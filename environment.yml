@@ -13,4 +13,4 @@ dependencies:
   - pip:
       - apache-tvm==0.27.0.post1
       - apache-tvm-ffi==0.1.14.post1
-      - -e .[gpu,llm,peers,tune]
+      - -e .[gpu,llm,peers,tune,web]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from autograder.build import checks
-from autograder.course import QUESTIONS_FILE, Course, CourseError
+from autograder.course import QUESTIONS_FILE, Course, CourseError, suggest
 from course_utils import exercises, lessons
 from course_utils.authoring.questions import WIDTH, Kind, Question
 from course_utils.judge.cases import Draw

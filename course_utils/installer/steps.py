@@ -16,7 +16,7 @@ from course_utils.installer.environment import Environment
 from course_utils.installer.project import Project, off_pin, pins
 from course_utils.installer.tools import Progress, Tools, fetch_pytorch
 
-LESSON_EXTRAS = ("gpu", "llm", "peers", "tune")
+LESSON_EXTRAS = ("gpu", "llm", "peers", "tune", "web")
 
 
 @dataclass(frozen=True)
