@@ -10,6 +10,7 @@ from pathlib import Path
 from sqlalchemy import make_url
 
 from autograder import store
+from autograder.course import Course
 from autograder.gradebook import cells, placing, receiving
 from autograder.gradebook.book import Book
 from autograder.gradebook.facts import GradingRecord, StoredCell
@@ -98,6 +99,38 @@ def take_in(book: Book, grader: Grader, source: Path | None, sheet: Sheet | None
     return [*collected.notes, *Intake.of(book, assignment).notes, *passed_over]
 
 
+def read_attempt(book: Book, grader: Grader, student: str) -> tuple[Work | JobOutcome, bytes]:
+    """Reads the attempt that counts, or gives the verdict that it can't be. With it comes its `SECRET`."""
+    course, assignment = book.course, grader.lesson.name
+    upload = book.plan.of(assignment).rows[student].counted.upload
+    with store.scratch(course) as folder:
+        try:
+            FolderStore.of_attempts(course).unpack(upload.now, folder)
+        except store.Lost:  # The copy in submitted/ may still be whole.
+            folder = book.folder("submitted", student, assignment)
+            if not folder.is_dir() or FolderStore.of_attempts(course).put(folder) != upload.now:
+                return JobOutcome(fault="Its files are lost. Collect it again."), b""
+        try:
+            work = grader.prepare(folder)
+        except Refused as refusal:
+            return JobOutcome(refusal=str(refusal)), b""
+        except Exception as error:  # Whatever one folder holds, the rest of the class is graded.
+            fault = clip(f"Reading the files failed with {type(error).__name__}: {error}", 300)
+            return JobOutcome(fault=fault), b""
+        return work, (folder / SECRET).read_bytes()[:1000] if (folder / SECRET).is_file() else b""
+
+
+def known_verdict(course: Course, key: str, pool: workers.Workers) -> JobOutcome | None:
+    """Gives the verdict that is kept for a job, unless it had no sandbox and could have one now."""
+    known = store.load(course.state / "verdicts" / f"{key}.json", JobOutcome)
+    return known if known and (known.sandboxed or (not pool.remote and support().obstacle)) else None
+
+
+def keep_verdict(course: Course, key: str, verdict: JobOutcome) -> None:
+    if verdict.is_final:
+        store.save(course.state / "verdicts" / f"{key}.json", verdict)
+
+
 @dataclass
 class _Task:
     """One job, and everyone who handed in just that code."""
@@ -129,32 +162,13 @@ class _ClassRun:
             while self._running:
                 yield from self._collect()
 
-    def _cache(self, key: str) -> Path:
-        return self._book.course.state / "verdicts" / f"{key}.json"
-
     def _start(self, student: str) -> Iterator[Result]:
-        course, upload = self._book.course, self._book.plan.of(self._assignment).rows[student].counted.upload
-        with store.scratch(course) as folder:
-            try:
-                FolderStore.of_attempts(course).unpack(upload.now, folder)
-            except store.Lost:  # The copy in submitted/ may still be whole.
-                folder = self._book.folder("submitted", student, self._assignment)
-                if not folder.is_dir() or FolderStore.of_attempts(course).put(folder) != upload.now:
-                    yield self._note(student, JobOutcome(fault="Its files are lost. Collect it again."))
-                    return
-            try:
-                work = self._grader.prepare(folder)
-            except Refused as refusal:
-                yield self._note(student, JobOutcome(refusal=str(refusal)))
-                return
-            except Exception as error:  # Whatever one folder holds, the rest of the class is graded.
-                fault = clip(f"Reading the files failed with {type(error).__name__}: {error}", 300)
-                yield self._note(student, JobOutcome(fault=fault))
-                return
-            secret = (folder / SECRET).read_bytes()[:1000] if (folder / SECRET).is_file() else b""
+        work, secret = read_attempt(self._book, self._grader, student)
+        if isinstance(work, JobOutcome):
+            yield self._note(student, work)
+            return
         key = work.job.key
-        known = store.load(self._cache(key), JobOutcome)
-        if known and (known.sandboxed or (not self._workers.remote and support().obstacle)):
+        if known := known_verdict(self._book.course, key, self._workers):
             yield self._note(student, known, work, secret)
             return
         self._round = self._round or work.job.terms.settings
@@ -183,8 +197,7 @@ class _ClassRun:
                     self._submit(key)
                     continue
                 verdict = JobOutcome(fault=clip(f"Its worker died twice ({type(error).__name__}).", 300))
-            if verdict.is_final:
-                store.save(self._cache(key), verdict)
+            keep_verdict(self._book.course, key, verdict)
             self.judged += 1
             for student, work, secret in self._tasks.pop(key).students:
                 yield self._note(student, verdict, work, secret)

@@ -1,13 +1,14 @@
 """Judges every exercise of one notebook. Trusted code: it holds the secret seed and gives the marks."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 
 from course_utils import lessons
 from course_utils.exercises import assignment
-from course_utils.grading import private
+from course_utils.grading import experiment, private
 from course_utils.grading.causes import not_followed, with_causes
-from course_utils.grading.jobs import ExerciseResult, Job, JobOutcome, clipped
+from course_utils.grading.jobs import ExerciseResult, Job, JobOutcome, Observation, clipped
 from course_utils.grading.plan import Plan, Stop
 from course_utils.grading.reach import HELD, Held
 from course_utils.grading.reading import Refused, clip
@@ -37,6 +38,8 @@ def _examine(job: Job, sandbox: Sandbox) -> JobOutcome:
         plan = Plan(job.cells, {exercise.id: exercise.answer for exercise in exercises}, job.files)
         exercises = tuple(exercise for exercise in exercises if job.only in ("", exercise.id))
         examination = _Examination(job, plan, sandbox)
+        if job.is_experiment:
+            return JobOutcome(sandboxed=sandbox.isolated, observed=examination.observation(exercises[0]))
         reports = examination.reports(exercises)
         reports |= _on_private_cases(job, plan, sandbox, exercises, reports, examination.kernel.checks)
     except (Refused, Held) as refusal:
@@ -108,6 +111,13 @@ class _Examination:
             return reports
         finally:
             self.kernel.close()
+
+    def observation(self, exercise: Exercise) -> Observation:
+        """Tries no other stop, where another definition might stand in for the one that was changed."""
+        exercise, stop = experiment.on_first_case(exercise), self._plan.stops[exercise.id]
+        self.kernel.checks = {key: ("passed", n, n) for key, n in self._job.terms.points.items()}
+        with closing(self.kernel):
+            return experiment.observe(exercise, lambda: self._judge(exercise, stop, None))
 
     def _better(self, exercise: Exercise, known: Report, stop: Stop) -> Report:
         """Tries a further stop, since cells are not always run in the order in which they stand."""

@@ -3,12 +3,12 @@
 import hashlib
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from course_utils.grading.cell_roles import Code
 from course_utils.grading.reading import clip
 from course_utils.grading.release import NO_LIMITS
-from course_utils.report import Finding, Status
+from course_utils.report import Finding, Property, Status
 from course_utils.settings import Settings
 
 
@@ -45,6 +45,7 @@ class Job:
     #: The code cells of the starter that it was made from. What they do, the student may do too.
     starter: tuple[str, ...] = field(default=(), repr=False)
     may_be_held: bool = True  #: Off only for an author's sample that calls the checks on purpose.
+    is_experiment: bool = False  #: It asks only what the answer to `only` does on its first case.
 
     @property
     def key(self) -> str:
@@ -54,7 +55,7 @@ class Job:
         settings = terms.settings.model_dump(exclude={"grading": NO_LIMITS, **unread})
         cells = list(map(asdict, self.cells))
         course = [terms.grader, terms.secret, terms.assignment, terms.lesson_digest(terms.assignment)]
-        course.append(terms.private)
+        course += [terms.private, self.is_experiment]
         data = {name: hashlib.sha256(content).hexdigest() for name, content in self.data.items()}
         return digest([*course, terms.points, settings, cells, self.files, data, self.only, self.starter])
 
@@ -71,6 +72,21 @@ class ExerciseResult:
     findings: tuple[Finding, ...] = ()  #: The first is the diagnosed cause. Their text is untrusted.
 
 
+#: `refused` is a program that the check will not run, and `rule` a result that breaks one of the exercise's
+#: rules. What is `unsure` may be otherwise on another run.
+Effect = Literal["right", "error", "refused", "shape", "numbers", "rule", "unsure"]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What an answer did in an experiment."""
+
+    case: str  #: Completes "It is wrong for ...".
+    effect: Effect
+    findings: tuple[Finding, ...] = ()
+    properties: tuple[Property, ...] = ()
+
+
 @dataclass(frozen=True)
 class JobOutcome:
     """The verdict on one notebook."""
@@ -84,6 +100,7 @@ class JobOutcome:
     html: dict[str, str] = field(default_factory=dict)  #: Each exercise's report, as `check` shows it.
     text: dict[str, str] = field(default_factory=dict)  #: The same reports as plain text.
     hook_faults: tuple[str, ...] = ()  #: A sentence for each hook of the lesson's that raised, at no cost.
+    observed: Observation | None = None  #: All that an experiment gives.
 
     @property
     def is_final(self) -> bool:

@@ -2,7 +2,7 @@
 
 import ast
 
-from autograder.verify import Variant, mutations  # noqa: F401 (the study uses both kinds)
+from autograder.mutations import Variant, mutations  # noqa: F401 (the study uses both kinds)
 
 
 class _Rewrite(ast.NodeTransformer):
