@@ -1,13 +1,15 @@
 """Says what an answer does on one case, for a job that asks what a changed line brings about."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 
 from course_utils.grading.jobs import Effect, Observation, clipped
+from course_utils.judge.cases import Case
 from course_utils.judge.diagnosis import wrong_value
 from course_utils.judge.exercise import Exercise
+from course_utils.judge.forms import Value
 from course_utils.judge.verdict import cases_of
 from course_utils.report import Finding, Report
 
@@ -28,17 +30,30 @@ def on_first_case(exercise: Exercise) -> Exercise:
 def observe(exercise: Exercise, run: Callable[[], Report]) -> Observation:
     """`run` judges the answer. Wrong numbers count only if a second run gives the same."""
     case, report = cases_of(exercise, None)[0], run()
-    seen = Observation(case.label, "right", properties=report.properties)
+    seen = Observation(case.label, "; ".join(_details(exercise, case)), "right", properties=report.properties)
     if report.status in ("passed", "partial"):
         return seen
     findings = list(report.findings)
+    if [found.code for found in findings] == ["output-never-written"]:  # This one quotes no leftovers.
+        return replace(seen, effect="unwritten", findings=(clipped(findings[0]),))
     effect, symptom = _effect(exercise, report)
-    if symptom and not any(found.code == symptom.code or " should be " in found.message for found in findings):
+    if symptom and symptom.code not in {found.code for found in findings}:
         findings.append(symptom)
     is_chance = any(_BY_CHANCE.search(found.code) or _LEFTOVERS.search(found.message) for found in findings)
     if report.status != "failed" or is_chance or (effect == "numbers" and run().findings != report.findings):
         effect = "unsure"
     return replace(seen, effect=effect, findings=tuple(clipped(replace(f, detail="")) for f in findings[:4]))
+
+
+def _details(exercise: Exercise, case: Case) -> Iterator[str]:
+    # Only a form's default `call` hands the answer the given values as they are.
+    given = case.given if getattr(exercise.form, "call", None) is Value.call else {}
+    arguments = ", ".join(f"{name}={value!r}" for name, value in given.items())
+    if 0 < len(arguments) <= 200 and "\n" not in arguments and arguments not in case.label:
+        yield f"your function is given `{arguments}`"
+    shapes = [str(array.shape) for array in case.inputs]
+    if len(shapes) <= 4 and not all(shape in case.label for shape in shapes):
+        yield f"the input{'s have shapes' if shapes[1:] else ' has shape'} {', '.join(shapes)}"
 
 
 def _effect(exercise: Exercise, report: Report) -> tuple[Effect, Finding | None]:

@@ -74,7 +74,7 @@ class ExerciseResult:
 
 #: `refused` is a program that the check will not run, and `rule` a result that breaks one of the exercise's
 #: rules. What is `unsure` may be otherwise on another run.
-Effect = Literal["right", "error", "refused", "shape", "numbers", "rule", "unsure"]
+Effect = Literal["right", "error", "refused", "shape", "numbers", "unwritten", "rule", "unsure"]
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,7 @@ class Observation:
     """What an answer did in an experiment."""
 
     case: str  #: Completes "It is wrong for ...".
+    details: str  #: The case's arguments and shapes in words, if they are few and `case` lacks them.
     effect: Effect
     findings: tuple[Finding, ...] = ()
     properties: tuple[Property, ...] = ()

@@ -1,0 +1,251 @@
+"""Makes a question for each student from their own code: one line is changed, and they say what happens."""
+
+import random
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from autograder.build.versions import statement
+from autograder.gradebook.book import Book
+from autograder.gradebook.term import admitted
+from autograder.grading import workers
+from autograder.grading.batch import grader_for, keep_verdict, known_verdict, read_attempt
+from autograder.grading.grader import Grader, Work
+from autograder.grading.jobs import JobInParts
+from autograder.quiz.changes import Change, changes
+from autograder.quiz.forms import Form, Item
+from course_utils.grading.jobs import Job, JobOutcome, Observation, digest
+from course_utils.grading.reach import HELD
+from course_utils.grading.release import Release
+
+#: Of an answer's changes, so many are tried for a good question, and so many for any question at all.
+_ENOUGH, _MOST = 3, 10
+_LARGE = 300  #: An answer with more changes than this is slow to run, so its first fair question will do.
+#: One student in so many may get an error at the first try, and one in so many a change with no effect.
+#: Otherwise a class could guess that it is never either.
+_ERRORS, _NO_EFFECT = 4, 6
+_MOST_WORDS = 600  #: In characters, of the exercise's statement and of each finding.
+
+_CHOICES = (
+    "There may be an error, a result of the wrong shape, or wrong "
+    "numbers. The numbers may stay right while the program loses something else that the exercise asks for. "
+    "Or nothing may change. If numbers go wrong, say which and in what way; you need not work out their values."
+)
+_HEADLINES = {
+    "error": "There is an error, and no result.",
+    "refused": "The program has a fault that the check finds before it compares any numbers.",
+    "shape": "The result has the wrong shape.",
+    "numbers": "It runs, and gives wrong numbers.",
+    "unwritten": "It runs with no error, and never writes its output.",
+    "rule": "It runs, and its result no longer does what the exercise asks.",
+}
+
+
+@dataclass
+class Questions:
+    forms: list[Form] = field(default_factory=list)
+    without: dict[str, str] = field(default_factory=dict)  #: For each other student, the reason.
+
+
+class _NoQuestion(Exception):
+    """Says why a student's work on one assignment gives no question."""
+
+
+def own_forms(
+    book: Book, names: Sequence[str], track: Callable[[Iterable[int], int], Iterable[int]] = lambda n, _: n
+) -> Questions:
+    """Gives each student one question, from one of these assignments. It changes no mark."""
+    grading, seed = book.course.settings.grading, book.course.secret_seed()
+    graders = {name: grader_for(book, name) for name in names}
+    if not grading.scheduler:
+        graders[names[0]].require_sandbox()
+    classes = {name: admitted(book, name) for name in names}
+    students = sorted(book.students().union(*(a for c in classes.values() for a in c)) - book.left_out().keys())
+    order = {s: random.Random(f"{seed} {s}").sample(names, len(names)) for s in students}
+    items, reasons = dict[str, Item](), defaultdict[str, dict[str, str]](dict)
+    with workers.open_workers(grading.jobs, grading.scheduler) as pool:
+        threads = ThreadPoolExecutor(2 * pool.slots())
+        try:
+            # A worker is warm for a few lessons at a time, so each lesson has its students together.
+            for turn, name in ((turn, name) for turn in range(len(names)) for name in names):
+                (able, held), alike = classes[name], defaultdict[str, list[tuple[str, Work]]](list)
+                for student in (s for s in students if s not in items and order[s][turn] == name):
+                    work = read_attempt(book, graders[name], student)[0] if student in able else None
+                    if isinstance(work, Work):
+                        alike[work.job.key].append((student, work))
+                    else:
+                        reasons[student][name] = _why(work) if work else held.get(student, "Nothing was handed in.")
+                teams = [_Team(graders[name], pool, members) for members in alike.values()]
+                for _ in track(threads.map(_Team.ask, teams), len(teams)):
+                    pass
+                for team in teams:
+                    items |= team.items
+                    for student, reason in team.reasons.items():
+                        reasons[student][name] = reason
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+    return Questions(
+        [Form(student, (items[student],)) for student in students if student in items],
+        {
+            student: " ".join(f"{name}: " * bool(names[1:]) + reasons[student][name] for name in names)
+            for student in students
+            if student not in items
+        },
+    )
+
+
+def _why(verdict: JobOutcome) -> str:
+    if HELD in verdict.refusal:  # Its cause would read as a charge, and the key may be seen.
+        return "The submission is waiting for a person to look at it. `loopcraft grade` says why."
+    return f"The submission can't be graded. {verdict.refusal}" if verdict.refusal else verdict.fault
+
+
+class _Team:
+    """The students who handed in the same code. Each gets a change that the others have not got."""
+
+    def __init__(self, grader: Grader, pool: workers.Workers, members: list[tuple[str, Work]]) -> None:
+        self._grader, self._pool, self._members = grader, pool, members
+        self._taken: dict[tuple[object, ...], Item] = {}
+        self.items: dict[str, Item] = {}
+        self.reasons: dict[str, str] = {}
+
+    def ask(self) -> int:
+        for student, work in self._members:
+            try:
+                self.items[student] = self._item(student, work)
+            except _NoQuestion as none:
+                self.reasons[student] = str(none)
+        return len(self._members)
+
+    def _run(self, job: Job) -> JobOutcome:
+        """Shares grading's verdicts, so a graded class is not judged again, and a second call runs nothing."""
+        course, key = self._grader.course, job.key
+        if known := known_verdict(course, key, self._pool):
+            return known
+        try:
+            verdict = self._pool.submit(job).result()
+        except Exception as error:
+            raise _NoQuestion(f"Its worker died ({type(error).__name__}). Run this again.") from None
+        keep_verdict(course, key, verdict)
+        return verdict
+
+    def _item(self, student: str, work: Work) -> Item:
+        verdict = work.settled(self._run(work.job))
+        if verdict.refusal or not verdict.exercises:
+            raise _NoQuestion(_why(verdict))
+        rng = random.Random(digest([work.job.terms.secret, work.lesson.name, student]))
+        worked = [result for result in verdict.exercises if result.status in ("passed", "partial")]
+        if not worked:
+            is_blank = all(result.status == "unanswered" for result in verdict.exercises)
+            raise _NoQuestion("No exercise is answered." if is_blank else "No answer gives the right result yet.")
+        rng.shuffle(worked)
+        for result in sorted(worked, key=lambda result: result.status != "passed"):
+            for job in _experiments(work.job, result.id):
+                # An earlier release may know the exercise by another id.
+                found = changes(job, {job.only: work.lesson.answers[result.id]})
+                before = self._run(job).observed if found else None
+                if before and before.effect == "right" and (best := self._best(job, found, before, rng)):
+                    text = _question(work.lesson, result.id, result.title, best[0], before)
+                    item = Item(f"{work.lesson.name}/{result.id}", text, best[1])
+                    return self._taken.setdefault(_identity(best[0]), item)
+        if self._taken:
+            return rng.choice(list(self._taken.values()))
+        raise _NoQuestion("In the answers that work, no change of a line was found that has a clear effect.")
+
+    def _best(
+        self, job: Job, found: list[Change], before: Observation, rng: random.Random
+    ) -> tuple[Change, str] | None:
+        """Tries changes until one makes a good question. Gives it with its key."""
+        likes_errors, likes_none = not rng.randrange(_ERRORS), not rng.randrange(_NO_EFFECT)
+        enough = 1 if len(found) > _LARGE else _ENOUGH + 2 * likes_none
+        used = {identity[:2] for identity in self._taken}
+        # Each line is as likely as any other, however many changes it has.
+        turns, rank = defaultdict[object, int](int), {}
+        for change in rng.sample(found, len(found)):
+            line = _identity(change)[:2]
+            rank[change] = line in used, change.distance, turns[line], rng.random()
+            turns[line] += 1
+        queue = sorted((c for c in found if _identity(c) not in self._taken), key=partial(dict.get, rank))
+        seen: list[tuple[int, Change, str]] = []
+        idle, live = dict[object, Change](), set[object]()
+        for count, change in enumerate(queue[:_MOST], 1):
+            line, after = _identity(change)[:2], self._run(change.applied(job)).observed
+            if after and after.effect == "right" and after.properties == before.properties:
+                idle[line] = change
+            elif after and (answer := _answer(before, after)):
+                live.add(line)
+                seen.append((_worth(after, likes_errors), change, answer))
+            # Only another change's effect shows that the line is run at all.
+            if likes_none and line in live and line in idle:
+                return idle[line], _no_change(before)
+            if seen and (count >= enough or (seen[-1][0] == 2 and not likes_none)):
+                break
+        return max(seen, key=lambda entry: entry[0])[1:] if seen else None
+
+
+def _worth(after: Observation, likes_errors: bool) -> int:
+    """Gives 2 for a good question, 1 for wrong numbers whose cause the check can't name, and 0 for an error."""
+    if after.effect in ("error", "refused"):
+        return 2 * likes_errors
+    return 1 if after.effect == "numbers" and after.findings[0].code == "wrong-values" else 2
+
+
+def _identity(change: Change) -> tuple[object, ...]:
+    return change.place, change.number, change.edit.start, change.edit.text
+
+
+def _experiments(job: Job, key: str) -> Iterator[Job]:
+    """Yields the job for one answer's first case, with each set of checks that may judge that answer."""
+    ways = [(job.parts[t.part], t.id) for t in job.tries[key]] if isinstance(job, JobInParts) else [(job, key)]
+    for part, name in ways:
+        yield replace(part, terms=replace(part.terms, secret=None, private=""), only=name, is_experiment=True)
+
+
+def _question(lesson: Release, key: str, title: str, change: Change, before: Observation) -> str:
+    paragraphs = statement(lesson, key).partition("### Exercise:")[2].split("\n\n")[1:2]
+    asked = [_short(text) for text in paragraphs if not re.search(r"```|\$|^\s*\|", text) and text[-1:] == "."]
+    file = f", in `{change.place.replace('`', '')}`" if isinstance(change.place, str) else ""
+    case = "the one that the check tries" if before.case == "its one case" else _short(before.case)
+    return "\n\n".join(
+        [
+            " ".join([f"**{title}.**", *asked]),
+            f"This is from your answer{file}, which works as it stands.",
+            change.listing(),
+            f"**What happens now, and why?** Take this case: {case}{before.details and f'; {before.details}'}.",
+            _CHOICES,
+        ]
+    )
+
+
+def _answer(before: Observation, after: Observation) -> str:
+    """Says what has happened, or gives "" if that makes no fair question."""
+    if after.effect == "right":
+        held = {entry.name for entry in before.properties if entry.ok}
+        lost = [entry for entry in after.properties if not entry.ok and entry.name in held]
+        headline = "The numbers stay right, but the program loses something that the exercise asks for."
+        lines = [f"{entry.name}: found {entry.found}; wanted {entry.wanted}." for entry in lost]
+    else:
+        headline = _HEADLINES.get(after.effect, "")
+        lines = [found.message for found in after.findings]
+        if lines and "Wrong in " in lines[0]:  # The others only show the same numbers further on.
+            del lines[1:]
+    if not headline or not lines:
+        return ""
+    return f"**{headline}** The check says of the changed code:\n\n" + "\n".join(f"- {_short(s)}" for s in lines[:4])
+
+
+def _no_change(before: Observation) -> str:
+    same = "".join(f"\n- {_short(f'{entry.name}: {entry.found}.')}" for entry in before.properties[:4])
+    return (
+        "**Nothing changes for this case.** The line is run, and the result is still right. Other cases were "
+        "not tried, so a student may be right that one of them would differ."
+        + (same and f" These are as they were:\n{same}")
+    )
+
+
+def _short(text: str) -> str:
+    return textwrap.shorten(text, _MOST_WORDS, placeholder=" ...")
