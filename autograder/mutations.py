@@ -11,7 +11,17 @@ from itertools import accumulate, pairwise
 
 from course_utils.grading import regions
 
-_OPERATORS = {"+": "-", "-": "+", "*": "+", "/": "*", "//": "*", "%": "//", "+=": "-=", "-=": "+=", "*=": "+="}
+_OPERATORS = {
+    "+": "-",
+    "-": "+",
+    "*": "+",
+    "/": "*",
+    "//": "*",
+    "%": "//",
+    "+=": "-=",
+    "-=": "+=",
+    "*=": "+=",
+}
 _OPERATORS |= {"<": ">", ">": "<", "<=": "<", ">=": ">", "==": "!=", "!=": "==", "and": "or", "or": "and"}
 _NAMES = {
     "max": "min", "min": "max", "sum": "max", "exp": "sigmoid", "relu": "flatten", "add": "multiply",
@@ -41,7 +51,9 @@ class Edit:
     def applied(self, source: str) -> str:
         lost = source.count("\n", self.start, self.end) - self.text.count("\n")
         rest, end, below = source[self.end :].partition("\n")
-        return source[: self.start] + self.text + rest + "\n" * lost + end + below  # Lines keep their numbers.
+        return (
+            source[: self.start] + self.text + rest + "\n" * lost + end + below
+        )  # Lines keep their numbers.
 
 
 @dataclass(frozen=True)
@@ -128,7 +140,9 @@ class _Source:
                     if operator in "-/" and not isinstance(left, ast.BinOp):
                         yield "operand", (start, end), f"{second} {operator} {first}"
             case (
-                ast.AugAssign(left, _, right) | ast.Compare(left, _, [right]) | ast.BoolOp(_, [left, right, *_])
+                ast.AugAssign(left, _, right)
+                | ast.Compare(left, _, [right])
+                | ast.BoolOp(_, [left, right, *_])
             ):
                 yield from (("operator", at, _OPERATORS[old]) for old, at in self._between(left, right))
             case ast.Attribute(attr=name) if name in _NAMES:

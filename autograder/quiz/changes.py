@@ -1,6 +1,7 @@
 """Finds the lines of an answer that the student wrote and that can be changed, and lists one for printing."""
 
 import ast
+import json
 import re
 import warnings
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from course_utils.archives import printable
 from course_utils.authoring.questions import WIDTH
 from course_utils.grading.jobs import Job
 from course_utils.grading.plan import Plan
+from course_utils.lessons import MANIFEST
 
 _MOST_ROWS = 32
 _COLUMNS = WIDTH - 8  #: What the marks and the line numbers leave.
@@ -56,22 +58,27 @@ class Change:
         return f"{_fenced(rows)}\n\n**Line {self.number} is changed**, and nothing else:\n\n{_fenced(both)}"
 
 
-def changes(job: Job, answers: dict[str, str]) -> list[Change]:
+def changes(job: Job) -> list[Change]:
     """Lists the changes of the student's own lines that the answer to `job.only` may run."""
-    plan = Plan(job.cells, answers, job.files)
+    listed = json.loads(job.terms.lessons[f"{job.terms.assignment}/{MANIFEST}"])["exercises"]
+    plan = Plan(job.cells, {e["id"]: e["answer"] for e in listed if e["id"] == job.only}, job.files)
     steps = [plan.steps[at] for at in sorted(plan.stops[job.only].steps) if plan.steps[at].is_students]
     sources = [plan.steps[at] for at in plan.stops[job.only].sources]
     strings = frozenset().union(*(step.statement.strings for step in sources))
     # A registered function is called by its name in a string.
     steps = [s for s in steps if s in sources or (s.statement.registers and s.statement.strings & strings)]
-    given = _given(job.starter, tuple(data for name, data in job.terms.lessons.items() if name.endswith(".py")))
-    found = []
+    given = _given(
+        job.starter, tuple(data for name, data in job.terms.lessons.items() if name.endswith(".py"))
+    )
+    found: list[Change] = []
     for at in dict.fromkeys(step.cell for step in steps):
         code, starts = job.cells[at], {step.statement.line for step in steps if step.cell == at}
         distance = 0 if code.answer == job.only else 2 if code.answer else 1
         found += _changes(at, code.source, given, distance, starts)
     written = {
-        named[1]: (at, code.source) for at, code in enumerate(job.cells) if (named := _WRITES.match(code.source))
+        named[1]: (at, code.source)
+        for at, code in enumerate(job.cells)
+        if (named := _WRITES.match(code.source))
     }
     modules: dict[str, tuple[int | str, str]] = {name: (name, text) for name, text in job.files.items()}
     modules |= written
@@ -120,7 +127,8 @@ def _changes(
         is_own = change.number in free and line not in given and not _TALK.match(lines[edit.lines[0] - 1])
         # Without its first assignment a name is undefined, which is no question about the program.
         is_dull = edit.text == "pass" and any(
-            isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) for node in ast.walk(edit.statement)
+            isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+            for node in ast.walk(edit.statement)
         )
         if is_one_line and is_own and not is_dull:
             yield change

@@ -46,6 +46,7 @@ class Item:
 class Form:
     name: str
     items: tuple[Item, ...]
+    person: str = ""  #: The student's name, on a page that was made for one student.
 
 
 @dataclass

@@ -6,21 +6,21 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import replace
+from itertools import product
 
 from autograder.build.versions import statement
+from autograder.course import Course, CourseError
 from autograder.gradebook.book import Book
-from autograder.gradebook.term import admitted
+from autograder.gradebook.term import admitted, submitters
 from autograder.grading import workers
 from autograder.grading.batch import grader_for, keep_verdict, known_verdict, read_attempt
 from autograder.grading.grader import Grader, Work
 from autograder.grading.jobs import JobInParts
 from autograder.quiz.changes import Change, changes
 from autograder.quiz.forms import Form, Item
-from course_utils.grading.jobs import Job, JobOutcome, Observation, digest
+from course_utils.grading.jobs import ExerciseResult, Job, JobOutcome, Observation, digest
 from course_utils.grading.reach import HELD
-from course_utils.grading.release import Release
 
 #: Of an answer's changes, so many are tried for a good question, and so many for any question at all.
 _ENOUGH, _MOST = 3, 10
@@ -33,7 +33,7 @@ _MOST_WORDS = 600  #: In characters, of the exercise's statement and of each fin
 _CHOICES = (
     "There may be an error, a result of the wrong shape, or wrong "
     "numbers. The numbers may stay right while the program loses something else that the exercise asks for. "
-    "Or nothing may change. If numbers go wrong, say which and in what way; you need not work out their values."
+    "Or nothing may change. If numbers go wrong, say which and how; you need not work out their values."
 )
 _HEADLINES = {
     "error": "There is an error, and no result.",
@@ -45,57 +45,72 @@ _HEADLINES = {
 }
 
 
-@dataclass
-class Questions:
-    forms: list[Form] = field(default_factory=list)
-    without: dict[str, str] = field(default_factory=dict)  #: For each other student, the reason.
-
-
 class _NoQuestion(Exception):
     """Says why a student's work on one assignment gives no question."""
 
 
 def own_forms(
-    book: Book, names: Sequence[str], track: Callable[[Iterable[int], int], Iterable[int]] = lambda n, _: n
-) -> Questions:
-    """Gives each student one question, from one of these assignments. It changes no mark."""
+    book: Book, names: Sequence[str], track: Callable[..., Iterable[object]]
+) -> tuple[list[Form], dict[str, str]]:
+    """Gives each student one question on one of these assignments, or else the reason why there is none.
+
+    `track` is given an iterator and its `total`, and may show the progress.
+    """
     grading, seed = book.course.settings.grading, book.course.secret_seed()
     graders = {name: grader_for(book, name) for name in names}
     if not grading.scheduler:
         graders[names[0]].require_sandbox()
-    classes = {name: admitted(book, name) for name in names}
-    students = sorted(book.students().union(*(a for c in classes.values() for a in c)) - book.left_out().keys())
-    order = {s: random.Random(f"{seed} {s}").sample(names, len(names)) for s in students}
-    items, reasons = dict[str, Item](), defaultdict[str, dict[str, str]](dict)
+    if not (known := {student for name in names for student in submitters(book, name)}):
+        raise CourseError(
+            f"Nobody has handed in {', '.join(names)}. Run `loopcraft grade` on the class first."
+        )
+    students = sorted((known | book.students()) - book.left_out().keys())
+    order = {student: random.Random(f"{seed} {student}").sample(names, len(names)) for student in students}
+    found: dict[str, dict[str, Item | str]] = {student: {} for student in students}
+    items: dict[str, Item] = {}
     with workers.open_workers(grading.jobs, grading.scheduler) as pool:
-        threads = ThreadPoolExecutor(2 * pool.slots())
-        try:
-            # A worker is warm for a few lessons at a time, so each lesson has its students together.
-            for turn, name in ((turn, name) for turn in range(len(names)) for name in names):
-                (able, held), alike = classes[name], defaultdict[str, list[tuple[str, Work]]](list)
-                for student in (s for s in students if s not in items and order[s][turn] == name):
-                    work = read_attempt(book, graders[name], student)[0] if student in able else None
-                    if isinstance(work, Work):
-                        alike[work.job.key].append((student, work))
-                    else:
-                        reasons[student][name] = _why(work) if work else held.get(student, "Nothing was handed in.")
-                teams = [_Team(graders[name], pool, members) for members in alike.values()]
-                for _ in track(threads.map(_Team.ask, teams), len(teams)):
-                    pass
-                for team in teams:
-                    items |= team.items
-                    for student, reason in team.reasons.items():
-                        reasons[student][name] = reason
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
-    return Questions(
-        [Form(student, (items[student],)) for student in students if student in items],
-        {
-            student: " ".join(f"{name}: " * bool(names[1:]) + reasons[student][name] for name in names)
-            for student in students
-            if student not in items
-        },
-    )
+        # A worker is warm for a few lessons at a time, so each lesson has its students together.
+        for turn, name in product(range(len(names)), names):
+            due = [student for student in students if student not in items and order[student][turn] == name]
+            for student, result in _ask(book, graders[name], pool, due, track).items():
+                found[student][name] = result
+                items |= {student: result} if isinstance(result, Item) else {}
+    called = {student: "".join(person.names[-1:]) for student, person in book.plan.people.items()}
+    forms = [Form(student, (items[student],), called.get(student, "")) for student in sorted(items)]
+    return forms, {
+        student: " ".join(f"{name}: " * bool(names[1:]) + str(found[student][name]) for name in names)
+        for student in students
+        if student not in items
+    }
+
+
+def _ask(
+    book: Book, grader: Grader, pool: workers.Workers, due: list[str], track: Callable[..., Iterable[object]]
+) -> dict[str, Item | str]:
+    """Gives each of these students a question on one assignment, or the reason why there is none."""
+    (able, held), found = admitted(book, grader.lesson.name), dict[str, Item | str]()
+    alike: dict[str, dict[str, Work]] = defaultdict(dict)
+    for student in due:
+        work = read_attempt(book, grader, student)[0] if student in able else None
+        if isinstance(work, Work):
+            alike[work.job.key][student] = work
+        else:
+            found[student] = _why(work) if work else held.get(student, "Nothing was handed in.")
+
+    def ask(members: dict[str, Work]) -> None:
+        team = _Team(grader.course, pool)
+        for student, work in members.items():
+            try:
+                found[student] = team.item(student, work)
+            except _NoQuestion as none:
+                found[student] = str(none)
+
+    threads = ThreadPoolExecutor(2 * pool.slots())
+    try:
+        list(track(threads.map(ask, alike.values()), total=len(alike)) if alike else ())
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+    return found
 
 
 def _why(verdict: JobOutcome) -> str:
@@ -107,23 +122,13 @@ def _why(verdict: JobOutcome) -> str:
 class _Team:
     """The students who handed in the same code. Each gets a change that the others have not got."""
 
-    def __init__(self, grader: Grader, pool: workers.Workers, members: list[tuple[str, Work]]) -> None:
-        self._grader, self._pool, self._members = grader, pool, members
+    def __init__(self, course: Course, pool: workers.Workers) -> None:
+        self._course, self._pool = course, pool
         self._taken: dict[tuple[object, ...], Item] = {}
-        self.items: dict[str, Item] = {}
-        self.reasons: dict[str, str] = {}
-
-    def ask(self) -> int:
-        for student, work in self._members:
-            try:
-                self.items[student] = self._item(student, work)
-            except _NoQuestion as none:
-                self.reasons[student] = str(none)
-        return len(self._members)
 
     def _run(self, job: Job) -> JobOutcome:
-        """Shares grading's verdicts, so a graded class is not judged again, and a second call runs nothing."""
-        course, key = self._grader.course, job.key
+        """Shares grading's verdicts, so that nothing is run twice."""
+        course, key = self._course, job.key
         if known := known_verdict(course, key, self._pool):
             return known
         try:
@@ -133,7 +138,7 @@ class _Team:
         keep_verdict(course, key, verdict)
         return verdict
 
-    def _item(self, student: str, work: Work) -> Item:
+    def item(self, student: str, work: Work) -> Item:
         verdict = work.settled(self._run(work.job))
         if verdict.refusal or not verdict.exercises:
             raise _NoQuestion(_why(verdict))
@@ -141,15 +146,16 @@ class _Team:
         worked = [result for result in verdict.exercises if result.status in ("passed", "partial")]
         if not worked:
             is_blank = all(result.status == "unanswered" for result in verdict.exercises)
-            raise _NoQuestion("No exercise is answered." if is_blank else "No answer gives the right result yet.")
+            raise _NoQuestion(
+                "No exercise is answered." if is_blank else "No answer gives the right result yet."
+            )
         rng.shuffle(worked)
         for result in sorted(worked, key=lambda result: result.status != "passed"):
             for job in _experiments(work.job, result.id):
-                # An earlier release may know the exercise by another id.
-                found = changes(job, {job.only: work.lesson.answers[result.id]})
+                found = changes(job)
                 before = self._run(job).observed if found else None
                 if before and before.effect == "right" and (best := self._best(job, found, before, rng)):
-                    text = _question(work.lesson, result.id, result.title, best[0], before)
+                    text = _question(work, result, best[0], before)
                     item = Item(f"{work.lesson.name}/{result.id}", text, best[1])
                     return self._taken.setdefault(_identity(best[0]), item)
         if self._taken:
@@ -164,12 +170,12 @@ class _Team:
         enough = 1 if len(found) > _LARGE else _ENOUGH + 2 * likes_none
         used = {identity[:2] for identity in self._taken}
         # Each line is as likely as any other, however many changes it has.
-        turns, rank = defaultdict[object, int](int), {}
+        turns, rank = defaultdict[object, int](int), dict[Change, tuple[float, ...]]()
         for change in rng.sample(found, len(found)):
             line = _identity(change)[:2]
             rank[change] = line in used, change.distance, turns[line], rng.random()
             turns[line] += 1
-        queue = sorted((c for c in found if _identity(c) not in self._taken), key=partial(dict.get, rank))
+        queue = sorted((c for c in found if _identity(c) not in self._taken), key=rank.__getitem__)
         seen: list[tuple[int, Change, str]] = []
         idle, live = dict[object, Change](), set[object]()
         for count, change in enumerate(queue[:_MOST], 1):
@@ -188,7 +194,7 @@ class _Team:
 
 
 def _worth(after: Observation, likes_errors: bool) -> int:
-    """Gives 2 for a good question, 1 for wrong numbers whose cause the check can't name, and 0 for an error."""
+    """Gives 2 for a good question, 1 for wrong numbers of no known cause, and 0 for an error."""
     if after.effect in ("error", "refused"):
         return 2 * likes_errors
     return 1 if after.effect == "numbers" and after.findings[0].code == "wrong-values" else 2
@@ -200,19 +206,24 @@ def _identity(change: Change) -> tuple[object, ...]:
 
 def _experiments(job: Job, key: str) -> Iterator[Job]:
     """Yields the job for one answer's first case, with each set of checks that may judge that answer."""
-    ways = [(job.parts[t.part], t.id) for t in job.tries[key]] if isinstance(job, JobInParts) else [(job, key)]
+    ways = (
+        [(job.parts[t.part], t.id) for t in job.tries[key]] if isinstance(job, JobInParts) else [(job, key)]
+    )
     for part, name in ways:
         yield replace(part, terms=replace(part.terms, secret=None, private=""), only=name, is_experiment=True)
 
 
-def _question(lesson: Release, key: str, title: str, change: Change, before: Observation) -> str:
-    paragraphs = statement(lesson, key).partition("### Exercise:")[2].split("\n\n")[1:2]
-    asked = [_short(text) for text in paragraphs if not re.search(r"```|\$|^\s*\|", text) and text[-1:] == "."]
+def _question(work: Work, result: ExerciseResult, change: Change, before: Observation) -> str:
+    today = statement(work.lesson, result.id) if work.is_current else ""  # Another release may ask otherwise.
+    paragraphs = today.partition("### Exercise:")[2].split("\n\n")[1:2]
+    asked = [
+        _short(text) for text in paragraphs if not re.search(r"```|\$|^\s*\|", text) and text[-1:] == "."
+    ]
     file = f", in `{change.place.replace('`', '')}`" if isinstance(change.place, str) else ""
     case = "the one that the check tries" if before.case == "its one case" else _short(before.case)
     return "\n\n".join(
         [
-            " ".join([f"**{title}.**", *asked]),
+            " ".join([f"**{result.title}.**", *asked]),
             f"This is from your answer{file}, which works as it stands.",
             change.listing(),
             f"**What happens now, and why?** Take this case: {case}{before.details and f'; {before.details}'}.",
@@ -235,7 +246,9 @@ def _answer(before: Observation, after: Observation) -> str:
             del lines[1:]
     if not headline or not lines:
         return ""
-    return f"**{headline}** The check says of the changed code:\n\n" + "\n".join(f"- {_short(s)}" for s in lines[:4])
+    return f"**{headline}** The check says of the changed code:\n\n" + "\n".join(
+        f"- {_short(s)}" for s in lines[:4]
+    )
 
 
 def _no_change(before: Observation) -> str:

@@ -1,7 +1,7 @@
 """Sets a quiz's forms out for printing, with their key."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jinja2
@@ -14,8 +14,11 @@ KEY = "key.html"
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable(["image", "link"])
 
 
-def files(title: str, forms: Sequence[Form]) -> dict[str, bytes]:
-    """Gives quiz.html, key.html and quiz.json."""
+def files(title: str, forms: Sequence[Form], without: Mapping[str, str] | None = None) -> dict[str, bytes]:
+    """Gives quiz.html, key.html and quiz.json.
+
+    With `without`, each form is one student's own, and it says why each other student has none.
+    """
     page = jinja2.Template(
         Path(__file__).with_name("quiz.html.j2").read_text(encoding="utf-8"),
         autoescape=True,
@@ -24,6 +27,7 @@ def files(title: str, forms: Sequence[Form]) -> dict[str, bytes]:
         lstrip_blocks=True,
     )
     shared = {"title": title, "forms": forms, "letters": LETTERS, "prose": _prose, "columns": _columns}
+    shared |= {"is_own": without is not None, "without": without}
     rows = [
         {"form": form.name, "kind": item.kind, "question": _question(item), "answer": _answer(item)}
         for form in forms

@@ -13,9 +13,10 @@ from course_utils.judge.forms import Value
 from course_utils.judge.verdict import cases_of
 from course_utils.report import Finding, Report
 
-#: The codes of failures that depend on the machine, or on what its memory held.
+#: The codes of failures that depend on the machine or on what its memory held, and of code that never ran.
 _BY_CHANCE = re.compile(
-    r"timeout|too-long|crash|exit|out-of-memory|bad-message|bounds|stray|no-init|written|read-first|race|barrier"
+    r"timeout|too-long|crash|exit|out-of-memory|bad-message|bounds|stray|no-init|written|read-first|\brace"
+    r"|barrier|syntax-error"
 )
 _LEFTOVERS = re.compile(r"\bnan\b|unwritten|never written|before (being|it is|anything has) written", re.I)
 
