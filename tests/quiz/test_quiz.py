@@ -25,7 +25,8 @@ SUM = """
 @question
 def total(draw):
     a, b = map(int, draw.small(2, low=2, high=9))
-    return ask(f"What is {a} + {b}? <b>", a + b, {"Less.": a - b, "Times.": a * b, "A.": a, "Carry.": a + b + 10})
+    wrong = {"Less.": a - b, "Times.": a * b, "A.": a, "Carry.": a + b + 10}
+    return ask(f"What is {a} + {b}? <b>", a + b, wrong)
 """
 
 

@@ -1,10 +1,15 @@
 """Weights, dropping the lowest and slip days, in the term's table, its sheets and a student's explanation."""
 
+import re
+import tomllib
+
 import pytest
 from traitlets.config import Config
 
+from autograder import kit
+from autograder.course import Course
 from autograder.gradebook.lateness import Policy
-from course_utils.settings import Late
+from course_utils.settings import Late, Settings
 from tests.term.moodle import sample_one
 from tests.term.office import A, B, C
 from tests.term.test_doubts import SENT, filled
@@ -104,6 +109,14 @@ def test_weights_that_do_not_match_the_assignments(term):
 def test_a_bad_setting_is_named(office, text, cause):
     settle(office, text)
     assert cause in office.run("status", code=1)
+
+
+def test_the_manuals_schemes_add_up_and_name_real_work():
+    schemes = re.findall(r"```toml\n(.*?)```", (kit.folder() / "docs/planning.md").read_text("utf-8"), re.S)
+    assert len(schemes) == 2
+    for scheme in (Settings(**tomllib.loads(text)) for text in schemes):
+        assert sum(scheme.term.weights.values()) == 100
+        assert scheme.term.weights.keys() - scheme.out_of.keys() <= {*Course(kit.folder()).lessons(())}
 
 
 def test_the_policy_changes_no_release_and_no_verdict(graded):
