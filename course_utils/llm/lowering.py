@@ -13,7 +13,7 @@ from course_utils.ir.read_kernel import find_all
 
 #: How far ahead of a load its weights are asked for, in bytes: enough to cover the wait for main memory.
 AHEAD = 4096
-_LINE = 64
+LINE = 64  #: The bytes in a line of the caches.
 _PIPELINE = "s_tir_with_prefetch"
 
 
@@ -31,11 +31,18 @@ def exp(x: Any) -> Any:
     return series * tirx.reinterpret("float32", exponent << 23)
 
 
-def _prefetch(function: tirx.PrimFunc, _module: Any, _context: Any) -> tirx.PrimFunc:
-    """Before each vector load of codes or scales, asks the CPU to start fetching those that lie further on.
+def fetch(buffer: Any, index: Any, cache: int = 1) -> tirx.Evaluate:
+    """Asks for an element's line to be brought into the first or the second cache.
 
-    A prefetch is only a hint, so one past the end of an array does no harm.
+    That is only a hint, so an index past the end of the buffer does no harm.
     """
+    address = tirx.address_of(tirx.BufferLoad(buffer, [index]))
+    # To read, how near to keep it, and data, not code.
+    return tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 4 - cache, 1))
+
+
+def _prefetch(function: tirx.PrimFunc, _module: Any, _context: Any) -> tirx.PrimFunc:
+    """Before each vector load of codes or scales, asks the CPU to fetch those that lie further on."""
     asked: set[int] = set()
     # What the kernel writes itself is near at hand, and taking its address would keep it out of registers.
     written = {store.buffer.name for store in find_all(function, tirx.BufferStore)}
@@ -48,10 +55,8 @@ def _prefetch(function: tirx.PrimFunc, _module: Any, _context: Any) -> tirx.Prim
             if is_weight and isinstance(index, tirx.Ramp) and key not in asked:
                 asked.add(key)
                 size = np.dtype(dtype).itemsize
-                for offset in range(AHEAD, AHEAD + int(index.lanes) * size, _LINE):
-                    address = tirx.address_of(tirx.BufferLoad(load.source, [index.base + offset // size]))
-                    # To read, to keep in every cache, and data, not code.
-                    hints.append(tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 3, 1)))
+                for offset in range(AHEAD, AHEAD + int(index.lanes) * size, LINE):
+                    hints.append(fetch(load.source, index.base + offset // size))
         return tirx.SeqStmt([*hints, statement]) if hints else statement
 
     return tvm_ffi.structural_map(function, (tirx.BufferStore, with_hints))

@@ -13,6 +13,7 @@ from course_utils.llm.checkpoint import Config
 
 from . import small
 from .attending import PAGE, dot_of_words, sizes_for
+from .prefetching import COLD
 from .product import TILE, scheduled_product
 from .program import Call
 from .weights import Form
@@ -28,7 +29,6 @@ class Kernels:
 
     make_round: Callable[..., Any]
     schedule_product: Callable[..., Any]
-    make_write: Callable[..., Any]
     make_attention: Callable[..., Any]
 
 
@@ -62,9 +62,9 @@ def model_calls(
         return [(norm, ("stream", "branch", gains, "floats")), *linear(matrix, result)]
 
     norm, gate = short(small.add_and_norm(rows, config)), short(small.gate(rows, config))
-    turn, write = short(small.turn(sizes, pages * PAGE)), short(kernels.make_write(sizes))
+    turn, write = short(small.turn(sizes, pages * PAGE)), short(small.write_pages(sizes))
     round_heads = rounding(sizes.heads + sizes.kv_heads, 4 * sizes.quads, signed_dot(target).offset)
-    attentions = {"lone": kernels.make_attention(sizes, dot)}
+    attentions = {"lone": kernels.make_attention(sizes, dot).with_attr(COLD, True)}
     if not is_one:
         attentions["tiled"] = kernels.make_attention(sizes_for(config, pages, rows, tiled, True, target), dot)
 

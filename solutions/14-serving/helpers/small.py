@@ -9,7 +9,7 @@ from tvm.script import tirx as T
 from course_utils.llm.checkpoint import Config
 from course_utils.llm.lowering import exp
 
-from .attending import Sizes, sum_of
+from .attending import PAGE, Sizes, sum_of
 from .weights import Form
 
 _LANES = 32  # Every width is a multiple of this.
@@ -111,3 +111,30 @@ def gate(rows: Any, config: Config) -> tirx.PrimFunc:
                     )
 
     return swiglu
+
+
+def write_pages(sizes: Sizes) -> tirx.PrimFunc:
+    """Puts each row's rounded keys and its values into the slot that its block table gives."""
+    rows, heads, kv_heads, size, pages, *_ = sizes
+
+    @T.prim_func(s_tir=True)
+    def write(
+        words: T.Buffer((rows, heads + kv_heads, sizes.quads), "int32"),
+        steps: T.Buffer((rows, heads + kv_heads), "float32"),
+        qkv: T.Buffer((rows, heads + 2 * kv_heads, size), "float32"),
+        positions: T.Buffer((rows,), "int32"),
+        tables: T.Buffer((rows, pages), "int32"),
+        keys: T.Buffer((kv_heads, pages, sizes.quads, PAGE), "int32"),
+        key_steps: T.Buffer((kv_heads, pages, PAGE), "float32"),
+        values: T.Buffer((kv_heads, pages, PAGE, size), "float16"),
+    ) -> None:
+        for k, i in T.grid(kv_heads, rows):
+            page = tables[i, positions[i] // PAGE]
+            slot = positions[i] % PAGE
+            key_steps[k, page, slot] = steps[i, heads + k]
+            for quad in range(sizes.quads):
+                keys[k, page, quad, slot] = words[i, heads + k, quad]
+            for c in T.vectorized(size):
+                values[k, page, slot, c] = T.float16(qkv[i, heads + kv_heads + k, c])
+
+    return write
