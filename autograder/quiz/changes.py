@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import textwrap
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -164,10 +165,10 @@ def _excerpt(source: str, lines: list[str], number: int) -> list[int]:
 
 
 def _rows(head: str, line: str) -> list[str]:
-    """Breaks a line to the page's width. One that would fill three rows is cut short."""
+    """Breaks a line to the page's width, and loses no space. One that would fill three rows is cut short."""
     line = line if len(line) <= 3 * _COLUMNS else f"{line[: 3 * _COLUMNS - 4]} ..."
-    parts = [line[at : at + _COLUMNS] for at in range(0, len(line) or 1, _COLUMNS)]
-    return [((" " * len(head) if at else head) + part).rstrip() for at, part in enumerate(parts)]
+    parts = textwrap.wrap(line, _COLUMNS, drop_whitespace=False, break_on_hyphens=False) or [""]
+    return [(" " * len(head) if at else head) + part for at, part in enumerate(parts)]
 
 
 def _marked(head: str, line: str, other: str) -> Iterator[str]:
@@ -176,13 +177,14 @@ def _marked(head: str, line: str, other: str) -> Iterator[str]:
     same = len(commonprefix([ours, theirs]))
     ending = len(commonprefix([ours[same:][::-1], theirs[same:][::-1]]))
     marks = " " * len("".join(ours[:same])) + "^" * len("".join(ours[same : len(ours) - ending]))
-    for at, row in enumerate(_rows(head, line)):
+    for row in _rows(head, line):
         yield row
-        if (under := marks[at * _COLUMNS : (at + 1) * _COLUMNS]).strip():
+        under, marks = marks[: len(row) - len(head)], marks[len(row) - len(head) :]
+        if under.strip():
             yield " " * len(head) + under
 
 
 def _fenced(rows: list[str]) -> str:
-    text = "\n".join(rows)
+    text = "\n".join(map(str.rstrip, rows))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{text}\n{fence}"

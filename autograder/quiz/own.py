@@ -31,9 +31,9 @@ _ERRORS, _NO_EFFECT = 4, 6
 _MOST_WORDS = 600  #: In characters, of the exercise's statement and of each finding.
 
 _CHOICES = (
-    "There may be an error, a result of the wrong shape, or wrong "
-    "numbers. The numbers may stay right while the program loses something else that the exercise asks for. "
-    "Or nothing may change. If numbers go wrong, say which and how; you need not work out their values."
+    "There may be an error, a result of the wrong shape, or wrong numbers. The numbers may stay right while "
+    "the program loses something else that the exercise asks for. Or nothing may change. If numbers go "
+    "wrong, say which and how; you need not work out their values."
 )
 _HEADLINES = {
     "error": "There is an error, and no result.",
@@ -221,12 +221,13 @@ def _question(work: Work, result: ExerciseResult, change: Change, before: Observ
     ]
     file = f", in `{change.place.replace('`', '')}`" if isinstance(change.place, str) else ""
     case = "the one that the check tries" if before.case == "its one case" else _short(before.case)
+    case += before.details and f"; {before.details}"
     return "\n\n".join(
         [
             " ".join([f"**{result.title}.**", *asked]),
             f"This is from your answer{file}, which works as it stands.",
             change.listing(),
-            f"**What happens now, and why?** Take this case: {case}{before.details and f'; {before.details}'}.",
+            f"**What happens now, and why?** Take this case: {case}.",
             _CHOICES,
         ]
     )

@@ -71,7 +71,7 @@ def test_feedback_follows_a_later_manual_mark(course, grade, monkeypatch):
     submit(course, "a", first(CLIP)(course).set("why", "Because."))
     monkeypatch.chdir(course.root)
     page = course.root / "feedback/a" / NAME / f"{NAME}.html"
-    assert "To mark by hand in the formgrader: 1" in CliRunner().invoke(main, ["grade", NAME]).output
+    assert "To mark by hand: 1" in CliRunner().invoke(main, ["grade", NAME]).output
     written = page.stat().st_mtime_ns
     assert "had to be run: 0" in CliRunner().invoke(main, ["grade", NAME]).output
     assert page.stat().st_mtime_ns == written
