@@ -55,4 +55,4 @@ def overview(results: Sequence[Result], judged: int) -> Iterator[str]:
     if late := [result.student for result in results if result.late_penalty]:
         yield printable(f"Late penalty taken: {some(late)}.")
     if waiting := sum(result.needs_manual_grade for result in results):
-        yield f"To mark by hand: {waiting}. Use `loopcraft marking` or the formgrader, then `loopcraft export`."
+        yield f"To mark by hand: {waiting}. Use `loopcraft marking` or the formgrader, and then export."
