@@ -21,9 +21,11 @@ def placeholder(findings: Sequence[Finding]) -> Finding:
 
 
 def is_blank(answer: Any) -> bool:
-    """Whether this is `...`, or a function whose body does nothing."""
+    """Whether this is `...`, a function whose body does nothing, or a class of such methods."""
     if answer is None or answer is ...:
         return True
+    if methods := [method for method in _methods(answer) if method.__name__ != "__init__"]:
+        return all(map(is_blank, methods))
     if not inspect.isfunction(answer):
         return False
     for step in dis.get_instructions(answer):
@@ -40,6 +42,8 @@ def is_blank(answer: Any) -> bool:
 
 def has_placeholder(answer: Any) -> bool:
     """Whether the function still holds a `...` in place of code; as an index it is real code."""
+    if inspect.isclass(answer):  # A notebook keeps the source of a method, and not that of its class.
+        return any(map(has_placeholder, _methods(answer)))
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(answer)))
     except (OSError, TypeError, SyntaxError):
@@ -59,6 +63,10 @@ def blank_helpers(answer: Any) -> list[str]:
         name: f for name, f in used.items() if inspect.isfunction(f) and f.__globals__ is answer.__globals__
     }
     return sorted(name for name, f in own.items() if f is not answer and (is_blank(f) or has_placeholder(f)))
+
+
+def _methods(answer: Any) -> list[Any]:
+    return list(filter(inspect.isfunction, vars(answer).values())) if inspect.isclass(answer) else []
 
 
 def _names(code: CodeType) -> set[str]:
