@@ -17,7 +17,7 @@ _FIRST = (m.BLUE, 5, 0.55)
 _OTHERS = ((m.AMBER, 1.5, 1.0), (m.PINK, 1.5, 1.0), (m.GREEN, 1.5, 1.0))
 
 
-def _ticks(low: float, high: float, least: float = 0) -> list[float]:
+def ticks(low: float, high: float, least: float = 0) -> list[float]:
     """About five round numbers between the two."""
     unit = 10.0 ** floor(log10((high - low) / 6))
     step = max(least, next(unit * n for n in (1, 2, 5, 10, 20) if (high - low) / (unit * n) <= 7))
@@ -53,10 +53,10 @@ def _shapes(curves: Mapping[str, Sequence[float]], steps: int, room: int) -> lis
         return _BOTTOM - (_BOTTOM - _TOP) * (value - low) / (high - low)
 
     shapes = [m.label((_LEFT + right) / 2, _HEIGHT - 6, "step")]
-    for tick in _ticks(low, high):
+    for tick in ticks(low, high):
         shapes.append(f'<path d="M{_LEFT} {up(tick):.1f}H{right}" stroke="{m.GREY}" stroke-opacity="0.3"/>')
         shapes.append(m.label(_LEFT - 6, up(tick) + 4, f"{tick:.3g}", m.END))
-    shapes += [m.label(across(tick), _BOTTOM + 18, f"{tick:,.0f}") for tick in _ticks(0, steps, least=1)]
+    shapes += [m.label(across(tick), _BOTTOM + 18, f"{tick:,.0f}") for tick in ticks(0, steps, least=1)]
 
     for curve, (hue, width, opacity) in zip(curves.values(), _looks(len(curves)), strict=True):
         points = " ".join(f"{across(n):.1f},{up(v):.1f}" for n, v in enumerate(curve, 1) if isfinite(v))
