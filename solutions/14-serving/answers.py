@@ -1,0 +1,172 @@
+"""Other answers to 14-serving, for `loopcraft verify`. Students never get this file."""
+
+from course_utils.authoring import right, wrong
+
+FULL_SORT = """
+def nucleus(logits, temperature, top_p):
+    if temperature == 0:
+        return [int(np.argmax(logits))], [1.0]
+    chances, tokens = torch.tensor(logits / temperature).softmax(0).sort(descending=True)
+    keep = chances.cumsum(0) - chances < top_p
+    return tokens[keep], chances[keep] / chances[keep].sum()
+"""
+
+LATEST_MATCH = """
+def guess(tokens, most):
+    for n in (5, 4, 3):
+        for at in reversed(range(len(tokens) - n)):
+            if tokens[at : at + n] == tokens[-n:]:
+                return tokens[at + n : at + n + most]
+    return []
+"""
+
+ACCEPT_OR_REDRAW = """
+def verify(guessed, options, pick):
+    for n, token in enumerate(guessed):
+        tokens, chances = options(n)
+        chance = chances[tokens == token].sum()
+        if pick([chance, 1 - chance]) == 1:
+            return guessed[:n] + [tokens[pick(chances * (tokens != token))]]
+    tokens, chances = options(len(guessed))
+    return guessed + [tokens[pick(chances)]]
+"""
+REDRAW = "return guessed[:n] + [tokens[pick(chances * (tokens != token))]]"
+UNTIL_ANOTHER = """while (other := tokens[pick(chances)]) == token:
+                pass
+            return guessed[:n] + [other]"""
+
+KEEPS_FREED_PAGES = """
+class PagePool:
+    def __init__(self, pages, page_size):
+        self.pages, self.page_size = pages, page_size
+        self.counts, self.texts, self.idle = [0] * pages, {}, list(range(pages))
+
+    def free(self):
+        return len(self.idle)
+
+    def take(self, prompt, length):
+        homes, table, size = {text: page for page, text in self.texts.items()}, [], self.page_size
+        while (end := (len(table) + 1) * size) < len(prompt) and tuple(prompt[:end]) in homes:
+            table.append(homes[tuple(prompt[:end])])
+        idle, need = [page for page in self.idle if page not in table], pages_for(length, size) - len(table)
+        if need > len(idle):
+            return None
+        for page in idle[:need]:
+            self.texts.pop(page, None)
+        for page in table + idle[:need]:
+            self.counts[page] += 1
+        self.idle = idle[need:]
+        return tuple(table + idle[:need]), len(table) * size
+
+    def publish(self, tokens, table):
+        for n in range(len(tokens) // self.page_size):
+            self.texts[table[n]] = tuple(tokens[: (n + 1) * self.page_size])
+
+    def release(self, table):
+        for page in reversed(table):
+            self.counts[page] -= 1
+            self.idle += [page] * (self.counts[page] == 0)
+"""
+FORGET = "self.page_of.pop(self.key_of.pop(page, None), None)"
+
+#: It admits whoever fits, lets the oldest be passed three times, and deals the rows out one at a time.
+FAIR_SHARES = """
+class Server:
+    def __init__(self, model, pool, budget):
+        self.model, self.pool, self.budget, self.all, self.passed = model, pool, budget, [], 0
+
+    def submit(self, request):
+        need = pages_for(request.length, self.pool.page_size)
+        if need > self.pool.pages:
+            raise ValueError(f"Only {self.pool.pages} pages exist, and it takes {need}.")
+        self.all.append(request)
+
+    def cancel(self, request):
+        if request in self.all and request.table:
+            self.pool.release(request.table)
+        self.all = [other for other in self.all if other is not request]
+
+    def step(self):
+        is_blocked = False
+        for request in [one for one in self.all if not one.table]:
+            if is_blocked and self.passed >= 3:
+                break
+            if taken := self.pool.take(request.prompt, request.length):
+                request.table, request.fed = taken
+                self.passed += is_blocked
+            is_blocked = is_blocked or not taken
+        self.passed *= is_blocked
+        admitted = [one for one in self.all if one.table]
+        rows = {one: 1 for one in admitted if one.reply}
+        for _ in range(self.budget):
+            for one in admitted:
+                if sum(rows.values()) < self.budget and (rows.get(one, 0) < one.unread or len(admitted) == 1):
+                    rows[one] = rows.get(one, 0) + 1
+        pieces = [one.piece(count) for one, count in rows.items()]
+        for one, piece, logits in zip(rows, pieces, self.model.step(pieces) if pieces else []):
+            one.receive(piece, logits)
+            self.pool.publish(one.tokens[: one.fed], one.table)
+            if one.is_done:
+                self.cancel(one)
+"""
+SHORTEST_FIRST = "self.waiting = deque(sorted([*self.waiting, request], key=lambda one: one.length))"
+PUBLISH = "self.pool.publish(request.tokens[: request.fed], request.table)"
+
+ANSWERS = [
+    right("nucleus", FULL_SORT),
+    wrong("nucleus", "def nucleus(logits, temperature, top_p): return likeliest(logits)", code="too-few"),
+    wrong("nucleus", ("top_p * total) + 1]", "top_p * total)]"), code="too-few"),
+    wrong("nucleus", ("top_p * total) + 1]", "top_p * total) + 2]"), code="too-many"),
+    wrong("nucleus", ("/ temperature", "* temperature"), says="multiply by the temperature"),
+    wrong("nucleus", ("(logits - logits.max())", "logits"), code="not-finite"),
+    wrong("nucleus", ("weights[kept].sum()", "total"), code="sum-not-1"),
+    wrong("nucleus", ("likely[np.argsort(-weights[likely])]", "likely"), code="too-many"),
+    wrong("nucleus", ("return kept,", "return np.arange(len(kept)),"), code="wrong-chances"),
+    right("guess_ahead", LATEST_MATCH),
+    right("guess_ahead", ("((6, most), (4, 5), (3, 3), (2, 1))", "((4, 7), (2, 1))")),
+    wrong("guess_ahead", "def guess(tokens, most): return []", code="too-many-steps"),
+    wrong("guess_ahead", (", 0, -1)", ")"), ("letters.find", "letters.rfind"), code="too-many-steps"),
+    wrong("guess_ahead", ("(2, 1)", "(2, 7), (1, 7)"), code="rows-wasted"),
+    wrong("guess_ahead", ("min(worth, most)", "worth"), code="guess-too-long"),
+    right("verify_guess", ACCEPT_OR_REDRAW),
+    right("verify_guess", ACCEPT_OR_REDRAW, (REDRAW, UNTIL_ANOTHER)),
+    wrong("verify_guess", "def verify(guessed, options, pick): return guessed", code="biased"),
+    wrong("verify_guess", ACCEPT_OR_REDRAW, (" * (tokens != token)", ""), says="second chance"),
+    wrong("verify_guess", ("pick(chances)", "chances.argmax()"), code="biased"),
+    wrong("verify_guess", ("gained == guessed[: len(gained)]", "not gained"), code="stops-early"),
+    wrong(
+        "verify_guess", ("gained == guessed[: len(gained)]", "len(gained) <= len(guessed)"), code="goes-on"
+    ),
+    right("page_pool", KEEPS_FREED_PAGES),
+    wrong("page_pool", "class PagePool(PlainPool): pass", code="not-shared"),
+    wrong("page_pool", ("table[n - 1] if n else None", "n"), code="wrong-share"),
+    wrong("page_pool", (FORGET, "pass"), says="shares a page that was free"),
+    wrong("page_pool", ("(len(prompt) - 1) //", "len(prompt) //"), code="wrong-known"),
+    wrong("page_pool", ("self.references[page] += 1", "self.references[page] = 1"), code="freed-early"),
+    wrong("page_pool", ("fresh > len", "fresh + len(shared) > len"), code="refused"),
+    wrong("page_pool", ("self.unused.append(page)", "pass"), code="page-leak"),
+    right("batching_server", FAIR_SHARES),
+    wrong("batching_server", "class Server(OneAtATime): pass", code="idle-rows"),
+    wrong("batching_server", FAIR_SHARES, ("self.passed >= 3", "False"), code="starved"),
+    wrong("batching_server", ("self.waiting.append(request)", SHORTEST_FIRST), code="starved"),
+    wrong("batching_server", ("room -= len(pieces[request].tokens)", "pass"), code="over-budget"),
+    wrong("batching_server", ("self.pool.release(request.table)", "pass"), code="page-leak"),
+    wrong("batching_server", ("self.waiting.remove(request)", "pass"), code="stray-piece"),
+    wrong("batching_server", ("> self.pool.pages:", "> 999:"), code="never-fits"),
+    wrong("batching_server", ("> self.pool.pages:", "> self.pool.free():"), code="refused"),
+    wrong("batching_server", (" + for_guess", ""), code="no-guess"),
+    wrong("batching_server", (PUBLISH, "pass"), code="not-shared"),
+    wrong("batching_server", ("request.tokens[: request.fed]", "request.prompt"), code="published-early"),
+    wrong(
+        "batching_server",
+        ("first.fed = taken", "first.fed = taken[0], 2"),
+        (PUBLISH, "pass"),
+        code="wrong-logits",
+    ),
+    wrong(
+        "batching_server",
+        ("if not self.running:\n            return", "pass"),
+        ("// len(self.running)", ""),
+        code="calls",
+    ),
+]

@@ -1,0 +1,1 @@
+"""What 14-serving hands to the student: the model, requests, traffic to play to a server, and pictures."""
