@@ -192,4 +192,5 @@ def _open(path: Path) -> IO[bytes]:
 
 def printable(text: str) -> str:
     """Replaces control characters and undecodable bytes, which would upset a terminal or a database."""
-    return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
+    joiners = "\u200c\u200d"  # Persian, Indic scripts and emoji are spelt with these.
+    return "".join(c if c.isprintable() or c in joiners else " " if c.isspace() else "\ufffd" for c in text)

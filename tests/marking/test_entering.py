@@ -153,8 +153,8 @@ def test_a_quiz_goes_into_a_platforms_sheet(hall):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_reads_the_same_from_a_spreadsheet(tmp_path, encoding):
     text = "Marks;;\r\nMark;Comment;Question;Student;Assignment\r\n;;;;\r\n"
-    text += "2,5;\"'- Très; bien\r\nOui\";q1;'0012;quiz\r\n"
+    text += "2,5;\"'- Très; bien\r\nO\u200cui\";q1;'0012;quiz\r\n"
     (tmp_path / "a.csv").write_bytes(text.encode(encoding))
     (row,) = marks.read(tmp_path / "a.csv")
     assert (row.student, row.assignment, row.question, row.mark) == ("0012", "quiz", "q1", "2,5")
-    assert (row.comment, row.fault) == ("- Très; bien\nOui", "")
+    assert (row.comment, row.fault) == ("- Très; bien\nO\u200cui", "")
