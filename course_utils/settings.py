@@ -19,6 +19,8 @@ from pydantic import (
 
 from course_utils import lessons
 
+#: Beside a notebook: what its cells have compiled for the browser.
+BROWSER_FOLDER = "in-browser"
 CONV_OUTPUT = {"images": 4, "channels": 32, "rows": 26, "columns": 26}
 
 _Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]

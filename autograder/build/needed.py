@@ -15,6 +15,7 @@ from autograder.course import LESSON_FILE, PRIVATE_FILES, Course, read_text
 from course_utils import lessons
 from course_utils.grading import regions
 from course_utils.grading.release import STARTER
+from course_utils.settings import BROWSER_FOLDER
 
 PAGES = Path("docs", "course")
 
@@ -22,6 +23,7 @@ PAGES = Path("docs", "course")
 NEVER = (
     *(pattern for name in (LESSON_FILE, *PRIVATE_FILES) for pattern in (name, f"{name}?*", f".{name}.*")),
     *(".ipynb_checkpoints", "__pycache__", "*.pyc", "*~"),
+    BROWSER_FOLDER,  # It may hold a solution, compiled.
 )
 
 _STUDENTS_DATA = (".loopcraft", "gradebook.db", "submitted", "autograded", "feedback", "exchange")

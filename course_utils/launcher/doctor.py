@@ -22,6 +22,7 @@ _EXTRAS = {
     "tune": "automatic tuning",
     "gpu": "running GPU kernels for real",
     "llm": "the real language model and its tokenizer",
+    "web": "running compiled models in a browser",
     "cluster": "grading on several machines",
 }
 #: Pins that the course is known to break without. Another version of the rest may well work.

@@ -36,29 +36,24 @@ def export(
     `program` is an IRModule, a function or a Schedule, or a dict of them by name. `held` has arrays for the
     parameters that stay with the model, such as weights and caches. docs/web.md explains the rest.
     """
-    model, chunks = compile_model(program, held or {}, functions, targets, pipeline)
-    ready: dict[str, str | bytes] = {**model_files(model, chunks), "runtime.js": source("runtime.js")}
+    if isinstance(program, FunctionType):
+        plans = [Plan(program(target), held or {}, functions) for target in targets]
+    else:
+        plans = [Plan(program, held or {}, functions)] * len(targets)
+    model, chunks = compile_model(plans, targets, pipeline)
+    ready = {**model_files(model, chunks), "runtime.js": source("runtime.js")}
     if clash := ready.keys() & (files or {}).keys():
         raise ExportError(f"The export has a file `{min(clash)}` of its own. Give yours another name.")
-    ready |= {"index.html": _plain_page(title), **(files or {})}
-    write_files(Path(folder), {name: d.encode() if isinstance(d, str) else d for name, d in ready.items()})
+    write_files(Path(folder), {**ready, "index.html": _plain_page(title), **(files or {})})
     return Path(folder) / "index.html"
 
 
 def compile_model(
-    program: Any,
-    held: Mapping[str, Any],
-    functions: Sequence[str] | None = None,
-    targets: Sequence[Any] = link.TARGETS,
-    pipeline: str = "default",
+    plans: Sequence[Plan], targets: Sequence[Any], pipeline: str = "default"
 ) -> tuple[dict[str, Any], list[str]]:
-    """Gives what `Loopcraft.load` reads: the plan with its code, and the weights in pieces of base64."""
+    """Gives what `Loopcraft.load` reads, and the weights in pieces of base64. Each target has its plan."""
     if not targets:
         raise ExportError("`targets` is empty. Leave it out, or give `[web.PLAIN]`.")
-    if isinstance(program, FunctionType):
-        plans = [Plan(program(target), held, functions) for target in targets]
-    else:
-        plans = [Plan(program, held, functions)] * len(targets)
     if advice := link.missing():
         raise ExportError(advice)
     model, stored = plans[0].laid_out()

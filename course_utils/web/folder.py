@@ -11,8 +11,9 @@ from course_utils.web.errors import ExportError
 _MANIFEST = ".loopcraft-export.json"
 
 
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Writes nothing if any of `files` would replace something of the user's."""
+def write_files(folder: Path, contents: Mapping[str, str | bytes]) -> None:
+    """Writes nothing if any of `contents` would replace something of the user's."""
+    files = {name: data.encode() if isinstance(data, str) else data for name, data in contents.items()}
     if blocking := [path for path in (folder, *folder.parents) if path.exists() and not path.is_dir()]:
         raise ExportError(f"{blocking[0]} is a file, and the export needs a folder there.")
     if odd := [name for name in files if not _is_plain(name)]:

@@ -97,7 +97,7 @@ globalThis.Loopcraft = (() => {
         onProgress(done += bytes.length, plan.stored);
       }
     })).catch(error => { next = Infinity; throw error; });
-    return {...modelOf(plan, machine, base), relaxed: build.relaxed};
+    return {...modelOf(plan, machine, base), relaxed: build.relaxed, about: plan.about};
   }
 
   async function start(code) {
