@@ -1,5 +1,7 @@
 """The kinds of quiz question on 01-emit-te."""
 
+import re
+
 from tvm import te, topi
 
 from course_utils.authoring import Draw, ask, layers, mistaken, printed, question, which
@@ -76,8 +78,8 @@ def layer_shapes(draw: Draw):
 def dense_mistake(draw: Draw):
     x, weight = draw.small(1, 3), draw.small(3, 3)
     results = mistaken(layers.dense("the layer"), x, weight)[1]
-    # For a square weight, reading it as (inputs, outputs) is the same mistake as transposing it.
-    wrong = {words: y for words, y in results.items() if "(inputs, outputs)" not in words}
+    # One of these is the same as transposing a square weight, and the other shows at a glance.
+    wrong = {words: y for words, y in results.items() if not re.search("were stored|row 0", words)}
     got = draw.pick(wrong.values())
     text = f"A dense layer with no bias should give `x @ weight.T`.{printed(x=x, weight=weight, y=got)}"
     return which(text + "It gives this `y` instead. Which mistake explains that?", got, wrong)
@@ -85,10 +87,14 @@ def dense_mistake(draw: Draw):
 
 @question(needs="max_pool")
 def pool_mistake(draw: Draw):
-    x = 2 * draw.permutation(16).reshape(1, 1, 4, 4).astype("float32")
+    x = draw.permutation(16).reshape(1, 1, 4, 4).astype("float32")
     right, results = mistaken(layers.max_pool("it"), x)
-    # The mistakes that name an argument are those of a call of TOPI, which a reader need not know by heart.
-    wrong = {words: y[0, 0] for words, y in results.items() if y.shape == right.shape and "`" not in words}
+    # These all keep the shape, and give values of the image, so that each takes as long to spot.
+    wrong = {
+        words: y[0, 0]
+        for words, y in results.items()
+        if y.shape == right.shape and not re.search("`|sum|average", words)
+    }
     got = draw.pick(wrong.values())
     text = f"A faulty max-pool of size 2 turns the image `x` into `y`.{printed(x=x[0, 0], y=got)}"
     return which(text + "What is its mistake?", got, wrong)

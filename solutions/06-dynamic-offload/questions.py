@@ -32,8 +32,9 @@ def shape_degree(draw: Draw):
     cut = f"op.dynamic_strided_slice(a, ints(0, 0), ints({rows}, {columns}), ints(1, 1))"
     names["c"] = _result(eval(cut, names))
     values = [
-        *(f"op.nn.relu({x})" for x in "abc"),
-        *(f"op.add({x}, {y})" for x, y in ("aa", "bb", "ac")),
+        "op.nn.relu(c)",
+        "op.add(a, c)",
+        *(f"op.matmul({x}, w)" for x in "ab"),
         *(f"op.concat([a, {x}], axis=0)" for x in "abc"),
         *(f"op.strided_slice({x}, [1], [0], [{end}], [1])" for x in "ab"),
         *(f'bb.match_cast(c, TensorType(({size}, {columns}), "float32"))' for size in (rows, "m")),
@@ -42,7 +43,7 @@ def shape_degree(draw: Draw):
 
     def degree(value: str) -> str:
         bb = relax.BlockBuilder()
-        with bb.function("main", [names[x] for x in "abc"]):
+        with bb.function("main", [names[x] for x in "abcw"]):
             shape = bb.emit(eval(value, names | {"bb": bb})).ty.shape
             bb.emit_func_output(names["a"])
         if shape is None:
@@ -51,9 +52,9 @@ def shape_degree(draw: Draw):
 
     wanted = draw.pick(["static", "symbolic", "unknown"])
     text = (
-        f"`a` has shape {rows, columns}, and `b` has shape (n, {columns}). `n` and `m` are symbols, and "
-        f"`ints` makes a constant vector.\n\n```\nc = bb.emit({cut})\n```\n\nFor TVM, which value's shape is "
-        f"{wanted}?"
+        f"`a` has shape {rows, columns}, `b` has shape (n, {columns}), and `w` has shape {columns, rows}. "
+        f"`n` and `m` are symbols, and `ints` makes a constant vector.\n\n```\nc = bb.emit({cut})\n```\n\n"
+        f"For TVM, which value's shape is {wanted}?"
     )
     cause = "Its shape is {}. Inference reads types and never values, and it believes a cast."
     return which(text, wanted, {f"`{value}`": degree(value) for value in draw.picks(values, 4)}, cause)

@@ -95,7 +95,6 @@ def shift_mistake(draw: Draw):
         "is added",
         "lacks its factor",
         "is missing",
-        "sign is flipped",
         "factor of 256",
     )
     table.rows = [row for row in table.rows if any(words in row.message for words in plain)]
@@ -116,7 +115,7 @@ def quantised_steps(draw: Draw):
     scale = draw.pick([0.1, 0.2, 0.5, 2])
     # One value lies beyond the limit, and the other two tell the ways of rounding apart.
     inside = draw.integers(2, 20, 2) + draw.choice([0.7, 0.8], 2)
-    exact = draw.permutation([inside[0], -inside[1], draw.pick([-1, 1]) * 10 * draw.integers(14, 25)])
+    exact = draw.permutation([inside[0], -inside[1], -10 * draw.integers(14, 25)])
     x, exact = torch.tensor(exact * scale), torch.tensor(exact)
     in_rounding = {
         "Each value takes its nearest step: the fraction is not dropped.": torch.trunc,
@@ -125,7 +124,7 @@ def quantised_steps(draw: Draw):
     }
     in_range = {
         "A value beyond the limit gets the last step, and does not wrap round.": _wrapped,
-        "The last step each way is 127.": lambda steps: steps.clamp(-128, 128),
+        "The steps go from -127 to 127.": lambda steps: steps.clamp(-128, 128),
         "A value beyond the limit gets the last step, not 0.": lambda steps: steps * (steps.abs() < 128),
     }
     (one, rounded), (two, cut) = draw.pick(in_rounding.items()), draw.pick(in_range.items())
