@@ -85,25 +85,33 @@ def _tile_fault(rows: int, columns: int) -> str:
 @question(needs="backend_mlp")
 def register_tile(draw: Draw):
     # No tile has more sums than the registers have lanes, so a count of the sums does not tell.
-    tiles = [
-        (rows, draw.pick(n for n in range(7, 64) if n % 8 and 98 <= rows * n <= 128))
-        for rows in draw.picks([3, *range(5, 17)], 7)
-    ]
-    faults = {tile: _tile_fault(*tile) for tile in tiles}
-    names = {tile: "{} rows of {} columns".format(*tile) for tile in faults}
-    good = [names[tile] for tile, fault in faults.items() if not fault]
+    tiles = [(rows, n) for rows in range(3, 17) for n in range(7, 48) if n % 8 and 98 <= rows * n <= 128]
+    bad = dict(tile for tile in draw.picks(tiles, len(tiles)) if _tile_fault(*tile))
+    # Any number of the wrong tiles has fewer rows than the right one, so the rows do not tell either.
+    below = draw.pick(range(4))
+    good = draw.pick(
+        tile
+        for tile in tiles
+        if not _tile_fault(*tile)
+        and sum(rows < tile[0] for rows in bad) >= below
+        and sum(rows > tile[0] for rows in bad) >= 3 - below
+    )
+    offered = draw.picks([rows for rows in bad if rows < good[0]], below)
+    offered += draw.picks([rows for rows in bad if rows > good[0]], 3 - below)
+    name = "{} rows of {} columns".format
     wrong = {
-        f"With {names[tile]}, each row's last register is partly empty. The kernel {fault}.": names[tile]
-        for tile, fault in faults.items()
-        if fault
+        f"With {name(*tile)}, the kernel {_tile_fault(*tile)}. A partly empty one counts.": name(*tile)
+        for tile in bad.items()
+        if tile[0] in offered
     }
+    heights = "{}, {}, {} and {}".format(*sorted([good[0], *offered]))
     text = (
         f"A machine has {JUDGED_MACHINE.registers} vector registers of {JUDGED_MACHINE.lanes} lanes. A "
-        "product's kernel has the loop over the terms outside, then an unrolled loop over a tile's rows, "
-        "and innermost a vectorized loop over its columns. Rows never share a register. Which tile's "
-        "partial sums fit in the registers?"
+        "product's kernel has the loop over the terms outside, then an unrolled loop over a tile's rows, and "
+        "innermost a vectorized loop over its columns. Rows never share a register. Tiles of "
+        f"{heights} rows are tried. Which one's partial sums fit in the registers?"
     )
-    return ask(text, draw.pick(good), wrong) if good else None
+    return ask(text, name(*good), wrong)
 
 
 @question(needs="backend_mlp")
