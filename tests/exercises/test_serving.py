@@ -1,5 +1,7 @@
 """14-serving: the solutions working together on the tiny model, and what answers.py can't express."""
 
+import re
+from base64 import b64decode
 from functools import partial
 
 import numpy as np
@@ -70,6 +72,24 @@ def test_a_guess_stops_at_an_end_token_and_stays_within_the_requests_pages():
 def test_the_solutions_pass_on_secret_cases(exercise):
     report = judge(find(exercise), LocalAnswer(solution(exercise), find(exercise)), secret=14)
     assert report.passed and not report.faults, str(report)
+
+
+@pytest.mark.parametrize(
+    ("exercise", "edit", "advice"),
+    [
+        ("batching_server", ("first.length", "len(first.prompt)"), "The reply needs pages too"),
+        ("batching_server", ("first.length", "first.length + 1"), "just `request.length`"),
+        ("verify_guess", ("options(len(gained))", "options(0)"), "from `options(1)`"),
+    ],
+)
+def test_a_slip_is_told_its_cause(exercise, edit, advice):
+    assert advice in assess(exercise, solution(exercise, edit)).findings[0].advice
+
+
+def test_names_on_a_steep_curve_do_not_overlap():
+    html = figures.latency_curve({"one": (33, 0.03), "two": (33, 0.06), "many": (33, 1)}).html
+    svg = b64decode(re.findall(r'base64,([^"]+)', html)[-1]).decode()
+    assert re.findall(r">(one|two|many)<", svg) == ["one", "many"]
 
 
 def test_a_class_with_a_placeholder_is_unanswered():

@@ -123,11 +123,10 @@ def _rows(given: Given, users: list[User], step: Step) -> Iterator[Fault]:
             yield "idle-rows", f"{spare} request {share.request} has more of its prompt to read", ""
     if rows < budget and waiting and max(waiting.values()) <= step.free:
         words = f"{spare} request {min(waiting)} waits, and the pool has room for it"
-        yield (
-            "idle-rows",
-            words,
-            "Admit requests in every step, before the model runs, and as many as it takes.",
-        )
+        advice = "Admit requests in every step, before the model runs, and as many as it takes."
+        if not rows:
+            advice = "Does it stay in the queue until it fits? Do you take just `request.length` positions?"
+        yield "idle-rows", words, advice
 
 
 def _pages(given: Given, step: Step) -> Iterator[Fault]:

@@ -9,6 +9,7 @@ import numpy as np
 from course_utils.authoring import Attempt, Case, Draw, Finding, Value, as_numbers, case, exercise
 
 SLACK = 5e-4  #: What float32 may lose in a sum of a whole vocabulary's chances.
+_APART = "Treat a temperature of 0 apart."
 
 
 def _is_pair(value: Any) -> bool:
@@ -46,15 +47,14 @@ def _faults(attempt: Attempt) -> Iterator[Finding]:
     (logits, temperature, top_p), result = attempt.case.given.values(), attempt.artefact.value
     tokens, found = (np.asarray(result[0]), as_numbers(result[1])) if _is_pair(result) else ((), ())
     if not len(tokens) or len(found) != len(tokens):
-        yield Finding("too-few", "No token is kept.", advice="The likeliest is kept, whatever `top_p` is.")
+        advice = "The likeliest is kept, whatever `top_p` is." if temperature else _APART
+        yield Finding("too-few", "No token is kept.", advice=advice)
     if len({*tokens}) < len(tokens) or tokens.min() < 0 or tokens.max() >= len(logits):
         yield Finding(
             "no-such-token", f"The tokens must all differ, and lie between 0 and {len(logits) - 1}."
         )
     if not np.isfinite(found).all():
-        advice = (
-            "Subtract the largest logit before `exp`." if temperature else "Treat a temperature of 0 apart."
-        )
+        advice = "Subtract the largest logit before `exp`." if temperature else _APART
         yield Finding("not-finite", "A chance is NaN or infinite.", advice=advice)
     if found.min() < 0 or abs(found.sum() - 1) > SLACK:
         message = f"The chances add up to {found.sum():.4f}, and the least is {found.min():.3g}."

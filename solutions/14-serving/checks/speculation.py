@@ -179,11 +179,10 @@ def _biases(given: Given, outcomes: list[Outcome]) -> Iterator[Finding]:
                 is_twice = token in guessed[n : n + 1] and abs(share - right * (2 - right)) < 1e-3
                 message = f"Your `result[{n}]` is {token} with a chance of {share:.3f}, and not {right:.3f}."
                 advice = "Leave all chance to `pick`, which gives an index into the options, and not a token."
-                advice = (
-                    "A guess that was rejected gets a second chance in your next draw."
-                    if is_twice
-                    else advice
-                )
+                if is_twice:
+                    advice = "A guess that was rejected gets a second chance in your next draw."
+                elif n:
+                    advice = f"After the guessed tokens that you keep, draw this one from `options({n})`."
                 yield Finding("biased", message, advice=advice)
     for tokens in (outcome.tokens for outcome in outcomes):
         if tokens == guessed[: len(tokens)]:

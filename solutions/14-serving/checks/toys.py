@@ -52,6 +52,10 @@ class ToyModel:
     def step(self, pieces: Sequence[Piece]) -> list[np.ndarray]:
         results = []
         for tokens, start, table, wanted in pieces:
+            if (room := len(table) * self.page_size) < start + len(tokens):
+                message = f"A piece reaches position {start + len(tokens) - 1}, and its table holds {room}."
+                advice = "The reply needs pages too, so take `request.length` positions."
+                raise Wrong(Finding("short-table", message, advice=advice))
             for position, token in enumerate(tokens, start):
                 self.slots[table[position // self.page_size]][position % self.page_size] = token
             seen, logits = self.read(table), np.zeros((wanted, _VOCABULARY), "float32")

@@ -173,9 +173,12 @@ def latency_curve(points: Mapping[str, tuple[float, float]]) -> View:
         yield from (m.label(50 + (width - 70) * tick / right, 227, f"{tick:,g}") for tick in ticks(0, right))
         path = " ".join(f"{x:.1f},{y:.1f}" for x, y in at)
         yield f'<polyline points="{path}" fill="none" stroke="{m.BLUE}" stroke-width="2"/>'
+        named: list[tuple[float, float]] = []
         for name, (x, y) in zip(points, at, strict=True):
             yield f'<circle cx="{x:.1f}" cy="{y:.1f}" r="4" fill="{m.BLUE}"/>'
-            yield m.label(x - 4, y - 8, name, m.END, m.BLUE)
+            if all(abs(x - a) > 50 or abs(y - b) > 13 for a, b in named):  # Names must not overlap.
+                named.append((x, y))
+                yield m.label(x - 8, y - 6, name, m.END, m.BLUE)
 
     text = "\n".join(lines)
     chart = m.chart(shapes, 252, f"Latency against throughput. {'; '.join(lines)}.")

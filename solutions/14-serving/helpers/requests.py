@@ -69,7 +69,10 @@ class Request:
     def receive(self, piece: Piece, logits: np.ndarray) -> None:
         """Takes what the model gave for a piece. If that has any logits, the reply grows."""
         if len(logits) != piece.wanted:
-            raise ValueError(f"This piece wanted {piece.wanted} rows of logits, and was given {len(logits)}.")
+            raise ValueError(
+                f"These logits are not this piece's: it has `wanted={piece.wanted}`, and they have the "
+                f"shape {np.shape(logits)}."
+            )
         if not piece.wanted:
             self.fed = piece.start + len(piece.tokens)
             return
