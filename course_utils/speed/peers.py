@@ -23,7 +23,7 @@ def missing(extra: str, *modules: str) -> str:
     if absent := [name for name in modules if find_spec(name) is None]:
         return (
             f"Not installed: {', '.join(absent)}. Start the course with `python run.py --extras "
-            "gpu,llm,peers,tune lab`, "
+            "gpu,llm,peers,tune,web lab`, "
             f'or run `pip install -e ".[{extra}]"` in its folder.'
         )
     for name in modules:
@@ -44,20 +44,25 @@ def in_pytorch(network: nn.Module, x: torch.Tensor, threads: int = 1) -> Callabl
     return call
 
 
-def in_onnx_runtime(network: nn.Module, x: np.ndarray, threads: int = 1) -> Callable[[], Any]:
-    """Runs a network at ONNX Runtime's best: all optimisations, a fixed shape, and tensors bound ahead."""
-    import onnxruntime as ort
-
+def as_onnx(network: nn.Module, x: np.ndarray) -> bytes:
+    """The network as an ONNX file, from `x` of this shape to `y`."""
     file = io.BytesIO()
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         # The newer exporter needs a further package, and takes several times as long.
         torch.onnx.export(
             network, (torch.tensor(x),), file, input_names=["x"], output_names=["y"], dynamo=False
         )
+    return file.getvalue()
+
+
+def in_onnx_runtime(network: nn.Module, x: np.ndarray, threads: int = 1) -> Callable[[], Any]:
+    """Runs a network at ONNX Runtime's best: all optimisations, a fixed shape, and tensors bound ahead."""
+    import onnxruntime as ort
+
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = threads
-    session = ort.InferenceSession(file.getvalue(), options, ["CPUExecutionProvider"])
+    session = ort.InferenceSession(as_onnx(network, x), options, ["CPUExecutionProvider"])
     arrays = (np.array(x, order="C"), session.run(None, {"x": x})[0])
     binding = session.io_binding()
     binding.bind_ortvalue_input("x", ort.OrtValue.ortvalue_from_numpy(arrays[0]))
