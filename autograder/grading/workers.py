@@ -181,7 +181,7 @@ def _cluster(address: str) -> Iterator[Workers]:
     except ImportError:
         raise CourseError(
             "Grading on a cluster needs Dask. In a checkout, run `python run.py --extras "
-            "gpu,llm,peers,tune,cluster doctor`; docs/cluster.md has the other ways."
+            "gpu,llm,peers,tune,web,cluster doctor`; docs/cluster.md has the other ways."
         ) from None
     try:
         if _is_exposed(address):

@@ -48,7 +48,8 @@ def missing() -> str:
         return ""
     return (
         "Compiling for the browser needs a linker, from the extra `web`, which is not installed. Start the "
-        'course with `python run.py --extras web lab`, or run `pip install -e ".[web]"` in its folder.'
+        "course with `python run.py --extras gpu,llm,peers,tune,web lab`, "
+        'or run `pip install -e ".[web]"` in its folder.'
     )
 
 

@@ -384,7 +384,7 @@ def test_every_pin_is_exact_and_the_conda_file_agrees():
     versions = {pin.name: str(pin.specifier)[2:] for pin in PINS}
     *conda, pip = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
     *pinned, project = pip["pip"]
-    assert project == "-e .[gpu,llm,peers,tune]"
+    assert project == "-e .[gpu,llm,peers,tune,web]"
     named = dict(re.split("=+", line) for line in conda + pinned if line != "pip")
     assert named.pop("python") in SpecifierSet(PROJECT["requires-python"])
     assert f"uv=={versions['uv']}" == tools.UV
