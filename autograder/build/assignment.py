@@ -37,10 +37,11 @@ def points_now(course: Course, name: str) -> dict[str, float] | None:
 
 def max_now(course: Course, name: str) -> float | None:
     """The maximum of a student who has handed nothing in: that of the newest release, at today's points."""
-    if (points := points_now(course, name)) is None:
+    points, solution = points_now(course, name), read_notebook(course.solution(name))
+    if points is None or solution is None:
         return None
     released = [handout.starter for handout in handouts.kept(course, name) if handout.released]
-    keys = Lesson(name, read_notebook(course.solution(name))).all_points.keys()
+    keys = Lesson(name, solution).all_points.keys()
     # To derive the starter is slow, and is needed only where the newest release asks something else.
     if released and (theirs := Lesson(name, released[0]).all_points.keys()) != keys:
         is_out = content_digest(Lesson.of(course, name).starter) in map(content_digest, released)
