@@ -17,7 +17,7 @@ from course_utils.speed.cpu import vector_unit
 from .assembly import CHUNK, Parts, assemble, blank_state
 
 #: A chunk costs about as much as this many single steps, so fewer tokens go one at a time.
-_WORTH_A_CHUNK = 10
+WORTH_A_CHUNK = 10
 
 
 class CompiledModel:
@@ -38,7 +38,7 @@ class CompiledModel:
     ) -> None:
         if capacity < 1:
             raise ValueError(f"The cache needs room for at least one token, not {capacity}.")
-        self.config, self.tokenizer = checkpoint.config, checkpoint.tokenizer
+        self.config, self.tokenizer, self.parts = checkpoint.config, checkpoint.tokenizer, parts
         self.bits, self.capacity, self.position = bits, capacity, 0
         self.fed: list[int] = []  #: The token that each slot of the cache was last given.
         began = time.perf_counter()
@@ -66,7 +66,7 @@ class CompiledModel:
         self.fed[self.position :] = map(int, tokens)
         left = self.fed[self.position :]
         # The last token always takes a step of its own, since only a step gives logits.
-        while not every and len(left) > _WORTH_A_CHUNK and self.position + CHUNK <= self.capacity:
+        while not every and len(left) > WORTH_A_CHUNK and self.position + CHUNK <= self.capacity:
             count = min(CHUNK, len(left) - 1)
             self._run(self._prefill, left[:count], CHUNK)
             del left[:count]
