@@ -36,7 +36,8 @@ def _picture(_renderer: Any, tokens: Any, at: int, _options: Any, pictures: dict
     address = tokens[at].attrGet("src")
     name = address.removeprefix("attachment:")
     source, pictures[name] = pictures.get(name, address if is_shown(address) else ""), ""
-    return f'<img src="{source}" alt="">' if source else str(escape(f"[picture: {tokens[at].content}]"))
+    shown = f'<img src="{source}" alt="A picture in the answer">'
+    return shown if source else str(escape(f"[picture: {tokens[at].content}]"))
 
 
 def times(state: StateInline, silent: bool) -> bool:

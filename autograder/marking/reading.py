@@ -70,7 +70,7 @@ def flat(source: str) -> Markup:
     """Draws Markdown so that it adds no heading and no link to the page's own."""
     drawn = re.sub(r"<h\d>(.*?)</h\d>", r"<p><b>\1</b></p>", str(markdown(source)), flags=re.DOTALL)
     drawn = re.sub(r'<a href="([^"]*)"[^>]*>(.*?)</a>', r"\2 (\1)", drawn, flags=re.DOTALL)
-    return Markup(drawn.replace(' alt="">', ' alt="A picture in the answer">'))
+    return Markup(drawn)
 
 
 def _drawn(cell: dict[str, Any]) -> str:

@@ -141,7 +141,7 @@ def listing(*lines: Markup) -> Markup:
     """The box around lines. On a phone it scrolls sideways, since narrower code is unreadable."""
     inner = m.div(*lines, style="white-space:pre-wrap;min-width:600px")
     look = f"{m.MONO}font-size:12.5px;line-height:1.55;padding:8px 0;border-radius:6px;{m.border()}"
-    return m.tag("div", inner, style=f"{look}{m.SCROLL}background-color:{m.tint(m.GREY, 0.05)}", tabindex=0)
+    return m.div(inner, style=f"{look}{m.SCROLL}background-color:{m.tint(m.GREY, 0.05)}")
 
 
 def code_view(script: str, mark: Sequence[str] = (), fold: bool = True) -> View:

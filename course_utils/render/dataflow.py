@@ -158,7 +158,7 @@ def _card(stop: Stop, height: int) -> Markup:
     look = (
         f"box-sizing:border-box;height:{height - 6}px;margin:3px 0 6px;padding:0 10px;border-radius:6px;"
         f"display:flex;flex-direction:column;justify-content:center;border:{edge} {m.tint(stop.hue, 0.55)};"
-        f"background-color:{m.tint(stop.hue, 0.09)};{'opacity:0.8' * stop.dead}"
+        f"background-color:{m.tint(stop.hue, 0.09)}"
     )
     return m.div(first, *notes, style=look)
 

@@ -1,6 +1,7 @@
 """Pictures of a simulated kernel's accesses: its threads over a buffer, one warp's access, and a race."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
@@ -66,6 +67,16 @@ def _line(label: object, cells: list[Markup]) -> Markup:
     return m.div(m.span(label, style="flex:none;width:30px;opacity:0.6"), *cells, style="display:flex")
 
 
+def _reaches(
+    buffer: str, shape: tuple[int, ...], verb: str, elements: np.ndarray, blocks: np.ndarray
+) -> Iterator[str]:
+    """Says in words what the colours of the first thread blocks show."""
+    for block in np.unique(blocks)[:4]:
+        own = np.unique(elements[blocks == block])
+        first, last = (element_name(buffer, int(element), shape) for element in own[[0, -1]])
+        yield f"Thread block {block} {verb} {m.plural(len(own), 'element')}, from {first} to {last}."
+
+
 def threads_view(run: Simulation, buffer: str, writes: bool | None = None) -> View:
     kernel, touches = accesses(run, buffer, *((True, False) if writes is None else (writes,)))
     shape, verb = kernel.buffer(buffer).shape, "writes" if touches[0].writes else "reads"
@@ -118,7 +129,8 @@ def threads_view(run: Simulation, buffer: str, writes: bool | None = None) -> Vi
         summary += f" Several thread blocks touch {m.plural(int(common.sum()), 'element')}."
         key += " An element that several touch is amber and bold."
     head = m.div(m.prose(title), style=m.BOLD)
-    html = m.root(head, m.div(summary), m.div(*lines, style=look + m.SCROLL), m.quiet(key))
+    alt = None if numbered else " ".join(_reaches(buffer, shape, verb, elements, blocks))
+    html = m.root(head, m.div(summary), m.div(*lines, style=look + m.SCROLL, alt=alt), m.quiet(key))
     words = [f"{b}:{t}" if b >= 0 else "." for b, t in zip(block, thread, strict=True)]
     rows = (" ".join(words[start : start + width]) for start in starts)
     return View(html, "\n".join([f"{title}, as block:thread", summary, *rows]))

@@ -46,8 +46,11 @@ def join(parts: Iterable[object]) -> Markup:
     return Markup("").join(escape(part) for part in parts if part is not None)
 
 
-def div(*children: object, style: str = "") -> Markup:
-    return tag("div", *children, style=style)
+def div(*children: object, style: str = "", alt: str | None = None) -> Markup:
+    """With `alt`, it is a picture made of coloured boxes, and a screen reader says that in their place."""
+    # A box that may scroll takes the focus, or the keyboard could not reach what it hides.
+    stop = 0 if "overflow-x:auto" in style or "overflow:auto" in style else None
+    return tag("div", *children, style=style, tabindex=stop, role=alt and "img", aria_label=alt)
 
 
 def span(*children: object, style: str = "") -> Markup:

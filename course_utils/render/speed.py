@@ -62,4 +62,7 @@ def search_view(times: Sequence[float], total: int) -> View:
         )
     look = f"display:flex;align-items:flex-end;height:64px;background-color:{m.tint(m.GREY, 0.12)}"
     legend = m.quiet("One column a trial. Taller is faster, and green is the best so far.")
-    return View(m.root(m.div(text, m.div(*columns, style=look), legend, style="max-width:640px")), text)
+    alt = f"The trials in order. The fastest is trial {list(times).index(best) + 1}."
+    return View(
+        m.root(m.div(text, m.div(*columns, style=look, alt=alt), legend, style="max-width:640px")), text
+    )

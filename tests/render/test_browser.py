@@ -1,23 +1,30 @@
 """Every kind of picture, on a phone with no kernel and no network."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from tvm import relax, s_tir
 
 from course_utils import gpu, gpu_pictures, pictures
 from course_utils.ir.read_module import outline
+from course_utils.lessons.compiler.helpers import dag, figures
+from course_utils.lessons.compiler.helpers.loops import Use
 from course_utils.lessons.gpu.helpers import bias_relu, blur, matmul, transpose
+from course_utils.lessons.serving.helpers import figures as serving
+from course_utils.lessons.serving.helpers.traffic import Share, Step
 from course_utils.render import attention, language, layouts, report, rooflines, speed
 from course_utils.render.losses import losses_view
 from course_utils.render.view import View
 from course_utils.report import ErrorPicture, Finding, GraphPicture, LoopPicture, Property, Report, Standing
+from tests.site import axe
 from tests.site import phone as reader
 from tests.solutions import solution
 
 pytestmark = pytest.mark.whole_lessons
 
 # A host page that breaks words wherever it likes, with the site's colours.
-PAGE = """<!doctype html><meta charset=utf-8><style>
+PAGE = """<!doctype html><html lang=en><meta charset=utf-8><title>Pictures</title><style>
 body{margin:16px;overflow-wrap:anywhere;background:#fff;color:#000}
 @media (prefers-color-scheme:dark){body{background:#131416;color:#cfd0d0}}</style>"""
 FAULTS = """async () => {
@@ -27,6 +34,12 @@ FAULTS = """async () => {
         await image.decode();
         const meant = image.closest('picture') ? image.naturalWidth : image.getAttribute('width');
         if (!image.alt || image.width < meant) faults.push(`shrunk or unnamed: ${image.alt}`);
+    }
+    for (const box of all('.loopcraft div')) {
+        const blank = cell => cell.style.backgroundColor && !cell.textContent;
+        const isMute = box.children.length > 2 && [...box.children].slice(1).every(blank);
+        if (isMute && !box.closest('[role=img][aria-label]'))
+            faults.push(`colours alone: ${box.closest('.loopcraft').innerText.slice(0, 60)}`);
     }
     for (const box of all('.loopcraft, .loopcraft *')) {
         const {overflowX, fontSize} = getComputedStyle(box), isWide = box.scrollWidth > box.clientWidth + 1;
@@ -97,6 +110,26 @@ def draw_gpu():
     return gpu.sources(sch)._repr_html_()
 
 
+def draw_lessons_own():
+    graph = dag.example(("a", "tanh", "x"), ("b", "add", "a", "y"), ("c", "tanh", "a"), outputs=["b", "c"])
+    figures.draw(figures.dataflow(graph, [["a", "c"], ["b"]], "Fused"))
+    figures.draw(figures.plan([(64, 0, 1), (32, 1, 2)], [0, 48]))
+    figures.draw(figures.turns([Use("A", 0, 0, True), Use("A", -1, 1, False)], 3, 3, swapped=True))
+    x = np.linspace(-4, 4, 50)
+    figures.draw(figures.error_curves(x, {"a polynomial": x**3 * 1e-4}, 1e-3))
+    shares = [
+        [Share(0, 0, 3, 3, n, [5] * n, [0, 1], n == 2), Share(1, 0, n, n, 0, [], [0], False)]
+        for n in range(3)
+    ]
+    steps = [Step(one, [(2, "it is too long")], [], 1, 4, 8, 2, 2, 4, 0.1) for one in shares]
+    words = SimpleNamespace(decode=lambda tokens: " word" * len(tokens))
+    serving.block_tables({"request 0": [0, 2], "request 1": [0, 3]}, 12).draw()
+    serving.timeline(steps).draw()
+    serving.guessed_text(steps, words).draw()
+    serving.latency_curve({"1 user": (40, 0.025), "8 users": (190, 0.042)}).draw()
+    serving.stream_chats(["What is a page?", "And a table?", "Why?"], steps, words)
+
+
 def reports(conv, sch, residual, values):
     order = "2704 tiles of 2 images × 4 channels × 2 rows × 2 columns > 3 kernel rows > 3 kernel columns"
     finding = Finding("code", "`conv2d_nchw_update` reads too far.", "step 6, `bind`", "Split it.", "x" * 200)
@@ -122,6 +155,7 @@ def gallery(tmp_path_factory, conv, tiled, residual):
         draw_programs(conv, tiled(), residual)
         draw_numbers(values)
         draw_language()
+        draw_lessons_own()
         parts += [draw_gpu(), *reports(conv, tiled(), residual, values)]
     path = tmp_path_factory.mktemp("pictures") / "gallery.html"
     path.write_text(PAGE + "".join(map(str, parts)), encoding="utf-8")
@@ -136,3 +170,7 @@ def test_nothing_shrinks_and_what_is_wide_scrolls_in_a_box_of_its_own(phone, gal
     page = phone(gallery.read_text(encoding="utf-8"))
     assert page.locator(".loopcraft").count() > 35
     assert page.evaluate(FAULTS) == []
+
+
+def test_axe_finds_nothing_serious_in_either_theme(browser, gallery):
+    assert axe.faults(browser, [gallery]) == []

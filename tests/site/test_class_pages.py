@@ -12,7 +12,7 @@ from autograder.gradebook.results import ExerciseResult, Mark, Result
 from autograder.similar import report as similar
 from course_utils.render.report import report_html
 from course_utils.report import Finding, Property, Report
-from tests.site import phone
+from tests.site import axe, phone
 
 LONG_ID = "student-with-a-long-login_0123456789@faculty-of-engineering.example.edu"
 CALL = "tvm.s_tir.meta_schedule.relax_integration.tune_relax_for_the_target_that_was_given"
@@ -45,7 +45,7 @@ def feedback(folder):
     check = {"nbgrader": {"grade": True, "grade_id": "tile_the_convolution_check"}}
     cells = [
         ("markdown", "", {}, []),
-        ("markdown", f"# Scheduling\n\nSee [`{CALL}`](#top).\n\n{TABLE}", {}, []),
+        ("markdown", f"# Scheduling\n\nSee [`{CALL}`](#top).\n\n{TABLE}\n\n```\n{CODE}\n```", {}, []),
         ("code", CODE, {}, [{"text": f"{CALL:<100}12.5 ms"}]),
         ("code", "check()", check, [{"data": {"text/html": report}}]),
         ("markdown", f"{TABLE}\n\n{CALL}", {"nbgrader": {"grade_id": "why_lanes_matter"}}, []),
@@ -93,6 +93,11 @@ def browser(need):
 
 def test_they_fit_a_phone(browser, pages):
     assert phone.faults(browser, pages) == []
+
+
+@pytest.mark.whole_lessons
+def test_axe_finds_nothing_serious(browser, pages):
+    assert axe.faults(browser, pages) == []
 
 
 @pytest.mark.whole_lessons

@@ -147,7 +147,8 @@ def plan(tensors: Sequence[Sequence[int]], offsets: Sequence[int], title: str = 
     lines = (
         f"  {n}: bytes {low} to {high - 1}, steps {a} to {b}" for n, (low, high, a, b) in enumerate(placed)
     )
-    return View(m.root(m.div(m.quiet(heading)), m.chart(shapes, 250, heading)), "\n".join([heading, *lines]))
+    text = "\n".join([heading, *lines])
+    return View(m.root(m.div(m.quiet(heading)), m.chart(shapes, 250, text)), text)
 
 
 def turns(uses: Sequence[Use], rows: int = 4, columns: int = 4, swapped: bool = False) -> View:
