@@ -23,6 +23,8 @@ _MOST_ROWS = 15
 _UNSEARCHED = {"no-search", "cell_output", "toctree-wrapper"}
 #: "quantise" and "quantize" are one word. search.js has the same rule.
 _ISE = re.compile(r"is(?=(e[dsr]?|ing|ations?)$)")
+_TIMES = re.compile(r"(?<=\d) ?(?:[x×]|by) ?(?=\d)")
+_JOINED = re.compile(r"\b[^\W_]+(?:[-_][^\W_]+)+|\d+(?:x\d+)+")
 _MARKUP = re.compile(r"<(script|style)\b.*?</\1>|<[^<>]*>", re.DOTALL | re.IGNORECASE)
 
 _LESSON = re.compile(r"(?:^|/)([^/]+)/\1\.ipynb(?:#|$)")
@@ -122,6 +124,10 @@ class _Builder(StandaloneHTMLBuilder):
             words = new_document(link, doctree.settings)
             # "inline" should find `compute_inline` too.
             heading, body = (f"{part} {part.replace('_', ' ')}" for part in (section.title, text))
+            # search.js finds other spellings in the text that it is given, and folded text is not given.
+            folded = " ".join(section.folded)
+            joined = (re.sub("[-_]", "", word) for word in _JOINED.findall(_TIMES.sub("x", folded)))
+            body = " ".join([body, *joined])
             words += nodes.section("", nodes.title(text=heading), nodes.paragraph(text=body))
             self.indexer.feed(link, link, section.title, words)
             shown = {"title": section.title, "prose": section.prose, "code": section.code}
