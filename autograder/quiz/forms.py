@@ -50,7 +50,7 @@ class Form:
 
 
 @dataclass
-class _Deck:
+class Deck:
     """Deals one kind's questions. None comes twice until the kind has no new ones."""
 
     name: str
@@ -97,7 +97,7 @@ def questions_file(course: Course, name: str) -> Path | None:
     return next((path for folder in folders if (path := folder / QUESTIONS_FILE).is_file()), None)
 
 
-def _decks(course: Course, name: str, seed: object) -> list[_Deck]:
+def decks_of(course: Course, name: str, seed: object) -> list[Deck]:
     if not (path := questions_file(course, name)):
         raise CourseError(
             f"The lesson {name} has no kinds of question. Define some in "
@@ -114,7 +114,7 @@ def _decks(course: Course, name: str, seed: object) -> list[_Deck]:
         if isinstance(kind, Kind) and kind.make and kind.needs not in course.settings.omit:
             # The digest keeps what students see of a quiz from saying anything about grading's secret cases.
             own = hashlib.sha256(repr(("quiz", seed, name, key)).encode()).digest()
-            decks.append(_Deck(f"{name}/{key}", kind, path, Draw(np.random.PCG64(list(own)))))
+            decks.append(Deck(f"{name}/{key}", kind, path, Draw(np.random.PCG64(list(own)))))
             if kind.needs and kind.needs not in known:
                 raise decks[-1].fault(
                     f"needs {kind.needs!r}, which is no exercise.{suggest(kind.needs, known)}"
@@ -125,7 +125,7 @@ def _decks(course: Course, name: str, seed: object) -> list[_Deck]:
 def draw_forms(course: Course, names: Sequence[str], count: int, seed: int) -> list[Form]:
     """Each form has one question of each kind. Asking for more forms leaves the first ones as they were."""
     # With the names in the seed, an exam on several lessons does not repeat their own quizzes.
-    decks = [deck for name in names for deck in _decks(course, name, (seed, *names))]
+    decks = [deck for name in names for deck in decks_of(course, name, (seed, *names))]
     if not decks:
         raise CourseError(f"{', '.join(names)}: no kind of question is defined, or all are omitted.")
     forms: dict[object, Form] = {}
@@ -145,14 +145,14 @@ def draw_forms(course: Course, names: Sequence[str], count: int, seed: int) -> l
 
 def objections(course: Course, name: str) -> Iterator[str]:
     """Says what keeps each of the lesson's kinds from being fit for a quiz."""
-    for deck, twin in zip(_decks(course, name, 0), _decks(course, name, 0), strict=True):
+    for deck, twin in zip(decks_of(course, name, 0), decks_of(course, name, 0), strict=True):
         try:
             yield from (deck.fault(words).message for words in _flaws(deck, twin))
         except CourseError as error:
             yield error.message
 
 
-def _flaws(deck: _Deck, twin: _Deck) -> Iterator[str]:
+def _flaws(deck: Deck, twin: Deck) -> Iterator[str]:
     items = [deck.deal() for _ in range(_SAMPLE)]
     texts = [text for item in items for text in (item.text, *(choice.text for choice in item.choices))]
     code = [line for text in texts for block in text.split("```")[1::2] for line in block.splitlines()]

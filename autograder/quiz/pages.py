@@ -26,7 +26,7 @@ def files(title: str, forms: Sequence[Form], without: Mapping[str, str] | None =
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    shared = {"title": title, "forms": forms, "letters": LETTERS, "prose": _prose, "columns": _columns}
+    shared = {"title": title, "forms": forms, "letters": LETTERS, "prose": prose, "columns": _columns}
     shared |= {"is_own": without is not None, "without": without}
     rows = [
         {"form": form.name, "kind": item.kind, "question": _question(item), "answer": _answer(item)}
@@ -41,7 +41,7 @@ def files(title: str, forms: Sequence[Form], without: Mapping[str, str] | None =
     return {name: text.encode(errors="replace") for name, text in texts.items()}
 
 
-def _prose(text: str) -> Markup:
+def prose(text: str) -> Markup:
     return Markup(_MARKDOWN.render(text))
 
 

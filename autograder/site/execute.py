@@ -1,7 +1,9 @@
 """Runs lessons in fresh kernels, and keeps the results until their inputs change."""
 
+import base64
 import copy
 import dataclasses
+import functools
 import hashlib
 import importlib.metadata
 import importlib.resources
@@ -31,6 +33,7 @@ from autograder.build.source import source_notebook
 from autograder.build.stamp import read_notebook
 from autograder.course import Course, CourseError
 from autograder.site.machine import MachineLoad, Run, cores
+from course_utils.settings import BROWSER_FOLDER
 
 CELL_SECONDS = 900
 
@@ -97,6 +100,19 @@ def run_of(notebook: NotebookNode) -> Run | None:
     return Run(**run) if run else None
 
 
+def browser_files(notebook: NotebookNode) -> dict[str, bytes]:
+    """Gives the files that a run's outputs load, by their address from the lesson's page."""
+    files = notebook.metadata.get("executed", {}).get("files", {})
+    return {name: base64.b64decode(data) for name, data in files.items()}
+
+
+def _left_for_the_browser(folder: Path) -> dict[str, str]:
+    """They go into the notebook, so that no run is ever published with the files of another."""
+    files = (path.relative_to(folder) for path in (folder / BROWSER_FOLDER).rglob("*") if path.is_file())
+    shown = sorted(file for file in files if not any(part.startswith(".") for part in file.parts))
+    return {file.as_posix(): base64.b64encode((folder / file).read_bytes()).decode() for file in shown}
+
+
 class _Runner:
     def __init__(self, course: Course, jobs: int, must_be_alone: bool) -> None:
         self.course, self.jobs, self.must_be_alone = course, jobs, must_be_alone
@@ -105,7 +121,7 @@ class _Runner:
         if limit.isdecimal() and int(limit):
             self.threads = min(self.threads, int(limit))
         self.stop = threading.Event()
-        self.environment = _environment_digest()
+        self.environment = environment_digest()
 
     def run(self, name: str, notebook: NotebookNode) -> NotebookNode:
         files = side_contents(self.course, name) | checks.fresh_files(self.course, name)
@@ -120,6 +136,7 @@ class _Runner:
         with tempfile.TemporaryDirectory(prefix="loopcraft-", ignore_cleanup_errors=True) as scratch:
             checks.lay_out(files, Path(scratch))
             executed = self._in_kernel(name, copy.deepcopy(notebook), scratch)
+            executed.metadata.executed["files"] = _left_for_the_browser(Path(scratch))
         # A lost mark may be a passing fault of the machine's, so it is never remembered.
         if all(score == (points if solved else 0) for score, points in scores(executed).values()):
             executed.metadata.executed["digest"] = digest.hexdigest()
@@ -183,12 +200,16 @@ class _Runner:
         raise CourseError(f"{self.course.lesson(name)} stopped in this cell:\n\n{running}\n\n{cause}")
 
 
-def _environment_digest() -> bytes:
+def environment_digest() -> bytes:
     """Besides its own text, a lesson's outputs depend on course_utils, the libraries and the machine."""
-    libraries = sorted(f"{package.name}=={package.version}" for package in importlib.metadata.distributions())
     switches = sorted(item for item in os.environ.items() if item[0].startswith("LOOPCRAFT_"))
-    digest = hashlib.sha256(repr([platform.uname(), libraries, switches]).encode())
+    digest = hashlib.sha256(repr([platform.uname(), _libraries(), switches]).encode())
     for path in sorted(Path(str(importlib.resources.files("course_utils"))).rglob("*")):
         if path.is_file() and "__pycache__" not in path.parts:
             digest.update(path.read_bytes())
     return digest.digest()
+
+
+@functools.cache
+def _libraries() -> list[str]:
+    return sorted(f"{package.name}=={package.version}" for package in importlib.metadata.distributions())

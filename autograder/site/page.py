@@ -113,12 +113,7 @@ def first_steps(to_root: str = "", name: str = "") -> str:
 def timings(run: Run | None, solutions: bool = True) -> str:
     """Says where the page's outputs come from, and how far its timings can be trusted."""
     if run is None:
-        return _caution(
-            "This lesson was not run",
-            "So the page has its text, code and hints, but no outputs, pictures or timings. "
-            "Run the notebook yourself to see them. In the course folder that made this site, "
-            "`loopcraft site` runs every lesson and fills in its page.",
-        )
+        return "{.about-run .no-search}\nThis page has the lesson's text and code, without their outputs."
     limit = f", and was limited to {plural(run.threads, 'thread')}" if run.threads < run.cores else ""
     facts = f"It ran on {run.date} on {run.machine}{limit}. Software: {run.software}."
     if solutions:

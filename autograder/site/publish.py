@@ -14,10 +14,11 @@ from autograder.build.needed import PAGES
 from autograder.build.release import starter_notebook
 from autograder.build.sync import solution_notebooks
 from autograder.course import Course, CourseError
-from autograder.site import page, project
-from autograder.site.execute import execute_all, run_of, scores
+from autograder.site import front, page, project
+from autograder.site.execute import browser_files, execute_all, run_of, scores
 from autograder.site.withheld import withheld
 from autograder.store import replace_file
+from course_utils.files import write_whole
 
 MANIFEST = ".loopcraft-site"
 
@@ -54,10 +55,14 @@ def publish(
     executed = execute_all(course, {n: nb for n, nb in notebooks.items() if n in chosen}, jobs, on_done)
     with tempfile.TemporaryDirectory(prefix="loopcraft-") as scratch, ThreadPoolExecutor(1) as pool:
         laid_out, built = Path(scratch, "project"), Path(scratch, "html")
-        project.lay_out(course, notebooks | executed, starters, laid_out, solved)
+        pad, lacks = front.pad(course, built)
+        project.lay_out(course, notebooks | executed, starters, laid_out, solved, pad)
         packing = pool.submit(bundle.packed, course, sources)
         warnings = project.build(laid_out, built)
         archive = packing.result()
+        for name, notebook in executed.items():
+            for file, data in browser_files(notebook).items():
+                write_whole(built / course.starter(name).parent.relative_to(course.root) / file, data)
         if kept:
             pages = {(out / path.relative_to(built)): path for path in built.rglob("*") if path.is_file()}
             pages = {path: path for path in strangers(out)} | pages
@@ -68,7 +73,7 @@ def publish(
         install(built, out)
     for name in starters.keys() & kept.keys():  # A class will hand in work made from these starters.
         handouts.keep(course, name, starters[name], released=True)
-    return [*warnings, *_doubts(executed, solved, is_shared=(jobs or 1) > 1)]
+    return [*warnings, *lacks, *_doubts(executed, solved, is_shared=(jobs or 1) > 1)]
 
 
 def _plan(names: Collection[str], kept: Mapping[str, str]) -> Iterator[str]:

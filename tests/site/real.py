@@ -21,6 +21,8 @@ def assert_publishes_whole(course, out, solutions):
     for name in LESSONS:
         html = (out / "assignments" / name / f"{name}.html").read_text()
         assert html.count("<summary>Solution</summary>") == (len(points(name)) if solutions else 0)
-        assert "cell_output" in html
+        assert "cell_output" in html and 'class="practice"' in html
+        for file in re.findall(r'href="(in-browser/[^"]*)"', html):
+            assert (out / "assignments" / name / file).is_file()
     for page in out.rglob("*.html"):
         assert not re.findall(r'(?:\bsrc|<link[^>]*href)="(?:https?:)?//[^"]*', page.read_text())

@@ -11,7 +11,7 @@ import pytest
 
 from autograder.site.publish import publish
 from tests.build.sample import NAME, make_course
-from tests.site import phone
+from tests.site import axe, phone
 
 PAGE = f"assignments/{NAME}/{NAME}.html"
 FILLER = "Nothing of note is said in this sentence. " * 40
@@ -32,13 +32,21 @@ A cut of 4096 is quantised. Text such as `<img src=x onerror=alert(1)>` stays te
 
 <details><summary>A secret</summary>
 
-The okapi is at the back.
+The okapi is at the back, in a 7 × 7 bird-cage.
 
 </details>
 
 ```{{code-cell}} ipython3
 outer, inner = sch.split(loop, factors=[None, 8])  # A line of code that is much wider than any phone is.
 ```
+
+## Windows
+
+Max-pooling follows a 3 × 3 kernel, and no 13 × 3 one. Its properties are few.
+
+## Names
+
+Call `avg_pool2d` or `nn.BatchNorm2d`, then `conv1x1`. A row-major layout suits RoPE.
 
 ## `emit_te` does the chores
 
@@ -90,10 +98,10 @@ def search(tab, root, query):
 
 def test_a_lesson_that_was_not_run_has_a_whole_page_that_says_so(site):
     html = (site / PAGE).read_text()
-    assert html.index("This lesson was not run") < html.index("The tile has") < html.index("as a zip")
-    assert "runs every lesson" in html and "cell_output" not in html and "It ran on" not in html
+    assert html.index("without their outputs") < html.index("The tile has") < html.index("as a zip")
+    assert "admonition caution" not in html and "cell_output" not in html and "It ran on" not in html
     assert html.count("<summary>Solution</summary>") == html.count("<summary>Hint 1 of 1</summary>") == 2
-    assert "not run" in (site / "index.html").read_text()
+    assert (site / "index.html").read_text().count("To fill in every page") == 1
 
 
 def test_only_the_starter_has_colabs_cell(site):
@@ -112,6 +120,14 @@ def test_only_the_starter_has_colabs_cell(site):
         ("quantization", f"{PAGE}#cutting-loops", ["quantised"]),
         ("4096", f"{PAGE}#cutting-loops", ["4096"]),
         ("<img src=x onerror=alert(1)>", f"{PAGE}#cutting-loops", ["<img src=x onerror=alert(1)>"]),
+        ("maxpool", f"{PAGE}#windows", ["Max-pooling"]),
+        ("MAX_POOL", f"{PAGE}#windows", ["Max-pooling"]),
+        ("3x3", f"{PAGE}#windows", ["3 × 3"]),
+        ("kernel 3 by 3 maxpool", f"{PAGE}#windows", ["Max-pooling", "3 × 3", "kernel"]),
+        ("1 × 1", f"{PAGE}#names", ["1x1"]),
+        ("AvgPool", f"{PAGE}#names", ["avg_pool"]),
+        ("batch norm", f"{PAGE}#names", ["BatchNorm"]),
+        ("row_major", f"{PAGE}#names", ["row-major"]),
         ("term0", "docs/course/glossary.html#row-term0", ["term0"] * 2),
     ],
 )
@@ -121,15 +137,22 @@ def test_the_first_result_is_the_section_with_the_words_marked(site, tab, query,
     assert not tab.locator("#search-results img").count()
 
 
+def test_a_word_is_not_found_inside_others_when_the_course_has_it(site, tab):
+    assert [(link, marks) for link, _, marks in search(tab, site.as_uri(), "rope")] == [
+        (f"{PAGE}#names", ["RoPE"])
+    ]
+
+
 @pytest.mark.whole_lessons
-@pytest.mark.parametrize("query", ["compute_at okapi", "upload", "(.*[", "constructor", " "])
+@pytest.mark.parametrize("query", ["compute_at okapi", "upload", "(.*[", "constructor", " ", "3x1", "40 96"])
 def test_what_no_section_holds_is_not_found(site, tab, query):
     assert search(tab, site.as_uri(), query) == []
     assert tab.inner_text(".search-summary") == f"No section matches “{query.strip()}”."
 
 
 @pytest.mark.parametrize(
-    ("query", "secret"), [("running_total", "number"), ("additions", "Rounding"), ("okapi", "back")]
+    ("query", "secret"),
+    [("running_total", "number"), ("additions", "Rounding"), ("7x7", "back"), ("birdcage", "back")],
 )
 def test_what_is_folded_is_found_but_not_quoted(site, tab, query, secret):
     [(_, text, marked)] = search(tab, site.as_uri(), query)
@@ -170,6 +193,34 @@ def test_each_kind_of_fault_on_a_phone_is_seen(browser, tmp_path):
         "broken word in p: vectorize",
         "cut off in pre: out of sight",
     }
+
+
+@pytest.mark.whole_lessons
+def test_axe_finds_nothing_serious(site, browser):
+    pages = [site / PAGE, site / "docs/course/glossary.html", f"{site.as_uri()}/search.html?q=sch.split"]
+    assert axe.faults(browser, pages) + axe.faults(browser, [site / PAGE], width=1400) == []
+
+
+@pytest.mark.whole_lessons
+def test_axe_sees_a_fault_of_either_theme(browser, tmp_path):
+    (page := tmp_path / "bad.html").write_text(
+        "<html lang=en><title>Bad</title><img src=data:,><p>dim</p>"
+        "<style>@media (prefers-color-scheme: dark) { p { color: #333; background: #000 } }</style>"
+    )
+    found = [fault.partition(":")[0] for fault in axe.faults(browser, [page])]
+    assert found == ["bad.html, light, image-alt", "bad.html, dark, color-contrast"]
+
+
+def test_on_a_phone_the_tab_key_opens_the_menus_and_reaches_what_scrolls(site, tab):
+    from playwright.sync_api import expect
+
+    tab.goto((site / PAGE).as_uri())
+    for _ in range(2):  # The first stop is the link that skips to the text.
+        tab.keyboard.press("Tab")
+    for link in (".sidebar-tree a", ".toc-tree li li a"):
+        tab.locator(link).first.focus()
+        expect(tab.locator(link).first).to_be_in_viewport()
+    expect(tab.locator("#wide")).to_have_attribute("tabindex", "0")
 
 
 def test_a_lesson_that_the_site_lacks_is_named_with_no_link(site):

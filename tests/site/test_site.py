@@ -69,7 +69,7 @@ def test_a_page_says_what_it_ran_on_and_names_nobody(published):
     html = (published.root / "site" / PAGE).read_text()
     facts = re.search(r"It ran on \d{4}-\d\d-\d\d on .+ \(\d+ cores?, \d+ threads?, .*TVM 0\.27.*", html)[0]
     assert not {socket.gethostname(), getpass.getuser()} & set(re.findall(r"[\w-]+", facts))
-    assert "was not run" not in html
+    assert "without their outputs" not in html
 
 
 def test_the_starters_are_those_that_a_build_gives_and_are_no_release(published):

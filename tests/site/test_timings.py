@@ -110,7 +110,7 @@ def test_a_shared_run_never_stands_in_for_an_unshared_one(course, monkeypatch, k
         return notebook
 
     monkeypatch.setattr(execute._Runner, "_in_kernel", in_kernel)
-    monkeypatch.setattr(execute, "_environment_digest", bytes)
+    monkeypatch.setattr(execute, "environment_digest", bytes)
     for _ in range(2):
         execute.execute_all(course, {NAME: nbformat.v4.new_notebook()}, jobs)
     assert len(runs) == (1 if is_reused else 2)
