@@ -41,8 +41,8 @@ _SLIPS = (
 MARKER = ".loopcraft-demo"
 GRADED = "0[123]-*"
 COMPARED = "01-emit-te"
-#: The lessons that are run for the site: only two, to keep the demo short, and with no download or search.
-RUN = ("01-emit-te", "03-schedule")
+#: The lessons that are run for the site: the short unit, which needs no download and no search.
+RUN = ("00-tensor-programs", "01-emit-te", "02-extern", "03-schedule")
 _SETTINGS = "\n[grading]\njobs = 1  # For so small a class, a second worker only costs time.\n"
 _NO_SANDBOX = "require_sandbox = false  # There is none here, and the class is made up.\n"
 _RESULTS = ("assignments", "submitted", "autograded", "feedback", "gradebook.db", "grades.csv")

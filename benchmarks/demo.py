@@ -1,4 +1,4 @@
-"""Times a first `loopcraft demo`, and finds its largest process. Targets: 120 s, and 1.5 GB a process.
+"""Times a first `loopcraft demo`, and finds its largest process. Targets: 180 s, and 1.5 GB a process.
 
 Run: python benchmarks/demo.py
 """
@@ -10,7 +10,7 @@ import time
 
 import psutil
 
-SECONDS, BYTES = 120, 1.5e9
+SECONDS, BYTES = 180, 1.5e9
 
 
 def main() -> int:

@@ -80,7 +80,7 @@ def run_demo(out: Path) -> None:
         click.echo(f"[{time.monotonic() - started:3.0f} s] {news}")
 
     course = demo.prepare(out, say)
-    say(f"Built {len(course.lessons())} lessons in {out}. For true timings, leave the machine idle a minute")
+    say(f"Built {len(course.lessons())} lessons in {out}. For true timings, leave the machine idle now")
     for warning in demo.run(course, say):
         click.echo(f"Warning: {warning}", err=True)
     say("Done")
@@ -95,12 +95,12 @@ def run_demo(out: Path) -> None:
         f"Class reports    {out / '*-report.html'}\n"
         f"Similar answers  {similar}\n"
         f"Gradebook        {out / 'gradebook.db'}\n\n"
-        f"The site has every lesson, and the outputs of {' and '.join(demo.RUN)}.\n"
-        "\nThe demo is a course of its own, so go to its folder first:\n\n"
+        "The demo is a course of its own, so go to its folder first:\n\n"
         f"  cd {_quoted(out)}\n"
         f"  {(loopcraft := _program(out))} lab\n\n"
         "Then Nbgrader > Formgrader has its class, and the written answers to mark.\n"
-        f"In that folder, `{loopcraft} site --solutions all` runs every lesson."
+        f"The site has the outputs of {demo.RUN[0][:2]} to {demo.RUN[-1][:2]}. "
+        f"In that folder, `{loopcraft} site --solutions all` runs the rest."
     )
 
 
