@@ -8,7 +8,7 @@ import tvm
 from tvm import tirx
 
 from course_utils.ir.loops import Block, Kernel
-from course_utils.ir.read_kernel import find_all
+from course_utils.ir.read_kernel import find_all, span_of
 
 _KEY = "script line "
 
@@ -17,7 +17,7 @@ def script_lines(module: tvm.IRModule) -> dict[str, str]:
     """Entries for `Artefact.lines`. This reads source, so it belongs in the process that made the module."""
     found: dict[int, set[str]] = {}
     funcs = [func for func in module.functions.values() if isinstance(func, tirx.PrimFunc)]
-    spans = [stmt.span for func in funcs for stmt in find_all(func.body, tirx.Stmt) if stmt.span]
+    spans = [span_of(stmt) for func in funcs for stmt in find_all(func.body, tirx.Stmt) if stmt.span]
     for file, first, last in {(str(span.source_name.name), span.line, span.end_line) for span in spans}:
         for number in range(first, last + 1):
             found.setdefault(number, set()).add(linecache.getline(file, number).rstrip())

@@ -25,7 +25,7 @@ from course_utils.ir.device_code import (
     Unsupported,
     While,
 )
-from course_utils.ir.read_kernel import Names, find_all, is_buffer
+from course_utils.ir.read_kernel import Names, find_all, is_buffer, span_of
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -141,7 +141,7 @@ class DeviceReader:
     def statement(self, stmt: Any) -> Body:
         if stmt is None:
             return ()
-        kind, line = type(stmt).__name__, int(getattr(stmt.span, "line", 0))
+        kind, line = type(stmt).__name__, int(getattr(span_of(stmt), "line", 0))
         match kind:
             case "SeqStmt":
                 return tuple(node for part in stmt.seq for node in self.statement(part))

@@ -14,6 +14,14 @@ from course_utils.ir.index import Index, Op, is_known, variables
 from course_utils.ir.loops import Access, Axis, Block, Buffer, Kernel, Loop, LoopKind, Shape
 
 
+def span_of(statement: tirx.Stmt) -> Any:
+    """Gives a statement's place in the source, if any. For one from a `T.inline`, that is the call."""
+    span = statement.span
+    while isinstance(span, tvm.ir.SequentialSpan):
+        span = span.spans[0]
+    return span
+
+
 def find_all(root: Any, *kinds: type) -> list[Any]:
     """Every occurrence of a node of these kinds, children before their parents."""
     found: list[Any] = []
@@ -204,7 +212,7 @@ class _Reader:
         reads = tuple(self.loads(stmt.value, guard))
         is_store = isinstance(stmt, tirx.BufferStore)
         writes = (self.access(stmt.buffer, stmt.indices, guard),) if is_store else ()
-        return Block("", reads=reads, writes=writes, calls=calls, line=int(getattr(stmt.span, "line", 0)))
+        return Block("", reads=reads, writes=writes, calls=calls, line=int(getattr(span_of(stmt), "line", 0)))
 
     def block(self, realize: Any) -> Block:
         block = realize.block

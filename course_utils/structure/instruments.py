@@ -15,14 +15,14 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from course_utils.ir.read_kernel import Names, find_all, read_shape
+from course_utils.ir.read_kernel import Names, find_all, read_shape, span_of
 from course_utils.structure.watched import Event, Watched
 
 #: No answer computes just this number. A fresh buffer is filled with it.
 _MARK = -7.7777e37
 _POINTERS = re.compile(r"address_of|ptr|buffer_data|masked_|atomic|Workspace|mem_alloc|llvm_intrin")
 _CONCURRENT = {tirx.ForKind.PARALLEL: "shared", tirx.ForKind.VECTORIZED: "lanes"}
-_DOUBTS = ("open-length", "lanes", "rounded", "overflow")
+_DOUBTS = ("open-length", "lanes", "lane-variable", "rounded", "overflow")
 
 
 def as_allocated(function: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -92,6 +92,10 @@ class Instrumented:
             is_flat = node.kind in (tirx.ForKind.VECTORIZED, tirx.ForKind.UNROLLED)
             if is_flat and not isinstance(node.extent, tirx.IntImm):
                 yield self._when(tirx.const(True, "bool"), Event("open-length", line))
+            for store in _lane_variables(node):
+                yield self._when(
+                    tirx.const(True, "bool"), self._event("lane-variable", _line(store), store.buffer)
+                )
             yield from self._accesses([node.min, node.extent, node.step], line)
             opening = [self._add("turns", 1)]
             if node.kind in _CONCURRENT:
@@ -251,8 +255,20 @@ class Instrumented:
         return self._set(key, self._get(key) + count)
 
 
+def _lane_variables(loop: tirx.For) -> Iterator[tirx.BufferStore]:
+    """TVM gives a variable that is made inside a vectorized loop only one lane, and does not warn."""
+    is_vectorized = loop.kind == tirx.ForKind.VECTORIZED
+    inside = [node.buffer for node in find_all(loop, tirx.AllocBuffer)] if is_vectorized else []
+    for store in find_all(loop, tirx.BufferStore) if inside else ():
+        value, place = (
+            any(map(loop.loop_var.same_as, find_all(part, tirx.Var))) for part in (store.value, store.indices)
+        )
+        if value and not place and any(map(store.buffer.same_as, inside)):
+            yield store
+
+
 def _line(statement: Any) -> int:
-    return int(getattr(statement.span, "line", 0))
+    return int(getattr(span_of(statement), "line", 0))
 
 
 def _operator(node: Any) -> str:

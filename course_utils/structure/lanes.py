@@ -40,7 +40,9 @@ def contiguous_lanes(
     if loop is None:
         if any(loop.kind == "vectorized" for loop in placed.loops):
             return Property(name, False, "a vector of one lane", wanted, "Vectorize a longer loop.")
-        return Property(name, False, f"no vectorized loop around `{placed.block.name}`", wanted, advice)
+        # A statement outside any block goes by the buffer that it writes.
+        statement = placed.block.name or next((access.buffer for access in placed.block.writes), "")
+        return Property(name, False, f"no vectorized loop around `{statement}`", wanted, advice)
     if placed.block.where is not None and loop.var in variables(placed.block.where):
         advice = "Under such a guard TVM runs the lanes one by one. Split by a factor that divides."
         return Property(name, False, f"{loop.extent} lanes under a `T.where` guard", wanted, advice)

@@ -56,6 +56,11 @@ _WORDS = {
         "All the lanes of a vectorized loop write the same `{buffer}` at once.",
         "Use `range` for a loop that sums into one number.",
     ),
+    "lane-variable": (
+        "vectorized-variable",
+        "`{buffer}` is a variable inside a vectorized loop, so every lane gets the last one's value.",
+        "Write its expression where it is used, or keep it in a buffer with an element for each lane.",
+    ),
     "rounded": (
         "integer-variable",
         "`{buffer}` is an integer, since its first value was one, so what is assigned to it is rounded.",
@@ -102,5 +107,5 @@ class Watched:
     @property
     def cause(self) -> Event | None:
         """The likeliest reason why the kernel as it is fails, or gives wrong numbers."""
-        kinds = (kind for kind in ("open-length", "rounded", "lanes") if kind in self.doubts)
+        kinds = (kind for kind in ("open-length", "lane-variable", "rounded", "lanes") if kind in self.doubts)
         return next(map(self.doubts.get, kinds), self.stop)

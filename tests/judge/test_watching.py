@@ -126,3 +126,22 @@ def test_work_that_is_skipped_where_it_is_counted_earns_nothing():
     idle = solution("cached_attention", ("range(rows)", "range(rows * (capacity < 100))"))
     report = assess("cached_attention", idle)
     assert report.score == 0 and "wrong for token 160 in a cache of 160" in str(report)
+
+
+def test_a_variable_in_a_vectorized_loop_is_doubted_only_if_the_lanes_differ_in_it():
+    @T.inline
+    def double(X, Y, step):
+        for i in T.vectorized(8):
+            twice = X[i * step] * 2
+            Y[i] = twice
+
+    def kernel(step):
+        @T.prim_func(s_tir=True)
+        def main(X: T.Buffer((8,), "float32"), Y: T.Buffer((8,), "float32")):
+            double(X, Y, step)
+
+        return main
+
+    assert watch(kernel(0)).cause is None
+    cause = watch(kernel(1)).cause
+    assert cause.finding.code == "vectorized-variable" and cause.buffer == "twice" and cause.line
