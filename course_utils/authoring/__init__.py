@@ -1,6 +1,6 @@
 """What a lesson's checks, sample answers and questions are written with. docs/authoring.md lists them."""
 
-from course_utils.authoring import stock_cases
+from course_utils.authoring import stock_cases, tensorizing
 from course_utils.authoring.answers import right, wrong
 from course_utils.authoring.lesson import runs_in_extern, term_settings, towards
 from course_utils.authoring.questions import ask, mistaken, printed, question, which
@@ -98,6 +98,7 @@ __all__ = [
     "same",
     "stock_cases",
     "target",
+    "tensorizing",
     "term_settings",
     "towards",
     "vector_lanes",

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from traceback import walk_tb
 
 import tvm
-from tvm import s_tir, tirx
+from tvm import s_tir
 
 from course_utils import intrinsics
 from course_utils.authoring import (
@@ -16,7 +15,6 @@ from course_utils.authoring import (
     Build,
     Case,
     Draw,
-    Finding,
     Given,
     Placed,
     Property,
@@ -24,19 +22,11 @@ from course_utils.authoring import (
     Wrong,
     case,
     exercise,
+    tensorizing,
 )
 
 from ..helpers.programs import int8_dense, pack_weight
 from .convs import full_range
-
-#: The lesson never shows this name, so an answer has to use its argument.
-_NAME = "dot_16x4_of_the_check"
-_UNKNOWN_NAME = (
-    "fixed-intrinsic",
-    r"TensorIntrin '(.*?)' is not registered",
-    "The schedule tensorizes with `{0}`, which is no intrinsic's name.",
-    "The argument `intrinsic` holds the name. Pass it on, without quotes.",
-)
 
 
 def _with_implementation(artefact: Artefact, name: str) -> Artefact:
@@ -51,43 +41,10 @@ class _Portable(Scheduled):
         return _with_implementation(super().produce(answer, request), intrinsics.PORTABLE)
 
 
-def _why_unmatched(loop: tirx.For) -> Finding | None:
-    """Says what keeps the nest from `loop` inwards from being the description's."""
-    nest = [loop]
-    while isinstance(nest[-1].body, tirx.For):
-        nest.append(nest[-1].body)
-    extents, inside = [int(level.extent) for level in nest], nest[-1].body
-    if isinstance(inside, tirx.SeqStmt):
-        message = "The loop that `tensorize` is given holds the zeroing as well as the sum."
-        advice = "Only the 16 outputs and the 4 terms may lie inside the loop over groups of terms."
-    elif extents != [16, 4]:
-        message = f"From this loop inwards the extents are {extents}, and the description's are [16, 4]."
-        advice = "Split off the inner 16 outputs and the inner 4 terms, put them last, and name the first."
-    elif any(level.kind != tirx.ForKind.SERIAL for level in nest):
-        message = "One of the two innermost loops is marked, and the description's loops are plain."
-        advice = "Neither vectorize nor unroll them: the intrinsic replaces both."
-    elif isinstance(inside, s_tir.SBlockRealize) and not isinstance(inside.predicate, tirx.IntImm):
-        message = "A split does not divide its loop, so the block has a condition that the description lacks."
-        advice = "The batch is a multiple of the argument `rows`, and not always of any other number."
-    else:
-        return None
-    return Finding("tensorize-loops", message, advice=advice)
-
-
 def _call(answer: Answer, sch: s_tir.Schedule, given: Given) -> None:
     portable = intrinsics.implementation(intrinsics.PORTABLE)
-    s_tir.TensorIntrin.register(_NAME, intrinsics.description, portable, override=True)
-    answer(sch, _NAME, given["rows"])
-
-
-def _failed_tensorize(error: Exception) -> Finding | None:
-    """TVM's message does not say which loop `tensorize` was given, but the frame of that call does."""
-    for frame, _ in walk_tb(error.__traceback__):
-        if frame.f_code.co_name == "tensorize" and "block_or_loop" in frame.f_locals:
-            sch, loop = frame.f_locals["self"], frame.f_locals["block_or_loop"]
-            is_loop = isinstance(loop, s_tir.schedule.LoopRV) and "no longer exists" not in str(error)
-            return _why_unmatched(sch.get(loop)) if is_loop else None
-    return None
+    s_tir.TensorIntrin.register(tensorizing.NAME, intrinsics.description, portable, override=True)
+    answer(sch, tensorizing.NAME, given["rows"])
 
 
 def _case(draw: Draw, rows: int, batch: int, inputs: int, outputs: int) -> Case:
@@ -95,13 +52,6 @@ def _case(draw: Draw, rows: int, batch: int, inputs: int, outputs: int) -> Case:
     label = f"a batch of {batch} with {inputs} inputs and {outputs} outputs, in tiles of {rows} rows"
     expected, sizes = x.astype("int32") @ weight.T.astype("int32"), (batch, inputs, outputs)
     return case(x, pack_weight(weight), label=label, expected=expected, sizes=sizes, rows=rows)
-
-
-def _uses_its_argument(attempt: Attempt) -> Iterator[Finding]:
-    for name in attempt.artefact.intrinsics.keys() - {_NAME}:
-        message = f"The schedule tensorizes with `{name}`, not with the intrinsic that it was given."
-        advice = "Pass `intrinsic` on: another CPU needs another one."
-        yield Finding("fixed-intrinsic", message, advice=advice)
 
 
 def _row_loop(placed: Placed, rows: int) -> tuple[str, bool]:
@@ -148,11 +98,13 @@ def _in_assembly(attempt: Attempt) -> Iterator[str]:
 
 @exercise(
     _Portable(lambda given: int8_dense(*given["sizes"]), _call),
-    errors=[_failed_tensorize, _UNKNOWN_NAME],
+    errors=tensorizing.errors(
+        "The batch is a multiple of the argument `rows`, and not always of any other number."
+    ),
     secret_cases=lambda draw: [
         _case(draw, 2, 10, 4 * int(draw.integers(5, 12)), 16 * int(draw.integers(2, 5)))
     ],
-    requires=_uses_its_argument,
+    requires=tensorizing.uses_its_argument,
     structure=_structure,
     notes=_in_assembly,
     allows=("tirx.call_llvm_pure_intrin",),
