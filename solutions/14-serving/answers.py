@@ -112,7 +112,61 @@ class Server:
 SHORTEST_FIRST = "self.waiting = deque(sorted([*self.waiting, request], key=lambda one: one.length))"
 PUBLISH = "self.pool.publish(request.tokens[: request.fed], request.table)"
 
+KEY_PAGE = "page = tables[first, n]\n                for m"
+VALUE_PAGE = "page = tables[first, n]\n                    for slot"
+A_VARIABLE = "level = inverse * x[i, g, c]\n                    codes[i, g, c] = T"
+A_COPY = """copy = T.alloc_buffer((pages, PAGE), "float32")
+            for slot in range(PAGE):
+                copy[0, slot] = 0.0
+            sums = T.alloc"""
+
 ANSWERS = [
+    right("round_rows", ("x[i, g, c] * inverse", "x[i, g, c] / units[i, g]"), ("T.nearbyint", "T.round")),
+    wrong("round_rows", ("T.abs(x[i, g, c])", "x[i, g, c]"), code="unit"),
+    wrong("round_rows", ("T.nearbyint", ""), code="rounding"),
+    wrong("round_rows", ("offset * total", "total"), code="excess"),
+    wrong("round_rows", ("offset * total", "128 * total"), code="excess"),
+    wrong(
+        "round_rows",
+        ("codes[i, g, c] = T", A_VARIABLE),
+        ("x[i, g, c] * inverse))", "level))"),
+        code="vectorized-variable",
+    ),
+    wrong("round_rows", ("1e-30", "1e-8"), code="unit-floor"),
+    wrong("round_rows", ("T.vectorized(group)", "range(group)"), score=1.5),
+    wrong("round_rows", ("T.parallel", "range"), score=1.5),
+    right("integer_schedule", ("sch.reorder(quad, *rows, vector,", "sch.reorder(quad, vector, *rows,")),
+    right("integer_schedule", ("sch.tensorize", "sch.unroll(quad)\n    sch.tensorize")),
+    wrong("integer_schedule", ("sch.tensorize(lane, intrinsic)", "pass"), says="ordinary loops", score=3),
+    wrong("integer_schedule", ("sch.reorder(panel, tile,", "sch.reorder(tile, panel,"), score=5),
+    wrong(
+        "integer_schedule", ("sch.reorder(quad, *rows, vector,", "sch.reorder(*rows, vector, quad,"), score=5
+    ),
+    wrong("integer_schedule", ("sch.unroll(loop)", "pass"), says="Independent sums", score=5),
+    wrong("integer_schedule", ("sch.vectorize(lane)", "pass"), says="Scaling", score=5),
+    wrong("integer_schedule", ("[None, 16]", "[None, 8]"), code="tensorize-loops"),
+    wrong(
+        "integer_schedule",
+        ("(lane, intrinsic)", '(lane, signed_dot("llvm").register())'),
+        code="fixed-intrinsic",
+    ),
+    right("paged_attention", ("T.unroll", "range"), ("T.min(PAGE, end - n * PAGE)", "PAGE")),
+    wrong("paged_attention", (KEY_PAGE, KEY_PAGE.replace("tables[first, n]", "n")), code="table-ignored"),
+    wrong("paged_attention", (VALUE_PAGE, VALUE_PAGE.replace("tables[first, n]", "n")), code="table-ignored"),
+    wrong("paged_attention", ("-query_excess[m]", "0"), code="excess"),
+    wrong("paged_attention", ("query_units[m] * key_units", "key_units"), code="units"),
+    wrong("paged_attention", ("seen[m], end", "end, end"), code="mask"),
+    wrong("paged_attention", ("mixed[m, c] = 0.0", "T.evaluate(0)"), code="read-before-written"),
+    wrong("paged_attention", ("T.vectorized(strip)", "range(strip)"), says="Values on vectors"),
+    wrong("paged_attention", ("sums = T.alloc", A_COPY), says="No copy"),
+    wrong(
+        "paged_attention",
+        (
+            "range((end + PAGE - 1) // PAGE):\n                " + KEY_PAGE,
+            "range(pages):\n                " + KEY_PAGE,
+        ),
+        says="Only the user's pages",
+    ),
     right("nucleus", FULL_SORT),
     wrong("nucleus", "def nucleus(logits, temperature, top_p): return likeliest(logits)", code="too-few"),
     wrong("nucleus", ("top_p * total) + 1]", "top_p * total)]"), code="too-few"),

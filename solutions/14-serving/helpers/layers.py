@@ -20,7 +20,7 @@ from .weights import Form
 
 #: The sizes that vary from step to step: the rows, the product's tiles, and attention's tiles and lone rows.
 VARYING = ("rows", "tiles", "tiled", "lone")
-_ROUNDED = ("codes", "steps", "excess")
+_ROUNDED = ("codes", "units", "excess")
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,12 @@ def model_calls(
     embed = short(small.embed(rows, forms["embedding"]))
     calls: list[Call] = [(embed, ("tokens", "embedding.weights", "embedding.scales", "stream", "branch"))]
     for n in range(config.layers):
-        paged = ("positions", "tables", f"{n}.keys", f"{n}.key_steps", f"{n}.values")
+        paged = ("positions", "tables", f"{n}.keys", f"{n}.key_units", f"{n}.values")
         calls += [
             *normed(f"{n}.attention_norm", f"{n}.qkv", "wide"),
             (turn, ("wide", "positions", "cos", "sin", "turned")),
             (round_heads, ("turned", *_ROUNDED)),
-            (write, ("codes", "steps", "wide", *paged)),
+            (write, ("codes", "units", "wide", *paged)),
             *((kernel, (firsts, *_ROUNDED, *paged, "floats")) for firsts, kernel in attentions.items()),
         ]
         middle = len(calls)

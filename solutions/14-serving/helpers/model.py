@@ -58,7 +58,7 @@ class PagedModel:
         most = dict.fromkeys(VARYING, rows) | {"tiles": rows // TILE}
         self.program = program = Program(functions, held, most, target)
         self.seconds = {"quantising": packed - began, "compiling": time.perf_counter() - packed}
-        a_layer = sum(len(program.bytes[f"0.{name}"]) for name in ("keys", "key_steps", "values"))
+        a_layer = sum(len(program.bytes[f"0.{name}"]) for name in ("keys", "key_units", "values"))
         self.position_bytes = config.layers * a_layer // (pages * PAGE)
 
         self._tile = sizes_for(config, pages, 1, 1, True, target).tile

@@ -12,48 +12,55 @@ from course_utils.llm.lowering import AHEAD, LINE, fetch
 
 #: The attribute that marks an attention kernel whose pages come from main memory.
 COLD = "cold_pages"
+_MATRIX = ("weights", "scales")
 _KEYS_AHEAD = 512  # In words, which makes two pages of a usual head.
 
 
-def _hints(loads: list[Any], panels: tirx.For, tiles: tirx.For | None) -> list[Any]:
-    """Gives the prefetches for one turn of a loop, whose `loads` read neighbouring vectors of one buffer."""
-    buffer, first = loads[0].source, loads[0].indices[0].base
-    count = len(set(map(tvm_ffi.structural_hash, loads))) * int(loads[0].indices[0].lanes)
-    panel = prod(map(int, buffer.shape)) // int(panels.extent)
-    if buffer.name == "scales":
-        return [fetch(buffer, first + panel)]
-    if tiles is None:
-        return [fetch(buffer, first + AHEAD + n) for n in range(0, count, LINE)]
-    share, line = tirx.truncdiv(count + tiles.extent - 1, tiles.extent), tirx.Var("line", "int32")
-    turn = tiles.loop_var * (panel // count) + (first - panels.loop_var * panel) // count
-    hint = fetch(buffer, (panels.loop_var + 1) * panel + turn * share + line * LINE, cache=2)
-    return [tirx.For(line, 0, tirx.truncdiv(share + LINE - 1, LINE), tirx.ForKind.SERIAL, hint)]
+def _vector_loads(ir: Any, name: str) -> list[Any]:
+    loads = find_all(ir, tvm.ir.TensorLoad)
+    return [load for load in loads if load.source.name == name and isinstance(load.indices[0], tirx.Ramp)]
+
+
+def _lines(buffer: Any, first: Any, count: Any, cache: int) -> tirx.For:
+    line = tirx.Var("line", "int32")
+    return tirx.For(line, 0, count, tirx.ForKind.SERIAL, fetch(buffer, first + line * LINE, cache))
 
 
 def prefetch_weights(kernel: tirx.PrimFunc, _module: Any, _context: Any) -> tirx.PrimFunc:
-    """In a lowered product, has each tile of rows ask for its share of the next panel.
+    """In a lowered product, has each tile of rows ask for its share of the next panel, group by group.
 
     Memory then works all the while. Otherwise the first tile waits for it, and it is idle during the others.
+    A schedule whose parallel loop is not the one over the panels gets hints that are useless, and harmless.
     """
-    loops, left = find_all(kernel, tirx.For), ["weights", "scales"]
+    loops, weights, scales = find_all(kernel, tirx.For), *(_vector_loads(kernel, n) for n in _MATRIX)
     panels = next((loop for loop in loops if loop.kind == tirx.ForKind.PARALLEL), None)
     tiles = next((loop for loop in loops if not isinstance(loop.extent, tirx.IntImm)), None)
+    if panels is None or not weights or not scales:
+        return kernel
+    its_bytes, its_scales = (
+        prod(map(int, loads[0].source.shape)) // int(panels.extent) for loads in (weights, scales)
+    )
+    # This is the number of scales in one turn of the loop over the groups, and where they start.
+    width = len(set(map(tvm_ffi.structural_hash, scales))) * int(scales[0].indices[0].lanes)
+    first, groups = scales[0].indices[0].base, max(1, its_scales // width)
+    lines, hints = its_bytes // groups // LINE, [fetch(scales[0].source, first + its_scales)]
+    if tiles is None:
+        hints.append(_lines(weights[0].source, first * (its_bytes // its_scales) + AHEAD, lines, cache=1))
+    else:
+        share = tirx.truncdiv(lines + tiles.extent - 1, tiles.extent)
+        turn = tiles.loop_var * groups + (first - panels.loop_var * its_scales) // width
+        ahead = (panels.loop_var + 1) * its_bytes + turn * share * LINE
+        hints.append(_lines(weights[0].source, ahead, share, cache=2))
 
     def with_hints(loop: tirx.For) -> tirx.For:
-        """Inner loops come first, so a buffer's hints go into the innermost loop that reads it."""
-        body = list(loop.body.seq) if isinstance(loop.body, tirx.SeqStmt) else [loop.body]
-        vectors = [
-            load for load in find_all(loop, tvm.ir.TensorLoad) if isinstance(load.indices[0], tirx.Ramp)
-        ]
-        found = {name: loads for name in left if (loads := [v for v in vectors if v.source.name == name])}
-        for name, loads in found.items():
-            left.remove(name)
-            body[:0] = _hints(loads, panels, tiles)
-        return (
-            tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, tirx.SeqStmt(body)) if found else loop
-        )
+        """Inner loops come first, so the hints go into the innermost loop that reads the scales."""
+        if not hints or not _vector_loads(loop, "scales"):
+            return loop
+        body = [*hints, *(loop.body.seq if isinstance(loop.body, tirx.SeqStmt) else [loop.body])]
+        hints.clear()
+        return tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, tirx.SeqStmt(body))
 
-    return kernel if panels is None else tvm_ffi.structural_map(kernel, (tirx.For, with_hints))
+    return tvm_ffi.structural_map(kernel, (tirx.For, with_hints))
 
 
 def prefetch_cache(kernel: tirx.PrimFunc, _module: Any, _context: Any) -> tirx.PrimFunc:

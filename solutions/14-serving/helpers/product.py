@@ -18,7 +18,7 @@ def integer_product(form: Form, tiles: Any, tile: int) -> tirx.PrimFunc:
     """Multiplies `tiles` tiles of `tile` rows by a matrix. Its blocks are `dots` and `product`."""
     panels, groups, quads = form.outputs // form.panel, form.inputs // form.group, form.group // 4
     codes = te.placeholder((tiles, tile, groups, quads, 4), "int8", "codes")
-    steps = te.placeholder((tiles, tile, groups), "float32", "steps")
+    units = te.placeholder((tiles, tile, groups), "float32", "units")
     excess = te.placeholder((tiles, tile, groups), "int32", "excess")
     dtype = "uint8" if form.offset else "int8"
     words = quads * form.bits // 8
@@ -44,11 +44,11 @@ def integer_product(form: Form, tiles: Any, tile: int) -> tirx.PrimFunc:
         exact = dots[tile, row, panel, group, lane]
         if form.offset:
             exact -= excess[tile, row, group]
-        unit = steps[tile, row, group] * scales[panel, group, lane].astype("float32")
+        unit = units[tile, row, group] * scales[panel, group, lane].astype("float32")
         return te.sum(exact.astype("float32") * unit, group)
 
     product = te.compute((tiles, tile, panels, form.panel), scaled, "product")
-    return te.create_prim_func([codes, steps, excess, stored, scales, product])
+    return te.create_prim_func([codes, units, excess, stored, scales, product])
 
 
 def scheduled_product(
@@ -58,6 +58,7 @@ def scheduled_product(
     sch = s_tir.Schedule(integer_product(form, tiles, tile))
     schedule(sch, signed_dot(target, form.bits).register())
     if form.bits == 4:
+        sch = s_tir.Schedule(sch.mod)  # After `tensorize`, the old one's record of who reads what is stale.
         (reader,) = sch.get_consumers("nibbles")
         blocks = find_all(sch.mod["main"], s_tir.SBlockRealize)
         placed = next(one for one in blocks if one.block.same_as(sch.get(reader)))

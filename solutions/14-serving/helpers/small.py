@@ -28,7 +28,7 @@ def embed(rows: Any, form: Form) -> tirx.PrimFunc:
     def look_up(
         tokens: T.Buffer((rows,), "int32"),
         table: T.Buffer((panels, groups, quads, panel, 4), "uint8" if form.offset else "int8"),
-        units: T.Buffer((panels, groups, panel), "float16"),
+        scales: T.Buffer((panels, groups, panel), "float16"),
         stream: T.Buffer((rows, groups, quads, 4), "float32"),
         branch: T.Buffer((rows, groups, quads, 4), "float32"),
     ) -> None:
@@ -36,7 +36,7 @@ def embed(rows: Any, form: Form) -> tirx.PrimFunc:
             for g, q in T.grid(groups, quads):
                 for b in T.vectorized(4):
                     stream[i, g, q, b] = 0.0
-                    branch[i, g, q, b] = T.float32(units[tokens[i] // panel, g, tokens[i] % panel]) * (
+                    branch[i, g, q, b] = T.float32(scales[tokens[i] // panel, g, tokens[i] % panel]) * (
                         T.float32(table[tokens[i] // panel, g, q, tokens[i] % panel, b]) - form.offset
                     )
 
@@ -120,18 +120,18 @@ def write_pages(sizes: Sizes) -> tirx.PrimFunc:
     @T.prim_func(s_tir=True)
     def write(
         words: T.Buffer((rows, heads + kv_heads, sizes.quads), "int32"),
-        steps: T.Buffer((rows, heads + kv_heads), "float32"),
+        units: T.Buffer((rows, heads + kv_heads), "float32"),
         qkv: T.Buffer((rows, heads + 2 * kv_heads, size), "float32"),
         positions: T.Buffer((rows,), "int32"),
         tables: T.Buffer((rows, pages), "int32"),
         keys: T.Buffer((kv_heads, pages, sizes.quads, PAGE), "int32"),
-        key_steps: T.Buffer((kv_heads, pages, PAGE), "float32"),
+        key_units: T.Buffer((kv_heads, pages, PAGE), "float32"),
         values: T.Buffer((kv_heads, pages, PAGE, size), "float16"),
     ) -> None:
         for k, i in T.grid(kv_heads, rows):
             page = tables[i, positions[i] // PAGE]
             slot = positions[i] % PAGE
-            key_steps[k, page, slot] = steps[i, heads + k]
+            key_units[k, page, slot] = units[i, heads + k]
             for quad in range(sizes.quads):
                 keys[k, page, quad, slot] = words[i, heads + k, quad]
             for c in T.vectorized(size):

@@ -1,0 +1,110 @@
+"""Rounding rows to 8 bits, and what both hand-written kernels are watched for."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from tvm import tirx
+
+from course_utils.authoring import (
+    Attempt,
+    Case,
+    Draw,
+    Finding,
+    MistakeTable,
+    Module,
+    Property,
+    alike,
+    case,
+    exercise,
+    vector_lanes,
+)
+
+
+def strays(attempt: Attempt) -> Iterator[Finding]:
+    """A race, a stray index or a read of fresh memory shows in the numbers only by luck."""
+    run = attempt.watch(attempt.case.inputs, attempt.case.expected)
+    if event := run.doubts.get("open-length", run.stop):
+        yield event.finding
+
+
+def doubts(attempt: Attempt) -> list[Finding]:
+    """Gives what the watched run saw that may explain wrong numbers."""
+    cause = attempt.watch(attempt.case.inputs, attempt.case.expected).cause
+    return [cause.finding] if cause else []
+
+
+def _rounded(
+    x: np.ndarray,
+    offset: int,
+    top: Callable[..., Any] = lambda x: abs(x).max(2),
+    levels: int = 127,
+    whole: Callable[..., Any] = np.rint,
+    total: Callable[..., Any] = lambda codes: codes.sum(2),
+    times: int | None = None,
+) -> tuple[np.ndarray, ...]:
+    units = top(x) / levels
+    codes = whole(x / np.where(units == 0, 1, units)[..., None]).astype("int64").astype("int8")
+    return codes, units, (total(codes).astype("int32") * (offset if times is None else times))
+
+
+def _fits(found: Any, supposed: Any) -> bool:
+    """Without rounding, a division's last digit decides whether a group's largest code is 126 or 127."""
+    is_other = found[0] != supposed[0]
+    is_near = is_other.any() and (abs(supposed[0][is_other]) >= 126).all() and alike(found[1], supposed[1])
+    return bool(is_near or alike(found, supposed))
+
+
+_TABLE = MistakeTable(_rounded, at_once=2, fits=_fits)
+_slip = _TABLE.mistakes("unit", "A group's unit is the largest `T.abs` of its own elements, over 127.")
+_slip("The unit comes from the largest element, and not the largest magnitude.", top=lambda x: x.max(2))
+_slip("The search carries on from the group before.", top=lambda x: np.maximum.accumulate(abs(x).max(2), 1))
+_slip("A whole row has one unit.", top=lambda x: abs(x).max((1, 2))[:, None] + 0 * x[..., 0])
+_slip("The unit is the largest magnitude over 128, and the code 128 does not fit a byte.", levels=128)
+_slip = _TABLE.mistakes("rounding", "Apply `T.nearbyint` before the cast.")
+_slip("The codes are cut towards 0, and not rounded.", whole=np.trunc)
+_slip("Adding a half before the cast rounds only the positive codes.", whole=lambda x: np.trunc(x + 0.5))
+_slip = _TABLE.mistakes("excess", "Add each group's codes to a new `T.int32(0)`, and multiply by `offset`.")
+_slip("The excess is not multiplied by `offset`.", times=1)
+_slip("The excess uses 128, where this CPU has another `offset`.", times=128)
+_slip("The sum of the codes overflows a byte.", total=lambda codes: codes.sum(2).astype("int8"))
+_slip("The sum of the codes carries on from the group before.", total=lambda codes: codes.sum(2).cumsum(1))
+
+
+def _explain(attempt: Attempt) -> list[Finding]:
+    known = _TABLE.matching(tuple(attempt.outputs), attempt.case.inputs[0], attempt.case.given["offset"])
+    if not known and attempt.outputs[1].max() > 1e-11 > attempt.case.expected[1].max():
+        message, advice = "Small groups get too large a unit.", "Guard against 0 with a far smaller number."
+        return [Finding("unit-floor", message, advice=advice)]
+    return known or doubts(attempt)
+
+
+def _budget(attempt: Attempt) -> Iterator[Property]:
+    kernel = attempt.kernel
+    writing = [placed for placed in kernel.blocks() if placed.block.stores(kernel.params[1].name)]
+    yield min((vector_lanes(kernel, placed, "Codes on vectors") for placed in writing), key=lambda p: p.ok)
+    is_shared = all(any(loop.kind == "parallel" for loop in placed.loops) for placed in writing)
+    found = "a parallel loop" if is_shared else "no parallel loop around the codes"
+    yield Property("Threads", is_shared, found, "a parallel loop", "Loop over the rows with `T.parallel`.")
+
+
+def _case(draw: Draw, label: str, shape: tuple[int, int, int], offset: int, scale: float = 1) -> Case:
+    """No element lies near the middle of two codes, where the last digit of a division would decide."""
+    levels = draw.integers(-126, 127, shape) + draw.uniform(-0.45, 0.45, shape)
+    place = draw.integers(0, shape[2], (*shape[:2], 1))
+    np.put_along_axis(levels, place, draw.choice([-127, 127], place.shape), 2)
+    x = (levels * scale * draw.uniform(0.002, 0.05, place.shape)).astype("float32")
+    if scale < 1:
+        x[0, 1] = 0
+    return case(x, label=label, expected=_rounded(x, offset), groups=shape[1], group=shape[2], offset=offset)
+
+
+@exercise(
+    Module(lambda answer, given: answer(tirx.Var("rows", "int32"), *given.values()), returns="PrimFunc"),
+    before_run=strays,
+    explain=_explain,
+    structure=_budget,
+)
+def round_rows(draw: Draw) -> Iterator[Case]:
+    yield _case(draw, "3 rows of 4 groups of 32", (3, 4, 32), 128)
+    yield _case(draw, "groups of 64 near 1e-12, one of zeros, and an offset of 8", (2, 3, 64), 8, 4e-12)
