@@ -1,9 +1,12 @@
 """Draws a quiz's forms from the lessons' kinds of question, and proves that a kind is fit to be drawn."""
 
 import hashlib
+import re
 import runpy
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +23,9 @@ _TRIES = 60
 #: `verify` draws so many questions of each kind, and a quiz needs at least so many that differ.
 _SAMPLE, _FEWEST = 12, 6
 _MOST_LINES = 45
+#: So many questions are looked at for one whose key can take a rank that is due.
+_CANDIDATES = 4
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
 
 @dataclass(frozen=True)
@@ -59,8 +65,10 @@ class Deck:
     draw: Draw
     dealt: dict[object, Question] = field(default_factory=dict)
     is_spent: bool = False
+    #: How often the key has had so many choices below it.
+    ranks: Counter[int] = field(default_factory=Counter)
 
-    def _new(self) -> Question | None:
+    def _fresh(self) -> Iterator[Question]:
         assert self.kind.make
         for _ in range(_TRIES):
             with checks.blaming(self.path):
@@ -69,7 +77,17 @@ class Deck:
                 raise self.fault(f"gives a {type(made).__name__}, where `ask(...)` or `which(...)` belongs")
             is_fit = made and (made.wrong is None or len(made.wrong) >= self.kind.choices - 1)
             if made and is_fit and (made.text, made.answer) not in self.dealt:
-                return self.dealt.setdefault((made.text, made.answer), made)
+                yield made
+
+    def _new(self) -> Question | None:
+        found = []
+        for made in islice(self._fresh(), _CANDIDATES):
+            found.append((excess := self._excess(made), made))
+            if not excess:
+                break
+        if found:
+            made = min(found, key=lambda one: one[0])[1]
+            return self.dealt.setdefault((made.text, made.answer), made)
         if not self.dealt:
             raise self.fault(
                 f"gave no question with one right choice and {self.kind.choices - 1} that are wrong and "
@@ -77,18 +95,47 @@ class Deck:
             )
         return None
 
+    def _possible_ranks(self, made: Question) -> list[int]:
+        """Gives each number of choices that can be offered below the key. Unordered choices give none."""
+        lower, higher = _around(made)
+        most = self.kind.choices - 1
+        return [below for below in range(most + 1) if most - len(higher) <= below <= len(lower)]
+
+    def _excess(self, made: Question) -> int:
+        """Says how much more often than the rarest rank this key's best rank has been dealt."""
+        rarest = min(self.ranks[below] for below in range(self.kind.choices))
+        return min((self.ranks[below] - rarest for below in self._possible_ranks(made)), default=0)
+
     def deal(self) -> Item:
         made = None if self.is_spent else self._new()
         self.is_spent = not made
         made = made or self.draw.pick(self.dealt.values())
         if made.wrong is None:
             return Item(self.name, made.text, made.answer)
-        wrong = self.draw.picks(made.wrong.items(), self.kind.choices - 1)
-        choices = self.draw.picks([(made.answer, ""), *wrong], self.kind.choices)
-        return Item(self.name, made.text, made.answer, tuple(Choice(*choice) for choice in choices))
+        count = self.kind.choices - 1
+        if ranks := self._possible_ranks(made):
+            # The key takes the rank that it has had least often, so that no rank is a good guess.
+            below = min(self.draw.picks(ranks, len(ranks)), key=self.ranks.__getitem__)
+            self.ranks[below] += 1
+            lower, higher = _around(made)
+            offered = self.draw.picks(lower, below) + self.draw.picks(higher, count - below)
+        else:
+            offered = self.draw.picks(made.wrong, count)
+        choices = [Choice(made.answer), *(Choice(text, made.wrong[text]) for text in offered)]
+        return Item(self.name, made.text, made.answer, tuple(self.draw.picks(choices, len(choices))))
 
     def fault(self, words: str) -> CourseError:
         return CourseError(f"{self.path}: the kind `{self.name.rpartition('/')[2]}` {words}.")
+
+
+def _around(made: Question) -> tuple[list[str], list[str]]:
+    """Gives the wrong choices below the key and those above, if they differ from it in numbers alone."""
+    wrong = list(made.wrong or ())
+    numbers = {text: [float(one) for one in _NUMBER.findall(text)] for text in (made.answer, *wrong)}
+    if len({_NUMBER.sub("0", text) for text in numbers}) > 1:
+        return [], []
+    lower = [text for text in wrong if numbers[text] < numbers[made.answer]]
+    return lower, [text for text in wrong if text not in lower]
 
 
 def questions_file(course: Course, name: str) -> Path | None:

@@ -3,7 +3,7 @@
 from course_utils.authoring import stock_cases, tensorizing
 from course_utils.authoring.answers import right, wrong
 from course_utils.authoring.lesson import runs_in_extern, term_settings, towards
-from course_utils.authoring.questions import ask, mistaken, printed, question, which
+from course_utils.authoring.questions import ask, crossed, mistaken, printed, question, which
 from course_utils.diagnose import blocks, layers
 from course_utils.diagnose.mistakes import Mistake, MistakeTable
 from course_utils.diagnose.numbers import alike, as_numbers, differs, same
@@ -79,6 +79,7 @@ __all__ = [
     "compare",
     "compare_tiling",
     "costs",
+    "crossed",
     "differs",
     "exercise",
     "explained",

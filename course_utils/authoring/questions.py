@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import product, zip_longest
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from course_utils.render.nest import loops_view
 
 #: The characters of code that fit across a printed page.
 WIDTH = 96
+#: For each mistake's sentence, the keyword arguments with which a function makes that mistake.
+Slips = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -53,34 +55,51 @@ def question(
     return Kind(make, choices, needs)
 
 
-def ask(text: str, answer: Any, wrong: Mapping[str, Any] | None = None) -> Question:
+def ask(text: str, answer: Any, wrong: Mapping[str, Any] | None = None, cause: str = "{}") -> Question:
     """Asks for a value. `wrong` gives, for each mistake's sentence, the value that the mistake leads to.
 
     A wrong value is offered only if a reader can tell it from the answer, and from the other choices.
+    `cause` is what it is told, with its sentence in place of `{}`.
     """
     if wrong is None:
         return Question(text, printed(answer), None)
     kept, choices = [answer], {}
-    for cause, value in wrong.items():
+    for sentence, value in wrong.items():
         if value is not None and not any(_is_near(value, other) for other in kept):
             kept.append(value)
-            choices[printed(value)] = cause
+            choices[printed(value)] = cause.replace("{}", sentence)
     return Question(text, printed(answer), choices)
 
 
 def which(
-    text: str, wanted: Any, outcomes: Mapping[str, Any], cause: str = "That gives {}."
+    text: str, wanted: Any, outcomes: Mapping[str, Any], cause: str | Mapping[str, str] = "That gives {}."
 ) -> Question | None:
     """Asks for the choice whose outcome is `wanted`. It gives None unless exactly one choice has it.
 
-    `cause` is what a wrong choice is told, with its own outcome in place of `{}`.
+    `cause` is what a wrong choice is told, with its own outcome in place of `{}`. It may be a dict by choice.
     """
     near = [choice for choice, outcome in outcomes.items() if _is_near(outcome, wanted)]
     if len(near) != 1 or printed(outcomes[near[0]]) != printed(wanted):
         return None
-    wrong = {key: cause.replace("{}", printed(value)) for key, value in outcomes.items() if key != near[0]}
+    causes = dict.fromkeys(outcomes, cause) if isinstance(cause, str) else cause
+    wrong = {key: causes[key].replace("{}", printed(one)) for key, one in outcomes.items() if key != near[0]}
     # A block ends its sentence, and a full stop after it would stand on a line of its own.
     return Question(text, near[0], {key: why.replace("```\n\n.", "```\n\n") for key, why in wrong.items()})
+
+
+def crossed(
+    draw: Draw, compute: Callable[..., Any], first: Slips, second: Slips | None = None
+) -> tuple[Any, dict]:
+    """Gives `compute()`, and by sentence what two mistakes make of it, each alone and both together.
+
+    Among four such choices, the right one is not the one that is most like the others. One mistake is drawn
+    from each table, or else both from `first`, and the two change different arguments.
+    """
+    pairs = product(first.items(), (second or first).items())
+    if not (apart := [(a, b) for a, b in pairs if not a[1].keys() & b[1].keys()]):
+        raise ValueError("`crossed` needs two mistakes that change different arguments")
+    (one, a), (two, b) = draw.pick(apart)
+    return compute(), {one: compute(**a), two: compute(**b), f"{one} {two}": compute(**a, **b)}
 
 
 def mistaken(source: Exercise | MistakeTable | Layer, /, *inputs: Any, **given: Any) -> tuple[Any, dict]:

@@ -72,10 +72,14 @@ def refused_step(draw: Draw):
             return "refuses"
         return "accepts"
 
+    def why(step: str) -> str:
+        if "unroll" in step:
+            return "TVM accepts it. Unrolling keeps the turns in their order, so it suits any loop."
+        return "TVM accepts it. That loop's turns write different elements of `C`, so they may run at once."
+
     outcomes = {f"`{step}`": outcome(step) for step in draw.picks(steps, 4)}
     text = _opening(sizes, [first]) + "Each choice is tried alone as the next step. Which does TVM refuse?"
-    cause = "TVM {} it. Only the turns of a reduction may not run at the same moment."
-    return which(text, "refuses", outcomes, cause)
+    return which(text, "refuses", outcomes, {choice: why(choice) for choice in outcomes})
 
 
 @question(needs="matmul_loops")
@@ -90,6 +94,5 @@ def product_mistake(draw: Draw):
 @question(needs="small_conv")
 def convolution(draw: Draw):
     x, k = draw.small(2, 4, low=1, high=4), draw.small(2, 2, low=-2, high=2)
-    right, wrong = mistaken(_CONV, x, k)
-    text = f"The kernel `K` slides over the image `X`, as in the lesson's convolution.{printed(X=x, K=k)}"
-    return ask(text + "What is the output?", right, wrong)
+    text = f"A convolution slides the kernel `K` over the image `X`, with no padding.{printed(X=x, K=k)}"
+    return ask(text + "What is the output?", *mistaken(_CONV, x, k), "That comes of a mistake. {}")

@@ -4,27 +4,30 @@ import re
 
 from tvm import te, topi
 
-from course_utils.authoring import Draw, ask, layers, mistaken, printed, question, which
+from course_utils.authoring import Draw, ask, crossed, layers, mistaken, printed, question, which
 
 
 @question
 def refused_rule(draw: Draw):
     (rows, columns), n = draw.sizes(2), draw.integers(2, 10)
     # Each refused rule has a look-alike, so that no word or length gives it away.
-    rules = [
+    inside = "TVM accepts it. The reduction is the outermost operation, and anything may stand inside it."
+    refused = [
         f"te.sum(x[i, k], axis=k) * {n}",
-        f"te.sum(x[i, k] * {n}, axis=k)",
         f"te.max(x[i, k], axis=k) - {n}",
-        f"te.max(x[i, k] - {n}, axis=k)",
         "te.exp(te.sum(x[i, k], axis=k))",
-        "te.sum(te.exp(x[i, k]), axis=k)",
         f"te.min(te.sum(x[i, k], axis=k), {n})",
-        f"te.sum(te.min(x[i, k], {n}), axis=k)",
         f"min(x[i, 0] * {n}, x[i, 1])",
-        f"te.min(x[i, 0], x[i, 1]) * {n}",
         f"x[i, 0] if x[i, 1] > {n} else x[i, 1]",
-        f"te.if_then_else(x[i, 1] > {n}, x[i, 0], 1.0)",
     ]
+    causes = {
+        f"te.sum(x[i, k] * {n}, axis=k)": inside,
+        f"te.max(x[i, k] - {n}, axis=k)": inside,
+        "te.sum(te.exp(x[i, k]), axis=k)": inside,
+        f"te.sum(te.min(x[i, k], {n}), axis=k)": inside,
+        f"te.min(x[i, 0], x[i, 1]) * {n}": "TVM accepts it. With no `axis`, `te.min` is no reduction.",
+        f"te.if_then_else(x[i, 1] > {n}, x[i, 0], 1.0)": "TVM accepts it. Only Python's own `if` would fail.",
+    }
 
     def outcome(rule: str) -> str:
         names = {"te": te, "x": te.placeholder((rows, columns)), "k": te.reduce_axis((0, columns))}
@@ -38,8 +41,8 @@ def refused_rule(draw: Draw):
         f"`x` is a placeholder of shape ({rows}, {columns}), and `k` is `te.reduce_axis((0, {columns}))`. "
         f"Each choice is tried as the `RULE` in `te.compute(({rows},), lambda i: RULE)`. Which one fails?"
     )
-    cause = "TVM {} it: only arithmetic around a reduction fails, or Python's own `min` or `if`."
-    return which(text, "refuses", {f"`{rule}`": outcome(rule) for rule in draw.picks(rules, 4)}, cause)
+    outcomes = {f"`{rule}`": outcome(rule) for rule in [draw.pick(refused), *draw.picks(causes, 3)]}
+    return which(text, "refuses", outcomes, {f"`{rule}`": cause for rule, cause in causes.items()})
 
 
 @question
@@ -64,14 +67,12 @@ def layer_shapes(draw: Draw):
         "The kernel's height goes with the image's height.": {"window": (across, down)},
         "The pool drops the rows and columns that are left over.": {"rounds_up": True},
     }
-    (one, a), (two, b) = draw.pick(in_depth.items()), draw.pick(in_plane.items())
     text = (
         f"Images of shape {batch, channels, height, width} go through a convolution whose weight has shape "
         f"{filters, channels, down, across}, with stride 1 and no padding. A max-pool of size {size} "
         "follows, whose windows do not overlap. What is the shape of the result?"
     )
-    # With two mistakes alone and together, the right choice is not the one that is most like the others.
-    return ask(text, shape(), {one: shape(**a), two: shape(**b), f"{one} {two}": shape(**a, **b)})
+    return ask(text, *crossed(draw, shape, in_depth, in_plane))
 
 
 @question(needs="dense")
@@ -80,6 +81,12 @@ def dense_mistake(draw: Draw):
     results = mistaken(layers.dense("the layer"), x, weight)[1]
     # One of these is the same as transposing a square weight, and the other shows at a glance.
     wrong = {words: y for words, y in results.items() if not re.search("were stored|row 0", words)}
+    wrong = {
+        re.sub(r"only column 0 of the (\w+)", r"column 0 of the \1 in every term", words).replace(
+            "the data", "`x`"
+        ): y
+        for words, y in wrong.items()
+    }
     got = draw.pick(wrong.values())
     text = f"A dense layer with no bias should give `x @ weight.T`.{printed(x=x, weight=weight, y=got)}"
     return which(text + "It gives this `y` instead. Which mistake explains that?", got, wrong)

@@ -1,10 +1,12 @@
 """The kinds of quiz question on 02-extern. Each key comes from running the lines that a student reads."""
 
+from itertools import product
+
 import numpy as np
 import torch
 import tvm
 
-from course_utils.authoring import Draw, ask, question, which
+from course_utils.authoring import Draw, ask, crossed, question, which
 from course_utils.judge.watch import Allocations
 
 _VIEW, _COPY = "torch.from_dlpack(t)", "torch.from_numpy(t.numpy())"
@@ -16,7 +18,7 @@ _WRITES = [
     (_VIEW, "{p}.add({n})", "`{p}.add` returns a new tensor, and leaves `{p}` as it was."),
     (_VIEW, "{p} = {p} + {n}", "`{p} = ...` rebinds the name, and writes into nothing."),
     (_COPY, "{p}.add_({n})", "`.numpy()` makes a copy, so `{p}` is a view of that copy."),
-    ("t.numpy()", "{p} += {n}", "`{p}` is a copy."),
+    ("t.numpy()", "{p} += {n}", "`.numpy()` makes a copy, so writing to `{p}` leaves `t` as it was."),
 ]
 
 
@@ -35,25 +37,33 @@ def shared_memory(draw: Draw):
         return names["t"].numpy().item()
 
     # A reader who misjudges a line takes it for one that does the opposite.
-    (one, a), (two, b) = (
-        (write[2].format(p=p), {p: _WRITES[-1] if write in _WRITES[:3] else _WRITES[0]})
-        for p, _, write in draw.picks(writes, 2)
-    )
+    slips = {write[2].format(p=p): {p: _WRITES[-1 if write in _WRITES[:3] else 0]} for p, _, write in writes}
     text = f"Which number does the TVM tensor `t` hold after these lines?\n\n```\n{lines()}\n```"
-    return ask(text, held(), {one: held(**a), two: held(**b), f"{one} {two}": held(**a, **b)})
+    return ask(text, *crossed(draw, held, slips))
 
 
 @question
 def destination(draw: Draw):
     x, leftover, a, b = draw.picks(range(2, 10), 4)
-    firsts = [
-        draw.pick([f"out.copy_(x * {a})", f"out[...] = x * {a}", f"torch.mul(x, {a}, out=out)"]),
-        draw.pick([f"out = x * {a}", f"out = torch.mul(x, {a})", f"out.add_(torch.mul(x, {a}))"]),
+    rebinds, keeps = " `out = ...` only rebinds the name.", " Adding in place keeps the leftover."
+    missed = [
+        (f"out = x * {a}", rebinds),
+        (f"out = torch.mul(x, {a})", rebinds),
+        (f"out.add_(x * {a})", keeps),
     ]
-    seconds = [
-        draw.pick([f"out += {b}", f"out.add_({b})", f"out[...] = out + {b}"]),
-        draw.pick([f"out = out + {b}", f"out.add({b})", f"return out + {b}"]),
+    lost = [
+        (f"out = out + {b}", f" `out + {b}` is a new tensor, and not the destination."),
+        (f"out.add({b})", " `add` makes a new tensor, and leaves `out` as it was."),
+        (f"return out + {b}", " What an extern returns is ignored."),
     ]
+    first = draw.pick([f"out.copy_(x * {a})", f"out[...] = x * {a}", f"torch.mul(x, {a}, out=out)"])
+    second = draw.pick([f"out += {b}", f"out.add_({b})", f"out[...] = out + {b}"])
+    causes = {
+        f"`{one}; {two}`": "The caller finds {}." + why + more
+        for (one, why), (two, more) in product(
+            [(first, ""), draw.pick(missed)], [(second, ""), draw.pick(lost)]
+        )
+    }
 
     def found(body: str) -> float:
         tensors = [tvm.runtime.tensor(np.float32([value])) for value in (x, leftover)]
@@ -66,24 +76,23 @@ def destination(draw: Draw):
         f"destination, in which {leftover} is left over. After which lines does the caller find {a * x + b} "
         "there?"
     )
-    bodies = [f"{first}; {second}" for first in firsts for second in seconds]
-    cause = "The caller finds {}. A new tensor never reaches it, and adding in place keeps the leftover."
-    return which(text, a * x + b, {f"`{body}`": found(body) for body in bodies}, cause)
+    return which(text, a * x + b, {choice: found(choice.strip("`")) for choice in causes}, causes)
 
 
-_LINES = [
-    "torch.matmul(a.T, b.T, out=out)",
-    "torch.mul(a, b, out=out); out += c",
-    "out.add_(a.T); out.add_(b)",
-    "out += a * b",
-    "torch.add(a @ b, c.T, out=out)",
-    "out.copy_(torch.matmul(a.T, b))",
-    "out[...] = a * b + c",
-    "torch.matmul(a + b, b + c, out=out)",
-    "out += a * b; out += b @ c.T",
-    "out += a * b + b * c",
-    "torch.add(a * b + c, a @ c, out=out)",
-]
+#: Each line, and why it allocates what it does.
+_LINES = {
+    "torch.matmul(a.T, b.T, out=out)": "`.T` is a view, and `out=` writes in place",
+    "torch.mul(a, b, out=out); out += c": "both `out=` and `+=` write in place",
+    "out.add_(a.T); out.add_(b)": "`.T` is a view, and `add_` writes in place",
+    "out += a * b": "`a * b` is the one temporary",
+    "torch.add(a @ b, c.T, out=out)": "`a @ b` is the one temporary, since `.T` is a view",
+    "out.copy_(torch.matmul(a.T, b))": "the product is the one temporary, since `.T` is a view",
+    "out[...] = a * b + c": "the product and the sum are temporaries",
+    "torch.matmul(a + b, b + c, out=out)": "the two sums are temporaries",
+    "out += a * b; out += b @ c.T": "the two products are temporaries",
+    "out += a * b + b * c": "the two products and their sum are temporaries",
+    "torch.add(a * b + c, a @ c, out=out)": "the two products and the inner sum are temporaries",
+}
 
 
 @question
@@ -103,5 +112,5 @@ def temporaries(draw: Draw):
         f"`a`, `b`, `c` and `out` are square PyTorch tensors of {size} MB each. "
         f"Which choice allocates exactly {wanted} MB of temporaries in all?"
     )
-    cause = "That allocates {} MB. Each result that is not written in place is a tensor, and `.T` is a view."
-    return which(text, wanted, outcomes, cause)
+    causes = {f"`{line}`": f"That allocates {{}} MB: {why}." for line, why in _LINES.items()}
+    return which(text, wanted, outcomes, causes)

@@ -4,7 +4,16 @@ from itertools import combinations
 
 from tvm import s_tir, te
 
-from course_utils.authoring import Draw, ask, outline, question, which
+from course_utils.authoring import Draw, ask, crossed, outline, question, which
+
+#: Why TVM accepts a step, when it does.
+_ACCEPTED = {
+    "fuse": "The two loops are neighbours.",
+    "decompose_reduction": "No reduction loop lies outside that loop, so each sum is cleared just once.",
+    "unroll": "Any loop may be unrolled, as long as no `split` has used up its handle.",
+    "parallel": "The turns of `i` write different rows. Only those of `k` add to the same element.",
+    "compute_inline": "`bright` has no sum, so its formula can stand wherever it is read.",
+}
 
 
 def _after(rows: int, columns: int, window: int, steps: list[str]) -> s_tir.Schedule:
@@ -51,11 +60,11 @@ def refused_step(draw: Draw):
         return "accepts"
 
     text = _opening(*sizes, first) + "Each choice is tried alone as the next step. Which does TVM refuse?"
-    cause = (
-        "TVM {} it. It refuses a used-up handle, fusing loops that are not neighbours, an init inside "
-        "a reduction loop, and inlining a sum or running its terms at once."
-    )
-    return which(text, "refuses", {f"`{step}`": outcome(step) for step in draw.picks(steps, 4)}, cause)
+    outcomes = {f"`{step}`": outcome(step) for step in draw.picks(steps, 4)}
+    causes = {
+        one: f"TVM accepts it. {why}" for one in outcomes for name, why in _ACCEPTED.items() if name in one
+    }
+    return which(text, "refuses", outcomes, causes)
 
 
 @question
@@ -76,13 +85,13 @@ def moved_producer(draw: Draw):
         "The last factor of a `split` is the inner loop's extent.": {"factors": "{}, None"},
     }
     in_window = {
-        "The sums of a tile's last rows read further down, by one row less than `k` has turns.": 1,
-        "The first term of a sum reads the output's own row, so it adds no row.": sizes[2] + 1,
+        "The sums of a tile's last rows read further down, by one row less than `k` has turns.": {
+            "window": 1
+        },
+        "The first term of a sum reads the output's own row, so it adds no row.": {"window": sizes[2] + 1},
     }
-    (one, a), (two, b) = draw.pick(in_loops.items()), draw.pick(in_window.items())
     text = _opening(*sizes, steps()) + f"How much of `bright` is computed in each turn of `{loop}`?"
-    # With two mistakes alone and together, the right choice is not the one that is most like the others.
-    return ask(text, part(), {one: part(**a), two: part(b), f"{one} {two}": part(b, **a)})
+    return ask(text, *crossed(draw, part, in_loops, in_window))
 
 
 @question
@@ -100,16 +109,16 @@ def lane_distance(draw: Draw):
         offsets = (placed.offsets(loop, access, kernel.buffer(access.buffer)) for access in accesses)
         return "{} in `x`, and {} in `y`".format(*(places[1] - places[0] for places in offsets))
 
-    def mistake(name: str, axes: str) -> tuple[str, str]:
-        cause = f"In `{name}`, one step along an axis skips the product of all the sizes after that axis."
-        return cause, draw.pick([axes[::-1], axes[1:] + axes[0], axes[2] + axes[:2]])
-
-    (one, a), (two, b) = mistake("x", read), mistake("y", written)
+    slips = {
+        f"In `{name}`, a step along `{lane}` skips the product of the sizes after that axis.": {
+            f"{name}_axes": draw.pick([axes[::-1], axes[1:] + axes[0], axes[2] + axes[:2]])
+        }
+        for name, axes in (("x", read), ("y", written))
+    }
     x_shape, y_shape = (tuple(sizes[axis] for axis in axes) for axes in (read, written))
     text = (
         f"A block computes `y[{', '.join(written)}] = x[{', '.join(read)}] * 2`, where `x` has shape "
-        f"{x_shape} and `y` has shape {y_shape}. The loop over `{lane}` is vectorized. How many elements "
-        "apart in memory are two lanes that follow one another? Neighbours are 1 apart."
+        f"{x_shape} and `y` has shape {y_shape}. The loop over `{lane}` is vectorized. From one lane to "
+        "the next, by how many elements does the place in memory move on?"
     )
-    both = "In both arrays, one step along an axis skips the product of all the sizes after that axis."
-    return ask(text, distances(), {one: distances(a), two: distances(read, b), both: distances(a, b)})
+    return ask(text, *crossed(draw, distances, slips))

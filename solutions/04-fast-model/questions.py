@@ -3,7 +3,7 @@
 import tvm
 from tvm import s_tir, te
 
-from course_utils.authoring import Draw, KernelCost, ask, costs, question
+from course_utils.authoring import Draw, KernelCost, ask, costs, crossed, question
 
 from .checks.values import _Core
 
@@ -24,23 +24,21 @@ def roofline(draw: Draw):
         return f"{work / peak:g} ns for arithmetic, {moved / bandwidth:g} ns for memory"
 
     in_work = {
-        "A multiply-add is two operations.": cost.operations // 2,
-        "A multiply-add is two operations, and its loads are none.": cost.operations * 2,
+        "A multiply-add is two operations.": {"work": cost.operations // 2},
+        "A multiply-add is two operations, and its loads are none.": {"work": cost.operations * 2},
     }
     in_bytes = {
-        "A float32 has 4 bytes.": (cost.read + cost.written) // 4,
-        "The output has to move too.": cost.read,
-        "The output counts once, like the other arrays.": cost.read + 2 * cost.written,
-        "Each array counts once, however often it is read.": 4 * cost.operations + cost.written,
+        "A float32 has 4 bytes.": {"moved": (cost.read + cost.written) // 4},
+        "The output has to move too.": {"moved": cost.read},
+        "The output counts once, like the other arrays.": {"moved": cost.read + 2 * cost.written},
+        "Each array counts once, however often it is read.": {"moved": 4 * cost.operations + cost.written},
     }
-    (one, a), (two, b) = draw.pick(in_work.items()), draw.pick(in_bytes.items())
     text = (
         f"A kernel computes `y = a @ b.T` in float32, where `a` has shape {m, k} and `b` has "
         f"shape {n, k}. The core's peak is {peak} operations a nanosecond, and its bandwidth is {bandwidth} "
         "bytes a nanosecond. By the roofline, how long does each part of its work take?"
     )
-    # With two mistakes alone and together, the right choice is not the one that is most like the others.
-    return ask(text, times(), {one: times(a), two: times(moved=b), f"{one} {two}": times(a, b)})
+    return ask(text, *crossed(draw, times, in_work, in_bytes))
 
 
 @question
@@ -48,35 +46,29 @@ def packed_place(draw: Draw):
     width, inputs, outputs = draw.pick([4, 8, 16]), draw.pick([20, 30, 40, 50]), int(draw.integers(33, 100))
     o, k = int(draw.integers(width, outputs - width)), int(draw.integers(1, 16))
     layout = s_tir.sbijective_layout("OI", f"OI{width}o")
-    shape = tuple(map(int, layout.forward_shape((outputs, inputs))))
+    count = int(layout.forward_shape((outputs, inputs))[0])
     place = list(map(int, layout.forward_index((o, k))))
     if not outputs % width:
         return None  # Every form has a last panel that is only partly filled.
 
-    def choice(panels: int = shape[0], place: list[int] = place) -> str:
-        return f"{panels} panels, and `packed{place}`"
+    def choice(panels: int = count, place: list[int] = place) -> str | None:
+        # An index outside the array would give a wrong choice away.
+        return f"{panels} panels, and `packed{place}`" if place[0] < panels and place[2] < width else None
 
     in_count = {
-        "The outputs that are left over need a panel too, filled up with zeros.": shape[0] - 1,
-        "The outputs that are left over need only one more panel.": outputs // width + outputs % width,
+        "The outputs that are left over need a panel too, filled up with zeros.": {"panels": count - 1},
+        "The outputs that are left over all fit into one more panel.": {"panels": count + 1},
     }
     in_place = {
-        "A panel holds neighbouring outputs: they are not dealt out in turn.": [
-            o % shape[0],
-            k,
-            o // shape[0],
-        ],
-        "The quotient picks the panel, and the remainder the place in it.": place[::-1],
+        "A panel holds neighbouring outputs, not some from all over.": {"place": [o % count, k, o // count]},
+        "The quotient picks the panel, and the remainder the place in it.": {"place": place[::-1]},
     }
-    (one, a), (two, b) = draw.pick(in_count.items()), draw.pick(in_place.items())
-    if b[0] >= min(a, shape[0]) or b[2] >= width:
-        return None  # An index outside the array would give a wrong choice away.
     text = (
         f"A `weight` of {outputs} outputs × {inputs} inputs is packed as (panels, inputs, width), with a "
         f"width of {width}. The inputs keep their order. How many panels are there, and where is "
         f"`weight[{o}, {k}]`?"
     )
-    return ask(text, choice(), {one: choice(a), two: choice(place=b), f"{one} {two}": choice(a, b)})
+    return ask(text, *crossed(draw, choice, in_count, in_place))
 
 
 @question
@@ -84,7 +76,7 @@ def bytes_between_uses(draw: Draw):
     (rows, size), terms = draw.picks([2, 3, 4, 5, 6, 8], 2), draw.pick([10, 20, 50, 100])
     photographs, others = rows * draw.pick([3, 4, 5]), size * draw.pick([6, 8, 10])
     text = (
-        "These loops compare rows of float32 numbers. How many bytes of `a` and `b` together does one turn "
+        "The arrays `a` and `b` hold float32 numbers. How many bytes of the two together does one turn "
         "of the loop over `tile` read? Count each element once.\n\n```\nfor block in "
         f"range({others // size}):\n  for tile in range({photographs // rows}):\n    for i in "
         f"range({rows}):\n      for j in range({size}):\n        for k in range({terms}):\n          y[tile "
@@ -127,14 +119,13 @@ def tile_cycles(draw: Draw):
         "Two multiply-adds start in a cycle.": {"starts": 1},
         "A weight has 4 bytes.": {"fetches": 16},
     }
-    (one, a), (two, b) = draw.pick(in_count.items()), draw.pick(in_cycles.items())
     text = (
-        "In a cycle, a core starts 2 vector multiply-adds, makes 2 loads (of a feature or a vector of "
-        "weights), and gets 16 bytes of float32 weights from the cache. It can add to the same accumulator "
-        f"only every 4 cycles. A dense layer with {batch} images and {outputs} outputs runs in tiles of "
-        f"{rows} images × {vectors} vectors of {lanes} lanes. How many tiles are there, and how long does "
-        "one term of a tile take?"
+        "In a cycle, a core starts 2 vector multiply-adds, makes 2 loads (each of one image's feature or of "
+        "one vector of weights), and gets 16 bytes of float32 weights from the cache. It can add to the same "
+        f"accumulator only every 4 cycles. A dense layer with {batch} images and {outputs} outputs runs in "
+        f"tiles of {rows} images × {vectors} vectors of {lanes} lanes. How many tiles are there, and how "
+        "long does a tile take to add one term to all its sums?"
     )
-    wrong = {one: choice(**a), two: choice(**b), f"{one} {two}": choice(**a, **b)}
+    right, wrong = crossed(draw, choice, in_count, in_cycles)
     # Half a cycle would set a choice apart.
-    return None if "." in choice() + wrong[two] else ask(text, choice(), wrong)
+    return None if "." in "".join([right, *wrong.values()]) else ask(text, right, wrong)

@@ -9,7 +9,7 @@ import tvm
 from torch import fx, nn
 from tvm import relax, te, topi
 
-from course_utils.authoring import Draw, ask, outline, question
+from course_utils.authoring import Draw, ask, crossed, outline, question
 
 from .checks.layers import FORMULA, normalised
 
@@ -59,14 +59,12 @@ def traced_nodes(draw: Draw):
         "`+` and `*` are recorded as functions, such as `operator.add`.": {"sign": "call_method"},
         "What is called on a tensor, with a dot, is a method.": {"call_method": "call_function"},
     }
-    (one, a), (two, b) = draw.pick(in_modules.items()), draw.pick(in_others.items())
     text = (
         f"`self.body` is an `nn.Sequential` of {depth} of PyTorch's own layers, and `self.gain` is a "
         f"parameter.\n\n```\n{code()}\n```\n\nHow many nodes does `fx.symbolic_trace` record of the kinds "
         "`call_module`, `call_function` and `call_method`, in that order?"
     )
-    # With two mistakes alone and together, the right choice is not the one that is most like the others.
-    return ask(text, counts(), {one: counts(**a), two: counts(**b), f"{one} {two}": counts(**a, **b)})
+    return ask(text, *crossed(draw, counts, in_modules, in_others))
 
 
 @question(needs="fold_weights")
@@ -84,15 +82,11 @@ def folded_weights(draw: Draw):
         )
         return f"weight {at_1 - at_0 + 0:.4g}, bias {at_0 + 0:.4g}"
 
-    first, second = (
-        draw.pick(row for row in FORMULA.rows if row.code in codes)
-        for codes in (
-            ("no-sqrt", "times-spread", "no-scale"),
-            ("no-mean", "wrong-sign", "no-shift", "shift-scaled"),
-        )
+    codes = ("no-sqrt", "times-spread", "no-scale"), ("no-mean", "wrong-sign", "no-shift", "shift-scaled")
+    slips = (
+        {f"This {row.message}.": row.steps for row in FORMULA.rows if row.code in some} for some in codes
     )
-    wrong = {f"This {row.message}.": folded(**row.steps) for row in (first, second)}
-    wrong[f"This {first.message}, and {second.message}."] = folded(**first.steps, **second.steps)
+    right, wrong = crossed(draw, folded, *slips)
     if any("." in choice for choice in wrong.values()):
         return None  # A fraction would give a wrong choice away.
     listed = ", ".join(f"`{name}` {value:g}" for name, value in values.items())
@@ -100,7 +94,7 @@ def folded_weights(draw: Draw):
         f"A 1 × 1 convolution of one channel has the weight {w:g} and the bias {b:g}. The batch norm after "
         f"it has {listed} and `eps` 0. Which one convolution does the work of both?"
     )
-    return ask(text, folded(), wrong)
+    return ask(text, right, wrong)
 
 
 @cache
@@ -141,26 +135,23 @@ def fused_calls(draw: Draw):
     chain = [name for part in draw.picks(parts, 4) for name in part]
     shown = [draw.pick(["relu", "exp", "sigmoid"]) if name == "relu" else name for name in chain]
 
-    def groups(*changes: tuple[int, str]) -> str:
-        letters, kinds = iter(ascii_lowercase), dict(enumerate(chain)) | dict(changes)
+    def groups(**changed: str) -> str:
+        letters, kinds = iter(ascii_lowercase), dict(zip(ascii_lowercase, chain, strict=False)) | changed
         sizes = _group_sizes(tuple(kinds.values()))
         return "`" + " | ".join("".join(next(letters) for _ in range(size)) for size in sizes) + "`"
 
-    def place(*run: str) -> int:
-        """Draws a place at which this run of calls ends."""
-        return draw.pick(n for n in range(1, len(chain)) if tuple(chain[: n + 1][-len(run) :]) == run)
+    def last(*run: str) -> str:
+        """Draws a call with which this run of calls ends. Only `mystery` may be the first of all."""
+        ends = [n for n in range(len(chain)) if tuple(chain[: n + 1][-len(run) :]) == run]
+        return ascii_lowercase[draw.pick(n for n in ends if n or "mystery" in run)]
 
     # A reader who misjudges a call treats it as one of another kind.
     slips = {
-        "A kernel of unknown kind is merged with nothing.": (
-            chain.index("mystery"),
-            draw.pick(["relu", "dense"]),
-        ),
-        "A heavy kernel joins nothing that comes before it.": (place("dense"), "relu"),
-        "A heavy kernel takes the elementwise kernel after it.": (place("dense", "relu"), "mystery"),
-        "An epilogue goes on for as long as the kernels are elementwise.": (place("relu", "relu"), "mystery"),
+        "A kernel of unknown kind is merged with nothing.": {last("mystery"): draw.pick(["relu", "dense"])},
+        "A heavy kernel joins nothing that comes before it.": {last("dense"): "relu"},
+        "A heavy kernel takes the elementwise kernel after it.": {last("dense", "relu"): "mystery"},
+        "An epilogue goes on for as long as the kernels are elementwise.": {last("relu", "relu"): "mystery"},
     }
-    (one, a), (two, b) = draw.picks(slips.items(), 2)
     calls = [
         f"{y} = {name}({x})"
         for name, x, y in zip(shown, "x" + ascii_lowercase, ascii_lowercase, strict=False)
@@ -171,4 +162,4 @@ def fused_calls(draw: Draw):
         f"elementwise.\n\n```\n{code}\n```\n\nWhich kernels does fusion leave? A bar stands between two "
         "kernels."
     )
-    return ask(text, groups(), {one: groups(a), two: groups(b), f"{one} {two}": groups(a, b)})
+    return ask(text, *crossed(draw, groups, slips))

@@ -1,13 +1,13 @@
 """The kinds of quiz question on 06-dynamic-offload."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from tvm import relax, tirx
 from tvm.relax import op, transform
 from tvm.relax.dpl import is_const, is_op, wildcard
 
-from course_utils.authoring import Draw, ask, outline, question, which
+from course_utils.authoring import Draw, ask, crossed, outline, question, which
 
 
 def _tensor(*shape) -> relax.Var:
@@ -31,15 +31,19 @@ def shape_degree(draw: Draw):
     names |= {"a": _tensor(rows, columns), "b": _tensor(n, columns), "w": _tensor(columns, rows)}
     cut = f"op.dynamic_strided_slice(a, ints(0, 0), ints({rows}, {columns}), ints(1, 1))"
     names["c"] = _result(eval(cut, names))
-    values = [
-        "op.nn.relu(c)",
-        "op.add(a, c)",
-        *(f"op.matmul({x}, w)" for x in "ab"),
-        *(f"op.concat([a, {x}], axis=0)" for x in "abc"),
-        *(f"op.strided_slice({x}, [1], [0], [{end}], [1])" for x in "ab"),
-        *(f'bb.match_cast(c, TensorType(({size}, {columns}), "float32"))' for size in (rows, "m")),
-        "op.unique(a)",
-    ]
+    lost = "A dynamic slice's bounds are values, which inference does not read, so `c` has no known shape."
+    kept, carried = "It follows from shapes that are plain numbers.", "It keeps the `n` of `b`."
+    cast = "`match_cast` gives a value the shape that it names."
+    values = {
+        "op.nn.relu(c)": lost,
+        "op.add(a, c)": lost,
+        "op.concat([a, c], axis=0)": lost,
+        "op.unique(a)": "The number of different elements depends on the data.",
+    }
+    for x, why in (("a", kept), ("b", carried)):
+        calls = f"matmul({x}, w)", f"concat([a, {x}], axis=0)", f"strided_slice({x}, [1], [0], [{end}], [1])"
+        values |= {f"op.{call}": why for call in calls}
+    values |= {f'bb.match_cast(c, TensorType(({size}, {columns}), "float32"))': cast for size in (rows, "m")}
 
     def degree(value: str) -> str:
         bb = relax.BlockBuilder()
@@ -51,13 +55,16 @@ def shape_degree(draw: Draw):
         return "static" if all(isinstance(size, tirx.IntImm) for size in shape) else "symbolic"
 
     wanted = draw.pick(["static", "symbolic", "unknown"])
+    outcomes = {f"`{value}`": degree(value) for value in draw.picks(values, 4)}
+    symbols = "`n` and `m` are symbols" if "((m," in "".join(outcomes) else "`n` is a symbol"
     text = (
         f"`a` has shape {rows, columns}, `b` has shape (n, {columns}), and `w` has shape {columns, rows}. "
-        f"`n` and `m` are symbols, and `ints` makes a constant vector.\n\n```\nc = bb.emit({cut})\n```\n\n"
+        f"{symbols}, and `ints` makes a constant vector.\n\n```\nc = bb.emit({cut})\n```\n\n"
         f"For TVM, which value's shape is {wanted}?"
     )
-    cause = "Its shape is {}. Inference reads types and never values, and it believes a cast."
-    return which(text, wanted, {f"`{value}`": degree(value) for value in draw.picks(values, 4)}, cause)
+    return which(
+        text, wanted, outcomes, {f"`{one}`": "Its shape is {}. " + why for one, why in values.items()}
+    )
 
 
 @question
@@ -74,18 +81,16 @@ def symbolic_shape(draw: Draw):
         (one, width), (two, _) = shape(1, columns, axis), shape(2, columns, axis)
         return f"`({'' if two - one == 1 else f'{two - one} * '}n + {2 * one - two}, {width})`"
 
-    one, two = (
-        "A product has the columns of its second operand.",
-        "`concat` adds up the sizes along `axis` alone.",
-    )
+    slips = {
+        "A product has the columns of its second operand.": {"columns": inputs},
+        "`concat` adds up the sizes along `axis` alone.": {"axis": 1 - axis},
+    }
     text = (
         f"`n` is a symbol. `x` has shape (n, {inputs}), `extra` has shape {extra, inputs}, and `w` has shape "
         f"{inputs, outputs}. What is the shape of `z`?\n\n```\ny = op.matmul(op.concat([x, extra], axis=0), "
         f"w)\nz = op.concat([{', '.join('y' * copies)}], axis={axis})\n```"
     )
-    # With two mistakes alone and together, the right choice is not the one that is most like the others.
-    wrong = {one: choice(inputs), two: choice(axis=1 - axis), f"{one} {two}": choice(inputs, 1 - axis)}
-    return ask(text, choice(), wrong)
+    return ask(text, *crossed(draw, choice, slips))
 
 
 @question
@@ -109,14 +114,14 @@ def mended_slice(draw: Draw):
         "A stride skips columns.": {"step": 1},
         "A negative bound counts from the end.": {"left": 0},
     }
-    (one, a), (two, b) = draw.pick(in_rows.items()), draw.pick(in_columns.items())
     text = (
-        f"`x` has shape {rows, columns}, and `ints` makes a constant vector. Which shape has `y` once the "
-        "dynamic-to-static pass has run?\n\n```\nsizes = op.shape_to_tensor(op.shape_of(x))\n"
+        f"`x` has shape {rows, columns}, and `ints` makes a constant vector. The slice takes `begin`, `end` "
+        "and `strides`. What is the shape of `y` once the dynamic-to-static pass has run?"
+        "\n\n```\nsizes = op.shape_to_tensor(op.shape_of(x))\n"
         f"end = op.subtract(op.floor_divide(sizes, ints({divisor}, 1)), ints(0, {margin}))\n"
         f"y = op.dynamic_strided_slice(x, ints({top}, {-last}), end, ints(1, {stride}))\n```"
     )
-    return ask(text, shape(), {one: shape(**a), two: shape(**b), f"{one} {two}": shape(**a, **b)})
+    return ask(text, *crossed(draw, shape, in_rows, in_columns))
 
 
 _CALLS = {
@@ -162,10 +167,10 @@ def regions(draw: Draw):
     chain = [relu, *draw.picks([add, draw.pick([relu, add]), *others], 5)]
     calls = tuple((call, int(draw.integers(n or 1))) for n, call in enumerate(chain))
     in_patterns = {
-        "`is_const()` matches only a constant, so the other `multiply` stays on the host.": "any",
-        "`is_const()` matches `const`, so that `multiply` goes to the backend.": "",
+        "`is_const()` matches only a constant, so the other `multiply` stays on the host.": {"factor": "any"},
+        "`is_const()` matches `const`, so that `multiply` goes to the backend.": {"factor": ""},
     }
-    (one, factor), two = draw.pick(in_patterns.items()), "Neighbouring groups merge into one region."
+    in_merging = {"Neighbouring groups merge into one region.": {"merges": False}}
     names = "xabcdef"
     lines = [
         f"{names[n + 1]} = {call.format(y=names[n], earlier=names[e])}" for n, (call, e) in enumerate(calls)
@@ -177,5 +182,4 @@ def regions(draw: Draw):
         "`MergeCompositeFunctions` make? A bar stands between two regions, and the host's calls are left "
         "out."
     )
-    wrong = {one: _regions(calls, factor), two: _regions(calls, merges=False)}
-    return ask(text, _regions(calls), wrong | {f"{one} {two}": _regions(calls, factor, False)})
+    return ask(text, *crossed(draw, partial(_regions, calls), in_patterns, in_merging))

@@ -5,7 +5,7 @@ import torch
 from tvm import relax, s_tir
 from tvm.relax import op
 
-from course_utils.authoring import Draw, ask, mistaken, printed, question, which
+from course_utils.authoring import Draw, ask, crossed, mistaken, printed, question, which
 
 from .checks.quantise import Stage, _wrapped
 from .checks.rules import _shift_mistakes
@@ -61,27 +61,21 @@ def converted_sum(draw: Draw):
         return tuple(map(int, total.args[0].ty.shape)), sorted(map(int, total.attrs.axis))
 
     (shape, right), (other_shape, inverse) = converted(layout), converted(backwards)
+
+    def choice(shape: tuple[int, ...] = shape, summed: list[int] = right) -> str:
+        return f"`{shape}` and `axis={summed}`"
+
+    in_shape = {"The sizes stand in the order of the new layout's letters.": {"shape": other_shape}}
     in_axes = {
-        "The sum must be renumbered to name the same axes as before.": axes,
-        "An axis's new number is the place of its letter in the new layout.": inverse,
+        "The sum must be renumbered to name the same axes as before.": {"summed": axes},
+        "An axis's new number is the place of its letter in the new layout.": {"summed": inverse},
     }
-    one, (two, other) = (
-        "The sizes stand in the order of the new layout's letters.",
-        draw.pick(in_axes.items()),
-    )
     text = (
         f"In NCHW, a convolution's result `y` has shape {tuple(sizes)}, and `op.sum(y, axis={axes})` "
-        f"follows. `ConvertLayout` moves both to the layout {layout}. What shape has `y` then, and which "
-        "axes are summed?"
+        f"follows. `ConvertLayout` moves both to the layout {layout}. What is the shape of `y` then, and "
+        "which axes are summed?"
     )
-    # With two mistakes alone and together, the right choice is not the one that is most like the others.
-    choice = "`{}` and `axis={}`".format
-    wrong = {
-        one: choice(other_shape, right),
-        two: choice(shape, other),
-        f"{one} {two}": choice(other_shape, other),
-    }
-    return ask(text, choice(shape, right), wrong)
+    return ask(text, *crossed(draw, choice, in_shape, in_axes))
 
 
 @question(needs="unsigned_conv")
@@ -90,13 +84,7 @@ def shift_mistake(draw: Draw):
     if abs(weight.sum()) < 2:
         return None  # The compensation would vanish, or look like its factor.
     table = _shift_mistakes(is_signed=False)
-    plain = (
-        "padded with 0",
-        "is added",
-        "lacks its factor",
-        "is missing",
-        "factor of 256",
-    )
+    plain = "padded with 0", "is added", "lacks its factor", "is missing", "factor of 256"
     table.rows = [row for row in table.rows if any(words in row.message for words in plain)]
     right, results = mistaken(table, x, weight, {"padding": (0, 1, 0, 1), "strides": (1, 1)})
     wrong = {words: result.flatten() for words, result in results.items()}
@@ -117,24 +105,22 @@ def quantised_steps(draw: Draw):
     inside = draw.integers(2, 20, 2) + draw.choice([0.7, 0.8], 2)
     exact = draw.permutation([inside[0], -inside[1], -10 * draw.integers(14, 25)])
     x, exact = torch.tensor(exact * scale), torch.tensor(exact)
+
+    def steps(rounded=torch.round, cut=lambda steps: steps.clamp(-127, 127)) -> torch.Tensor:
+        return cut(rounded(exact))
+
     in_rounding = {
-        "Each value takes its nearest step: the fraction is not dropped.": torch.trunc,
-        "Each value takes its nearest step, and is not rounded down.": torch.floor,
-        "Each value takes its nearest step, and is not rounded up.": torch.ceil,
+        "Each value takes its nearest step: the fraction is not dropped.": {"rounded": torch.trunc},
+        "Each value takes its nearest step, and is not rounded down.": {"rounded": torch.floor},
+        "Each value takes its nearest step, and is not rounded up.": {"rounded": torch.ceil},
     }
     in_range = {
-        "A value beyond the limit gets the last step, and does not wrap round.": _wrapped,
-        "The steps go from -127 to 127.": lambda steps: steps.clamp(-128, 128),
-        "A value beyond the limit gets the last step, not 0.": lambda steps: steps * (steps.abs() < 128),
-    }
-    (one, rounded), (two, cut) = draw.pick(in_rounding.items()), draw.pick(in_range.items())
-    wrong = {
-        one: rounded(exact).clamp(-127, 127),
-        two: cut(exact.round()),
-        f"{one} {two}": cut(rounded(exact)),
+        "A value beyond the limit gets the last step, and does not wrap round.": {"cut": _wrapped},
+        "The steps go from -127 to 127, as far down as up.": {"cut": lambda n: n.clamp(-128, 128)},
+        "A value beyond the limit gets the last step, not 0.": {"cut": lambda n: n * (n.abs() < 128)},
     }
     text = (
-        f"The values {printed(x)} are quantised to int8 with the limit {127 * scale:g}. Which steps are "
-        "stored?"
+        f"The values {printed(x)} are quantised to int8, symmetrically about 0. The limit, for which the "
+        f"last step stands, is {127 * scale:g}. Which steps are stored?"
     )
-    return ask(text, Stage("", x, x, 127 * scale).steps, wrong)
+    return ask(text, Stage("", x, x, 127 * scale).steps, crossed(draw, steps, in_rounding, in_range)[1])

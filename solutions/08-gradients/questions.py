@@ -5,7 +5,17 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from course_utils.authoring import Draw, MistakeTable, as_torch, ask, mistaken, printed, question, which
+from course_utils.authoring import (
+    Draw,
+    MistakeTable,
+    as_torch,
+    ask,
+    crossed,
+    mistaken,
+    printed,
+    question,
+    which,
+)
 
 from .checks import take_grad
 from .checks.conv import MARGIN, Conv, _mistakes
@@ -32,7 +42,7 @@ def chained_gradient(draw: Draw):
     sign = draw.pick([1, -1])
     x, b, w = sign * x, sign * b, sign * w
 
-    def gradient(lines: str, is_turned: bool = False) -> torch.Tensor:
+    def gradient(lines: str = lines, is_turned: bool = False) -> torch.Tensor:
         values = {"x": as_torch(x), "w": as_torch(w), "b": as_torch(b).expand(2, 2).clone().requires_grad_()}
         exec(lines, values)
         (copies,) = torch.autograd.grad(values["loss"], values["b"])
@@ -41,12 +51,11 @@ def chained_gradient(draw: Draw):
     once = lines.replace(*draw.pick([("(h *", "(h.detach() *"), ("(h +", "(h.detach() +")]))
     uses = "`h` is used twice, and collects a gradient from both uses."
     axis = "An element of `b` collects from its own copies, and broadcasting lines axes up from the right."
-    wrong = {uses: gradient(once), axis: gradient(lines, True), f"{uses} {axis}": gradient(once, True)}
     text = (
         f"Here `*` works element by element, and `b`, of shape {shape}, is broadcast.\n\n```\n{lines}\n```"
         f"{printed(x=x, w=w, b=b)}What are the two elements of the gradient of `loss` for `b`?"
     )
-    return ask(text, gradient(lines), wrong)
+    return ask(text, *crossed(draw, gradient, {uses: {"lines": once}, axis: {"is_turned": True}}))
 
 
 @question(needs="take_grad")
@@ -72,24 +81,22 @@ def take_mistake(draw: Draw):
 def data_gradient(draw: Draw):
     weight, grad = np.float32(draw.picks([-3, -2, -1, 1, 2, 3], 3)), draw.small(3, high=4)
     conv = Conv((1, 1, 1, 6), (1, 1, 1, 3), (1, 2), (0, 1))
-    shifted = replace(conv, padding=(0, 0))
 
-    def gradient(conv: Conv, weight: np.ndarray) -> torch.Tensor:
+    def gradient(conv: Conv = conv, weight: np.ndarray = weight) -> torch.Tensor:
         return _row(conv.wide("data", _image(grad), _image(weight.copy())), 6)
 
-    flip = "The kernel slides over `grad` flipped, since a pixel meets the last weight first."
-    shift = "The padding is forgotten: the first window starts at pixel -1."
-    wrong = {
-        flip: gradient(conv, weight[::-1]),
-        shift: gradient(shifted, weight),
-        f"{flip} {shift}": gradient(shifted, weight[::-1]),
+    slips = {
+        "A window's first pixel gets `grad[i] * weight[0]`: the weights are not flipped.": {
+            "weight": weight[::-1]
+        },
+        "With the padding, the first window starts at pixel -1.": {"conv": replace(conv, padding=(0, 0))},
     }
     text = (
         f"{_FORMULA} Here `x` has 6 pixels and counts as 0 beyond its ends. The stride is 2, the dilation 1 "
         f"and the padding 1. `grad` is the gradient for `y`.{printed(weight=weight, grad=grad)}"
         "What is the gradient for `x`?"
     )
-    return ask(text, gradient(conv, weight), wrong)
+    return ask(text, *crossed(draw, gradient, slips))
 
 
 @question(needs="conv_weight_grad")

@@ -2,6 +2,7 @@
 
 from functools import cache
 from itertools import combinations
+from math import gcd
 from textwrap import indent
 
 import tvm
@@ -55,11 +56,7 @@ def sectors(draw: Draw):
         "240, and starts where a 32-byte sector does. How many sectors does this read move for the first "
         "warp?"
     )
-    # The right count stands as low or as high among the choices as it can, so the middle is no good guess.
-    right, causes = x.sectors // x.requests, {count: cause for cause, count in wrong.items()}
-    counts = sorted({right, *causes})
-    runs = [counts[n : n + 4] for n in range(len(counts) - 3) if right in counts[n : n + 4]]
-    return ask(text, right, {causes[n]: n for n in runs[draw.pick([0, -1])] if n != right}) if runs else None
+    return ask(text, x.sectors // x.requests, wrong)
 
 
 @question
@@ -73,17 +70,18 @@ def bank_passes(draw: Draw):
     lines += [f"if t % {share} == 0:", *(f"    {one} = 1.0" for one in elements), _BARRIER]
     launch = _launch("\n".join([*lines, "y[t] = " + " + ".join(elements)]), 32, y=(32,))
     passes = {f"rows of {n}": launch.buffer(name).reads.worst_conflict for name, n in tiles.items()}
-    wanted = draw.pick(passes.values())
+    wanted, rows = draw.pick(passes.values()), 32 // share
     text = (
         "`tile` is a float32 matrix in shared memory, which has 32 banks. Each thread `t` of a warp, from 0 "
         f"to 31, reads `tile{index}`. With which length of row does the read take exactly {wanted} "
         f"pass{'es' * (wanted > 1)}?"
     )
-    cause = (
-        "That takes {}. Element `e` lies in bank `e % 32`, and a bank needs a pass for each *different* "
-        "element that is asked of it."
-    )
-    return which(text, wanted, passes, cause)
+    causes = {
+        f"rows of {n}": f"That takes {{}}. Each row starts {n % 32} banks on from the last, so the {rows} "
+        f"different elements that are read lie in {min(32 // gcd(n, 32), rows)} of the banks."
+        for n in lengths
+    }
+    return which(text, wanted, passes, causes)
 
 
 @question
@@ -142,23 +140,23 @@ def _reads(outputs: int, window: int, threads: int, steps: int | None = None) ->
 @question
 def staged_reads(draw: Draw):
     outputs, window, threads = draw.pick([128, 192, 256]), draw.pick(range(3, 11)), draw.pick([32, 64])
-    too_few = {
+    slips = {
         "A thread block also needs its tile's border.": (outputs, 1, threads),
         "Each thread block fetches a border of its own.": (outputs, window, outputs),
-        "The last thread's window ends one element further on.": (outputs, window - 1, threads),
-    }
-    too_many = {
-        "The last window starts inside the tile, so it ends one sooner.": (outputs, window + 1, threads),
+        f"The last thread reads {window - 1} elements past its own, not fewer.": (
+            outputs,
+            window - 1,
+            threads,
+        ),
+        f"The last thread reads only {window - 1} elements past its own.": (outputs, window + 1, threads),
         "The windows reach out only to one side, so there is one border.": (outputs, 2 * window - 1, threads),
         "That is the count with no copy. The windows now read shared memory.": (outputs, window, threads, 3),
     }
-    below = draw.pick(range(4))
-    slips = [*draw.picks(too_few.items(), below), *draw.picks(too_many.items(), 3 - below)]
     code = "\n".join(_staging(threads))
     text = (
         f"The block `y` has {outputs} outputs, and `y[i]` is the sum of the {window} elements from `x[i]` to "
         f"`x[i + {window - 1}]`. `x` has {outputs + window - 1} elements.\n\n```\n{code}\n```\n\n"
         "How many reads of global memory do all the threads of this kernel make together?"
     )
-    wrong = {cause: _reads(*sizes) for cause, sizes in slips}
+    wrong = {cause: _reads(*sizes) for cause, sizes in slips.items()}
     return ask(text, _reads(outputs, window, threads), wrong)

@@ -4,11 +4,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from course_utils.authoring import Draw, MistakeTable, ask, mistaken, printed, question, which
+from course_utils.authoring import Draw, MistakeTable, ask, crossed, mistaken, printed, question, which
 
 from .checks import online_softmax, rotary
 from .checks.attending import GROUPINGS, KNOWN, MASKS
 
+_SLIP = "That comes of a mistake. {}"
 _LOGS = "`ln` is the natural logarithm, so `exp(ln a - ln b)` is `a / b`."
 
 
@@ -62,20 +63,16 @@ def keys_seen(draw: Draw):
         if one[query, 0] and np.sign(one[query].sum() - mask[query].sum()) == more
     )
 
-    def read(heads: list[np.ndarray], mask: np.ndarray) -> str:
+    def read(heads: list[np.ndarray] = heads, mask: np.ndarray = mask) -> str:
         return f"keys 0 to {np.flatnonzero(mask[query])[-1]} of key head {heads[0][head]}"
 
-    wrong = {
-        by_head: read(wrong_heads, mask),
-        by_mask: read(heads, wrong_mask),
-        f"{by_head} {by_mask}": read(wrong_heads, wrong_mask),
-    }
+    slips = {by_head: {"heads": wrong_heads}, by_mask: {"mask": wrong_mask}}
     text = (
         f"A causal attention has {kv_heads * group} query heads on {kv_heads} key heads, grouped as in "
         f"SmolLM2. There are {new + cached} tokens in all, and the last {new} are new, so each head has "
         f"{new} queries. All counts start at 0. Which keys does query {query} of head {head} see?"
     )
-    return ask(text, read(heads, mask), wrong)
+    return ask(text, *crossed(draw, read, slips), _SLIP)
 
 
 @question(needs="attention")
@@ -112,7 +109,4 @@ def running_sum(draw: Draw):
     # A sum that needs rounding would be ruled out at a glance, since the right one never does.
     sums = {why: round(one[1, 0], 6) for why, one in wrong.items()}
     sums = {why: one for why, one in sums.items() if one % (0.25 if one < 10 else 0.5) == 0}
-    lower = [why for why, one in sums.items() if one < right[1, 0]]
-    higher, below = [why for why in sums if why not in lower], draw.pick(range(4))
-    offered = [*draw.picks(lower, len(lower))[:below], *draw.picks(higher, len(higher))[: 3 - below]]
-    return ask(text, right[1, 0], {why: sums[why] for why in offered})
+    return ask(text, right[1, 0], sums, _SLIP)

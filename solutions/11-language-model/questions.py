@@ -21,13 +21,9 @@ def speed_limit(draw: Draw):
         "multiply-add is two operations, and a GB is 10⁹ bytes. If only the weights count, what is the most "
         "tokens a second that the core can manage?"
     )
-    # A fraction would be ruled out at a glance, and no one place among the choices may be a good guess.
-    causes = {round(one): why for why, one in wrong.items() if round(one, 6) % 1 == 0 and "rounds" not in why}
-    speeds = sorted({round(right), *causes})
-    runs = [speeds[n : n + 4] for n in range(len(speeds) - 3) if round(right) in speeds[n : n + 4]]
-    if round(right, 6) % 1 or len(runs) < 3:
-        return None
-    return ask(text, round(right), {causes[one]: one for one in draw.pick(runs) if one != round(right)})
+    # A fraction would be ruled out at a glance.
+    whole = {why: one for why, one in wrong.items() if round(one, 6) % 1 == 0 and "rounds" not in why}
+    return None if round(right, 6) % 1 else ask(text, right, whole, "That comes of a faulty estimate. {}")
 
 
 @question(needs="cache_append")

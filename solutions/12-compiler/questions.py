@@ -72,7 +72,8 @@ def fused_calls(draw: Draw):
             fault = next(_faults(dag, [group, *([op.name] for op in dag.calls if op not in ops)]), None)
             found[fault.code if fault else ""][f"`{', '.join(group)}`"] = fault.message if fault else ""
     allowed, cycles = found[""], found["cycle"]
-    others = found["heavy-reads-inside"] | found["two-heavy"]
+    too_heavy = {group: f"{why} Both are heavy." for group, why in found["two-heavy"].items()}
+    others = found["heavy-reads-inside"] | too_heavy
     if not allowed or len(cycles) < 2 or not others:
         return None
     text = (

@@ -8,7 +8,7 @@ import torch
 from tvm import relax, s_tir, te
 
 from course_utils import arena
-from course_utils.authoring import Draw, ask, costs, outline, printed, question
+from course_utils.authoring import Draw, ask, costs, crossed, outline, printed, question
 
 from .helpers.counts import JUDGED_MACHINE, spending_of, why_no_tile
 
@@ -47,9 +47,9 @@ def frozen_weights(draw: Draw):
     both = [fresh[n] if n in writes else one for n, one in enumerate(stale)]
     code = "\n".join(lines)
     text = (
-        "`f()` returns the weight `w`, but a backend has built that into its program as a constant. It "
-        "compiles at the first call, and again whenever `w.data_ptr()` or `w._version` differs from that at "
-        f"its last compiling. No tensor is freed.\n\n```\n{code}\n```\n\nWhat do the five calls return?"
+        "`f()` returns the weight `w`, which a backend builds into its program as a constant. The backend "
+        "compiles at the first call, and again whenever `w.data_ptr()` or `w._version` has changed since "
+        f"it last compiled. No tensor is freed.\n\n```\n{code}\n```\n\nWhat do the five calls return?"
     )
     return ask(text, right, {data: fresh, missed: stale, f"{data} {missed}": both})
 
@@ -70,7 +70,7 @@ def safe_offsets(draw: Draw):
 
 
 @cache
-def _tile_fault(rows: int, columns: int) -> str:
+def _spills(rows: int, columns: int) -> bool:
     a, b, k = te.placeholder((rows, 8)), te.placeholder((8, columns)), te.reduce_axis((0, 8))
     c = te.compute((rows, columns), lambda i, j: te.sum(a[i, k] * b[k, j], k), "c")
     sch = s_tir.Schedule(te.create_prim_func([a, b, c]))
@@ -79,37 +79,27 @@ def _tile_fault(rows: int, columns: int) -> str:
     sch.unroll(i)
     sch.vectorize(j)
     (one,) = costs(sch.mod)["main"].sums
-    return why_no_tile(one, JUDGED_MACHINE).partition(". ")[0]
+    return bool(why_no_tile(one, JUDGED_MACHINE))
 
 
 @question(needs="backend_mlp")
 def register_tile(draw: Draw):
     # No tile has more sums than the registers have lanes, so a count of the sums does not tell.
     tiles = [(rows, n) for rows in range(3, 17) for n in range(7, 48) if n % 8 and 98 <= rows * n <= 128]
-    bad = dict(tile for tile in draw.picks(tiles, len(tiles)) if _tile_fault(*tile))
-    # Any number of the wrong tiles has fewer rows than the right one, so the rows do not tell either.
-    below = draw.pick(range(4))
-    good = draw.pick(
-        tile
-        for tile in tiles
-        if not _tile_fault(*tile)
-        and sum(rows < tile[0] for rows in bad) >= below
-        and sum(rows > tile[0] for rows in bad) >= 3 - below
-    )
-    offered = draw.picks([rows for rows in bad if rows < good[0]], below)
-    offered += draw.picks([rows for rows in bad if rows > good[0]], 3 - below)
+    bad = dict(tile for tile in draw.picks(tiles, len(tiles)) if _spills(*tile))
+    fitting = dict(tile for tile in draw.picks(tiles, len(tiles)) if not _spills(*tile))
+    good, lanes = draw.pick(fitting.items()), JUDGED_MACHINE.lanes
     name = "{} rows of {} columns".format
     wrong = {
-        f"With {name(*tile)}, the kernel {_tile_fault(*tile)}. A partly empty one counts.": name(*tile)
-        for tile in bad.items()
-        if tile[0] in offered
+        f"A partly empty register counts, so that takes {rows} × {-(-n // lanes)} of them.": name(rows, n)
+        for rows, n in bad.items()
+        if rows != good[0]
     }
-    heights = "{}, {}, {} and {}".format(*sorted([good[0], *offered]))
     text = (
-        f"A machine has {JUDGED_MACHINE.registers} vector registers of {JUDGED_MACHINE.lanes} lanes. A "
-        "product's kernel has the loop over the terms outside, then an unrolled loop over a tile's rows, and "
-        "innermost a vectorized loop over its columns. Rows never share a register. Tiles of "
-        f"{heights} rows are tried. Which one's partial sums fit in the registers?"
+        f"A machine has {JUDGED_MACHINE.registers} vector registers of {lanes} lanes. A product's kernel has "
+        "the loop over the terms outside, then an unrolled loop over a tile's rows, and innermost a "
+        "vectorized loop over its columns. Rows never share a register. Which tile's partial sums fit in "
+        "the registers?"
     )
     return ask(text, name(*good), wrong)
 
@@ -129,18 +119,15 @@ def bytes_moved(draw: Draw):
             bb.emit_te(lambda b: te.compute((last, 256), lambda i, j: -b[i % made, j // 2]), b)
         )
     spent = spending_of(outline(module := bb.get()).graph, costs(module), JUDGED_MACHINE)
-    right = 2 * spent.written.total() // 1024
+
+    def counted(**extra: int) -> int:
+        return 2 * spent.written.total() // 1024 + 2 * sum(extra.values())
+
     slips = {
-        "A reshape is a view, and moves nothing.": made,
-        "No call makes `x`, so it is not counted.": given,
-        "A call makes `c`, so it counts, though it is returned.": -last,
-        "A kernel's own buffer counts only if it has over 8 KB.": -own if spent.inside else own,
-    }
-    (one, more), (other, further) = draw.picks(slips.items(), 2)
-    wrong = {
-        one: right + 2 * more,
-        other: right + 2 * further,
-        f"{one} {other}": right + 2 * (more + further),
+        "A reshape is a view, and moves nothing.": {"b": made},
+        "No call makes `x`, so it is not counted.": {"x": given},
+        "A call makes `c`, so it counts, though it is returned.": {"c": -last},
+        "A kernel's own buffer counts only if it has over 8 KB.": {"own": -own if spent.inside else own},
     }
     code = (
         f"def main(x):                # x is ({given}, 256)\n"
@@ -154,4 +141,4 @@ def bytes_moved(draw: Draw):
         "kernel's own buffer counts in the same way if it has over 8 KB. All is float32, and a KB is 1,024 "
         f"bytes.\n\n```\n{code}\n```\n\nHow many KB does the tier count for this program?"
     )
-    return ask(text, right, wrong)
+    return ask(text, *crossed(draw, counted, slips))

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import tomllib
 from collections import Counter
 
 import numpy as np
@@ -14,7 +15,7 @@ from autograder import kit
 from autograder.course import Course
 from autograder.quiz import pages
 from autograder.quiz.forms import draw_forms, objections
-from course_utils.authoring import ask, printed, which
+from course_utils.authoring import Draw, ask, crossed, printed, which
 from tests.term.office import Office
 
 NAME = "20-bounds"
@@ -137,6 +138,56 @@ def test_a_choice_that_rounding_could_confuse_with_the_key_is_not_offered():
     assert which("?", 1.5, {"a": 1.5, "c": 3}).wrong == {"c": "That gives `3`."}
 
 
+def test_each_wrong_choice_can_have_its_own_cause():
+    causes = {"b": "Two.", "c": "It is {}."}
+    assert which("?", 1, {"a": 1, "b": 2, "c": 3}, causes).wrong == {"b": "Two.", "c": "It is `3`."}
+    assert ask("?", 1, {"It adds.": 2}, "A slip. {}").wrong == {"`2`": "A slip. It adds."}
+
+
+def test_two_mistakes_come_alone_and_together_and_never_in_one_argument():
+    def digits(tens=1, ones=1):
+        return 10 * tens + ones
+
+    draw, tens, ones = Draw(np.random.PCG64(0)), {"A.": {"tens": 2}, "B.": {"tens": 3}}, {"C.": {"ones": 2}}
+    for tables in ([tens, ones], [tens | ones]):
+        drawn = [crossed(draw, digits, *tables) for _ in range(20)]
+        assert {(right, *sorted(wrong.values())) for right, wrong in drawn} == {
+            (11, 12, 21, 22),
+            (11, 12, 31, 32),
+        }
+    assert crossed(draw, digits, {"A.": {"tens": 2}}, ones) == (11, {"A.": 21, "C.": 12, "A. C.": 22})
+    with pytest.raises(ValueError, match="different arguments"):
+        crossed(draw, digits, tens)
+
+
+@pytest.mark.parametrize("shown", ["{}", "{} rows"])
+@pytest.mark.parametrize(
+    ("errors", "ranks"), [([-9, -2, -1, 1, 2, 90], [6, 6, 6, 6]), ([-1, 1, 2, 3, 4, 90], [12, 12, 0, 0])]
+)
+def test_the_key_takes_each_rank_that_its_mistakes_allow_equally_often(office, shown, errors, ranks):
+    (office.root / QUESTIONS).write_text(f"""{HEAD}
+@question
+def number(draw):
+    n, shown = draw.pick(range(-40, 40)), {shown!r}.format
+    return ask("?", shown(n), {{f"By {{e}}.": shown(n + e) for e in {errors}}})
+""")
+    items = [form.items[0] for form in draw_forms(Course(office.root), [NAME], 24, 0)]
+    found = Counter(sum(one.cause.startswith("By -") for one in item.choices) for item in items)
+    assert [found[rank] for rank in range(4)] == ranks
+
+
+def test_a_question_is_drawn_again_for_the_sake_of_a_rare_rank(office):
+    (office.root / QUESTIONS).write_text(f"""{HEAD}
+@question(choices=2)
+def number(draw):
+    n = draw.pick(range(1000))
+    return ask("?", n, {{"Less.": n - 1}} if n % 4 else {{"More.": n + 1}})
+""")
+    forms = draw_forms(Course(office.root), [NAME], 100, 0)
+    # A quarter of the draws have the key as the lower choice.
+    assert 40 <= sum(one.cause == "More." for form in forms for one in form.items[0].choices) <= 55
+
+
 def test_arrays_are_printed_side_by_side():
     text = printed(A=np.float32([[1, -2], [0.5, -0.0]]), b=(3,))
     assert text.strip("`\n").splitlines() == ["A = [[  1,  -2],    b = (3,)", "     [0.5,   0]]"]
@@ -147,7 +198,7 @@ def test_the_manuals_kinds_are_fit(office):
     shutil.copytree(KIT.solutions / "10-attention", office.root / "solutions/10-attention")
     (office.root / "solutions/10-attention/questions.py").write_text("\n".join(code))
     course = Course(office.root)
-    assert len(draw_forms(course, ["10-attention"], 1, 0)[0].items) == 2
+    assert len(draw_forms(course, ["10-attention"], 1, 0)[0].items) == 3
     assert not list(objections(course, "10-attention"))
 
 
@@ -156,6 +207,24 @@ def test_the_manuals_kinds_are_fit(office):
 def test_each_lesson_has_three_fit_kinds(name):
     assert not list(objections(KIT, name))
     assert len(draw_forms(KIT, [name], 1, 0)[0].items) >= 3
+
+
+def test_the_planned_quizzes_are_out_of_their_numbers_of_questions():
+    kinds = {
+        name[:2]: (KIT.solutions / name / "questions.py").read_text().count("\n@question")
+        for name in KIT.lessons()
+    }
+    plans = (kit.folder() / "docs/planning.md").read_text().split("\n## ")
+    for plan in (one for one in plans if "[out_of]" in one):
+        lessons = dict(
+            re.findall(r"`(quiz-\d)`, on ([^|]+)", plan) + re.findall(r"(exam), draw ([^.]+)", plan)
+        )
+        points = tomllib.loads(plan.split("```toml")[1].split("```")[0])["out_of"]
+        assert lessons.keys() == points.keys() - {"oral"}
+        for name, words in lessons.items():
+            named = re.findall(r"\d\d", words)
+            covered = [n for n in kinds if named[0] <= n <= named[1]] if " to " in words else named
+            assert points[name] == sum(kinds[n] for n in covered), name
 
 
 @pytest.mark.whole_lessons
