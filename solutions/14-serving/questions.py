@@ -21,13 +21,15 @@ def top_p(draw: Draw):
         return None
     text = (
         f"Five tokens have the chances {', '.join(f'{one}%' for one in draw.permutation(percents))}. "
-        f"Under top-p sampling with `top_p={share / 100}`, what is the chance of the likeliest?"
+        f"Under top-p sampling with `top_p={share / 100}`, what is the chance that the likeliest is drawn?"
     )
     wrong = {
         "The chances that are kept are scaled to add up to 1.": 100,
         "The token that takes the sum past `top_p` is kept too.": sums[last - 1],
         "No token is kept after the sum has reached `top_p`.": sums[last + 1],
         "The divisor is the sum of the chances that are kept, and not `top_p`.": share,
+        "The likeliest token alone does not reach `top_p`.": sums[0],
+        "The tokens that are kept are the fewest that reach `top_p`.": sums[3],
     }
 
     def among(total: int) -> str:
@@ -72,31 +74,34 @@ def pages_in_use(draw: Draw):
         f"positions, and have just their first {common} tokens in common. Each is read and published before "
         "the next comes, and none has ended. How many pages are in use?"
     )
-    apart = sum(pages_for(length, size) for length in lengths)
+    right, apart = pool.pages - pool.free(), sum(pages_for(length, size) for length in lengths)
     wrong = {
         "The full pages of the common prefix are shared.": apart,
         "A page in which the requests part ways can't be shared.": apart - 2 * pages_for(common, size),
         "The shared pages are in use too, once.": apart - 3 * (common // size),
         "Both later requests share the prefix.": apart - common // size,
+        "The page in which they part ways needs no shared copy besides their own.": right + 1,
+        "A request's last page is in use, however little it holds.": right
+        - sum(n % size > 0 for n in lengths),
     }
-    return ask(text, pool.pages - pool.free(), wrong)
+    return ask(text, right, wrong)
 
 
 @question(needs="batching_server")
 def steps_to_first_token(draw: Draw):
     budget, replies, prompt = draw.pick([16, 24, 32]), draw.pick(range(5, 12)), draw.pick(range(90, 200))
     text = (
-        f"A server has a budget of {budget} rows a step. {replies} long replies are under way, and none "
-        f"guesses. A prompt of {prompt} tokens is admitted, and shares no pages. How many steps does it "
-        "take until its first token is chosen?"
+        f"A server has a budget of {budget} rows a step. {replies} long replies are under way, which "
+        f"make no guesses. A prompt of {prompt} tokens is admitted, and shares no pages. How many steps does "
+        "it take until its first token is chosen?"
     )
     steps = ceil(prompt / (budget - replies))
     wrong = {
         "Each reply takes a row of every step.": ceil(prompt / budget),
         "The last chunk takes a step, however short it is.": prompt // (budget - replies),
         "The step that reads the last chunk gives the first token too.": steps + 1,
-        "The prompt gets all the rows that are left, and not an equal share.": ceil(
-            prompt * (replies + 1) / budget
-        ),
+        "The prompt gets all the rows that are left, not a share.": ceil(prompt * (replies + 1) / budget),
+        "The prompt gets the rows that the replies leave, not as many as they take.": ceil(prompt / replies),
+        "A prompt that is over the budget is read in chunks, one a step.": 1,
     }
     return ask(text, steps, wrong)

@@ -115,7 +115,7 @@ def test_a_lesson_with_no_kinds_gets_a_message_unless_the_kit_has_some_for_it(of
     [
         ("map(int, draw.small(2, low=2, high=9))", "random.sample(range(2, 99), 2)", "from the same seed"),
         ("low=2, high=9", "low=4, high=5", "needs 6 different questions, and has 4"),
-        ("a + b, {", "100, {", "always has the same answer"),
+        ("a + b, wrong", "100, wrong", "always has the same answer"),
         ('"Times.": a * b, "A.": a', '"Equal.": b + a', "3 that are wrong and differ"),
         ('"Less."', '" "', "no cause"),
         ("<b>", "\\n```\\n{'x' * 97}\\n```", "can't be printed"),
