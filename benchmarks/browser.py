@@ -45,7 +45,7 @@ class _Files(SimpleHTTPRequestHandler):
 
 @contextmanager
 def chromium_on(folder: Path, links: Mapping[str, Path]) -> Iterator[Page]:
-    """Serves `folder` on this machine, with `links` in it, and opens its index.html. Addresses are relative."""
+    """Serves `folder` on this machine, with `links` in it, and opens its index.html."""
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None:
         raise click.ClickException("Chromium is not installed.")
@@ -64,7 +64,7 @@ def chromium_on(folder: Path, links: Mapping[str, Path]) -> Iterator[Page]:
             server.shutdown()
 
 
-def medians(page: Page, names: Sequence[str], rounds: int, turn: float = 0.08) -> dict[str, float]:
+def medians(page: Page, names: Sequence[str], rounds: int, turn: float = 0.04) -> dict[str, float]:
     """Gives the seconds for one call of each of the page's `contenders`: the median of its turns' medians."""
     seen: dict[str, list[float]] = {name: [] for name in names}
     for _ in range(rounds + 3):

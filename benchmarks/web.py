@@ -88,7 +88,7 @@ def cnn(peers: Path, batches: tuple[int, ...], rounds: int) -> None:
     help="The node_modules folder that has the peers; or set LOOPCRAFT_WEB_PEERS.",
 )
 @click.option("--batch", "batches", type=click.IntRange(1, 1000), multiple=True, default=(1, 4, 64))
-@click.option("--rounds", type=click.IntRange(1), default=9, help="Turns for each contender.")
+@click.option("--rounds", type=click.IntRange(1), default=25, help="Turns for each contender.")
 def main(peers: Path, batches: tuple[int, ...], rounds: int) -> None:
     cnn(peers, batches, rounds)
 
