@@ -1,10 +1,12 @@
 import re
+import subprocess
 
 import numpy as np
 import pytest
 from markupsafe import Markup
 from tvm import s_tir, te
 
+from autograder.build import needed
 from course_utils import web
 from course_utils.render.view import View
 from course_utils.web import drawing, link
@@ -96,6 +98,7 @@ def test_a_shipped_page_needs_no_other_file(drawn, visit, tmp_path):
     assert page.inner_text("h1") == "Ada's </script> reader"
 
 
+@pytest.mark.whole_lessons
 def test_a_race_times_only_what_gives_the_right_numbers(drawn, visit, tmp_path):
     vectorized = s_tir.Schedule(scaled(2))
     vectorized.vectorize(*vectorized.get_loops("y"))
@@ -128,6 +131,17 @@ def test_without_the_linker_each_says_what_is_missing(drawn, monkeypatch, tmp_pa
     for html in [*(view.html for view in views), web.front_pad(tmp_path / "front", "front")]:
         assert "needs a linker" in html and "<script" not in html and "<button" not in html
     assert [path.name for path in tmp_path.iterdir()] == ["page.html"]
+
+
+def test_what_a_solution_compiled_is_kept_from_git_and_from_students(drawn, tmp_path, need):
+    pytest.importorskip("ziglang")
+    drawn(web.race, {"one": scaled(2)}, X, wanted=2 * X)
+    assert (tmp_path / "in-browser/race/model.js").is_file()
+    subprocess.run([need("git"), "init", "-q"], check=True)
+    assert (
+        subprocess.check_output(["git", "ls-files", "-o", "--exclude-standard"], text=True) == "page.html\n"
+    )
+    assert [file.name for file in needed._files(tmp_path)] == ["page.html"]
 
 
 def test_a_program_that_does_not_fit_is_named(drawn):

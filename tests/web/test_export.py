@@ -156,6 +156,20 @@ def x86(x):
     return tirx.call_llvm_pure_intrin("int32", "llvm.x86.bmi.pext.32", x, x)
 
 
+SCALAR = """
+@T.prim_func(s_tir=True)
+def main(n: T.int32, y: T.Buffer((1,), "int32")):
+    y[0] = n
+"""
+BRANCH = """
+@R.function
+def main(c: R.Tensor((), "bool"), x: R.Tensor((2,), "float32")):
+    if c:
+        y = R.add(x, x)
+    else:
+        y = x
+    return y
+"""
 REFUSED = {
     "calls the extern `my.relu`": lambda: graph(
         lambda _, x: relax.call_dps_packed("my.relu", x, x.ty), floats(2)
@@ -168,6 +182,8 @@ REFUSED = {
     "`x` has a dynamic shape, and": lambda: graph(lambda _, x: x, relax.TensorType(ndim=1, dtype="float32")),
     "llvm.x86.bmi.pext.32`, an instruction that WebAssembly lacks": lambda: elementwise(x86, 2, "int32"),
     "binds a loop to a GPU's threads": on_a_gpu,
+    "`n` is not a tensor": lambda: tvm.script.from_source(SCALAR),
+    "comes from an `if`": lambda: tvm.script.from_source(BRANCH),
     "holds bfloat16": lambda: elementwise(lambda x: x, 2, "bfloat16"),
     "calls the extern .*sort": lambda: graph(lambda _, x: relax.op.sort(x), floats(4)),
     "virtual machine": lambda: relax.get_pipeline("default")(graph(lambda _, x: x + x, floats(4))),
