@@ -23,7 +23,7 @@ from course_utils.updating import manifest
 TOP_FOLDER = "loopcraft-course"
 
 KIT_FILES = ("run.py", "environment.yml", "LICENSE")
-MANUAL = ("docs/students.md", "docs/pictures.md", "docs/gpu.md")
+MANUAL = ("docs/students.md", "docs/pictures.md", "docs/gpu.md", "docs/web.md")
 _PACKAGE_FILES = (
     *("*.py", "*.css", "*.html", "*.j2", "*.js"),
     *("package.json", "NOTICE.md", "digits.npz", "weights.safetensors"),

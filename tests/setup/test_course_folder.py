@@ -68,7 +68,7 @@ def test_the_zip_holds_what_students_need_and_no_more(course):
     beside = {f"assignments/{first}/{path}" for path in side_files(course, first)}
     assert names - package - beside == {
         *("run.py", "pyproject.toml", "environment.yml", "LICENSE", "README.md", "bundle.json"),
-        *("docs/students.md", "docs/pictures.md", "docs/gpu.md"),
+        *("docs/students.md", "docs/pictures.md", "docs/gpu.md", "docs/web.md"),
         *(f"docs/course/{page}.md" for page in ("syllabus", "glossary", "tvm-names", "compilers")),
         *(f"assignments/{first}/{file}" for file in (f"{first}.ipynb", "starter.json")),
     }
