@@ -23,13 +23,17 @@ def source_of(exercise):
     return next(cell.source for cell in _cells(exercise) if cell.options.answer == exercise)
 
 
-def answer_from(exercise, source):
-    """The answer that `source` defines, run after the lesson's set-up cells and its earlier solutions."""
+def names_after(exercise, source):
+    """All that is defined once `source` has run after the lesson's set-up cells and its earlier solutions."""
     namespace = {"__name__": "__main__"}
     for cell in itertools.takewhile(lambda cell: cell.options.answer != exercise, _cells(exercise)):
         run_cell(cell.source, namespace)
     run_cell(source, namespace)
-    return namespace[find(exercise).answer]
+    return namespace
+
+
+def answer_from(exercise, source):
+    return names_after(exercise, source)[find(exercise).answer]
 
 
 def solution(exercise, *edits):

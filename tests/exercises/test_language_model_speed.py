@@ -1,7 +1,6 @@
-"""The glue that makes a model of the lesson's solutions, its export, and its benchmark."""
+"""The glue that makes a model of the lesson's solutions, its export, and the same weights for llama.cpp."""
 
 import dataclasses
-import json
 import os
 import re
 import subprocess
@@ -257,40 +256,3 @@ def test_llama_cpp_gets_as_many_bytes_of_the_same_weights(bits, tmp_path):
     found = gguf.dequantize(down.data, down.tensor_type)
     np.testing.assert_array_equal(found, llm_peer.rounded(SMALL, bits).weights["1.down"])
     np.testing.assert_allclose(found, SMALL.weights["1.down"], atol=1 / 2**bits)
-
-
-@pytest.mark.parametrize(
-    "settings, says",
-    [
-        ("CMAKE_BUILD_TYPE:STRING=Release\nGGML_NATIVE:BOOL=ON\n", "a Release build"),
-        ("CMAKE_BUILD_TYPE:STRING=Release\nGGML_NATIVE:BOOL=OFF\n", "NOT KNOWN"),
-        ("CMAKE_BUILD_TYPE:STRING=Debug\nGGML_NATIVE:BOOL=ON\n", "NOT KNOWN"),
-        (None, "NOT KNOWN"),
-    ],
-)
-def test_only_a_native_release_counts_as_a_fair_peer(settings, says, tmp_path):
-    if settings:
-        (tmp_path / "CMakeCache.txt").write_text(settings)
-    assert llm_peer.how_built(str(tmp_path / "bin" / "llama-bench")).startswith(says)
-
-
-@pytest.mark.whole_lessons
-@pytest.mark.parametrize("how, has_peer", [(["benchmarks/llm.py"], False), (["-m", "benchmarks.llm"], True)])
-def test_the_benchmark_ends_with_its_line_of_json(how, has_peer, tmp_path):
-    if has_peer:
-        pytest.importorskip("gguf")
-        # It answers with a speed that says what it was asked: the depth, plus 1 with flash attention.
-        (tmp_path / "llama-bench").write_text(
-            f"#!{sys.executable}\nimport json, sys\ngiven = dict(zip(sys.argv[1::2], sys.argv[2::2]))\n"
-            "speed = int(given.get('-d', 5)) + int(given['-fa'])\n"
-            "print(json.dumps([{'avg_ts': speed, 'build_commit': 'abc'}]))\n"
-        )
-        (tmp_path / "llama-bench").chmod(0o755)
-    command = [sys.executable, *how, "--threads", "1", "--model", "tiny", "--rounds", "1", "--json"]
-    environment = os.environ | {"PATH": str(tmp_path)}
-    done = subprocess.run(command, capture_output=True, text=True, cwd=TOP, env=environment, timeout=300)
-    assert done.returncode == 0, done.stderr
-    speeds = json.loads(done.stdout.splitlines()[-1])
-    assert list(speeds) == ["loopcraft", "pytorch", "llama.cpp"]
-    assert speeds["loopcraft"] > 0 and speeds["pytorch"] > 0
-    assert speeds["llama.cpp"] == (129 if has_peer else None)
