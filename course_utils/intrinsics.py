@@ -73,17 +73,11 @@ def _avx2(sums: Any, a: Any, b: Any) -> Any:
     return sums
 
 
-def _avx2_nibbles(sums: Any, a: Any, b: Any) -> Any:
-    """Is exact while `b` is at most 128 and `a` is above -128, since two products then fit 16 bits."""
+def _avx2_signed(sums: Any, a: Any, b: Any) -> Any:
+    """vpmaddubsw adds two products in 16 bits, which hold 255 * 128. That is why A's pairs are limited."""
     operands = tirx.reinterpret("int8x32", b), tirx.reinterpret("int8x32", a)
     pairs = _instruction("llvm.x86.avx2.pmadd.ub.sw", "int16x16", *operands)
     return sums + _instruction(_VPMADDWD, "int32x8", pairs, tirx.Broadcast(tirx.const(1, "int16"), 16))
-
-
-def _avx2_signed(sums: Any, a: Any, b: Any) -> Any:
-    # a * b is (a with the sign of b) * |b|.
-    a, b = tirx.reinterpret("int8x32", a), tirx.reinterpret("int8x32", b)
-    return _avx2_nibbles(sums, *(_instruction("llvm.x86.avx2.psign.b", "int8x32", x, b) for x in (a, b)))
 
 
 def _sdot_signed(sums: Any, a: Any, b: Any) -> Any:
@@ -153,12 +147,12 @@ _UNSIGNED = {
     "dotprod": Dot("dot_16x4_sdot", _sdot, 4),
     "": Dot(PORTABLE, _portable, 16),
 }
-#: The same for a signed A: the step for a B of 8 bits, that B's offset, and the step for a B of 4 bits.
-_SIGNED: dict[str, tuple[Step, int, Step]] = {
-    "avx512vnni": (_swapped(_vnni), 128, _swapped(_vnni)),
-    "avx2": (_avx2_signed, 0, _avx2_nibbles),
-    "dotprod": (_sdot_signed, 0, _sdot_signed),
-    "": (_swapped(_portable), 128, _swapped(_portable)),
+#: The same for a signed A: the step, and the offset of a B of 8 bits.
+_SIGNED: dict[str, tuple[Step, int]] = {
+    "avx512vnni": (_swapped(_vnni), 128),
+    "avx2": (_avx2_signed, 128),
+    "dotprod": (_sdot_signed, 0),
+    "": (_swapped(_portable), 128),
 }
 
 
@@ -177,11 +171,14 @@ def dot_intrinsic(target: Any = None) -> str:
 
 
 def signed_dot(target: Any = None, bits: int = 8) -> Dot:
-    """Gives the best dot product of an A from -127 to 127 with a B that holds codes of 8 or 4 bits."""
+    """Gives the best dot product of a signed A with a B that holds codes of 8 or 4 bits.
+
+    It is exact on every CPU if both A[0] + A[1] and A[2] + A[3] lie from -128 to 128.
+    """
     feature = _best_feature(target)
-    plain, (step, offset, for_nibbles) = _UNSIGNED[feature], _SIGNED[feature]
+    plain, (step, offset) = _UNSIGNED[feature], _SIGNED[feature]
     if bits == 4:
-        step, offset = for_nibbles, 8
+        offset = 8
     types = ("int8", "uint8" if offset else "int8")
     return Dot(f"{plain.name}_signed_by_{bits}_bits", step, plain.lanes, types, offset)
 

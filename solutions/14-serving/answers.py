@@ -122,7 +122,9 @@ A_COPY = """copy = T.alloc_buffer((pages, PAGE), "float32")
 
 ANSWERS = [
     right("round_rows", ("x[i, g, c] * inverse", "x[i, g, c] / units[i, g]"), ("T.nearbyint", "T.round")),
-    wrong("round_rows", ("T.abs(x[i, g, c])", "x[i, g, c]"), code="unit"),
+    wrong("round_rows", ("T.abs(a + b)", "0.0"), says="ignores the sums of pairs"),
+    wrong("round_rows", ("T.abs(a + b)", "T.abs(a) + T.abs(b)"), says="opposite signs"),
+    wrong("round_rows", ("T.abs", ""), code="unit"),
     wrong("round_rows", ("T.nearbyint", ""), code="rounding"),
     wrong("round_rows", ("offset * total", "total"), code="excess"),
     wrong("round_rows", ("offset * total", "128 * total"), code="excess"),

@@ -19,6 +19,7 @@ from course_utils.lessons.serving.helpers.quality import OneUser, RoundedInputs
 from course_utils.lessons.serving.helpers.weights import form_for, pack
 from course_utils.llm.checkpoint import TINY, Config, tiny
 from course_utils.llm.reference import TorchModel
+from course_utils.timing import run
 from tests.solutions import solution
 
 TOKENS = np.random.default_rng(0).integers(0, 96, 45).tolist()
@@ -111,6 +112,17 @@ def test_other_sizes_bits_and_targets(config, bits, target):
     checkpoint = in_four_bits(tiny(config=config))
     user = OneUser(PagedModel(checkpoint, kernels(), 3, 44, bits=bits, target=target))
     assert error(user.feed(TOKENS, every=True), checkpoint) < 0.05
+
+
+@pytest.mark.skipif(not HAS_AVX2, reason="needs AVX2")
+def test_avx2_does_not_saturate_on_the_largest_rows_and_weights():
+    form, x = form_for(16, 64, 8, HASWELL), np.ones((4, 1, 64), "float32")
+    x[1], x[2, 0, ::2], x[3, 0, ::2] = -1, -1, 0.004
+    codes, units, excess = run(kernels().make_round(4, 1, 64, form.offset), x)
+    weights, scales = np.full((1, 1, 16, 16, 4), 255, "uint8"), np.ones((1, 1, 16), "float16")
+    kernel = scheduled_product(form, 1, 4, kernels().schedule_product, HASWELL)
+    found = run(kernel, codes.reshape(1, 4, 1, 16, 4), units[None], excess[None], weights, scales)
+    np.testing.assert_allclose(found[0, :, 0, 0], (127.0 * codes.sum(2) * units)[:, 0], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,9 @@ from course_utils.authoring import (
     vector_lanes,
 )
 
+#: The pairs that set a group's unit.
+_PEAKS = ((127, -40.2), (80.3, 46.7), (-9.3, 127))
+
 
 def strays(attempt: Attempt) -> Iterator[Finding]:
     """A race, a stray index or a read of fresh memory shows in the numbers only by luck."""
@@ -34,10 +37,14 @@ def doubts(attempt: Attempt) -> list[Finding]:
     return [cause.finding] if cause else []
 
 
+def _top(x: np.ndarray, size: Callable[..., Any] = abs) -> np.ndarray:
+    return np.maximum(size(x).max(2), size(x[..., ::2] + x[..., 1::2]).max(2))
+
+
 def _rounded(
     x: np.ndarray,
     offset: int,
-    top: Callable[..., Any] = lambda x: abs(x).max(2),
+    top: Callable[..., Any] = _top,
     levels: int = 127,
     whole: Callable[..., Any] = np.rint,
     total: Callable[..., Any] = lambda codes: codes.sum(2),
@@ -56,10 +63,16 @@ def _fits(found: Any, supposed: Any) -> bool:
 
 
 _TABLE = MistakeTable(_rounded, at_once=2, fits=_fits)
-_slip = _TABLE.mistakes("unit", "A group's unit is the largest `T.abs` of its own elements, over 127.")
-_slip("The unit comes from the largest element, and not the largest magnitude.", top=lambda x: x.max(2))
-_slip("The search carries on from the group before.", top=lambda x: np.maximum.accumulate(abs(x).max(2), 1))
-_slip("A whole row has one unit.", top=lambda x: abs(x).max((1, 2))[:, None] + 0 * x[..., 0])
+_slip = _TABLE.mistakes(
+    "unit", "Take the largest of `abs(a)`, `abs(b)` and `abs(a + b)` in the group, over 127."
+)
+_slip("The unit ignores the sums of pairs.", top=lambda x: abs(x).max(2))
+_slip("The unit comes from the pairs' sums alone.", top=lambda x: abs(x[..., ::2] + x[..., 1::2]).max(2))
+_slip(
+    "The unit comes from the largest number, and not the largest magnitude.", top=lambda x: _top(x, np.array)
+)
+_slip("A pair's magnitudes are added, though opposite signs cancel.", top=lambda x: _top(abs(x)))
+_slip("The search carries on from the group before.", top=lambda x: np.maximum.accumulate(_top(x), 1))
 _slip("The unit is the largest magnitude over 128, and the code 128 does not fit a byte.", levels=128)
 _slip = _TABLE.mistakes("rounding", "Apply `T.nearbyint` before the cast.")
 _slip("The codes are cut towards 0, and not rounded.", whole=np.trunc)
@@ -90,10 +103,10 @@ def _budget(attempt: Attempt) -> Iterator[Property]:
 
 def _case(draw: Draw, label: str, shape: tuple[int, int, int], offset: int, scale: float = 1) -> Case:
     """No element lies near the middle of two codes, where the last digit of a division would decide."""
-    levels = draw.integers(-126, 127, shape) + draw.uniform(-0.45, 0.45, shape)
-    place = draw.integers(0, shape[2], (*shape[:2], 1))
-    np.put_along_axis(levels, place, draw.choice([-127, 127], place.shape), 2)
-    x = (levels * scale * draw.uniform(0.002, 0.05, place.shape)).astype("float32")
+    levels = draw.integers(-63, 64, shape) + draw.uniform(-0.45, 0.45, shape)
+    for n, pairs in enumerate(levels.reshape(-1, shape[2] // 2, 2)):
+        pairs[draw.integers(len(pairs))] = np.multiply(_PEAKS[n % 3], (-1) ** n)
+    x = (levels * scale * draw.uniform(0.002, 0.05, (*shape[:2], 1))).astype("float32")
     if scale < 1:
         x[0, 1] = 0
     return case(x, label=label, expected=_rounded(x, offset), groups=shape[1], group=shape[2], offset=offset)

@@ -6,7 +6,6 @@ from typing import Any
 from tvm import s_tir, te, tirx
 
 from course_utils.intrinsics import signed_dot
-from course_utils.ir.read_kernel import find_all
 
 from .weights import Form
 
@@ -54,17 +53,22 @@ def integer_product(form: Form, tiles: Any, tile: int) -> tirx.PrimFunc:
 def scheduled_product(
     form: Form, tiles: Any, tile: int, schedule: Callable[..., Any], target: Any = None
 ) -> tirx.PrimFunc:
-    """Applies `schedule(sch, intrinsic)`. At 4 bits it then unpacks each quad just before its use."""
+    """Applies `schedule(sch, intrinsic)`. At 4 bits it then places the unpacking."""
     sch = s_tir.Schedule(integer_product(form, tiles, tile))
     schedule(sch, signed_dot(target, form.bits).register())
     if form.bits == 4:
-        sch = s_tir.Schedule(sch.mod)  # After `tensorize`, the old one's record of who reads what is stale.
-        (reader,) = sch.get_consumers("nibbles")
-        blocks = find_all(sch.mod["main"], s_tir.SBlockRealize)
-        placed = next(one for one in blocks if one.block.same_as(sch.get(reader)))
-        axes = zip(placed.block.iter_vars, placed.iter_values, strict=True)
-        terms = find_all([value for axis, value in axes if axis.iter_type == axis.CommReduce], tirx.Var)
-        loops = [loop for loop in sch.get_loops(reader) if any(map(sch.get(loop).loop_var.same_as, terms))]
-        sch.compute_at("nibbles", loops[-1])
-        sch.vectorize(sch.fuse(*sch.get_loops("nibbles")[-2:]))
+        sch = _with_unpacking(sch.mod, tile)
     return sch.mod["main"].with_attr("global_symbol", f"product_{form.outputs}x{form.inputs}")
+
+
+def _with_unpacking(module: Any, tile: int) -> s_tir.Schedule:
+    """Unpacks a panel once for all its tiles of rows, or for a lone row each group just before its use."""
+    sch = s_tir.Schedule(module)  # After `tensorize`, a schedule's record of who reads what is stale.
+    (reader,) = sch.get_consumers("nibbles")
+    scaling = [sch.get(loop).loop_var for loop in sch.get_loops(sch.get_consumers(reader)[-1])]
+    shared = [loop for loop in sch.get_loops(reader) if any(map(sch.get(loop).loop_var.same_as, scaling))]
+    sch.compute_at("nibbles", shared[0 if tile > 1 else -1])
+    *_, quad, lane, byte = sch.get_loops("nibbles")
+    sch.unroll(quad)
+    sch.vectorize(sch.fuse(lane, byte))
+    return sch

@@ -38,7 +38,10 @@ def compile_kernels(module: Any, target: Any = None) -> Any:
     # Only without NaNs and signed zeros does LLVM vectorize a search for the largest float.
     settings |= {"fast-math-nnan": True, "fast-math-nsz": True, "opt-level": 2}
     # Prefetching needs each index written out in full. LLVM finds the common parts anyway.
-    with tvm.transform.PassContext(config={"tirx.disable_cse_tir": True}):
+    # And a tile of sums that is given the memory of an earlier buffer can't be kept in registers.
+    with tvm.transform.PassContext(
+        config={"tirx.disable_cse_tir": True, "tirx.disable_storage_rewrite": True}
+    ):
         return tvm.compile(module, tvm.target.Target(settings), tir_pipeline="serving")
 
 
@@ -59,6 +62,8 @@ class Program:
                 shape = [
                     most[size.name] if isinstance(size, tirx.Var) else int(size) for size in buffer.shape
                 ]
+                if prod(shape) >= 2**31:
+                    raise ValueError(f"`{name}` of shape {shape} is too large for indices of 32 bits.")
                 lengths[name] = max(prod(shape) * np.dtype(str(buffer.dtype)).itemsize, lengths.get(name, 0))
         blank = {name: np.zeros(size, "uint8") for name, size in lengths.items() if name not in held}
         every = {**held, **side_by_side(blank)}
