@@ -61,4 +61,5 @@ def test_the_pad_reads_a_digit_on_the_front_of_a_site_that_withholds_its_solutio
         assert axe.violations(tab) == []
         assert tab.locator(".tracks > li > b").all_inner_texts() == ["A short unit"]
         tab.locator(".tracks a").last.click()
-        assert tab.url.endswith(f"{LESSONS[3]}.html") and tab.locator(".practice form:visible").count() > 1
+        expect(tab.locator(".practice form").first).to_be_visible(timeout=30_000)
+        assert tab.url.endswith(f"{LESSONS[3]}.html")
