@@ -126,15 +126,15 @@ def assembly_view(assembly: str, cpu: str) -> View:
         more = "all" if len(loop) <= _MOST else f"the first {_MOST}"
         label = f"Those were instructions {start + 1} to {start + _SHOWN}. Show {more}"
         rest = m.folded(label, code.listing(*map(_line, loop[:_MOST])))
+    tally = ", ".join(f"{counts[kind]} {kind}" for kind, _, _ in present)
     html = m.root(
         _style(),
         m.div(title, style=m.BOLD),
-        m.div(*shares, style="display:flex;gap:2px;height:8px;margin:6px 0;max-width:620px"),
+        m.div(*shares, style="display:flex;gap:2px;height:8px;margin:6px 0;max-width:620px", alt=tally),
         m.row(*chips, gap=6, style="margin-bottom:8px"),
         code.listing(*map(_line, loop[shown])),
         rest,
     )
-    tally = ", ".join(f"{counts[kind]} {kind}" for kind, _, _ in present)
     lines = (
         f"  {' '.join(text.split()):<56} {kind}" for text, kind in zip(loop[shown], kinds[shown], strict=True)
     )
