@@ -56,6 +56,7 @@ def test_the_pad_reads_a_digit_on_the_front_of_a_site_that_withholds_its_solutio
     with phone.browser_of(need) as browser:
         tab = browser.new_page(viewport={"width": phone.WIDTH, "height": 800}, offline=True)
         tab.goto((tmp_path / "index.html").as_uri())
+        tab.wait_for_selector(".lc-pad[data-state=ready]")
         tab.get_by_role("button", name="Show a handwritten 7").press("Enter")
         expect(tab.locator(".lc-pad").get_by_role("status")).to_contain_text("7")
         assert axe.violations(tab) == []

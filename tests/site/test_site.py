@@ -87,7 +87,12 @@ def test_the_starters_are_those_that_a_build_gives_and_are_no_release(published)
 
 def test_without_solutions_nothing_of_an_answer_remains(course):
     site = course.root / "site"
+    compiled = (
+        "import os; os.mkdir('in-browser'); open('in-browser/a.js', 'w').write(str(squares([100, 11])))"
+    )
+    edit(course.lesson(NAME), '    print("derived"', f'    {compiled}\n    print("derived"')
     loopcraft("site")
+    assert (site / PAGE).with_name("in-browser").joinpath("a.js").read_text() == "10121"
     (site / "CNAME").write_text("mine")
     assert loopcraft("site", "--no-solutions").exit_code == 0
     everything = b"".join(path.read_bytes() for path in site.rglob("*") if path.is_file())
