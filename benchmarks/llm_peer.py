@@ -130,7 +130,7 @@ PEERS = {
         "-p 0 -n 0 -gp {prompt},{new} -r 1",
         (
             "-rtr 1 -fa 1 -ctk q8_0 -ctv q8_0 -ub 256",
-            "-rtr 1 -fa 1 -ctk q8_0 -ub 128",
+            "-rtr 1 -fa 0",
             "-rtr 1 -fa 1 -ctk bf16 -ctv bf16",
         ),
     ),

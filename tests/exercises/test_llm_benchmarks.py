@@ -17,10 +17,10 @@ from course_utils.llm.checkpoint import tiny
 from course_utils.llm.reference import TorchModel
 
 TOP = Path(__file__).parents[2]
-#: It prints what both projects' programs do. One setting of each reads slower and decodes faster.
+#: It prints what both projects' programs do. With flash attention it reads faster and decodes slower.
 STAND_IN = r"""#!/bin/sh
 echo "$*" >> "$0.calls"
-case "$*" in *-fa\ 0*|*-ub\ 128*) read=200 step=20;; *) read=400 step=10;; esac
+case "$*" in *-fa\ 0*) read=200 step=20;; *) read=400 step=10;; esac
 read=$((read * FACTOR)) step=$((step * FACTOR))
 case "$*" in
 *bf16*) echo "error: unknown argument" >&2; exit 1;;
