@@ -13,7 +13,6 @@ from course_utils.llm.checkpoint import Config
 
 from . import small
 from .attending import PAGE, dot_of_words, sizes_for
-from .prefetching import COLD
 from .product import TILE, scheduled_product
 from .program import Call
 from .weights import Form
@@ -64,7 +63,7 @@ def model_calls(
     norm, gate = short(small.add_and_norm(rows, config)), short(small.gate(rows, config))
     turn, write = short(small.turn(sizes, pages * PAGE)), short(small.write_pages(sizes))
     round_heads = rounding(sizes.heads + sizes.kv_heads, 4 * sizes.quads, signed_dot(target).offset)
-    attentions = {"lone": kernels.make_attention(sizes, dot).with_attr(COLD, True)}
+    attentions = {"lone": kernels.make_attention(sizes, dot)}
     if not is_one:
         attentions["tiled"] = kernels.make_attention(sizes_for(config, pages, rows, tiled, True, target), dot)
 

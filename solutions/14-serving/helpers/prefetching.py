@@ -1,4 +1,4 @@
-"""Two passes over lowered kernels, which ask for weights and pages before they are needed."""
+"""A pass over lowered products, which asks for weights before they are needed."""
 
 from math import prod
 from typing import Any
@@ -8,12 +8,10 @@ import tvm_ffi
 from tvm import tirx
 
 from course_utils.ir.read_kernel import find_all
-from course_utils.llm.lowering import AHEAD, LINE, fetch
+from course_utils.llm.lowering import LINE, fetch
 
-#: The attribute that marks an attention kernel whose pages come from main memory.
-COLD = "cold_pages"
-_MATRIX = ("weights", "scales")
-_KEYS_AHEAD = 512  # In words, which makes two pages of a usual head.
+#: How far ahead a lone tile asks, in bytes. On Zen 4 a longer lead is slower, and so is the first cache.
+_AHEAD = 2048
 
 
 def _vector_loads(ir: Any, name: str) -> list[Any]:
@@ -21,18 +19,14 @@ def _vector_loads(ir: Any, name: str) -> list[Any]:
     return [load for load in loads if load.source.name == name and isinstance(load.indices[0], tirx.Ramp)]
 
 
-def _lines(buffer: Any, first: Any, count: Any, cache: int) -> tirx.For:
-    line = tirx.Var("line", "int32")
-    return tirx.For(line, 0, count, tirx.ForKind.SERIAL, fetch(buffer, first + line * LINE, cache))
-
-
 def prefetch_weights(kernel: tirx.PrimFunc, _module: Any, _context: Any) -> tirx.PrimFunc:
-    """In a lowered product, has each tile of rows ask for its share of the next panel, group by group.
+    """In a lowered product, has each tile of rows ask for its share of the coming weights, group by group.
 
     Memory then works all the while. Otherwise the first tile waits for it, and it is idle during the others.
     A schedule whose parallel loop is not the one over the panels gets hints that are useless, and harmless.
     """
-    loops, weights, scales = find_all(kernel, tirx.For), *(_vector_loads(kernel, n) for n in _MATRIX)
+    loops = find_all(kernel, tirx.For)
+    weights, scales = _vector_loads(kernel, "weights"), _vector_loads(kernel, "scales")
     panels = next((loop for loop in loops if loop.kind == tirx.ForKind.PARALLEL), None)
     tiles = next((loop for loop in loops if not isinstance(loop.extent, tirx.IntImm)), None)
     if panels is None or not weights or not scales:
@@ -43,14 +37,18 @@ def prefetch_weights(kernel: tirx.PrimFunc, _module: Any, _context: Any) -> tirx
     # This is the number of scales in one turn of the loop over the groups, and where they start.
     width = len(set(map(tvm_ffi.structural_hash, scales))) * int(scales[0].indices[0].lanes)
     first, groups = scales[0].indices[0].base, max(1, its_scales // width)
-    lines, hints = its_bytes // groups // LINE, [fetch(scales[0].source, first + its_scales)]
-    if tiles is None:
-        hints.append(_lines(weights[0].source, first * (its_bytes // its_scales) + AHEAD, lines, cache=1))
-    else:
-        share = tirx.truncdiv(lines + tiles.extent - 1, tiles.extent)
-        turn = tiles.loop_var * groups + (first - panels.loop_var * its_scales) // width
-        ahead = (panels.loop_var + 1) * its_bytes + turn * share * LINE
-        hints.append(_lines(weights[0].source, ahead, share, cache=2))
+    count, tile = (1, 0) if tiles is None else (tiles.extent, tiles.loop_var)
+    share = tirx.truncdiv(its_bytes // groups // LINE + count - 1, count)
+    turn = tile * groups + (first - panels.loop_var * its_scales) // width
+    # The first tile reads a whole panel in its part of the time, so several tiles need a panel's lead.
+    # So does even one tile at 4 bits, where the panel is unpacked beforehand.
+    short = its_bytes if _vector_loads(kernel, "nibbles") else _AHEAD
+    lead = _AHEAD if tiles is None else tirx.Select(count > 1, its_bytes, short)
+    line = tirx.Var("line", "int32")
+    ahead = panels.loop_var * its_bytes + lead + (turn * share + line) * LINE
+    hints = [tirx.For(line, 0, share, tirx.ForKind.SERIAL, fetch(weights[0].source, ahead, cache=2))]
+    if tiles is not None:
+        hints.append(fetch(scales[0].source, first + its_scales))
 
     def with_hints(loop: tirx.For) -> tirx.For:
         """Inner loops come first, so the hints go into the innermost loop that reads the scales."""
@@ -61,27 +59,3 @@ def prefetch_weights(kernel: tirx.PrimFunc, _module: Any, _context: Any) -> tirx
         return tirx.For(loop.loop_var, loop.min, loop.extent, loop.kind, tirx.SeqStmt(body))
 
     return tvm_ffi.structural_map(kernel, (tirx.For, with_hints))
-
-
-def prefetch_cache(kernel: tirx.PrimFunc, _module: Any, _context: Any) -> tirx.PrimFunc:
-    """With each line of keys, asks for the values in the same part of the page, and for keys further on.
-
-    Those keys are a guess, which is right when a request's pages are neighbours.
-    """
-    loads = find_all(kernel, tvm.ir.TensorLoad) if COLD in kernel.attrs else []
-    values = next((load.source for load in loads if load.source.name == "values"), None)
-    asked: set[int] = set()
-
-    def with_hints(store: tirx.BufferStore) -> Any:
-        hints = []
-        for load in find_all(store, tvm.ir.TensorLoad):
-            index, key = load.indices[0], tvm_ffi.structural_hash(load)
-            if load.source.name == "keys" and isinstance(index, tirx.Ramp) and key not in asked:
-                asked.add(key)
-                # A word of keys has four codes, and the four values beside them take twice the bytes.
-                lines = range(0, 4 * int(index.lanes), LINE // 2)
-                hints += [fetch(values, 4 * index.base + n, cache=2) for n in lines]
-                hints.append(fetch(load.source, index.base + _KEYS_AHEAD))
-        return tirx.SeqStmt([*hints, store]) if hints else store
-
-    return kernel if values is None else tvm_ffi.structural_map(kernel, (tirx.BufferStore, with_hints))

@@ -13,7 +13,7 @@ from course_utils import device
 from course_utils.arena import on_stack
 from course_utils.llm.packing import side_by_side
 
-from .prefetching import prefetch_cache, prefetch_weights
+from .prefetching import prefetch_weights
 
 #: A kernel, and the names of the arrays that it is called with.
 Call = tuple[Any, tuple[str, ...]]
@@ -27,10 +27,7 @@ def compile_kernels(module: Any, target: Any = None) -> Any:
 
     def pipeline() -> tuple[Any, ...]:
         lower, *finish = tirx.get_tir_pipeline("s_tir")
-        ours = [
-            tirx.transform.prim_func_pass(one, opt_level=0)
-            for one in (on_stack, prefetch_weights, prefetch_cache)
-        ]
+        ours = [tirx.transform.prim_func_pass(one, opt_level=0) for one in (on_stack, prefetch_weights)]
         return tvm.transform.Sequential([lower, *ours, tirx.transform.StmtSimplify()]), *finish
 
     tirx.register_tir_pipeline("serving", pipeline)
