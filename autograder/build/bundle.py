@@ -18,6 +18,7 @@ from autograder import kit, store
 from autograder.build import guard, handouts, needed
 from autograder.course import Course, CourseError
 from course_utils.files import replacing
+from course_utils.installer.steps import LESSON_EXTRAS
 from course_utils.updating import manifest
 
 TOP_FOLDER = "loopcraft-course"
@@ -28,7 +29,6 @@ _PACKAGE_FILES = (
     *("*.py", "*.css", "*.html", "*.j2", "*.js"),
     *("package.json", "NOTICE.md", "digits.npz", "weights.safetensors"),
 )
-_STUDENT_EXTRAS = ("gpu", "llm", "peers", "tune")
 #: import-linter keeps course_utils from importing these.
 _INSTRUCTOR_PINS = (
     *("jupytext", "sphinx", "myst-nb", "furo", "tomlkit", "dateparser", "pyyaml", "merge3"),
@@ -88,7 +88,7 @@ def students_project() -> dict[str, Any]:
     source = _kit()["project"]
     project = {key: source[key] for key in ("name", "version", "license", "requires-python")}
     pins = [pin for pin in source["dependencies"] if Requirement(pin).name not in _INSTRUCTOR_PINS]
-    extras = {name: source["optional-dependencies"][name] for name in _STUDENT_EXTRAS}
+    extras = {name: source["optional-dependencies"][name] for name in LESSON_EXTRAS}
     return project | {"dependencies": pins, "optional-dependencies": extras}
 
 

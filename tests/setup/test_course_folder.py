@@ -76,6 +76,8 @@ def test_the_zip_holds_what_students_need_and_no_more(course):
     assert package == {path.relative_to(ROOT).as_posix() for path in files if not path.name.startswith(".")}
     assert "apache-tvm-ffi==0.1.14.post1" in project["dependencies"] and "scripts" not in project
     assert not any(pin.startswith("merge3") for pin in project["dependencies"])
+    ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert project["optional-dependencies"] == {name: ours[name] for name in ours.keys() - {"cluster", "dev"}}
 
 
 def test_a_starter_that_someone_worked_in_is_not_bundled(course):
