@@ -10,6 +10,7 @@ from autograder import ignoring, store
 from autograder.course import LESSON_FILE, Course, CourseError, read_text
 from course_utils import lessons
 from course_utils.files import write_whole
+from course_utils.settings import BROWSER_FOLDER
 
 #: In a course: the kit's files as it last got them. It holds solutions, so it lies, and travels, with them.
 BASE = "solutions/.kit-base"
@@ -18,12 +19,14 @@ FIRST_BASE = "upgrades/first-release.zip"
 FIRST_CHECKS = "upgrades/first-release-checks.zip"
 
 _COPIED = ("solutions/", "docs/course/")
-#: What the build, Python and editors make.
+#: The folders that running a notebook leaves beside it. The second may hold a solution, compiled.
+LEFT_BY_A_RUN = {"__pycache__", BROWSER_FOLDER}
+#: What the build, a run and editors make.
 _GENERATED = (
     "*.ipynb",
     "exercises.json",
     "starter.json",
-    "__pycache__",
+    *LEFT_BY_A_RUN,
     ".*",
     "*~",
     "*.bak",

@@ -11,6 +11,7 @@ from typing import Any
 from nbgrader.converters import GenerateAssignment, NbGraderException
 from nbgrader.exchange import ExchangeError, abc
 
+from autograder import kit
 from autograder.build import checks, guard, handouts, needed, sync
 from autograder.build.release import built_starter, is_as_built, starter_notebook
 from autograder.build.stamp import State, read_notebook, state_of
@@ -74,7 +75,7 @@ def _lesson_in(course: Course, folder: Path) -> str | None:
 
 
 def _is_litter(file: str) -> bool:
-    return any(part.startswith(".") or part == "__pycache__" for part in file.split("/"))
+    return any(part.startswith(".") or part in kit.LEFT_BY_A_RUN for part in file.split("/"))
 
 
 def _init_notebooks(converter: Any) -> None:

@@ -12,7 +12,7 @@ from nbgrader.converters import GenerateAssignment
 from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
-from autograder import configuration, ignoring
+from autograder import configuration, ignoring, kit
 from autograder.build import needed
 from autograder.build.stamp import State, is_stamped, read_notebook, stamp, state_of
 from autograder.course import Course
@@ -113,7 +113,7 @@ def is_starter(notebook: NotebookNode) -> bool:
 
 def is_as_built(course: Course, path: Path) -> bool:
     """Says whether the build can make this file under assignments/ again, so that replacing loses nothing."""
-    if not path.is_file() or "__pycache__" in path.relative_to(course.assignments).parts:
+    if not path.is_file() or kit.LEFT_BY_A_RUN & {*path.relative_to(course.assignments).parts}:
         return True
     if path.suffix == ".ipynb":
         return path == course.starter(path.stem) and state_of(read_notebook(path)) is State.AS_BUILT

@@ -9,7 +9,9 @@ from nbgrader.api import Gradebook
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
+from traitlets.config import Config
 
+from autograder import kit
 from autograder.build import release
 from autograder.build.leaks import Secrets
 from tests.build.sample import GIVEN, LESSON, MODEL_ANSWER, NAME, SOLUTION_LINE, edit, loopcraft
@@ -155,6 +157,17 @@ def test_nbgrader_makes_the_same_starter_and_spares_an_edited_one(built):
     edit(built.starter(NAME), "Add up", "Sum up")
     run("nbgrader", "generate_assignment", NAME)
     assert "Sum up" in text_of(built.starter(NAME))
+
+
+def test_what_a_run_compiled_for_the_browser_is_no_part_of_the_lesson(built):
+    sources = kit.sources(built.solutions)
+    for top in (built.solutions, built.assignments):
+        (top / NAME / "in-browser/pad").mkdir(parents=True)
+        (top / NAME / "in-browser/pad/model.js").write_text("A compiled answer.")
+    assert kit.sources(built.solutions) == sources  # These are what `init` and `upgrade` copy.
+    # Or `nbgrader generate_assignment` would skip every lesson.
+    release.configure(config := Config(), built.root)
+    assert config.GenerateAssignment.force
 
 
 def test_an_ordinary_assignment_keeps_nbgraders_stub(built):
