@@ -55,6 +55,7 @@ _OURS = (
     "autograded",
     "feedback",
     "marking",
+    "quizzes",
     "exchange",
     "site",
     "demo",

@@ -75,7 +75,7 @@ def test_data_that_git_already_tracks_is_named_with_a_command_that_works(course,
 
 def test_the_build_names_what_git_leaves_out(course):
     git(course.root, "init")
-    put(course.root, "talks/1.tex", "Makefile", "class.csv", "submitted/s01/a.ipynb")
+    put(course.root, "talks/1.tex", "Makefile", "class.csv", "submitted/s01/a.ipynb", "quizzes/a/key.html")
     assert "git leaves out Makefile, talks." in loopcraft("build").output
     with (course.root / ".gitignore").open("a") as file:
         file.write("!/talks\n!/Makefile\n")
