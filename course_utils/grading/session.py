@@ -22,7 +22,7 @@ import numpy as np
 import torch
 import tvm
 
-from course_utils import exercises, lessons
+from course_utils import exercises, lessons, web
 from course_utils.diagnose.errors import explain
 from course_utils.grading.reach import Reach
 from course_utils.grading.shell import Shell, nothing
@@ -72,6 +72,7 @@ class Session:
         told = {"assess": self._assess, "check": self._check, "solved": self._solved}
         for name in package.__all__:
             setattr(package, name, told.get(name, nothing))
+        vars(web).update(pad=nothing, race=nothing, ship=nothing)  # These compile before they draw.
 
     def _assess(self, exercise_id: str, answer: Any = None) -> Report:
         return Report(exercise_id, *self._checks.get(exercise_id, ("unanswered", 0, 0)))

@@ -13,6 +13,8 @@ from nbgrader.validator import Validator
 from autograder.build import bundle, sync
 from autograder.cli import main
 from autograder.course import Course
+from autograder.grading import workers
+from autograder.grading.grader import Grader
 from course_utils.grading.jobs import ExerciseResult
 from course_utils.grading.rehearsal import Rehearsal
 from course_utils.grading.release import KeptStarter
@@ -92,6 +94,15 @@ def test_a_bad_file_gets_a_sentence(course, monkeypatch, content, says):
         (course.root / "mine.ipynb").write_text(content(course))
     result = CliRunner().invoke(main, ["check", "mine.ipynb"])
     assert result.exit_code == 1 and says in result.output and len(result.output.splitlines()) == 1
+
+
+def test_an_edited_cell_compiles_nothing_for_the_browser(course):
+    calls = "web.pad(1)\nweb.ship(1, title='Mine')\nweb.race({}, wanted=1)"
+    cell = f"import os\nfrom course_utils import web\n{calls}\nprint(os.path.exists('in-browser'))"
+    (folder := course.root / "mine").mkdir()
+    (folder / FILE).write_text(solved(course).add("start(", cell).text())
+    verdict = workers.work(Grader(course, NAME).prepare(folder).job, None)
+    assert "False\n" in verdict.outputs.values() and all(e.status == "passed" for e in verdict.exercises)
 
 
 def test_written_answers_are_read_from_a_copy_under_any_name(course):
