@@ -243,20 +243,10 @@ def test_the_stock_lessons_import_only_what_the_manual_offers(folder):
     ours = {
         ".".join(name.split(".")[:2]) for name in names if name.startswith(("course_utils", "autograder"))
     }
+    manual = (kit.folder() / "docs/authoring.md").read_text("utf-8")
     offered = [
-        "arena",
         "authoring",
-        "data",
-        "device",
-        "extras",
-        "gpu",
-        "hub",
-        "intrinsics",
-        "model",
-        "render",
-        "resnet",
-        "speed",
-        "timing",
+        *re.findall(r"`(\w+)`", manual.split("notebooks use:")[1].split("`course_utils`")[0]),
     ]
     assert ours <= {"course_utils", *(f"course_utils.{name}" for name in offered)}
 

@@ -7,7 +7,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from course_utils.ir.read_kernel import find_all
+from course_utils.authoring import find_all
 from course_utils.llm.lowering import LINE, fetch
 
 #: How far ahead a lone tile asks, in bytes. On Zen 4 a longer lead is slower, and so is the first cache.
