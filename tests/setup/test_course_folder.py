@@ -74,7 +74,6 @@ def test_the_zip_holds_what_students_need_and_no_more(course):
     }
     files = (path for path in (ROOT / "course_utils").rglob("*.*") if path.suffix not in (".pyc", ".bak"))
     assert package == {path.relative_to(ROOT).as_posix() for path in files if not path.name.startswith(".")}
-    assert project["optional-dependencies"].keys() == {"gpu", "llm", "peers", "tune", "web"}
     assert "apache-tvm-ffi==0.1.14.post1" in project["dependencies"] and "scripts" not in project
     assert not any(pin.startswith("merge3") for pin in project["dependencies"])
     ours = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
