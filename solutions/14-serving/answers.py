@@ -119,6 +119,79 @@ A_COPY = """copy = T.alloc_buffer((pages, PAGE), "float32")
             for slot in range(PAGE):
                 copy[0, slot] = 0.0
             sums = T.alloc"""
+ROWS = "for i in T.parallel(rows):"
+IN_CHUNKS = """for part in T.parallel(4):
+          for i in range(part * rows // 4, (part + 1) * rows // 4):"""
+FUSED = """
+def make_round(rows, groups, group, offset):
+    @T.prim_func(s_tir=True)
+    def round_rows(
+        x: T.Buffer((rows, groups, group), "float32"),
+        codes: T.Buffer((rows, groups, group), "int8"),
+        units: T.Buffer((rows, groups), "float32"),
+        excess: T.Buffer((rows, groups), "int32"),
+    ):
+        for task in T.parallel(rows * groups):
+            i = task // groups
+            g = task % groups
+            top = T.alloc_buffer((1,), "float32")
+            top[0] = 0.0
+            for c in range(group):
+                top[0] = T.max(top[0], T.max(T.abs(x[i, g, c]), T.abs(x[i, g, c] + x[i, g, c ^ 1])))
+            units[i, g] = top[0] / 127
+            for c in T.vectorized(group):
+                codes[i, g, c] = T.int8(T.nearbyint(x[i, g, c] / units[i, g]))
+            excess[i, g] = 0
+            for c in range(group):
+                excess[i, g] += offset * T.int32(codes[i, g, c])
+
+    return round_rows
+"""
+DOT = "dot(sums[m, :], query[m, quad], keys[k, page, quad, :])"
+BY_HAND = """for b in range(4):
+                            for s in range(PAGE):
+                                sums[m, s] += ((query[m, quad] << (24 - 8 * b)) >> 24) * (
+                                    ((keys[k, page, quad, s] << (24 - 8 * b)) >> 24) + 128
+                                )"""
+PAGES = "range((end + PAGE - 1) // PAGE):\n                "
+WHOLE_PAGES = "range(end // PAGE):\n                "
+
+#: Its keys are whole beginnings of prompts.
+KEYED_BY_TEXT = """
+class PagePool:
+    def __init__(self, pages, page_size):
+        self.pages, self.page_size, self.count, self.index = pages, page_size, [0] * pages, {}
+
+    def free(self):
+        return self.count.count(0)
+
+    def take(self, prompt, length):
+        s, table = self.page_size, []
+        for n in range((len(prompt) - 1) // s):
+            if (key := tuple(prompt[: (n + 1) * s])) not in self.index:
+                break
+            table.append(self.index[key])
+        known, need = len(table) * s, pages_for(length, s) - len(table)
+        if need > self.free():
+            return None
+        table += [page for page, count in enumerate(self.count) if count == 0][:need]
+        for page in table:
+            self.count[page] += 1
+        return table, known
+
+    def publish(self, tokens, table):
+        s = self.page_size
+        for n in range(len(tokens) // s):
+            self.index.setdefault(tuple(tokens[: (n + 1) * s]), table[n])
+
+    def release(self, table):
+        for page in table:
+            self.count[page] -= 1
+        self.index = {key: page for key, page in self.index.items() if self.count[page]}
+"""
+ADMIT = "while self.waiting and unread < self.budget"
+UNSHARED_ROOM = " and pages_for(self.waiting[0].length, self.pool.page_size) <= self.pool.free()"
+SENTENCE = 'f"Only {self.pool.pages} pages exist, and it takes {need}."'
 
 ANSWERS = [
     right("round_rows", ("x[i, g, c] * inverse", "x[i, g, c] / units[i, g]"), ("T.nearbyint", "T.round")),
@@ -137,6 +210,23 @@ ANSWERS = [
     wrong("round_rows", ("1e-30", "1e-8"), code="unit-floor"),
     wrong("round_rows", ("T.vectorized(group)", "range(group)"), score=1.5),
     wrong("round_rows", ("T.parallel", "range"), score=1.5),
+    right("round_rows", FUSED),
+    right("round_rows", (ROWS, IN_CHUNKS)),
+    wrong("round_rows", (ROWS, "for _ in T.parallel(1):\n          for i in range(rows):"), score=1.5),
+    wrong("round_rows", ("T.parallel", "range"), ("range(groups)", "T.parallel(groups)"), score=1.5),
+    wrong(
+        "integer_schedule",
+        ("sch.parallel(panel)", "pass"),
+        ("sch.tensorize", "sch.parallel(panel)\n    sch.tensorize"),
+        says="then call `decompose_reduction`, and then `tensorize`",
+    ),
+    wrong(
+        "integer_schedule",
+        ('zeroing = sch.decompose_reduction("dots", quad)', "pass"),
+        ("sch.vectorize(sch.get_loops(zeroing)[-1])", "pass"),
+        says="then call `decompose_reduction`, and then `tensorize`",
+    ),
+    wrong("integer_schedule", ('sch.get_loops("dots")[3:]', 'sch.get_loops("dots")[-4:]'), code="lone-row"),
     right("integer_schedule", ("sch.reorder(quad, *rows, vector,", "sch.reorder(quad, vector, *rows,")),
     right("integer_schedule", ("sch.tensorize", "sch.unroll(quad)\n    sch.tensorize")),
     wrong("integer_schedule", ("sch.tensorize(lane, intrinsic)", "pass"), says="ordinary loops", score=3),
@@ -169,6 +259,15 @@ ANSWERS = [
         ),
         says="Only the user's pages",
     ),
+    wrong("paged_attention", (DOT, BY_HAND), says="read without it"),
+    wrong(
+        "paged_attention", (DOT, BY_HAND), ("s in range(PAGE)", "s in T.vectorized(PAGE)"), says="without it"
+    ),
+    wrong("paged_attention", (PAGES + KEY_PAGE, WHOLE_PAGES + KEY_PAGE), says="only partly full"),
+    wrong(
+        "paged_attention", (PAGES + "    " + VALUE_PAGE, WHOLE_PAGES + "    " + VALUE_PAGE), code="last-page"
+    ),
+    wrong("paged_attention", ("key_units[k, page,", "key_units[k, n,"), says="The keys' units come"),
     right("nucleus", FULL_SORT),
     wrong("nucleus", "def nucleus(logits, temperature, top_p): return likeliest(logits)", code="too-few"),
     wrong("nucleus", ("top_p * total) + 1]", "top_p * total)]"), code="too-few"),
@@ -201,7 +300,16 @@ ANSWERS = [
     wrong("page_pool", ("self.references[page] += 1", "self.references[page] = 1"), code="freed-early"),
     wrong("page_pool", ("fresh > len", "fresh + len(shared) > len"), code="refused"),
     wrong("page_pool", ("self.unused.append(page)", "pass"), code="page-leak"),
+    right("page_pool", KEYED_BY_TEXT),
+    wrong("page_pool", KEYED_BY_TEXT, ("[: (n", "[n * s : (n"), says="not all those before them"),
+    wrong("page_pool", KEYED_BY_TEXT, ("[: (n", "[max(0, n - 1) * s : (n"), says="not all those before them"),
+    wrong("page_pool", KEYED_BY_TEXT, (" if self.count[page]}", "}"), says="Forget what a page holds"),
     right("batching_server", FAIR_SHARES),
+    wrong("batching_server", (ADMIT, ADMIT + " and len(self.running) < 4"), code="idle-rows"),
+    wrong("batching_server", (ADMIT, ADMIT + " and len(self.running) < 32"), code="idle-rows"),
+    wrong("batching_server", (ADMIT, ADMIT + UNSHARED_ROOM), says="Shared pages need no room"),
+    wrong("batching_server", FAIR_SHARES, (SENTENCE, "self.pool.pages, need"), code="no-reason"),
+    wrong("batching_server", ("min(self.budget, 8)", "min(self.budget, 2)"), code="no-guess"),
     wrong("batching_server", "class Server(OneAtATime): pass", code="idle-rows"),
     wrong("batching_server", FAIR_SHARES, ("self.passed >= 3", "False"), code="starved"),
     wrong("batching_server", ("self.waiting.append(request)", SHORTEST_FIRST), code="starved"),
@@ -211,7 +319,8 @@ ANSWERS = [
     wrong("batching_server", ("> self.pool.pages:", "> 999:"), code="never-fits"),
     wrong("batching_server", ("> self.pool.pages:", "> self.pool.free():"), code="refused"),
     wrong("batching_server", (" + for_guess", ""), code="no-guess"),
-    wrong("batching_server", (PUBLISH, "pass"), code="not-shared"),
+    wrong("batching_server", (PUBLISH, "pass"), says="Publish what has been read"),
+    wrong("batching_server", ("first.fed = taken", "first.fed = taken[0], 0"), code="not-shared"),
     wrong("batching_server", ("request.tokens[: request.fed]", "request.prompt"), code="published-early"),
     wrong(
         "batching_server",

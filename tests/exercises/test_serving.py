@@ -110,6 +110,10 @@ def test_the_pictures_name_what_happened_and_keep_users_text_as_text(capsys):
     steps = figures.stream_chats(["<b>", "two", "three"], served(trace), CHECKPOINT.tokenizer)
     assert "is refused: This request needs 250 pages, and the cache has only 40." in capsys.readouterr().out
     view = figures.timeline(steps)
-    assert "Request 1 waits from step 1, reads its prompt from step 2" in view.text
+    assert (
+        f"reads {len(OPENING)} rows of its prompt in steps 0 to 2, gains 3 tokens in steps 2 to 4."
+        in view.text
+    )
+    assert "Request 1 waits in step 1," in view.text and "Request 2 is refused in step 0." in view.html
     assert "is cancelled" in view.html and "shared pages" in view.html
     assert "<b>" not in figures.block_tables({"<b>": [1]}, 2).html

@@ -1,6 +1,7 @@
 """Attention over a block table. It runs with the portable dot product, so every CPU gives the same mark."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,23 +19,42 @@ from course_utils.authoring import (
     Property,
     case,
     exercise,
+    note,
     vector_lanes,
 )
 
 from ..helpers.attending import PAGE, Sizes, dot_of_words
 from .rounding import doubts, strays
 
+#: What to do when a buffer that the exercise provides is read before it is written.
+_UNWRITTEN = {
+    "scores": "Assign the scores of all `(end + PAGE - 1) // PAGE` pages. The last may be only partly full.",
+    "totals": "`soften` fills it, so call that for every query.",
+}
+
+
+@dataclass(frozen=True)
+class DotCalled:
+    pass
+
+
+def _dot(*arguments: Any) -> None:
+    note(DotCalled())
+    dot_of_words("llvm")(*arguments)
+
 
 def _call(answer: Answer, given: Given) -> Any:
     varying = {name: tirx.Var(name, "int32") for name in ("rows", "tiles")}
-    return answer(Sizes(*given["sizes"])._replace(**varying), dot_of_words("llvm"))
+    return answer(Sizes(*given["sizes"])._replace(**varying), _dot)
 
 
 def _attend(
     arrays: tuple[np.ndarray, ...],
     sizes: Sizes,
     key_page: Callable[..., Any] = lambda table, n: table[n],
+    unit_page: Callable[..., Any] = lambda table, n: table[n],
     value_page: Callable[..., Any] = lambda table, n: table[n],
+    mixed: Callable[..., int] = lambda end: end,
     sees: Callable[..., int] = lambda own, end: own,
     excess_left: int = 0,
     unit: Callable[..., Any] = np.multiply,
@@ -45,18 +65,29 @@ def _attend(
     for i, h in np.ndindex(out.shape[:2]):
         end = positions[i - i % sizes.tile] + sizes.tile
         k, (n, slot) = h // sizes.share, np.divmod(np.arange(sees(positions[i] + 1, end)), PAGE)
-        page = key_page(tables[i], n)
-        sums = keys[k, page, slot] @ queries[i, h].astype("float64") + excess_left * excess[i, h]
-        scores = sums * unit(units[i, h], key_units[k, page, slot])
+        sums = keys[k, key_page(tables[i], n), slot] @ queries[i, h].astype("float64")
+        sums += excess_left * excess[i, h]
+        scores = sums * unit(units[i, h], key_units[k, unit_page(tables[i], n), slot])
         weights = np.exp(scores - scores.max())
-        out[i, h] = weights @ values[k, value_page(tables[i], n), slot] / weights.sum()
+        weights /= weights.sum()
+        out[i, h] = weights[: mixed(end)] @ values[k, value_page(tables[i], n), slot][: mixed(end)]
     return out
 
 
 _TABLE = MistakeTable(_attend, at_once=2)
 _slip = _TABLE.mistakes("table-ignored", "A user's `n`th page is `tables[first, n]`.")
-_slip("The keys come from the cache's `n`th page, and not the user's.", key_page=lambda _, n: n)
-_slip("The values come from the cache's `n`th page, and not the user's.", value_page=lambda _, n: n)
+for _what, _steps in {
+    "The keys and their units": ("key_page", "unit_page"),
+    "The keys": ("key_page",),
+    "The keys' units": ("unit_page",),
+    "The values": ("value_page",),
+}.items():
+    _slip(
+        f"{_what} come from the cache's `n`th page, and not the user's.",
+        **dict.fromkeys(_steps, lambda _, n: n),
+    )
+_slip = _TABLE.mistakes("last-page", "There are `(end + PAGE - 1) // PAGE` pages.")
+_slip("The values of a last page that is partly full are left out.", mixed=lambda end: end - end % PAGE)
 _slip = _TABLE.mistakes("excess", "Subtract `query_excess[m]` from each sum, before it is scaled.")
 _slip("The excess is still in the sums.", excess_left=1)
 _slip("The excess is added to the sums.", excess_left=2)
@@ -67,6 +98,13 @@ _slip = _TABLE.mistakes("mask", "Give `soften` each query's own `seen[m]`, and t
 _slip("Each query sees as far as `end`, so a row sees the rows after it.", sees=lambda _, end: end)
 
 
+def _strays(attempt: Attempt) -> Iterator[Finding]:
+    """The line that reads may be one of `soften`, which the student has not got."""
+    for finding in strays(attempt):
+        names = [name for name in _UNWRITTEN if f"`{name}` is read before" in finding.message]
+        yield replace(finding, where="", advice=_UNWRITTEN[names[0]]) if names else finding
+
+
 def _explain(attempt: Attempt) -> list[Finding]:
     known = _TABLE.matching(attempt.outputs[0], attempt.case.inputs, Sizes(*attempt.case.given["sizes"]))
     return known or doubts(attempt)
@@ -74,9 +112,16 @@ def _explain(attempt: Attempt) -> list[Finding]:
 
 def _budget(attempt: Attempt) -> Iterator[Property]:
     kernel, sizes = attempt.kernel, Sizes(*attempt.case.given["sizes"])
-    for name, number in (("Keys through `dot`", 6), ("Values on vectors", 8)):
+
+    def on_vectors(name: str, number: int) -> Property:
         reading = [p for p in kernel.blocks() if p.block.loads(kernel.params[number].name)]
-        yield min((vector_lanes(kernel, placed, name) for placed in reading), key=lambda found: found.ok)
+        return min((vector_lanes(kernel, placed, name) for placed in reading), key=lambda found: found.ok)
+
+    is_dotted, wanted = bool(attempt.noted(DotCalled)) and on_vectors("", 6).ok, "only `dot` reads the keys"
+    advice = "`dot` takes a word of the query, and that quad of all the slots of a page, where they lie."
+    found = wanted if is_dotted else "keys that are read without it"
+    yield Property("Keys through `dot`", is_dotted, found, wanted, advice)
+    yield on_vectors("Values on vectors", 8)
     if sizes.pages < _LARGE:
         return
     run, queries = attempt.watch(attempt.case.inputs, attempt.case.expected), sizes.tile * sizes.share
@@ -114,7 +159,7 @@ def _case(draw: Draw, label: str, starts: list[int], sizes: Sizes) -> Case:
 _LARGE = 1024
 
 
-@exercise(Module(_call, returns="PrimFunc"), before_run=strays, explain=_explain, structure=_budget)
+@exercise(Module(_call, returns="PrimFunc"), before_run=_strays, explain=_explain, structure=_budget)
 def paged_attention(draw: Draw) -> Iterator[Case]:
     yield _case(
         draw,

@@ -29,7 +29,7 @@ from ..helpers.traffic import Arrival, Step, play
 from .records import Record
 from .toys import ToyModel, ToyPool, alone, toy_request
 
-MOST_PASSING = 5
+MOST_PASSING, ROWS_ALONE = 5, 8
 
 
 class User(NamedTuple):
@@ -42,6 +42,10 @@ class User(NamedTuple):
 
     def need(self, size: int) -> int:
         return pages_for(len(self.prompt) + self.most - 1, size)
+
+    def common(self, other: "User", size: int) -> int:
+        """Counts the pages that it can share once the other's prompt is published."""
+        return len(commonprefix([self.prompt[:-1], other.prompt])) // size
 
     def __str__(self) -> str:
         words = f"arrives at step {self.step} with {plural(len(self.prompt), 'token')} and `most={self.most}`"
@@ -64,6 +68,12 @@ def _steps(answer: Answer, given: Given) -> Iterator[Step]:
 Fault = tuple[str, str, str]
 
 
+def _is_sentence_with(reason: str, *numbers: int) -> bool:
+    """An error that has several arguments prints as a tuple."""
+    has_words = len(re.findall(r"[^\W\d]+", reason)) > 1 and not re.fullmatch(r"\(.*,.*\)", reason)
+    return has_words and {*map(str, numbers)} <= {*re.findall(r"\d+", reason)}
+
+
 def _refusals(given: Given, users: list[User], now: int, step: Step) -> Iterator[Fault]:
     for number in (number for number, user in enumerate(users) if user.step == now):
         need, pages, reason = (
@@ -80,11 +90,11 @@ def _refusals(given: Given, users: list[User], now: int, step: Step) -> Iterator
                 f"{facts} raises {shorten(reason, 60)!r}",
                 "It needs `request.length` positions, and can wait.",
             )
-        if reason is not None and not {f"{need}", f"{pages}"} <= {*re.findall(r"\d+", reason)}:
+        if reason is not None and not _is_sentence_with(reason, need, pages):
             yield (
                 "no-reason",
                 f"{facts} says only {shorten(reason, 60)!r}",
-                "Give both numbers in the error's sentence.",
+                "Give the error one string, which says in words what each of the two numbers is.",
             )
 
 
@@ -110,21 +120,29 @@ def _rows(given: Given, users: list[User], step: Step) -> Iterator[Fault]:
         if share.replied and not share.gained:
             advice = "Keep a row for each reply that has begun, before prompts or guesses take the rest."
             yield "reply-stalls", f"the reply of {name} has begun, but gains no token", advice
-        may_guess = users[share.request].guesses and 0 < share.replied < users[share.request].most - 1
-        if may_guess and len(step.shares) == rows == 1 < budget:
-            advice = "`piece` adds a guess only if you offer it more rows than it has unread tokens."
-            yield "no-guess", f"{name} is alone and has a guess, but gets one row", advice
+        owed = min(budget, ROWS_ALONE, users[share.request].most - share.replied)
+        if users[share.request].guesses and share.replied and len(step.shares) == 1 and rows < owed:
+            words = f"{name} is alone and has a guess for {owed} rows, but gets {rows}"
+            yield "no-guess", words, "`piece` guesses only in the rows that you offer beyond `unread`."
+
+
+def _idle(given: Given, users: list[User], step: Step) -> Iterator[Fault]:
+    budget, size, rows = given["budget"], given["size"], step.rows
+    if rows >= budget:
+        return
     spare = f"{budget - rows} of the {budget} rows are unused, though"
-    waiting = {
-        share.request: users[share.request].need(given["size"]) for share in step.shares if not share.table
-    }
-    for share in step.shares if rows < budget else ():
+    for share in step.shares:
         if share.table and share.fed < len(users[share.request].prompt):
             yield "idle-rows", f"{spare} request {share.request} has more of its prompt to read", ""
-    if rows < budget and waiting and max(waiting.values()) <= step.free:
+    waiting = {share.request: users[share.request] for share in step.shares if not share.table}
+    published = [users[share.request] for share in step.shares if share.replied]
+    new = [u.need(size) - max((u.common(o, size) for o in published), default=0) for u in waiting.values()]
+    if waiting and max(new) <= step.free:
         words = f"{spare} request {min(waiting)} waits, and the pool has room for it"
         advice = "Admit requests in every step, before the model runs, and as many as it takes."
-        if not rows:
+        if max(user.need(size) for user in waiting.values()) > step.free:
+            advice = "Shared pages need no room. Publish what has been read, and let `take` say what fits."
+        elif not rows:
             advice = "Does it stay in the queue until it fits? Do you take just `request.length` positions?"
         yield "idle-rows", words, advice
 
@@ -170,8 +188,8 @@ class _History:
             replying = [other.request for other in step.shares if other.replied]
             self._readable.setdefault(number, replying)
             for other in self._readable[number] if number in starting else ():
-                common = len(commonprefix([user.prompt[:-1], self._users[other].prompt]))
-                if other in replying and share.start < (common := common - common % self._size):
+                common = self._size * user.common(self._users[other], self._size)
+                if other in replying and share.start < common:
                     words = f"request {number} starts at position {share.start}"
                     words += f", though it could share {common} positions with request {other}"
                     yield "not-shared", words, "Publish what has been read, and start from what `take` knows."
@@ -184,6 +202,7 @@ def _audit(given: Given, steps: list[Step]) -> Iterator[Finding]:
         faults = (
             _refusals(given, users, now, step),
             _rows(given, users, step),
+            _idle(given, users, step),
             history.faults(step),
             _pages(given, step),
         )
@@ -270,8 +289,11 @@ def batching_server(draw: Draw) -> Iterator[Case]:
         ),
         "cancelling": (4, 3, *(User(0, tokens(5), 3, cancel) for cancel in (1, 0, 4, 9, 5, None))),
         "a shared prefix": (20, 5, *(User(step, opening + tokens(2), 9) for step in (0, 0, 3))),
+        "room only by sharing": (9, 8, *(User(step, opening + tokens(2), 4) for step in (0, 1))),
+        "a lone request that guesses": (9, 12, User(0, tokens(3), 12, None, True)),
         "guesses": (30, 3, *(User(step, tokens(3), 12, None, True) for step in (0, 4, 4))),
         "more replies than rows": (40, 3, *(User(0, tokens(1), 4) for _ in range(8))),
+        "a user for every row": (70, 64, *(User(0, tokens(1), 2) for _ in range(64))),
         "small requests and a large one": (
             8,
             8,

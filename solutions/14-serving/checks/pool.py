@@ -26,6 +26,7 @@ from .records import Record
 
 #: A method's name, a request's name, its prompt or the tokens to publish, and the length to take.
 Call = tuple[str, str, list[int], int]
+_FORGET = "Forget what a page holds when it is freed."
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,13 @@ class _Pages:
                 return n
         return (len(prompt) - 1) // self.size
 
+    def _why_shared(self, page: int, text: list[int]) -> str:
+        if page in self.homes.get(tuple(text), ()):
+            return f"It held this prompt's tokens once, and has been reused. {_FORGET}"
+        if self.text.get(page, [])[-self.size :] == text[-self.size :]:
+            return "Its own tokens agree, but not all those before them. A key must stand for those too."
+        return "A page serves from `publish` until it is reused, and after the same tokens only."
+
     def faults(self, prompt: list[int], length: int, got: Called) -> Iterator[tuple[str, str, str]]:
         need, owed, held, table = pages_for(length, self.size), self.owed(prompt), self.held(), got.table
         if table is None:
@@ -98,8 +106,8 @@ class _Pages:
                 yield "refused", words, "Shared pages need no room." * bool(owed)
             return
         shared, rest = divmod(got.known, self.size)
-        if len(table) != need or len({*table} & {*range(self.count)}) != need:
-            words = f"gives {table}, and needs {m.plural(need, 'different page')} below {self.count}"
+        if len(table) != need or not {*table} <= {*range(self.count)}:
+            words = f"gives {table}, and needs {m.plural(need, 'page')} below {self.count}"
             yield "wrong-table", words, "Round up. If there are too few pages, take none and give `None`."
         if rest or not 0 <= got.known < len(prompt):
             words = f"says that {got.known} of the prompt's {len(prompt)} positions are known"
@@ -113,8 +121,12 @@ class _Pages:
                 words = f"shares page {page}, which holds " + (
                     f"the end of {self.text[page]}" if page in self.text else "nothing that is published"
                 )
-                advice = "A page serves from `publish` until it is reused, and after the same tokens only."
-                yield "wrong-share", words, advice
+                yield "wrong-share", words, self._why_shared(page, prompt[: (n + 1) * self.size])
+            if n >= shared and page in table[:n]:
+                advice = "Take a page out of the free ones as soon as it goes into a table."
+                if page in table[:shared]:
+                    advice = _FORGET if page not in held else "A page that you share is not free."
+                yield "page-twice", f"gives {table}, which has page {page} twice", advice
             if n >= shared and page in held:
                 words = f"gives page {page} to be written into, while another request holds it"
                 yield (
@@ -154,7 +166,7 @@ def _audit(given: Given, record: list[Called]) -> Iterator[Finding]:
             if call[0] == "take" and not got.table:
                 advice = "A `take` that fails must change nothing."
             elif is_revived:
-                advice = "It shares a page that was free. Forget what a page holds when it is freed."
+                advice = f"It shares a page that was free. {_FORGET}"
             yield Finding("page-leak" if got.free < free else "freed-early", message, advice=advice)
 
 

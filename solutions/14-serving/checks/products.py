@@ -1,5 +1,6 @@
 """The integer product's schedule. It runs with the portable intrinsic, so every CPU gives the same mark."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import dropwhile
 from math import prod
@@ -13,12 +14,14 @@ from course_utils.authoring import (
     Attempt,
     Case,
     Draw,
+    Finding,
     Given,
     Placed,
     Property,
     Scheduled,
     case,
     exercise,
+    explained,
     tensorizing,
     vector_lanes,
 )
@@ -28,6 +31,7 @@ from ..helpers.product import integer_product
 from ..helpers.weights import Form
 
 _PANEL = 2  # Among the axes of `dots`.
+_ORDER = "First move, split and mark the loops, then call `decompose_reduction`, and then `tensorize`."
 
 
 def _start(given: Given) -> tirx.PrimFunc:
@@ -35,8 +39,27 @@ def _start(given: Given) -> tirx.PrimFunc:
     return integer_product(Form(*given["form"]), tiles, given["tile"])
 
 
-def _call(answer: Answer, sch: s_tir.Schedule, _given: Given) -> None:
-    answer(sch, signed_dot("llvm")._replace(name=tensorizing.NAME).register())
+def _cause(error: Exception, sch: s_tir.Schedule, tile: int) -> Finding | None:
+    """The first case has a whole tile, so an error that is reported for a lone row comes only with that."""
+    text, steps = str(error), {step.kind.name for step in sch.trace.insts}
+    if tile == 1 and "ComputeAt" in steps and re.search("in a chain|to unpack|index out of range", text):
+        message = (
+            "With a tile of one row, `dots` has no loop over the rows, since `compute_at` has dropped it."
+        )
+        return Finding("lone-row", message, advice="Let its row loops be a list, which may be empty.")
+    if re.search(r"match the tensor intrin.*with T\.init\(\)", text, re.DOTALL):
+        message = "`tensorize` was given a sum that still sets itself to 0, and the intrinsic only adds."
+        return Finding("tensorize-init", message, advice=_ORDER)
+    late = re.search(r"primitive '(?!decompose)(\w+)'.*compact dataflow", text, re.DOTALL)
+    if late and "DecomposeReduction" in steps:
+        message = f"`{late[1]}` came after `decompose_reduction`, when TVM can no longer prove it safe."
+        return Finding("decompose-too-early", message, advice=_ORDER)
+    return None
+
+
+def _call(answer: Answer, sch: s_tir.Schedule, given: Given) -> None:
+    with explained(lambda error: _cause(error, sch, given["tile"])):
+        answer(sch, signed_dot("llvm")._replace(name=tensorizing.NAME).register())
 
 
 def _sums(placed: Placed, loops: Iterable[Any]) -> int:

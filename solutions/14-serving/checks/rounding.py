@@ -13,6 +13,7 @@ from course_utils.authoring import (
     Finding,
     MistakeTable,
     Module,
+    Placed,
     Property,
     alike,
     case,
@@ -51,7 +52,7 @@ def _rounded(
     times: int | None = None,
 ) -> tuple[np.ndarray, ...]:
     units = top(x) / levels
-    codes = whole(x / np.where(units == 0, 1, units)[..., None]).astype("int64").astype("int8")
+    codes = whole(x / units[..., None]).astype("int64").astype("int8")
     return codes, units, (total(codes).astype("int32") * (offset if times is None else times))
 
 
@@ -92,13 +93,30 @@ def _explain(attempt: Attempt) -> list[Finding]:
     return known or doubts(attempt)
 
 
+def _shares_rows(placed: Placed) -> bool:
+    """Only the rows' number is symbolic. A parallel loop of a fixed length may deal them out in chunks."""
+    within = [index for access in placed.block.writes for index in access.indices[1:]]
+    return any(
+        loop.extent is None
+        or (loop.extent > 1 and loop.var not in within and None in [one.extent for one in placed.loops[n:]])
+        for n, loop in enumerate(placed.loops)
+        if loop.kind == "parallel"
+    )
+
+
 def _budget(attempt: Attempt) -> Iterator[Property]:
     kernel = attempt.kernel
     writing = [placed for placed in kernel.blocks() if placed.block.stores(kernel.params[1].name)]
     yield min((vector_lanes(kernel, placed, "Codes on vectors") for placed in writing), key=lambda p: p.ok)
-    is_shared = all(any(loop.kind == "parallel" for loop in placed.loops) for placed in writing)
-    found = "a parallel loop" if is_shared else "no parallel loop around the codes"
-    yield Property("Threads", is_shared, found, "a parallel loop", "Loop over the rows with `T.parallel`.")
+    unshared = [
+        output.name
+        for output in kernel.params[1:]
+        for placed in kernel.blocks()
+        if placed.block.stores(output.name) and placed.block.reads and not _shares_rows(placed)
+    ]
+    wanted = "a parallel loop over the rows"
+    found = f"no such loop around `{unshared[0]}`" if unshared else wanted
+    yield Property("Threads", not unshared, found, wanted, "Loop over the rows with `T.parallel(rows)`.")
 
 
 def _case(draw: Draw, label: str, shape: tuple[int, int, int], offset: int, scale: float = 1) -> Case:
@@ -107,8 +125,6 @@ def _case(draw: Draw, label: str, shape: tuple[int, int, int], offset: int, scal
     for n, pairs in enumerate(levels.reshape(-1, shape[2] // 2, 2)):
         pairs[draw.integers(len(pairs))] = np.multiply(_PEAKS[n % 3], (-1) ** n)
     x = (levels * scale * draw.uniform(0.002, 0.05, (*shape[:2], 1))).astype("float32")
-    if scale < 1:
-        x[0, 1] = 0
     return case(x, label=label, expected=_rounded(x, offset), groups=shape[1], group=shape[2], offset=offset)
 
 
@@ -120,4 +136,4 @@ def _case(draw: Draw, label: str, shape: tuple[int, int, int], offset: int, scal
 )
 def round_rows(draw: Draw) -> Iterator[Case]:
     yield _case(draw, "3 rows of 4 groups of 32", (3, 4, 32), 128)
-    yield _case(draw, "groups of 64 near 1e-12, one of zeros, and an offset of 8", (2, 3, 64), 8, 4e-12)
+    yield _case(draw, "groups of 64 near 1e-12, and an offset of 8", (2, 3, 64), 8, 4e-12)

@@ -70,6 +70,26 @@ def _lanes(steps: Sequence[Step]) -> dict[int, list[tuple[str, int, int]]]:
     return {number: [(run[0][1], run[0][0], len(run)) for run in runs[number]] for number in runs}
 
 
+def _story(number: int, steps: Sequence[Step]) -> str:
+    """The step that reads the end of a prompt also gives the reply's first token, so it counts for both."""
+    own = [(now, share) for now, step in enumerate(steps) for share in step.shares if share.request == number]
+    read = {now: share.rows for now, share in own if share.rows and not share.replied}
+    gained = {now: len(share.gained) for now, share in own if share.gained}
+    events = {
+        "waits": [now for now, share in own if not share.rows],
+        f"reads {m.plural(sum(read.values()), 'row')} of its prompt": list(read),
+        f"gains {m.plural(sum(gained.values()), 'token')}": list(gained),
+        "is cancelled": [now for now, step in enumerate(steps) if number in step.cancelled],
+        "is refused": [now for now, step in enumerate(steps) if number in dict(step.refused)],
+    }
+    parts = [
+        f"{what} in " + (f"steps {when[0]} to {when[-1]}" if when[1:] else f"step {when[0]}")
+        for what, when in events.items()
+        if when
+    ]
+    return f"Request {number} {', '.join(parts)}."
+
+
 def _bar(x: float, y: float, wide: float, tall: float, hue: str) -> str:
     return f'<rect x="{x:.1f}" y="{y:.1f}" width="{wide:.1f}" height="{tall:.1f}" fill="{hue}"/>'
 
@@ -99,6 +119,9 @@ def timeline(steps: Sequence[Step]) -> View:
                 yield from (
                     _bar(_LEFT + (first + n) * pitch, y - tall / 2, wide, tall, hue) for n in range(length)
                 )
+            for now, step in enumerate(steps):  # The end of a prompt gives the first token.
+                if any(s.request == number and s.gained and not s.replied for s in step.shares):
+                    yield _bar(_LEFT + now * pitch, y - 3, wide, 6, m.GREEN)
         for place, (name, (limit, series)) in enumerate(plots.items(), 1):
             base, up = len(lanes) * _LANE + place * (_PLOT + 18), _PLOT / max(limit, *series[0][0])
             for values, hue in series:
@@ -117,12 +140,7 @@ def timeline(steps: Sequence[Step]) -> View:
         f"{m.plural(len(steps), 'step')}, with at most {m.plural(max(rows), 'row')} of a budget of {budget}, "
         f"and at most {max(used)} of {m.plural(pages, 'page')} in use."
     )
-    lines = [
-        f"Request {number} "
-        + ", ".join(f"{doing} from step {first}" for doing, first, _ in stretches[:4])
-        + f", and is last seen in step {stretches[-1][1] + stretches[-1][2] - 1}."
-        for number, stretches in lanes.items()
-    ]
+    stories = "\n".join(_story(number, steps) for number in lanes)
     keys = {doing: (sign, hue) for doing, (hue, _, sign) in _DOING.items()}
     keys |= {"is cancelled": ("✗", m.RED), "is refused": ("⊘", m.RED), "shared pages": ("▂", m.AMBER)}
     seen = {doing for stretches in lanes.values() for doing, _, _ in stretches} | {
@@ -131,10 +149,9 @@ def timeline(steps: Sequence[Step]) -> View:
     legend = [
         m.span(m.span(s, style=f"color:{hue}"), " ", m.quiet(w)) for w, (s, hue) in keys.items() if w in seen
     ]
-    text = "\n".join([summary, *lines])
-    return View(
-        m.root(m.div(m.quiet(summary)), m.chart(shapes, bottom + 22, text), m.row(*legend, gap=12)), text
-    )
+    text, words = f"{summary}\n{stories}", m.folded("Each request in words", m.verbatim(stories))
+    chart = m.chart(shapes, bottom + 22, text)
+    return View(m.root(m.div(m.quiet(summary)), chart, m.row(*legend, gap=12), words), text)
 
 
 def guessed_text(steps: Sequence[Step], tokenizer: Tokenizer) -> View:
