@@ -339,7 +339,7 @@ _OPERATOR_RULES = (
         "tensorize-init",
         _TENSORIZE + r"with T\.init\(\)",
         "`tensorize` was given a sum that still sets itself to 0, and the intrinsic only adds.",
-        "Call `decompose_reduction` first, at the outermost loop of the sum.",
+        "Call `decompose_reduction` before `tensorize`, at the outermost loop of the sum.",
     ),
     (
         "tensorize-loops",

@@ -172,9 +172,7 @@ def schedule_error(raised: Raised) -> Finding | None:
             f"`{step}` came after `decompose_reduction`. With the init and the update in "
             "separate blocks, both "
             "writing one buffer, TVM can no longer prove that the iterations are independent.",
-            advice=(
-                f"Call `decompose_reduction` last, after `{step}`: the init block inherits the loops' kinds."
-            ),
+            advice=(f"Call `decompose_reduction` after `{step}`: the init block inherits the loops' kinds."),
         )
     if "compact dataflow" in reason:
         return _not_independent(step, raised.text, reason)

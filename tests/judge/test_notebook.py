@@ -71,7 +71,7 @@ def test_tvm_errors_are_short_in_any_cell_and_others_are_left_alone(capsys, monk
         "sch.decompose_reduction('conv2d_nchw', loops[4]);"
     )
     for cell, words in (
-        ("sch.parallel(loops[0])", "`decompose_reduction` last"),
+        ("sch.parallel(loops[0])", "`decompose_reduction` after `parallel`"),
         ("import tvm.tir", "tvm.tirx"),
     ):
         assert not shell.run_cell(cell).success
