@@ -1,5 +1,7 @@
 """The `loopcraft` command. Subcommands load on demand, because TVM and PyTorch take seconds to import."""
 
+import atexit
+import gc
 import pkgutil
 import sys
 
@@ -59,3 +61,6 @@ class _Commands(click.Group):
 @click.version_option(package_name="loopcraft")
 def main() -> None:
     """Build, grade and publish a course on machine-learning compilation."""
+    # A term is a million small objects, which Python's collector would go through many times, and at exit.
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)

@@ -1,6 +1,5 @@
 """The term's record: the facts, nbgrader's gradebook that holds them, and the folders that follow."""
 
-import gc
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -77,8 +76,6 @@ class Book:
     @classmethod
     def of(cls, course: Course) -> "Book":
         """Opens the record with the settings that `nbgrader` has in the course's folder."""
-        # A term is a million small objects, which Python's collector would otherwise go through many times.
-        gc.set_threshold(500_000)
         config = release.configuration_of(course)
         return cls(course, CourseDirectory(config=config), config)
 

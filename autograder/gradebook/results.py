@@ -1,6 +1,7 @@
 """What grading found for each student, as plain data."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from course_utils.grading.jobs import ExerciseResult
@@ -23,7 +24,7 @@ class Mark:
     look_again: bool = False  #: The manual mark was given to an earlier attempt.
     is_shared: bool = False  #: The automatic mark is the one that a partner was given.
 
-    @property
+    @cached_property  # A class shares a few marks, which are asked a million times.
     def score(self) -> float | None:
         """None while there is no mark, which is not a mark of 0."""
         score = self.automatic if self.manual is None else self.manual
