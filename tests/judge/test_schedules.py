@@ -60,7 +60,9 @@ def test_a_token_step_earns_nothing():
 
 
 def test_decomposing_too_early_takes_a_few_lines():
-    report = assert_wrong("conv_schedule", conv_schedule(decompose="first"), "decompose-too-early", "last")
+    report = assert_wrong(
+        "conv_schedule", conv_schedule(decompose="first"), "decompose-too-early", "after `parallel`"
+    )
     assert "sch.parallel(tiles)" in report.findings[0].where
     assert len(str(report).splitlines()) < 8 < len(report.findings[0].detail.splitlines())
 
