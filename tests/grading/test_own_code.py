@@ -94,6 +94,7 @@ def office(course, monkeypatch):
 
 @pytest.mark.whole_lessons
 def test_a_class_gets_pages_and_a_key_and_no_mark_changes(office, course):
+    (course.state / "seed").write_text("1\n")  # The seed chooses each student's line.
     answers = {"s01": CLIP, "s02": SHIFTED, "s03": SHIFTED, "wrong": WRONG_CLIP}
     answers["held"] = f"import course_utils.judge.verdict\n{CLIP}"
     for student, source in answers.items():
