@@ -13,6 +13,7 @@ import tvm
 from tvm import tirx
 
 from course_utils import extras
+from course_utils.installer.steps import LESSON_EXTRAS
 from course_utils.web.errors import ExportError
 
 #: WebAssembly's vectors hold four float32. It has no limit on registers, but the x86 beneath it has.
@@ -48,7 +49,7 @@ def missing() -> str:
         return ""
     return (
         "Compiling for the browser needs a linker, from the extra `web`, which is not installed. Start the "
-        "course with `python run.py --extras gpu,llm,peers,tune,web lab`, "
+        f"course with `python run.py --extras {','.join(LESSON_EXTRAS)} lab`, "
         'or run `pip install -e ".[web]"` in its folder.'
     )
 
